@@ -1,0 +1,1 @@
+"""What travels on the wire or stands in a configuration file. No behaviour lives here."""

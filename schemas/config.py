@@ -1,0 +1,41 @@
+"""The shape of config.json."""
+
+from typing import Any
+
+from schemas.limits_config import LimitsConfig
+from schemas.network_config import NetworkConfig
+from schemas.section import Section
+from schemas.server_config import ServerConfig
+
+
+class Mount(Section):
+    """A path of the host that boxes see, at `target` or else at the same path."""
+
+    source: str
+    target: str | None = None
+    writable: bool = False
+
+
+class BoxConfig(Section):
+    provider: str = "auto"
+    network: NetworkConfig = NetworkConfig()
+    limits: LimitsConfig = LimitsConfig()
+    mounts: tuple[Mount, ...] = ()
+    env: dict[str, str] = {}
+    # Settings by provider name. Each provider checks its own.
+    providers: dict[str, dict[str, Any]] = {}
+
+
+class ResourceConfig(Section):
+    enabled: bool = True
+    backend_class: str | None = None
+    description: str | None = None
+    config: dict[str, Any] = {}
+
+
+class Config(Section):
+    server: ServerConfig = ServerConfig()
+    box: BoxConfig = BoxConfig()
+    plugins: tuple[str, ...] = ()
+    resources: dict[str, ResourceConfig] = {}
+    apis: dict[str, dict[str, Any]] = {}

@@ -1,0 +1,37 @@
+"""The `server` section of config.json."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from schemas.section import Count, Seconds, Section
+
+MIB = 1024 * 1024
+
+
+class TlsConfig(Section):
+    certificate: str
+    key: str
+
+
+class LogConfig(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+
+
+class ServerConfig(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8765
+    token: str = ""
+    allowed_origins: tuple[str, ...] = ()
+    tls: TlsConfig | None = None
+    log: LogConfig = LogConfig()
+
+    max_sessions: Count = 10_000
+    max_calls_in_flight: Count = 1024
+    max_bytes_in_flight: Count = 256 * MIB
+    max_batch_size: Count = 1024
+    max_frame_bytes: Annotated[int, Meta(ge=1024)] = 16 * MIB
+
+    cleanup_timeout: Seconds = 10
+    dead_peer_timeout: Annotated[float, Meta(ge=3, le=86_400)] = 60
