@@ -1,0 +1,115 @@
+"""The proxy that the gateway's own host must use, as its environment describes it."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+
+from sandbox.boxes.egress.addresses import Address, Host
+from sandbox.boxes.egress.http_peer import HttpPeer
+from sandbox.boxes.egress.policy import Rule
+from schemas.errors import Unavailable
+
+# A tunnel has no scheme, so its port stands in for one.
+_VARIABLES_BY_PORT = {80: ("http_proxy", "all_proxy"), 443: ("https_proxy", "all_proxy")}
+_VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
+
+
+class Upstream:
+    """Chooses a proxy by `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        def read(name: str) -> str:
+            return environ.get(name, environ.get(name.upper(), "")).strip()
+
+        exempt = re.split(r"[,\s]+", read("no_proxy"))
+        self._urls = {} if "*" in exempt else {name: read(name) for name in _VARIABLES}
+        self._exempt = list(_exemptions(exempt))
+
+    def proxy_for(self, host: Host, port: int, addresses: Sequence[Address]) -> "Proxy | None":
+        """Return the proxy that leads to `host`, or None if it is reached directly."""
+        names = [name for name in _VARIABLES_BY_PORT.get(port, _VARIABLES) if self._urls.get(name)]
+        if (
+            not names
+            or any(address.is_loopback for address in addresses)  # the proxy's is another one
+            or any(rule.matches(one, port) for rule in self._exempt for one in (host, *addresses))
+        ):
+            return None
+        return Proxy.parse(names[0], self._urls[names[0]])
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Proxy:
+    """An HTTP proxy. Its URL can hold a password, so messages name only its variable."""
+
+    variable: str
+    host: str
+    port: int
+    tls: bool
+    credentials: bytes | None
+
+    @classmethod
+    def parse(cls, variable: str, url: str) -> "Proxy":
+        with suppress(ValueError):
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            if parts.hostname and parts.scheme in ("http", "https"):
+                tls = parts.scheme == "https"
+                login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+                credentials = b64encode(login) if parts.username else None
+                port = parts.port or (443 if tls else 80)
+                return cls(variable, parts.hostname, port, tls, credentials)
+        raise Unavailable(f"The gateway's {variable} must be an http:// or https:// URL.")
+
+    async def tunnel(self, target: str) -> ByteStream:
+        """Open a tunnel to `host:port`, or raise OSError."""
+        stream: ByteStream
+        try:
+            if self.tls:
+                stream = await anyio.connect_tcp(
+                    self.host, self.port, tls=True, tls_standard_compatible=False
+                )
+            else:
+                stream = await anyio.connect_tcp(self.host, self.port)
+        except (OSError, anyio.BrokenResourceError, anyio.EndOfStream) as error:
+            raise OSError(f"the proxy in the gateway's {self.variable} is unreachable") from error
+        try:
+            await self._negotiate(HttpPeer(stream, h11.CLIENT), target)
+        except BaseException:
+            await anyio.aclose_forcefully(stream)
+            raise
+        return stream
+
+    async def _negotiate(self, proxy: HttpPeer, target: str) -> None:
+        headers = [(b"Host", target.encode())]
+        if self.credentials:
+            headers.append((b"Proxy-Authorization", b"Basic " + self.credentials))
+        request = h11.Request(method="CONNECT", target=target, headers=headers)
+        who = f"the proxy in the gateway's {self.variable}"
+        try:
+            await proxy.send(request, h11.EndOfMessage())
+            while not isinstance(reply := proxy.http.next_event(), h11.Response):
+                if reply is h11.NEED_DATA:
+                    # Byte by byte: what follows the head is the tunnel's, such as an SSH banner.
+                    proxy.http.receive_data(await proxy.stream.receive(1))
+        except (h11.ProtocolError, anyio.EndOfStream, anyio.BrokenResourceError) as error:
+            raise OSError(f"{who} did not answer in HTTP") from error
+        if reply.status_code == 407:
+            raise OSError(f"{who} wants a valid user name and password (407)")
+        if reply.status_code >= 300:
+            raise OSError(
+                f"{who} answered {reply.status_code}; if it admits names but not addresses, "
+                "the operator can set box.network.proxy_resolves_names"
+            )
+
+
+def _exemptions(entries: Sequence[str]) -> Iterator[Rule]:
+    for entry in entries:
+        with suppress(ValueError):  # other programs read no_proxy too, each in its own dialect
+            rule = Rule.parse(entry.lstrip("*."))
+            yield from (rule, replace(rule, subdomains=True))
