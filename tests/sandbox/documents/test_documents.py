@@ -1,0 +1,181 @@
+import os
+import time
+
+import anyio
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandbox.documents import (
+    MAX_DOCUMENT_BYTES,
+    Document,
+    bytes_to_text,
+    html_to_markdown,
+    pdf_to_text,
+)
+from sandbox.documents.worker import MAX_MEMORY_BYTES, convert_in_worker
+from schemas.errors import OverLimit, TimedOut, ToolError
+from tests.sandbox.documents.samples import make_pdf
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module", autouse=True)
+async def one_event_loop():
+    """Workers live as long as their loop, so keep one for the whole file."""
+    # anyio kills the pool when the task that began it ends. Let that be here, while it is empty.
+    with pytest.raises(ToolError):
+        await convert_in_worker(crash, b"", 60)
+    yield
+
+
+PAGE = """<!doctype html><title> A
+ page </title><style>p {color: red}</style><script>var secret</script>
+<form><h1>Tides</h1><p>High &amp; <b>low</b>, 10<sup>3</sup> times. <a href="../moon">Why</a>
+<ul><li>ebb<li>flow</ul><table><tr><th>Port<th>Rise<tr><td>A|B<td>4</table>
+<pre><code class="language-py">if a &lt; b:\n    pass</code></pre>
+<template>unseen</template><svg><title>icon</title></svg></form>"""
+
+MARKDOWN = """\
+# Tides
+
+High & **low**, 10^3^ times. [Why](https://sea.example/moon)
+
+- ebb
+- flow
+
+| Port | Rise |
+| --- | --- |
+| A\\|B | 4 |
+
+```py
+if a < b:
+    pass
+```"""
+
+
+async def test_a_page_keeps_its_structure_and_loses_its_machinery():
+    document = await html_to_markdown(PAGE, url="https://sea.example/a/b")
+    assert document == Document("A page", MARKDOWN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_a_page_saved_on_windows_reads_the_same(encoding):
+    saved = (PAGE + "é").replace("\n", "\r\n").encode(encoding)
+    assert await html_to_markdown(saved) == await html_to_markdown(PAGE + "é")
+
+
+@pytest.mark.parametrize(
+    ("html", "charset", "text"),
+    [
+        ("<meta charset=shift_jis>潮汐".encode("shift_jis"), None, "潮汐"),
+        ("<meta charset=utf-8>Привет".encode("cp1251"), "windows-1251", "Привет"),
+        ("“é”".encode("cp1252"), "ISO-8859-1", "“é”"),
+        ("é".encode("utf-8-sig"), "ISO-8859-1", "é"),
+        ("é".encode(), '">nonsense', "é"),
+        ("<meta charset=shift_jis>潮汐", None, "潮汐"),
+        ("<meta charset=gb2312>镕".encode("gbk"), None, "镕"),
+        (b"a\xffb", "utf-8", "a\ufffdb"),
+        (b"", None, ""),
+    ],
+)
+async def test_charsets(html, charset, text):
+    assert (await html_to_markdown(html, charset=charset)).text == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+async def test_plain_text_as_people_save_it(encoding):
+    saved = "Un café, s’il vous plaît.\r\n<b>Déjà</b>".encode(encoding)
+    assert (await bytes_to_text(saved)).text == "Un café, s’il vous plaît.\n<b>Déjà</b>"
+
+
+async def test_links_follow_the_base_and_pictures_lose_their_data():
+    html = '<base href="/v2/"><a href="x">go</a> <img alt="chart" src="data:image/png;base64,AAAA">'
+    document = await html_to_markdown(html, url="https://sea.example/a/b")
+    assert document.text == "[go](https://sea.example/v2/x) chart"
+
+
+async def test_a_table_used_for_layout_keeps_its_order_and_its_lines():
+    html = "<table><tr><td>a<td>b<table><tr><th>c<th>d</table><tr><td><pre>e\n f</pre></table>"
+    text = (await html_to_markdown(html)).text
+    assert text == "a\n\nb\n\n| c | d |\n| --- | --- |\n\n```\ne\n f\n```"
+
+
+async def test_deep_nesting_loses_no_text():
+    assert (await html_to_markdown("top" + "<div>" * 5000 + "deep")).text.split() == ["top", "deep"]
+
+
+TAGS = "p div li ul ol table tr td th caption b a pre code h1 form dl dd nav blockquote button"
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.tuples(st.sampled_from(["<", "</"]), st.sampled_from(TAGS.split()))))
+async def test_no_tag_soup_loses_a_word(tags):
+    html = "".join(f"{opening}{tag}> w{n}w " for n, (opening, tag) in enumerate(tags))
+    text = (await html_to_markdown(html)).text
+    assert [n for n in range(len(tags)) if f"w{n}w" not in text] == []
+
+
+async def test_pdf():
+    data = make_pdf("Café\nWater", "", "Well-\nknown wa-\nter", title="Tides")
+    assert await pdf_to_text(data) == Document("Tides", "Café\nWater\f\fWell-known water")
+
+
+async def test_a_pdf_that_opens_without_a_password_is_read():
+    assert (await pdf_to_text(make_pdf("open", password=""))).text == "open"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "not a PDF"),
+        (make_pdf("cut short")[:200], "damaged"),
+        (make_pdf("locked", password="key"), "password"),
+        (make_pdf(""), "OCR"),
+    ],
+    ids=["empty", "cut", "locked", "blank"],
+)
+async def test_an_unreadable_pdf_says_why(data, cause):
+    with pytest.raises(ToolError, match=cause):
+        await pdf_to_text(data)
+
+
+async def test_a_huge_document_is_refused():
+    with pytest.raises(OverLimit, match="100 MiB"):
+        await pdf_to_text(bytes(MAX_DOCUMENT_BYTES + 1))
+
+
+def hang(_):
+    time.sleep(100)
+
+
+def crash(_):
+    os._exit(1)
+
+
+def swell(_):
+    return Document("", str(len(bytes(MAX_MEMORY_BYTES))))  # untouched pages cost nothing
+
+
+def identify(_):
+    return Document("", str(os.getpid()))
+
+
+@pytest.mark.parametrize("convert", [crash, swell])
+async def test_a_reader_that_dies_takes_nothing_with_it(convert):
+    with pytest.raises(ToolError, match="crashed its reader"):
+        await convert_in_worker(convert, b"", 60)
+    assert (await html_to_markdown("ok")).text == "ok"
+
+
+async def test_a_reader_that_hangs_is_killed():
+    worker = int((await convert_in_worker(identify, b"", 60)).text)
+    with pytest.raises(TimedOut, match=r"0\.2 s"):
+        await convert_in_worker(hang, b"", 0.2)
+    with anyio.fail_after(3):
+        while psutil.pid_exists(worker):
+            await anyio.sleep(0.01)
