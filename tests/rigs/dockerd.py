@@ -1,0 +1,69 @@
+"""A private Docker engine. It has its own network and process tree, so it leaves nothing behind."""
+
+import shutil
+import tempfile
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import docker
+
+from tests.rigs import needs
+from tests.rigs.daemon import daemon
+from tests.rigs.rootfs import tarball
+
+IMAGE = "towline-test:latest"
+# Gives the engine a loopback for `registry`, and hides the host's own containerd from it.
+PREPARE = 'ip link set lo up && mount -t tmpfs run /run && exec "$@"'
+
+
+@dataclass
+class Engine:
+    url: str
+    client: docker.APIClient
+    directory: Path
+    pid: int
+
+
+@contextmanager
+def dockerd():
+    """Run an engine that holds IMAGE."""
+    program = needs.program("dockerd", "docker.io")
+    needs.program("ip", "iproute2")
+    needs.root("start a Docker engine")
+    rootfs = tarball()
+    directory = Path(tempfile.mkdtemp(prefix="dockerd-"))  # short: socket paths are limited
+    url = f"unix://{directory}/socket"
+    (directory / "daemon.json").write_text("{}")
+    command = [
+        *("unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"),
+        *("sh", "-c", PREPARE, "sh", program, f"--host={url}"),
+        f"--config-file={directory}/daemon.json",
+        f"--data-root={directory}/data",
+        *("--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"),
+    ]
+    try:
+        with (
+            daemon(command, directory / "log", ready="API listen on") as process,
+            closing(docker.APIClient(url, timeout=300)) as client,
+        ):
+            client.import_image_from_file(str(rootfs), *IMAGE.split(":"))
+            yield Engine(url, client, directory, process.pid)
+    finally:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+@contextmanager
+def registry(engine):
+    """Run an image registry in the engine's network, and give its address there."""
+    program = needs.program("docker-registry", "docker-registry")
+    address = "127.0.0.1:5000"
+    config = engine.directory / "registry.yml"
+    config.write_text(
+        "version: 0.1\n"
+        f"storage: {{filesystem: {{rootdirectory: {engine.directory}/registry}}}}\n"
+        f"http: {{addr: '{address}'}}\n"
+    )
+    command = ["nsenter", f"--target={engine.pid}", "--net", program, "serve", config]
+    with daemon(command, engine.directory / "registry.log", ready="listening on"):
+        yield address
