@@ -38,7 +38,7 @@ def _convert(html: str | bytes, url: str | None, charset: str | None) -> Documen
     from selectolax.lexbor import LexborHTMLParser
 
     if isinstance(html, bytes):
-        html = decode(html, charset)
+        html = decode(html, charset, html=True)
     # Lexbor repairs the markup just as browsers do, so the converter sees what a reader would.
     tree = LexborHTMLParser(html)
     heading = tree.css_first("title:not(svg title)")

@@ -13,11 +13,16 @@ async def bytes_to_text(
     return await convert_in_worker(partial(_convert, charset=charset), data, timeout)
 
 
-def decode(data: bytes, charset: str | None) -> str:
-    """Decode as a browser does: by byte order mark, `charset`, declaration, or the bytes."""
-    from w3lib.encoding import html_to_unicode
+def decode(data: bytes, charset: str | None, *, html: bool = False) -> str:
+    """Decode as a browser does: by byte order mark, `charset`, HTML's `<meta>`, or the bytes."""
+    from w3lib.encoding import html_to_unicode, to_unicode
 
-    return html_to_unicode(charset and f"text/html; charset={charset}", data)[1]
+    header = charset and f"text/html; charset={charset}"
+    if html:
+        return html_to_unicode(header, data)[1]
+    # Other text may quote a <meta charset>, which says nothing about the text itself.
+    encoding, _ = html_to_unicode(header, data.replace(b"<", b" "))
+    return to_unicode(data, encoding).removeprefix("\ufeff")
 
 
 def _convert(data: bytes, charset: str | None) -> Document:

@@ -89,8 +89,8 @@ async def test_charsets(html, charset, text):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 async def test_plain_text_as_people_save_it(encoding):
-    saved = "Un café, s’il vous plaît.\r\n<b>Déjà</b>".encode(encoding)
-    assert (await bytes_to_text(saved)).text == "Un café, s’il vous plaît.\n<b>Déjà</b>"
+    saved = "Un café, s’il vous plaît.\r\n<meta charset=koi8-r>".encode(encoding)
+    assert (await bytes_to_text(saved)).text == "Un café, s’il vous plaît.\n<meta charset=koi8-r>"
 
 
 async def test_links_follow_the_base_and_pictures_lose_their_data():
