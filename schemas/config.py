@@ -8,7 +8,7 @@ from schemas.section import Section
 from schemas.server_config import ServerConfig
 
 
-class Mount(Section):
+class Mount(Section, frozen=True):
     """A path of the host that boxes see, at `target` or else at the same path."""
 
     source: str
@@ -16,7 +16,7 @@ class Mount(Section):
     writable: bool = False
 
 
-class BoxConfig(Section):
+class BoxConfig(Section, frozen=True):
     provider: str = "auto"
     network: NetworkConfig = NetworkConfig()
     limits: LimitsConfig = LimitsConfig()
@@ -26,14 +26,14 @@ class BoxConfig(Section):
     providers: dict[str, dict[str, Any]] = {}
 
 
-class ResourceConfig(Section):
+class ResourceConfig(Section, frozen=True):
     enabled: bool = True
     backend_class: str | None = None
     description: str | None = None
     config: dict[str, Any] = {}
 
 
-class Config(Section):
+class Config(Section, frozen=True):
     server: ServerConfig = ServerConfig()
     box: BoxConfig = BoxConfig()
     plugins: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 from schemas.section import Count, Section
 
 
-class LimitsConfig(Section):
+class LimitsConfig(Section, frozen=True):
     memory_mb: Count = 8192
     disk_mb: Count = 4096
     processes: Count = 1024

@@ -9,17 +9,17 @@ from schemas.section import Count, Seconds, Section
 MIB = 1024 * 1024
 
 
-class TlsConfig(Section):
+class TlsConfig(Section, frozen=True):
     certificate: str
     key: str
 
 
-class LogConfig(Section):
+class LogConfig(Section, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
 
 
-class ServerConfig(Section):
+class ServerConfig(Section, frozen=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8765
     token: str = ""

@@ -1,0 +1,65 @@
+"""`towline doctor`: warm everything up as `serve` would, and report on each part."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+
+import anyio
+
+from gateway.cli.config_option import add_config_option, chosen_config
+from gateway.logs import keep_secret, redact
+from gateway.tls import tls_context
+from sandbox.config import ConfigFile
+from sandbox.server.core.runtime import Runtime
+from schemas.errors import ToolError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_config_option(parser)
+
+
+def run(arguments: Namespace) -> int:
+    """The exit code is 1 if boxes or a backend can't work. An API tool without its key is fine."""
+    logging.disable()  # the report says it all
+    file = chosen_config(arguments)
+    keep_secret(file.secrets)
+    return 0 if anyio.run(_examine, file, backend_options={"use_uvloop": True}) else 1
+
+
+async def _examine(file: ConfigFile) -> bool:
+    runtime = Runtime(file)
+    tls_context(file)
+    _report("ok", "config", str(file.path))
+    async with runtime.running():
+        healthy = await _examine_boxes(runtime)
+        for name, service in runtime.registry.services.items():
+            await service.readiness.settled.wait()
+            problem = service.readiness.problem
+            if service.backend.needs_box and runtime.boxes.readiness.problem:
+                problem = problem or "needs a box"
+            _report("FAIL" if problem else "ok", name, problem or service.backend.description)
+            healthy = healthy and not problem
+    for entry in runtime.registry.entries:
+        if entry.service is None:
+            summary = entry.tool.description.partition("\n")[0]
+            _report("off" if entry.problem else "ok", entry.tool.name, entry.problem or summary)
+    return healthy
+
+
+async def _examine_boxes(runtime: Runtime) -> bool:
+    box = runtime.boxes.new_box()
+    try:
+        bash = await box.run(["bash", "-c", 'echo "bash ${BASH_VERSION%%(*}, $(python3 -V)"'])
+    except ToolError as error:
+        _report("FAIL", "box", str(error))
+        return False
+    finally:
+        await box.destroy()
+    provider = runtime.boxes.provider
+    _report("ok", "box", f"{provider.name}, with {bash.stdout.decode(errors='replace').strip()}")
+    for fact in provider.describe():
+        _report("", "", fact)
+    return True
+
+
+def _report(verdict: str, part: str, detail: str) -> None:
+    print(f"{verdict:5} {part:10} {redact(detail)}", flush=True)

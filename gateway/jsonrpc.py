@@ -1,0 +1,121 @@
+"""JSON-RPC 2.0 frames to requests, and outcomes to frames. No I/O happens here."""
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from sandbox.text import shorten
+from schemas.errors import InvalidRequest, OverLimit, ParseError, RpcError
+from schemas.rpc import ErrorBody, Failure, Id, Notification, Request, StreamEvent, Success
+
+MAX_ID_CHARS = 1024
+MAX_MESSAGE_CHARS = 16_000
+
+_EXAMPLE = 'A request looks like {"jsonrpc":"2.0","id":1,"method":"tools:list","params":{}}'
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Something that can't be called, and the error that answers it."""
+
+    id: Id
+    error: RpcError
+
+
+class _Identified(msgspec.Struct):
+    id: Id = None
+
+
+def _encode_other(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"JSON can't hold a {type(value).__name__}")
+
+
+encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+_decode_request = msgspec.json.Decoder(Request).decode
+_UNREADABLE = (msgspec.DecodeError, RecursionError, ValueError)
+
+
+def parse(frame: bytes, max_batch_size: int) -> Request | Refusal | list[Request | Refusal]:
+    try:
+        return _check_id(_decode_request(frame))
+    except _UNREADABLE:
+        pass  # a batch, or a mistake worth a closer look
+    try:
+        message = msgspec.json.decode(frame)
+    except RecursionError:
+        return Refusal(None, ParseError("The frame is nested too deeply; 500 levels always work."))
+    except _UNREADABLE as error:
+        return _refuse_lone_surrogate(frame) or Refusal(
+            None, ParseError(f"The frame is not JSON ({error}). {_EXAMPLE}")
+        )
+    if not isinstance(message, list):
+        return _convert(message)
+    if not message:
+        return Refusal(None, InvalidRequest(f"The batch is empty. {_EXAMPLE}"))
+    if len(message) > max_batch_size:
+        limit = f"A batch may hold {max_batch_size} requests (server.max_batch_size)."
+        return Refusal(None, OverLimit(limit))
+    return [_convert(member) for member in message]
+
+
+def peek_id(frame: bytes) -> Id:
+    """Find the id of a frame that won't be parsed, so that its sender isn't left waiting."""
+    try:
+        return _id_of({"id": msgspec.json.decode(frame, type=_Identified).id})
+    except _UNREADABLE:
+        return None
+
+
+def success(id: Id, result: object) -> bytes:
+    return encode(Success(id, result))
+
+
+def failure(id: Id, error: RpcError, message: str | None = None) -> bytes:
+    text = shorten(message or str(error), MAX_MESSAGE_CHARS).encode(errors="replace").decode()
+    return encode(Failure(id, ErrorBody(error.code, text)))
+
+
+def stream_event(id: Id, type: str, data: object) -> bytes:
+    return encode(Notification("stream", StreamEvent(id, type, data)))
+
+
+def _convert(message: Any) -> Request | Refusal:
+    try:
+        return _check_id(msgspec.convert(message, Request))
+    except msgspec.ValidationError as error:
+        return Refusal(_id_of(message), InvalidRequest(f"Not a request: {error}. {_EXAMPLE}"))
+
+
+def _check_id(request: Request) -> Request | Refusal:
+    if isinstance(request.id, str) and len(request.id) > MAX_ID_CHARS:
+        return Refusal(None, InvalidRequest(f"An id may have {MAX_ID_CHARS} characters."))
+    return request
+
+
+def _id_of(message: Any) -> Id:
+    id: Id = message.get("id") if isinstance(message, dict) else None
+    if isinstance(id, str):
+        return id if len(id) <= MAX_ID_CHARS and id.encode(errors="ignore").decode() == id else None
+    return id if type(id) in (int, float) else None
+
+
+def _refuse_lone_surrogate(frame: bytes) -> Refusal | None:
+    """JavaScript makes one by slicing a string within an emoji. Only `json` reads past it."""
+    if b"\\ud" not in frame and b"\\uD" not in frame:
+        return None
+    try:
+        message = json.loads(frame)
+        json.dumps(message, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        cause = (
+            "The frame holds a lone surrogate (half of a \\uD800-\\uDFFF pair), which is no text."
+        )
+        return Refusal(_id_of(message), ParseError(cause))
+    except _UNREADABLE:
+        pass
+    return None

@@ -1,0 +1,44 @@
+"""Telling a client whose host has vanished from one that is only busy.
+
+An agent that blocks its event loop answers no WebSocket ping, but its kernel still acknowledges
+TCP. So only the kernel's silence counts. TCP_USER_TIMEOUT won't do: it also ends a connection
+whose receiver is there but has let its buffer fill.
+"""
+
+import socket
+import struct
+import sys
+from contextlib import suppress
+
+# From Linux's `struct tcp_info`: retransmits, probes and last_ack_recv.
+_TCP_INFO = struct.Struct("2x B B 52x I")
+_TCP_RTO_MAX_MS = 44  # Linux 6.15 and later
+_PROBES = 6
+
+
+def keep_probing(connection: socket.socket, timeout: float) -> None:
+    """Have the kernel question a quiet peer, and give up on it after about `timeout` seconds."""
+    interval = max(1, int(timeout / _PROBES))
+    if sys.platform == "darwin":
+        idle = socket.TCP_KEEPALIVE
+    else:
+        idle = socket.TCP_KEEPIDLE
+    with suppress(OSError):  # an older kernel, or a peer that has already left
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, idle, interval)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _PROBES)
+        # Probes of a full receiver otherwise back off to one every two minutes.
+        connection.setsockopt(socket.IPPROTO_TCP, _TCP_RTO_MAX_MS, min(interval, 120) * 1000)
+
+
+def has_vanished(connection: socket.socket, timeout: float) -> bool:
+    """Cover what keep-alive doesn't: it stands still while there is data to deliver."""
+    if sys.platform != "linux":
+        return False
+    try:
+        info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+    except OSError:
+        return False
+    retransmits, probes, silent_ms = _TCP_INFO.unpack(info)
+    return bool((retransmits > 1 or probes > 1) and silent_ms > timeout * 1000)

@@ -1,0 +1,1 @@
+"""What a call does: tools, sessions and boxes. Nothing here knows of WebSockets."""

@@ -1,0 +1,56 @@
+"""Tasks that outlive the call that started them."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVarTuple
+
+import anyio
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
+
+logger = logging.getLogger(__name__)
+
+Args = TypeVarTuple("Args")
+
+
+class Background:
+    """A task group in which a failure is logged and harms no other task."""
+
+    def __init__(self, group: TaskGroup) -> None:
+        self._group = group
+        self._running: set[TaskHandle[None]] = set()
+
+    def start(
+        self, function: Callable[[*Args], Awaitable[object]], *args: *Args
+    ) -> TaskHandle[None]:
+        """Run `function(*args)`. The handle has `cancel()` and `await wait()`."""
+
+        async def guarded() -> None:
+            try:
+                await function(*args)
+            except Exception:
+                logger.exception("A background task failed")
+            finally:
+                self._running.discard(task)
+
+        task = self._group.create_task(guarded(), name=getattr(function, "__qualname__", None))
+        self._running.add(task)
+        return task
+
+    async def wait_until_idle(self) -> None:
+        while self._running:
+            await next(iter(self._running)).wait()
+
+
+@asynccontextmanager
+async def open_background() -> AsyncIterator[Background]:
+    """Yield a Background whose tasks are cancelled when the block ends."""
+    async with anyio.create_task_group() as group:
+        yield Background(group)
+        group.cancel_scope.cancel()
+
+
+async def import_off_loop(name: str) -> None:
+    """Import a heavy module in a thread, so that importing it again is instant."""
+    await anyio.to_thread.run_sync(__import__, name)

@@ -1,0 +1,1 @@
+"""Where processes run: one private place for each session."""

@@ -1,0 +1,1 @@
+"""Each module makes one kind of place, and names its Provider class `PROVIDER`."""

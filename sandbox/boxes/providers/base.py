@@ -1,0 +1,68 @@
+"""A provider makes a place, opens the supervisor's stream and destroys the place. Nothing more."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from anyio.abc import ByteStream
+from msgspec import Struct
+
+from sandbox.background import Background
+from sandbox.config import ConfigFile
+from schemas.section import Section
+
+
+async def _silence() -> str:
+    return ""
+
+
+@dataclass(kw_only=True)
+class Place:
+    #: The stdin and stdout of `bootstrap.SUPERVISOR_ARGV`, which is best run as process 1.
+    stream: ByteStream
+    workspace: str = "/workspace"
+    home: str = "/home/agent"
+    #: A new directory for the supervisor to make, and to delete when the stream ends.
+    scratch: str | None = None
+    #: Files for the supervisor to write, by path.
+    files: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    #: Says why the supervisor never answered: usually what was printed on stderr.
+    last_words: Callable[[], Awaitable[str]] = _silence
+
+
+class Provider(ABC):
+    #: The shape of `box.providers.NAME`.
+    Settings: ClassVar[type[Struct]] = Section
+    #: The shape of the options of `session:open {resource: "box"}`.
+    Options: ClassVar[type[Struct] | None] = None
+    #: Whether a box is quick enough to make one at start, as proof that the provider works.
+    try_at_start: ClassVar[bool] = False
+
+    def __init__(self, name: str, file: ConfigFile) -> None:
+        """Raises ConfigError at a mistake in the settings. Does no I/O to speak of."""
+        self.name = name
+        self.file = file
+        self.config = file.config.box
+        self.settings: Any = file.convert(
+            self.config.providers.get(name, {}), self.Settings, ("box", "providers", name)
+        )
+
+    async def prepare(self, background: Background) -> None:  # noqa: B027 (optional)
+        """Check the host and sweep up after dead gateways. Raise Unavailable with the cure."""
+
+    async def aclose(self) -> None:  # noqa: B027 (optional)
+        """Release what `prepare` made, if it ran. Every place is gone by now."""
+
+    def describe(self) -> list[str]:
+        """What `towline doctor` should say of this provider, once it is prepared."""
+        return []
+
+    @abstractmethod
+    def open(self, options: Any) -> AbstractAsyncContextManager[Place]:
+        """Make a place. Raise a ToolError if that fails; `report_progress` if it is slow.
+
+        The block usually ends by cancellation, so shield the teardown, under a deadline.
+        """

@@ -1,0 +1,136 @@
+"""The default provider: Linux namespaces over the host's read-only system directories."""
+
+import glob
+import os
+import pwd
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from msgspec.structs import replace
+
+from sandbox.background import Background
+from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.providers.bubblewrap_command import (
+    ETC_PATTERNS,
+    IDENTITY_ENV,
+    IDENTITY_FILES,
+    SYSTEM_DIRECTORIES,
+    bubblewrap_command,
+)
+from sandbox.boxes.providers.local import SYSTEM_PATH, run_locally
+from sandbox.config import ConfigFile
+from schemas.config import Mount
+from schemas.errors import Unavailable
+from schemas.section import Section
+
+_NAMESPACE_CURE = (
+    "If this host restricts user namespaces: on Ubuntu, give bwrap an AppArmor profile with "
+    "`userns,` or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere, run "
+    "`sudo sysctl user.max_user_namespaces=16384` (and kernel.unprivileged_userns_clone=1 if it "
+    "exists); in a container, see docs/boxes.md."
+)
+
+
+class BubblewrapSettings(Section, frozen=True):
+    #: Whom boxes run as when the gateway is root.
+    user: str = "nobody"
+
+
+class BubblewrapProvider(Provider):
+    Settings = BubblewrapSettings
+    try_at_start = True
+
+    _command: list[str]
+
+    def __init__(self, name: str, file: ConfigFile) -> None:
+        super().__init__(name, file)
+        self._mounts = []
+        for index, mount in enumerate(self.config.mounts):
+            source = os.path.normpath(file.resolve(mount.source))
+            if not os.path.exists(source):
+                raise file.mistake(("box", "mounts", index, "source"), f"{source} does not exist")
+            if not (mount.target or source).startswith("/"):
+                raise file.mistake(("box", "mounts", index, "target"), "must be an absolute path")
+            self._mounts.append(replace(mount, source=source, target=mount.target or source))
+
+    async def prepare(self, background: Background) -> None:
+        self._command = await anyio.to_thread.run_sync(self._build_command)
+
+    def describe(self) -> list[str]:
+        return [f"boxes run as {self.settings.user}"] if os.geteuid() == 0 else []
+
+    @asynccontextmanager
+    async def open(self, options: None) -> AsyncIterator[Place]:
+        async with run_locally(self._command, patience=0.5) as process:
+
+            async def last_words() -> str:
+                words = await process.last_words()
+                refused = any(sign in words for sign in ("namespace", "uid map", "not permitted"))
+                return f"{words}. {_NAMESPACE_CURE}" if refused else words
+
+            yield Place(
+                stream=process.stream, files=IDENTITY_FILES, env=IDENTITY_ENV, last_words=last_words
+            )
+
+    def _build_command(self) -> list[str]:
+        bwrap = _find("bwrap", "bubblewrap")
+        for program in ("python3", "bash"):
+            _find(program, program, SYSTEM_PATH)
+        system = [path for path in SYSTEM_DIRECTORIES if os.path.exists(path)]
+        links = {path: os.readlink(path) for path in system if os.path.islink(path)}
+        visible = ["/usr", *(path for path in system if path not in links)]
+        visible += [p for pattern in ETC_PATTERNS for p in glob.glob(pattern) if os.path.exists(p)]
+        hidden = self._secret_files([*(Mount(source=p, target=p) for p in visible), *self._mounts])
+
+        prefix, mounts = self._leave_root(bwrap) if os.geteuid() == 0 else ([], self._mounts)
+        return prefix + bubblewrap_command(
+            visible=visible,
+            links=links,
+            mounts=mounts,
+            hidden=hidden,
+            disk_mb=self.config.limits.disk_mb,
+            bwrap=bwrap,
+        )
+
+    def _secret_files(self, mounts: list[Mount]) -> list[str]:
+        """Where the configuration and the TLS key would show in a box."""
+        tls = self.file.config.server.tls
+        secrets = [self.file.path, *([self.file.resolve(tls.key)] if tls else [])]
+        return [
+            str(Path(mount.target or "", secret.relative_to(source)))
+            for secret in (path.resolve() for path in secrets)
+            for mount in mounts
+            if secret.is_relative_to(source := Path(mount.source).resolve())
+        ]
+
+    def _leave_root(self, bwrap: str) -> tuple[list[str], list[Mount]]:
+        """Return a prefix that drops to the boxes' user, and the mounts as that user finds them."""
+        try:
+            user = pwd.getpwnam(self.settings.user)
+        except KeyError:
+            user = None
+        if user is None or user.pw_uid == 0:
+            raise Unavailable("box.providers.bubblewrap.user must name a user other than root.")
+        prefix = [_find("setpriv", "util-linux"), "--clear-groups", "--pdeathsig=keep"]
+        prefix += [f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}"]
+        if not self._mounts:
+            return prefix, []
+        # The user may be unable to reach a source, say under /root. So root first shows each one
+        # at an open path, in a mount namespace that only this box has.
+        staging = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
+        staged = [replace(m, source=f"/mnt/{index}") for index, m in enumerate(self._mounts)]
+        for mount, shown in zip(self._mounts, staged, strict=True):
+            staging += ["--bind", mount.source, shown.source]
+        return [*staging, "--", *prefix], staged
+
+
+def _find(program: str, package: str, path: str | None = None) -> str:
+    if found := shutil.which(program, path=path):
+        return found
+    raise Unavailable(f"{program} is not installed. Install the system package {package}.")
+
+
+PROVIDER = BubblewrapProvider

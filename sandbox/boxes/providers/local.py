@@ -1,0 +1,76 @@
+"""A supervisor that runs as a child of the gateway."""
+
+import os
+import socket
+import subprocess
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import ByteStream, SocketStream
+
+from schemas.errors import Unavailable
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass
+class LocalProcess:
+    pid: int
+    stream: ByteStream
+    _stderr: int
+
+    async def last_words(self) -> str:
+        try:
+            return os.read(self._stderr, 2000).decode(errors="replace").strip()
+        except BlockingIOError:
+            return ""
+
+
+@asynccontextmanager
+async def run_locally(argv: Sequence[str], *, patience: float) -> AsyncIterator[LocalProcess]:
+    """Run a command with none of our environment. At the end, close its stream and wait for it.
+
+    It is killed if it has not left after `patience` seconds.
+    """
+    with ExitStack() as ours:
+        try:
+            with ExitStack() as theirs:
+                near, far = socket.socketpair()
+                ours.enter_context(near)
+                theirs.enter_context(far)
+                stderr, stderr_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+                ours.callback(os.close, stderr)
+                theirs.callback(os.close, stderr_end)
+                # Popen uses vfork, whose cost doesn't grow with our memory as the event loop's fork
+                # does. It stays on this thread because bubblewrap dies with its parent *thread*.
+                process = subprocess.Popen(  # noqa: ASYNC220
+                    argv,
+                    stdin=far.fileno(),
+                    stdout=far.fileno(),
+                    stderr=stderr_end,
+                    cwd="/",
+                    env={"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"},
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise Unavailable(f"The box could not start: {error}") from None
+        try:
+            with anyio.CancelScope(shield=True):
+                stream = await SocketStream.from_socket(near)
+            async with stream:
+                yield LocalProcess(process.pid, stream, stderr)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await _reap(process, patience)
+
+
+async def _reap(process: "subprocess.Popen[bytes]", patience: float) -> None:
+    give_up = anyio.current_time() + patience
+    pause = 0.002
+    while process.poll() is None:
+        if anyio.current_time() > give_up:
+            process.kill()
+        await anyio.sleep(pause)
+        pause = min(pause * 2, 0.1)

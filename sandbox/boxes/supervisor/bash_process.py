@@ -1,0 +1,126 @@
+"""One bash process running `shell_script`, and one command's run in it."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import children, loop, shell_script
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_SIGKILL, _SIGTERM = 9, 15
+#: Seconds after an interrupt at which the command's processes are killed, and then bash itself.
+_KILL_AFTER, _GIVE_UP_AFTER = 0.3, 1.0
+
+
+class Report:
+    """What bash says when a command has ended."""
+
+    def __init__(self, exit_trap: bytes, status: bytes, cwd: bytes, last_job: bytes) -> None:
+        self.exit_trap, self.status, self.cwd = exit_trap, int(status), os.fsdecode(cwd)
+        self.last_job = int(last_job)
+
+
+class Bash:
+    def __init__(self, state: int) -> None:
+        """`state` is a file where bash keeps what a successor would need."""
+        self._orders_end, self._orders = os.pipe()
+        self.reports, self._reports_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._command = os.memfd_create("command")
+        script = shell_script.script(
+            orders=self._orders_end, command=self._command, reports=self._reports_end, state=state
+        )
+        try:
+            self.process = children.Child(["bash", "--norc", "-c", script, "bash"])
+        except OSError:
+            self.close()
+            raise
+        #: How the last command ended, or None while it runs or if bash died of it.
+        self.report: Report | None = None
+        self._heard = b""
+        self._began = (0, 0)
+
+    def close(self) -> None:
+        for fd in self._orders_end, self._orders, self.reports, self._reports_end, self._command:
+            os.close(fd)
+
+    def begin(self, command: bytes, stdin: int = 0, stdout: int = 1, stderr: int = 2) -> None:
+        """Have bash run a command on three of our descriptors. Ours are /dev/null by default."""
+        now = int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND)
+        self._began = (now, self.report.last_job if self.report else 0)
+        self.report, self._heard = None, b""
+        os.pwrite(self._command, command + b"\0", 0)
+        os.write(self._orders, b"%d %d %d\n" % (stdin, stdout, stderr))
+
+    def is_done(self) -> bool:
+        return self.report is not None or self.process.has_ended()
+
+    def listen(self) -> None:
+        """Read what `reports` holds."""
+        self._heard += loop.read_now(self.reports, 65536) or b""
+        fields = self._heard.split(b"\0")
+        if len(fields) > 4:
+            self.report = Report(*fields[:4])
+
+    async def finish(self, timeout: float) -> bool:
+        """Wait for the command to end, and say whether it did."""
+        deadline = time.monotonic() + timeout
+        while not self.is_done() and (left := deadline - time.monotonic()) > 0:
+            if await loop.wait(self.is_done, read=[self.reports], timeout=left):
+                self.listen()
+        return self.is_done()
+
+    async def run_quietly(self, command: bytes) -> None:
+        """Run a quick command of our own."""
+        if not self.process.has_ended():
+            self.begin(command)
+            if not await self.finish(10):
+                await self._kill()
+
+    async def interrupt(self, pipes: list[int]) -> None:
+        """End the command and its processes. Bash and earlier jobs live on if they can."""
+        marks = {f"pipe:[{os.fstat(fd).st_ino}]" for fd in pipes}
+        began = time.monotonic()
+        warned: set[int] = set()
+        while (elapsed := time.monotonic() - began) < _GIVE_UP_AFTER:
+            if not self.is_done():
+                children.send_signal([self.process.pid], shell_script.INTERRUPT_SIGNAL)
+            # Asked first: once bash is done, it starts nothing that the list could miss.
+            done = self.is_done()
+            processes = self._processes_of_command(marks)
+            if done and not processes:
+                break
+            if elapsed < _KILL_AFTER:
+                children.send_signal(processes - warned, _SIGTERM)
+                warned |= processes
+            else:
+                children.send_signal(processes, _SIGKILL)
+            await (loop.wait(timeout=0.01) if done else self.finish(0.02))
+        if not self.is_done():
+            await self._kill()
+        await self.run_quietly(shell_script.AFTER_INTERRUPT)
+
+    async def _kill(self) -> None:
+        children.send_signal([self.process.pid], _SIGKILL)
+        await loop.wait(self.process.has_ended)
+
+    def _processes_of_command(self, pipes: set[str]) -> set[int]:
+        """Bash's new children, orphans that hold the command's pipes, and their descendants."""
+        table = children.process_table()
+        me, bash = os.getpid(), self.process.pid
+        roots = [
+            entry.pid
+            for entry in table
+            # A tick is long enough to hold the last command's jobs too. Their pids are lower.
+            if (entry.started, entry.pid) > self._began
+            and entry.pid != bash
+            and (entry.parent == bash or (entry.parent == me and _holds(entry.pid, pipes)))
+        ]
+        return children.with_descendants(roots, table)
+
+
+def _holds(pid: int, pipes: set[str]) -> bool:
+    try:
+        return any(os.readlink(entry.path) in pipes for entry in os.scandir(f"/proc/{pid}/fd"))
+    except OSError:
+        return False

@@ -1,0 +1,152 @@
+"""One conversation with the gateway, as a service sees it."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import select
+
+from . import loop, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+#: The supervisor's end of the stream, once `main` has moved it out of its children's way.
+output_fd = 1
+
+
+def write_frame(channel: int, kind: int, payload: bytes = b"") -> None:
+    """Blocking is safe: the gateway always reads, as it has granted room for all that we send."""
+    rest = memoryview(wire.header(channel, kind, len(payload)) + payload)
+    while rest:
+        try:
+            rest = rest[os.write(output_fd, rest) :]
+        except BlockingIOError:
+            select.select([], [output_fd], [])
+        except OSError:
+            return  # the gateway is gone, which the reading side is about to learn
+
+
+class Channel:
+    def __init__(self, number: int) -> None:
+        self.closed = False
+        #: Called with each message from the gateway, ahead of any data still unread.
+        self.on_message: Callable[[Any], object] | None = None
+        self._number = number
+        self._credit = wire.WINDOW
+        self._consumed = 0
+        self._inbox: list[bytes] = []
+        self._ended = False
+        self._tasks: list[loop.Task] = []
+
+    def start(self, task: loop.Task) -> None:
+        """Run a task for as long as the channel is open. If it raises, the service fails."""
+
+        async def guarded() -> None:
+            try:
+                await task
+            except Exception as error:
+                self.fail(error)
+
+        running = guarded()
+        self._tasks.append(running)
+        loop.start(running)
+        if self.closed:
+            loop.cancel(running)
+
+    def has_room(self) -> bool:
+        return self._credit > 0 or self.closed
+
+    def send_now(self, data: bytes, kind: int = wire.DATA) -> None:
+        """Send one frame. Only call this when `has_room()`."""
+        if not self.closed:
+            self._credit -= len(data) + wire.FRAME_COST
+            write_frame(self._number, kind, data)
+
+    async def send(self, data: bytes, kind: int = wire.DATA) -> None:
+        """Send at most MAX_PAYLOAD bytes, waiting while the gateway's client is slow."""
+        while not self.has_room():
+            await loop.wait(self.has_room)
+        self.send_now(data, kind)
+
+    async def tell(self, message: object) -> None:
+        await self.send(wire.pack(message), wire.MESSAGE)
+
+    async def receive(self) -> bytes:
+        """Return the gateway's next bytes, or b"" when it has no more."""
+        while not self._inbox:
+            if self._ended:
+                return b""
+            await loop.wait(lambda: self._inbox or self._ended)
+        data = self._inbox.pop(0)
+        self._consume(data)
+        return data
+
+    async def copy_from(self, fd: int, kind: int = wire.DATA) -> None:
+        """Send all that a non-blocking descriptor yields."""
+        while True:
+            await loop.wait(read=[fd])
+            data = loop.read_now(fd, wire.CHUNK_BYTES)
+            if data == b"":
+                return
+            if data:
+                await self.send(data, kind)
+
+    async def copy_to(self, fd: int) -> None:
+        """Write all that the gateway sends. Once nobody reads it, it is dropped."""
+        while data := await self.receive():
+            try:  # noqa: SIM105 (contextlib is a heavy import)
+                await loop.write_all(fd, data)
+            except OSError:
+                pass
+
+    def deliver(self, kind: int, payload: bytes) -> None:
+        """Take a frame from the gateway."""
+        if kind == wire.DATA:
+            self._inbox.append(payload)
+        elif kind == wire.CREDIT:
+            self._credit += int.from_bytes(payload, "big")
+        elif kind == wire.MESSAGE:
+            self._consume(payload)
+            try:
+                if self.on_message:
+                    self.on_message(marshal.loads(payload))
+            except Exception as error:
+                self.fail(error)
+        elif kind == wire.END:
+            self._ended = True
+        elif kind == wire.CLOSE:
+            self._close()
+
+    def finish(self, result: object) -> None:
+        self._close_with(wire.RESULT, wire.pack(result))
+
+    def fail(self, error: Exception) -> None:
+        errno = error.errno if isinstance(error, OSError) else None
+        if isinstance(error, OSError) and error.strerror:
+            message = error.strerror + (f": {error.filename}" if error.filename else "")
+        else:
+            message = str(error) or type(error).__name__
+        self._close_with(wire.FAILURE, wire.pack({"errno": errno, "message": message[:4000]}))
+
+    def _consume(self, payload: bytes) -> None:
+        self._consumed += len(payload) + wire.FRAME_COST
+        if self._consumed >= wire.WINDOW // 2:
+            write_frame(self._number, wire.CREDIT, self._consumed.to_bytes(4, "big"))
+            self._consumed = 0
+
+    def _close_with(self, kind: int, payload: bytes) -> None:
+        if not self.closed:
+            write_frame(self._number, kind, payload)
+            self._close()
+
+    def _close(self) -> None:
+        self.closed = True
+        channels.pop(self._number, None)
+        while self._tasks:
+            loop.cancel(self._tasks.pop())
+
+
+channels: dict[int, Channel] = {}

@@ -1,0 +1,174 @@
+"""Starting, reaping and ending the box's processes."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import loop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Iterable, Mapping, Sequence
+else:
+    import _signal as signal  # the same module, without its import of `enum`
+
+_PR_SET_CHILD_SUBREAPER = 36
+# Whatever this process or its parent ignores, a child starts as it would from a login shell.
+_RESET_SIGNALS = [n for n in range(1, 32) if n not in (signal.SIGKILL, signal.SIGSTOP)]
+
+_unreaped: dict[int, Child] = {}
+
+
+class Child:
+    """A process that leads a session of its own.
+
+    Args:
+        stdio: Its descriptors from 0 up, each one of ours or a path to open. Opening a terminal
+            makes it the controlling one.
+    """
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        stdio: Sequence[int | str] = (),
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+    ) -> None:
+        #: Once it has ended, its status as a shell reports it: 128 + N for signal N.
+        self.exit_code: int | None = None
+        # Sources go through spare numbers, lest one be overwritten before it is used.
+        spare = max([len(stdio), *(fd for fd in stdio if isinstance(fd, int))]) + 1
+        actions: list[tuple[int | str, ...]] = [
+            (os.POSIX_SPAWN_OPEN, spare + fd, source, os.O_RDWR, 0)
+            if isinstance(source, str)
+            else (os.POSIX_SPAWN_DUP2, source, spare + fd)
+            for fd, source in enumerate(stdio)
+        ]
+        for fd in range(len(stdio)):
+            actions += [(os.POSIX_SPAWN_DUP2, spare + fd, fd), (os.POSIX_SPAWN_CLOSE, spare + fd)]
+        enter_workspace()
+        try:
+            os.chdir(cwd or ".")
+            self.pid = os.posix_spawnp(
+                argv[0],
+                list(argv),
+                {**os.environ, "PWD": os.getcwd(), **(env or {})},
+                file_actions=actions,
+                setsid=True,
+                setsigdef=_RESET_SIGNALS,
+            )
+        finally:
+            enter_workspace()
+        _unreaped[self.pid] = self
+
+    def has_ended(self) -> bool:
+        return self.exit_code is not None
+
+
+def enter_workspace() -> None:
+    """Make the workspace the current directory, anew if a command has deleted it."""
+    workspace = os.environ["WORKSPACE"]
+    os.makedirs(workspace, exist_ok=True)
+    os.chdir(workspace)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of whatever is orphaned, and reap children as they end."""
+    if os.getpid() == 1:
+        # Process 1 receives only signals that it handles, so `pkill python` can't end the box.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    else:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)  # leave through `finally`
+    wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    async def reap_forever() -> None:
+        while True:
+            await loop.wait(read=[wakeup])
+            loop.read_now(wakeup, 4096)
+            _reap()
+
+    loop.start(reap_forever())
+
+
+def _reap() -> None:
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return
+        if not pid:
+            return
+        if child := _unreaped.pop(pid, None):
+            killed = os.WIFSIGNALED(status)
+            child.exit_code = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+
+
+class Entry:
+    """A live process, as /proc describes it. `started` is in clock ticks since boot."""
+
+    def __init__(self, pid: int, stat: bytes) -> None:
+        fields = stat.rpartition(b") ")[2].split()
+        self.pid = pid
+        # A leader that has exited shows as a zombie while its other threads run on.
+        self.dead = fields[0] == b"Z" and fields[17] == b"1"
+        self.parent, self.session, self.started = int(fields[1]), int(fields[3]), int(fields[19])
+
+
+def process_table() -> list[Entry]:
+    table = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
+                table.append(Entry(int(name), stat.read()))
+        except (OSError, IndexError):  # it ended meanwhile
+            continue
+    return [entry for entry in table if not entry.dead]
+
+
+def with_descendants(roots: Iterable[int], table: list[Entry]) -> set[int]:
+    offspring: dict[int, list[int]] = {}
+    for entry in table:
+        offspring.setdefault(entry.parent, []).append(entry.pid)
+    family = list(roots)
+    for pid in family:
+        family += offspring.pop(pid, [])
+    return set(family)
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except OSError:
+            continue
+
+
+def kill_sessions(leaders: Sequence[int]) -> None:
+    """Kill Children and all that they started, but for daemons that left both tree and session."""
+    table = process_table()
+    members = [entry for entry in table if entry.session in leaders]
+    # Signalling a group as well catches what its members fork meanwhile.
+    groups = {-entry.session for entry in members}
+    family = with_descendants([entry.pid for entry in members], table)
+    send_signal(groups | family, signal.SIGKILL)
+
+
+def kill_all() -> None:
+    """Kill every descendant, again and again, since some may be forking as we go."""
+    me = os.getpid()
+    give_up = time.monotonic() + 5
+    while time.monotonic() < give_up:
+        descendants = with_descendants([me], process_table()) - {me}
+        _reap()
+        if not descendants:
+            return
+        send_signal(descendants, signal.SIGKILL)
+        time.sleep(0.002)

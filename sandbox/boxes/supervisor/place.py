@@ -1,0 +1,89 @@
+"""Furnishing the box: its directories, environment and way out."""
+
+from __future__ import annotations
+
+import os
+
+from . import children, relay
+from .channel import Channel
+
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_OWN_ADDRESSES = "localhost,127.0.0.1,::1,0.0.0.0"
+
+SCRATCH_PREFIX = "towline-box-"
+
+_scratch: list[str] = []
+
+
+async def furnish(
+    channel: Channel,
+    *,
+    workspace: str,
+    home: str,
+    scratch: str | None,
+    files: dict[str, str],
+    default_env: dict[str, str],
+    env: dict[str, str],
+) -> None:
+    """The first service that the gateway calls."""
+    if scratch:
+        _make_scratch(scratch)
+    for path, content in files.items():
+        with open(path, "wb") as file:
+            file.write(content.encode())
+    os.makedirs(home, exist_ok=True)
+
+    for name, value in {"NPM_CONFIG_PREFIX": f"{home}/.local", **default_env}.items():
+        os.environ.setdefault(name, value)
+    proxy = f"http://127.0.0.1:{relay.listen_for_proxy_clients()}"
+    for name, value in ("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", _OWN_ADDRESSES):
+        os.environ[name] = os.environ[name.upper()] = value
+    path = f"{home}/.local/bin:{os.environ.get('PATH', _DEFAULT_PATH)}"
+    os.environ.update({"HOME": home, "PATH": path, **env, "WORKSPACE": workspace})
+    children.enter_workspace()
+    os.makedirs(os.environ.get("TMPDIR", "."), exist_ok=True)
+
+
+def _make_scratch(path: str) -> None:
+    """Make a directory that is locked for as long as this process lives."""
+    import fcntl
+
+    unswept = os.path.join(os.path.dirname(path), "." + os.path.basename(path))
+    os.mkdir(unswept, 0o700)
+    fcntl.flock(os.open(unswept, os.O_RDONLY), fcntl.LOCK_EX)
+    os.rename(unswept, path)
+    _scratch.append(path)
+
+
+def remove_scratch() -> None:
+    for path in _scratch:
+        _remove_tree(path)
+
+
+def sweep_scratch(parent: str) -> None:
+    """Delete this user's scratch directories whose supervisors were killed before they could."""
+    import fcntl
+
+    for name in os.listdir(parent):
+        if not name.startswith(SCRATCH_PREFIX):
+            continue
+        path = os.path.join(parent, name)
+        try:
+            lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except OSError:
+            continue
+        try:
+            if os.fstat(lock).st_uid == os.getuid():
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _remove_tree(path)
+        except BlockingIOError:
+            pass  # in use
+        finally:
+            os.close(lock)
+
+
+def _remove_tree(root: str) -> None:
+    """Delete a directory, read-only parts included. Symbolic links are never followed."""
+    script = 'exec 2>/dev/null; rm -rf -- "$0" || { chmod -R u+rwx -- "$0"; rm -rf -- "$0"; }'
+    shell = os.posix_spawn("/bin/sh", ["sh", "-c", script, root], {"PATH": _DEFAULT_PATH})
+    os.waitpid(shell, 0)

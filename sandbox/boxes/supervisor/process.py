@@ -1,0 +1,64 @@
+"""Running one program, with its standard streams on the channel."""
+
+from __future__ import annotations
+
+import os
+
+from . import children, loop, wire
+from .channel import Channel
+
+
+async def spawn(channel: Channel, argv: list[str], env: dict[str, str], cwd: str | None) -> int:
+    """Tell the pid, stream the output and return the exit code. Messages are signals to send.
+
+    When the program exits or the channel closes, all that it started is killed.
+    """
+    theirs: list[int] = []
+    ours: list[int] = []
+    child = None
+    try:
+        for stream in range(3):
+            reading, writing = os.pipe()
+            theirs.append(writing if stream else reading)
+            ours.append(reading if stream else writing)
+            os.set_blocking(ours[-1], False)
+        child = running = children.Child(argv, theirs, env, cwd)
+        while theirs:
+            os.close(theirs.pop())
+        stdin, stdout, stderr = ours
+
+        async def feed() -> None:
+            await channel.copy_to(stdin)
+            ours.remove(stdin)
+            os.close(stdin)
+
+        channel.on_message = lambda number: children.send_signal([-running.pid], number)
+        await channel.tell(running.pid)
+        channel.start(feed())
+        outputs = {stdout: wire.DATA, stderr: wire.STDERR}
+        while not running.has_ended():
+            for fd in await loop.wait(running.has_ended, read=list(outputs)):
+                data = loop.read_now(fd, wire.CHUNK_BYTES)
+                if data:
+                    await channel.send(data, outputs[fd])
+                elif data is not None:
+                    del outputs[fd]
+        for fd, kind in outputs.items():
+            await send_remains(channel, fd, kind)
+        return running.exit_code or 0
+    finally:
+        for fd in theirs + ours:
+            os.close(fd)
+        if child:
+            children.kill_sessions([child.pid])
+
+
+async def send_remains(channel: Channel, fd: int, kind: int) -> bool:
+    """Send what a pipe holds now, and say whether it was found at its end instead.
+
+    One read only, as whatever else has the pipe open may never stop writing.
+    """
+    data = loop.read_now(fd, wire.MAX_PAYLOAD)
+    if data:
+        await channel.send(data, kind)
+    return data == b""

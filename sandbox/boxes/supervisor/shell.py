@@ -1,0 +1,200 @@
+"""Named shells that keep their state from one command to the next.
+
+Each command gets pipes of its own. A job that it leaves in the background keeps those, and what
+it prints later is thrown away, so it can never show in another command's result.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import children, loop, shell_script, wire
+from .bash_process import Bash
+from .channel import Channel
+from .process import send_remains
+
+TIMED_OUT_STATUS = 124
+#: How long output is awaited after a command, for the likes of `> >(tee log)`.
+_STRAGGLER_SECONDS = 0.02
+
+
+class Shell:
+    """Outlives its bash: after `exit`, the next one starts with the state that was saved."""
+
+    def __init__(self) -> None:
+        self.busy = False
+        #: Every bash so far. Their background jobs stay in their sessions.
+        self.leaders: list[int] = []
+        self._state = os.memfd_create("state")
+        self.bash = self._start_bash()
+
+    async def revive(self) -> bool:
+        """Replace bash if it has ended, and say whether it had."""
+        if not self.bash.process.has_ended():
+            return False
+        state = os.pread(self._state, os.fstat(self._state).st_size, 0)
+        old, self.bash = self.bash, self._start_bash()
+        old.close()
+        if state:
+            await self.bash.run_quietly(shell_script.restoring(state))
+        return True
+
+    def close(self) -> None:
+        children.kill_sessions(self.leaders)
+        self.bash.close()
+        os.close(self._state)
+
+    def _start_bash(self) -> Bash:
+        bash = Bash(self._state)
+        self.leaders.append(bash.process.pid)
+        return bash
+
+
+_shells: dict[str, Shell] = {}
+
+
+async def prepare(channel: Channel, name: str) -> None:
+    """Start a shell ahead of its first command."""
+    _shells[name] = Shell()
+
+
+async def keep(channel: Channel) -> None:
+    """Stay open for as long as the shells are wanted, then end them and their jobs."""
+
+    async def close_when_idle(shell: Shell) -> None:
+        while shell.busy:
+            await loop.wait(lambda: not shell.busy)
+        shell.close()
+
+    try:
+        await loop.wait()
+    finally:
+        while _shells:
+            loop.start(close_when_idle(_shells.popitem()[1]))
+
+
+async def run(
+    channel: Channel, name: str, command: bytes, stdin: bytes | None, timeout: float
+) -> None:
+    """Stream a command's output, and return how it ended. Closing the channel interrupts it."""
+    if name not in _shells:
+        await prepare(channel, name)
+    shell = _shells[name]
+    while shell.busy:  # with interrupting a command whose caller has left
+        await loop.wait(lambda: not shell.busy)
+
+    async def run_to_the_end() -> None:
+        try:
+            channel.finish(await _Run(shell, channel).perform(command, stdin, timeout))
+        except Exception as error:
+            channel.fail(error)
+        finally:
+            shell.busy = False
+
+    shell.busy = True
+    loop.start(run_to_the_end())  # on its own, as it has work to do after the channel closes
+    await loop.wait()
+
+
+class _Run:
+    def __init__(self, shell: Shell, channel: Channel) -> None:
+        self._shell = shell
+        self._channel = channel
+        self._outputs: dict[int, int] = {}  # reading ends, and the kind of frame for each
+        self._lent: list[int] = []  # the command's stdin, stdout and stderr
+
+    async def perform(
+        self, command: bytes, stdin: bytes | None, timeout: float
+    ) -> dict[str, object]:
+        shell = self._shell
+        restarted = await shell.revive()
+        bash = shell.bash
+        deadline = time.monotonic() + timeout
+        try:
+            self._make_streams(stdin)
+            finished = await self._follow(command, deadline)
+            report = bash.report
+            status = report.status if report else bash.process.exit_code
+            if report and report.exit_trap != shell_script.EXIT_TRAP_LISTING:
+                # Under `bash -c`, the end of the command is the end of the shell.
+                trap = shell_script.running_exit_trap(report.exit_trap, report.status)
+                finished = await self._follow(trap, deadline)
+            if finished:
+                await self._send_last_output()
+            else:
+                # Read first: what comes later is the noise of processes being killed.
+                remains = [
+                    (loop.read_now(fd, wire.MAX_PAYLOAD), k) for fd, k in self._outputs.items()
+                ]
+                await bash.interrupt(list(self._outputs))
+                for data, kind in remains:
+                    if data:
+                        await self._channel.send(data, kind)
+        finally:
+            self._take_back_streams()
+            for fd in self._outputs:
+                loop.start(_discard(fd))
+        restarted |= await shell.revive()
+        return {
+            "exit_code": status if finished else TIMED_OUT_STATUS,
+            "cwd": shell.bash.report.cwd if shell.bash.report else os.environ["WORKSPACE"],
+            "timed_out": not finished,
+            "restarted": restarted,
+        }
+
+    def _make_streams(self, stdin: bytes | None) -> None:
+        self._lent.append(os.dup(0) if stdin is None else os.memfd_create("stdin"))
+        if stdin:
+            os.write(self._lent[0], stdin)
+        for kind in (wire.DATA, wire.STDERR):
+            # Bash opens the pipe anew, so its end blocks as usual.
+            reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+            self._outputs[reading] = kind
+            self._lent.append(writing)
+
+    def _take_back_streams(self) -> None:
+        while self._lent:
+            os.close(self._lent.pop())
+
+    async def _follow(self, command: bytes, deadline: float) -> bool:
+        """Relay output until the command ends, or say that it must be interrupted."""
+        bash, channel = self._shell.bash, self._channel
+        bash.begin(command, *self._lent)
+        while not bash.is_done():
+            left = deadline - time.monotonic()
+            if left <= 0 or channel.closed:
+                return False
+            # With no room, the pipes fill and the command waits. The clock runs on.
+            flowing = channel.has_room()
+            ready = await loop.wait(
+                lambda: bash.is_done() or channel.closed or channel.has_room() != flowing,  # noqa: B023
+                read=[*self._outputs, bash.reports] if flowing else [bash.reports],
+                timeout=left,
+            )
+            for fd in ready:
+                if fd == bash.reports:
+                    bash.listen()
+                elif channel.has_room() and (data := loop.read_now(fd, wire.CHUNK_BYTES)):
+                    channel.send_now(data, self._outputs[fd])
+        return True
+
+    async def _send_last_output(self) -> None:
+        self._take_back_streams()
+        deadline = None
+        ready = list(self._outputs)
+        while True:
+            for fd in ready:
+                if await send_remains(self._channel, fd, self._outputs[fd]):
+                    del self._outputs[fd]
+                    os.close(fd)
+            deadline = deadline or time.monotonic() + _STRAGGLER_SECONDS
+            if not self._outputs or (left := deadline - time.monotonic()) <= 0:
+                return
+            ready = await loop.wait(read=list(self._outputs), timeout=left)
+
+
+async def _discard(fd: int) -> None:
+    while loop.read_now(fd, wire.CHUNK_BYTES) != b"":
+        await loop.wait(read=[fd])
+    os.close(fd)

@@ -1,0 +1,98 @@
+"""The script that a persistent bash runs: read a command, evaluate it, report, and again.
+
+While a command runs, bash holds no control descriptor. It opens each through /proc when it needs
+one, so a command can't close or redirect it, and a background job can't inherit it.
+"""
+
+from __future__ import annotations
+
+import os
+
+#: Tells bash to abandon the command. A real-time signal, which no script thinks to trap.
+INTERRUPT_SIGNAL = 62
+#: Our EXIT trap, and how `trap -p` prints it.
+EXIT_TRAP = "{ __towline_save; } 2>/dev/null"
+EXIT_TRAP_LISTING = f"trap -- '{EXIT_TRAP}' EXIT\n".encode()
+
+# Bash has no way to abandon a command and live. So the interrupt sets a DEBUG trap, which runs
+# before every further step, and leaves functions, sourced files and loops one by one. Under
+# `extdebug`, a trap that fails also skips the step.
+_SCRIPT = r"""
+__towline_save() {
+    builtin set +euxv;
+    { builtin printf '%s\0' "${PWD-}"; builtin declare -p; builtin declare -f; } >|@FD@/@STATE@;
+};
+builtin trap '@EXIT_TRAP@' EXIT;
+builtin trap '{
+    if [[ ! ${__towline_idle-} ]]; then
+        __towline_save;
+        builtin shopt -s extdebug;
+        builtin trap "
+            if ((BASHPID != $$)); then builtin exit 124;
+            elif [[ \${BASH_SOURCE-} || \${FUNCNAME-} ]]; then builtin return 124;
+            else builtin trap - DEBUG; ! builtin continue 9999; fi" DEBUG;
+    fi; } 2>/dev/null' @SIGNAL@;
+__towline_idle=1;
+while :; do while
+    { __towline_status=$?; builtin set +euxv; } 2>/dev/null;
+    if [[ ! ${__towline_idle-} ]]; then
+        __towline_idle=1;
+        command exec <&- >|@FD@/@REPORTS@ 2>/dev/null;
+        builtin trap -p EXIT;
+        builtin printf '\0%s\0%s\0%s\0' "$__towline_status" "${PWD-}" "${!:-0}";
+        command exec >|@FD@/@STATE@;
+        builtin printf '%s\0' "${PWD-}"; builtin export -p;
+    fi;
+    TMOUT= IFS=' ' builtin read -r __towline_in __towline_out __towline_err <@FD@/@ORDERS@
+        || builtin exit;
+    TMOUT= IFS= builtin read -r -d '' __towline_command <@FD@/@COMMAND@;
+    command exec <@FD@/"$__towline_in" >|@FD@/"$__towline_out" 2>|@FD@/"$__towline_err";
+    __towline_idle=;
+do
+    builtin eval -- "$__towline_command";
+done; done
+"""
+
+
+def script(*, orders: int, command: int, reports: int, state: int) -> str:
+    """Return it as one line, so that errors count a command's lines from 1."""
+    text = " ".join(_SCRIPT.split())
+    for name, value in {
+        "FD": f"/proc/{os.getpid()}/fd",
+        "ORDERS": orders,
+        "COMMAND": command,
+        "REPORTS": reports,
+        "STATE": state,
+        "EXIT_TRAP": EXIT_TRAP,
+        "SIGNAL": INTERRUPT_SIGNAL,
+    }.items():
+        text = text.replace(f"@{name}@", str(value))
+    return text
+
+
+def quote(text: bytes) -> bytes:
+    return b"'" + text.replace(b"'", b"'\\''") + b"'"
+
+
+def restoring(state: bytes) -> bytes:
+    """The command that gives a new shell the directory and variables that an old one saved."""
+    directory, _, declarations = state.partition(b"\0")
+    return b"\n".join(
+        [
+            b"builtin cd -- " + quote(directory),
+            b"builtin unset $(builtin compgen -e)",
+            b"builtin eval -- " + quote(declarations),
+            b"__towline_idle=",
+        ]
+    )
+
+
+def running_exit_trap(listing: bytes, status: int) -> bytes:
+    """The command that runs a trap which `trap -p EXIT` listed, and puts ours back."""
+    handler = listing[len(b"trap -- ") : -len(b" EXIT\n")]  # quoted already, or absent
+    ours = EXIT_TRAP_LISTING.rstrip()
+    return b"builtin %s; (builtin exit %d); builtin eval -- %s" % (ours, status, handler)
+
+
+#: Undoes the interrupt, and takes the notices of killed jobs, which the next command would print.
+AFTER_INTERRUPT = b"builtin shopt -u extdebug; builtin jobs"

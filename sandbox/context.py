@@ -1,0 +1,34 @@
+"""What a task can tell about the call that it works for."""
+
+from contextvars import ContextVar
+from typing import Protocol
+
+from schemas.rpc import Id
+
+
+class Emit(Protocol):
+    """Streams events to the caller."""
+
+    @property
+    def id(self) -> Id:
+        """The id of the call."""
+
+    @property
+    def max_frame(self) -> int:
+        """The size in bytes, at least 1 MiB, that an event or a result must stay under as JSON."""
+
+    async def __call__(self, type: str, data: object) -> None:
+        """Send one event, waiting while the client is slow. Does nothing once the call has ended.
+
+        Raises OverLimit if the event can't fit a frame. `stdout` and `stderr` text always can.
+        """
+
+
+current_session_id: ContextVar[str | None] = ContextVar("current_session_id", default=None)
+current_call: ContextVar[Emit | None] = ContextVar("current_call", default=None)
+
+
+async def report_progress(message: str) -> None:
+    """Tell whichever call is waiting for this task how the work is going."""
+    if emit := current_call.get():
+        await emit("progress", {"message": message})

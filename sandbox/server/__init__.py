@@ -1,0 +1,1 @@
+"""Tools, and the sessions that call them."""

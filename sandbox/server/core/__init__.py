@@ -1,0 +1,1 @@
+"""The machinery between a call and its tool."""

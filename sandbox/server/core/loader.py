@@ -1,0 +1,148 @@
+"""Filling the registry from a configuration: built-ins, plugins and their settings."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from sandbox.config import ConfigFile, JsonPath
+from sandbox.server.backends import tools as api_tools
+from sandbox.server.backends.base import Backend
+from sandbox.server.core.decorators import marked_methods
+from sandbox.server.core.registry import Entry, Registry
+from sandbox.server.core.service import Service
+from sandbox.server.core.tool import Tool, takes_config
+from schemas.config import ResourceConfig
+from schemas.errors import ConfigError
+
+_RESOURCES = "sandbox.server.backends.resources"
+BUILT_IN_RESOURCES = {
+    "bash": f"{_RESOURCES}.bash.BashBackend",
+    "file": f"{_RESOURCES}.files.FileBackend",
+    "code": f"{_RESOURCES}.code_executor.CodeBackend",
+    "browser": f"{_RESOURCES}.browser.BrowserBackend",
+    "vm": f"{_RESOURCES}.vm.VmBackend",
+    "rag": f"{_RESOURCES}.rag.RagBackend",
+}
+
+#: The modules of `api_tools` that each section of `apis` brings with it.
+BUILT_IN_APIS = {
+    "websearch": ("websearch", "visit"),
+    "visit": ("visit",),
+    "translate": ("translate",),
+}
+
+
+def load_registry(file: ConfigFile) -> Registry:
+    """Import what the file names and prepare its tools. Any mistake raises ConfigError."""
+    if str(file.path.parent) not in sys.path:
+        # Last, so that a stray file beside the configuration can't shadow a library.
+        sys.path.append(str(file.path.parent))
+    for index, plugin in enumerate(file.config.plugins):
+        _import(plugin, file, ("plugins", index))
+    registry = Registry()
+    for key, resource in file.config.resources.items():
+        if resource.enabled:
+            _add_backend(registry, key, resource, file)
+    _add_api_tools(registry, file)
+    return registry
+
+
+def _add_backend(registry: Registry, key: str, resource: ResourceConfig, file: ConfigFile) -> None:
+    where = ("resources", key)
+    backend_class = _find_class(key, resource, file)
+    name = backend_class.name or key
+    problem = file.missing_variable(*where)
+
+    backend = backend_class.__new__(backend_class)
+    backend.config, backend.config_directory = resource.config, file.path.parent
+    if problem is None:
+        shape = backend_class.Settings
+        backend.settings = shape and file.convert(resource.config, shape, (*where, "config"))
+        try:
+            backend_class.__init__(backend)
+        except Exception as error:
+            raise file.mistake(where, _describe(error)) from None
+
+    service = Service(name, backend, problem)
+    try:
+        registry.add_service(service)
+        for attribute, mark in marked_methods(backend_class).items():
+            if not mark.name.startswith(f"{name}:"):
+                raise ConfigError(f"The tool {mark.name!r} must be named '{name}:ACTION'")
+            method = getattr(backend, attribute)
+            config = resource.config if takes_config(method) else None
+            ordered = service.stateful and not mark.concurrent
+            registry.add(Entry(Tool(mark.name, method, config=config, ordered=ordered), service))
+    except ConfigError as error:
+        raise file.mistake(where, str(error)) from None
+
+
+def _find_class(key: str, resource: ResourceConfig, file: ConfigFile) -> type[Backend]:
+    where = ("resources", key, "backend_class")
+    path = resource.backend_class or BUILT_IN_RESOURCES.get(key)
+    if path is None:
+        built_in = ", ".join(BUILT_IN_RESOURCES)
+        raise file.mistake(where, f"needed for any resource that isn't built in ({built_in})")
+    module, _, name = path.rpartition(".")
+    if not module:
+        raise file.mistake(where, f"write it as module.{name}")
+    found = getattr(_import(module, file, where), name, None)
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise file.mistake(where, f"{module} has no Backend class named {name}")
+    return found
+
+
+def _add_api_tools(registry: Registry, file: ConfigFile) -> None:
+    apis = file.config.apis
+    listed = {
+        _import(f"{api_tools.__name__}.{module}", file, ("apis", key)).__name__
+        for key in apis
+        for module in BUILT_IN_APIS.get(key, ())
+    }
+    served = [
+        api
+        for api in api_tools.registered
+        if api.function.__module__ in listed
+        or not api.function.__module__.startswith(f"{api_tools.__name__}.")
+    ]
+    for key in apis.keys() - {api.config_key for api in served}:
+        raise file.mistake(
+            ("apis", key),
+            f"no tool reads this section. Built in are {', '.join(BUILT_IN_APIS)}; "
+            "a module of your own must be named in `plugins`",
+        )
+    for api in served:
+        config = apis.get(api.config_key, {})
+        problem = file.missing_variable("apis", api.config_key)
+        if api.settings and problem is None:
+            file.convert(config, api.settings, ("apis", api.config_key))
+        try:
+            if ":" in api.name or "." in api.name:
+                raise ConfigError(
+                    f"The API tool {api.name!r} must be a bare action, without : or ."
+                )
+            registry.add(Entry(Tool(api.name, api.function, config=config), problem=problem))
+        except ConfigError as error:
+            raise ConfigError(f"{api.function.__module__}: {error}") from None
+
+
+def _import(module: str, file: ConfigFile, where: JsonPath) -> ModuleType:
+    try:
+        imported = importlib.import_module(module)
+    except Exception as error:
+        raise file.mistake(where, f"can't import {module}: {_describe(error)}") from None
+    beside = file.path.parent / f"{module}.py"
+    if beside.exists() and Path(imported.__file__ or "").resolve() != beside.resolve():
+        raise file.mistake(where, f"an installed module is also named {module}; rename {beside}")
+    return imported
+
+
+def _describe(error: Exception) -> str:
+    """Name an exception, and the line of the plugin that raised it."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    ours = frame.filename.startswith("<") or frame.filename == __file__
+    return f"{type(error).__name__}: {error}" + (
+        "" if ours else f" ({frame.filename}:{frame.lineno})"
+    )

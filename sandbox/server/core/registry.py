@@ -1,0 +1,62 @@
+"""Every tool that this gateway serves, by name."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sandbox.server.core.service import Service
+from sandbox.server.core.tool import Tool
+from schemas.errors import ConfigError, InvalidParams, UnknownTool
+
+#: Prefixes of the gateway's own methods, and the name by which `session:open` knows the box.
+RESERVED_RESOURCES = frozenset({"tools", "call", "session", "ticket", "box", "rpc"})
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A tool, with the backend behind it or the reason that an API tool can't be used."""
+
+    tool: Tool
+    service: Service | None = None
+    problem: str | None = None
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.services: dict[str, Service] = {}
+        self._by_name: dict[str, Entry] = {}
+
+    def add_service(self, service: Service) -> None:
+        if service.name in RESERVED_RESOURCES:
+            raise ConfigError(f"The resource name {service.name!r} is the gateway's own")
+        if service.name in self.services:
+            raise ConfigError(f"Two backends are named {service.name!r}")
+        self.services[service.name] = service
+
+    def add(self, entry: Entry) -> None:
+        tool = entry.tool
+        if rival := self._by_name.get(tool.alias):
+            raise ConfigError(
+                f"Two tools are named {tool.name!r}"
+                if rival.tool.name == tool.name
+                else f"{rival.tool.name!r} and {tool.name!r} are both {tool.alias!r} to model APIs"
+            )
+        self.entries.append(entry)
+        self._by_name[tool.name] = self._by_name[tool.alias] = entry
+
+    def find(self, name: str, others: Iterable[str] = ()) -> Entry:
+        """Look a tool up by name or alias. `others` are further names worth suggesting."""
+        if entry := self._by_name.get(name):
+            return entry
+        name = name[:100]
+        names = [*(entry.tool.name for entry in self.entries), *others]
+        closest = difflib.get_close_matches(name, names, n=1, cutoff=0.3)
+        suggestion = f" Did you mean {closest[0]}?" if closest else ""
+        raise UnknownTool(f"No tool is named {name!r}.{suggestion} tools:list names them all.")
+
+    def find_service(self, name: str) -> Service:
+        if service := self.services.get(name):
+            return service
+        known = ", ".join(["box", *self.services])
+        raise InvalidParams(f"No resource is named {name!r}. `resource` must be one of: {known}.")

@@ -1,0 +1,57 @@
+"""A backend as the whole gateway sees it: warming up, ready or unavailable."""
+
+import inspect
+import logging
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import anyio
+
+from sandbox.background import Background
+from sandbox.readiness import Readiness
+from sandbox.server.backends.base import Backend
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    """Runs one backend's hooks."""
+
+    def __init__(self, name: str, backend: Backend, problem: str | None = None) -> None:
+        self.name = name
+        self.backend = backend
+        self.readiness = Readiness(name, problem)
+        self.stateful = self.overrides("initialize") or self.overrides("cleanup")
+
+    def overrides(self, hook: str) -> bool:
+        return getattr(type(self.backend), hook) is not getattr(Backend, hook)
+
+    async def call_hook(self, hook: str, *args: object, **offered: object) -> Any:
+        """Run a hook if the class has it, passing those of `offered` that it declares."""
+        if not self.overrides(hook):
+            return None
+        method = getattr(self.backend, hook)
+        declared: Mapping[str, object] = inspect.signature(method).parameters if offered else {}
+        call = partial(method, *args, **{k: v for k, v in offered.items() if k in declared})
+        result = (
+            call() if inspect.iscoroutinefunction(method) else await anyio.to_thread.run_sync(call)
+        )
+        return await result if inspect.isawaitable(result) else result
+
+    async def warm_up(self, background: Background) -> None:
+        self.backend.background = background
+        await self.readiness.settle(partial(self.call_hook, "warmup"))
+
+    async def finish(self, hook: str, *args: object, timeout: float) -> None:
+        """Run `cleanup` or `shutdown`, whose failure or delay must not stop the others."""
+        with anyio.move_on_after(timeout, shield=True) as deadline:
+            try:
+                await self.call_hook(hook, *args)
+            except Exception:
+                logger.exception("The %s of %s failed", hook, self.name)
+        if deadline.cancelled_caught:
+            logger.error(
+                "The %s of %s was cancelled after %g s (server.cleanup_timeout)",
+                *(hook, self.name, timeout),
+            )

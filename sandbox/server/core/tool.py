@@ -1,0 +1,180 @@
+"""A function made callable over the wire. Its signature and docstring are read once, here."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any, Optional, get_type_hints
+
+import anyio
+import docstring_parser
+import msgspec
+from msgspec import UNSET
+
+from sandbox.server.core.json_schema import Schema, schema_of, spell_type
+from schemas.errors import ConfigError, InvalidParams
+from schemas.rpc import Params
+
+SUPPLIED = frozenset({"session_info", "worker_id", "emit", "box"})
+MAX_THREADS_PER_TOOL = 64
+
+_NAME = re.compile(r"[A-Za-z][\w-]*([:.][A-Za-z][\w-]*)?", re.ASCII)
+_LONGEST_NAME = 64  # what model APIs accept
+
+
+class Tool:
+    """One tool: its description, its schemas, and the way to call it.
+
+    Args:
+        config: The operator's settings, if the function is to have them. They fill `**config` and
+            any parameter of the same name, which is then none of the caller's business.
+        supplied: The names of parameters that the gateway fills in.
+        ordered: Whether it takes turns with the session's other calls to its backend.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *,
+        config: Mapping[str, Any] | None = None,
+        supplied: Set[str] = SUPPLIED,
+        ordered: bool = False,
+    ) -> None:
+        if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
+            raise ConfigError(
+                f"{name!r} is no tool name: start with a letter and use up to {_LONGEST_NAME} "
+                "letters, digits, _ and -, with one : between resource and action"
+            )
+        self.name = name
+        self.alias = name.replace(":", "_")
+        self.ordered = ordered
+        self._function = function
+        self._is_async = inspect.iscoroutinefunction(function)
+
+        parameters = inspect.signature(function).parameters
+        self.supplied = tuple(parameters.keys() & supplied)
+        self._settings = {
+            key: value
+            for key, value in (config or {}).items()
+            if key not in self.supplied and (key in parameters or takes_config(function))
+        }
+        declared = [
+            parameter
+            for parameter in parameters.values()
+            if parameter.kind is not parameter.VAR_KEYWORD
+            and parameter.name not in (*self.supplied, *self._settings)
+        ]
+        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        self.description = _unwrap(docstring.description or "")
+        try:
+            self._params = msgspec.defstruct(
+                "Params",
+                [_field(parameter, function) for parameter in declared],
+                kw_only=True,
+                forbid_unknown_fields=True,
+            )
+            self.input_schema = schema_of(self._params)
+        except (TypeError, NameError) as error:
+            raise ConfigError(
+                f"The parameters of {name} can't be read from JSON: {error}"
+            ) from None
+        _annotate(self.input_schema, declared, docstring)
+
+    @cached_property
+    def output_schema(self) -> Schema:
+        try:
+            return schema_of(
+                _hint(inspect.signature(self._function).return_annotation, self._function)
+            )
+        except (TypeError, NameError):
+            return {}
+
+    @property
+    def usage(self) -> str:
+        """The parameters on one line: `{command: string, timeout?: number}`."""
+        required = self.input_schema["required"]
+        fields = (
+            f"{name}{'' if name in required else '?'}: {spell_type(schema)}"
+            for name, schema in self.input_schema["properties"].items()
+        )
+        return "{" + ", ".join(fields) + "}"
+
+    def check(self, params: Params) -> dict[str, Any]:
+        """Turn a caller's params into arguments, or raise InvalidParams."""
+        names = self._params.__struct_fields__
+        try:
+            if isinstance(params, list):
+                if len(params) > len(names):
+                    raise msgspec.ValidationError(f"Got {len(params)} values")
+                params = dict(zip(names, params, strict=False))
+            checked = msgspec.convert(params, self._params)
+        except (msgspec.ValidationError, RecursionError) as error:
+            raise InvalidParams(f"{error}. {self.name} takes {self.usage}.") from None
+        return {name: getattr(checked, name) for name in params}
+
+    async def run(self, arguments: dict[str, Any], context: Mapping[str, Any]) -> Any:
+        """Call the function with checked arguments, and what it asks for from `context`."""
+        for name in self.supplied:
+            arguments[name] = context[name]
+        if self._is_async:
+            return await self._function(**arguments, **self._settings)
+        if emit := arguments.get("emit"):
+            arguments["emit"] = partial(anyio.from_thread.run, emit.__call__)
+        result = await anyio.to_thread.run_sync(
+            partial(self._function, **arguments, **self._settings),
+            limiter=self._threads,
+            # A thread can't be stopped. One that holds its backend's turn must be waited for.
+            abandon_on_cancel=not self.ordered,
+        )
+        # A plain decorator around an async function hands back its coroutine.
+        return await result if inspect.isawaitable(result) else result
+
+    @cached_property
+    def _threads(self) -> anyio.CapacityLimiter:
+        return anyio.CapacityLimiter(MAX_THREADS_PER_TOOL)
+
+
+def takes_config(function: Callable[..., Any]) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+
+
+def _field(parameter: inspect.Parameter, function: Callable[..., Any]) -> tuple[Any, ...]:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+        raise TypeError(f"`{parameter}` can't be passed by name")
+    hint = _hint(parameter.annotation, function)
+    if parameter.default is parameter.empty:
+        return parameter.name, hint
+    # The function keeps its own defaults: only what the caller sent is passed on.
+    return parameter.name, Optional[hint] if parameter.default is None else hint, UNSET  # noqa: UP045
+
+
+def _hint(annotation: object, function: Callable[..., Any]) -> Any:
+    """Resolve one annotation alone, as supplied parameters may use names never imported."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
+    return get_type_hints(holder, scope, include_extras=True)["hint"]
+
+
+def _annotate(
+    schema: Schema, declared: list[inspect.Parameter], docstring: docstring_parser.Docstring
+) -> None:
+    """Add each parameter's description and default to the schema."""
+    descriptions = {entry.arg_name: entry.description for entry in docstring.params}
+    for parameter in declared:
+        entry = schema["properties"][parameter.name]
+        entry.pop("default", None)
+        if description := descriptions.get(parameter.name):
+            entry["description"] = _unwrap(description)
+        if parameter.default is not parameter.empty and parameter.default is not None:
+            with suppress(TypeError):  # a default that JSON can't spell goes unmentioned
+                entry["default"] = msgspec.json.decode(msgspec.json.encode(parameter.default))
+
+
+def _unwrap(text: str) -> str:
+    """Join the lines of each paragraph, leaving lists and indented blocks as they are."""
+    return re.sub(r"(?<=\S)\n(?=[^\s*-])", " ", text.strip())

@@ -1,0 +1,62 @@
+"""Output on its way to a caller: streamed whole, and kept in part for the result."""
+
+import codecs
+from typing import Annotated
+
+from msgspec import Meta
+
+from sandbox.context import Emit
+
+RESULT_CHARS = 30_000
+#: At the upper bound, two such texts fit a frame even if JSON escapes every character.
+ResultChars = Annotated[int, Meta(ge=100, le=80_000)]
+
+_Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Excerpt:
+    """The head and tail of a text of any length, in bounded memory."""
+
+    def __init__(self, limit: int = RESULT_CHARS) -> None:
+        self._limit = limit
+        self._head = self._tail = ""
+        self._length = 0
+
+    @property
+    def truncated(self) -> bool:
+        return self._length > self._limit
+
+    def add(self, text: str) -> None:
+        self._length += len(text)
+        half = self._limit // 2
+        room = self._limit - half - len(self._head)
+        self._head += text[:room]
+        if len(text) > room:
+            self._tail = (self._tail + text[max(room, len(text) - half) :])[-half:]
+
+    def __str__(self) -> str:
+        if not self.truncated:
+            return self._head + self._tail
+        return f"{self._head}\n[… {self._length - self._limit} characters omitted …]\n{self._tail}"
+
+
+def shorten(text: str, limit: int = RESULT_CHARS) -> str:
+    excerpt = Excerpt(limit)
+    excerpt.add(text)
+    return str(excerpt)
+
+
+class Output(Excerpt):
+    """One stream of a process. A character split between writes is kept whole."""
+
+    def __init__(self, type: str, emit: Emit | None, limit: int = RESULT_CHARS) -> None:
+        super().__init__(limit)
+        self._type = type
+        self._emit = emit
+        self._decoder = _Utf8Decoder(errors="replace")
+
+    async def write(self, data: bytes, *, final: bool = False) -> None:
+        if text := self._decoder.decode(data, final):
+            self.add(text)
+            if self._emit:
+                await self._emit(self._type, text)
