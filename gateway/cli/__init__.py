@@ -15,6 +15,12 @@ COMMANDS = {
     "serve": "run the gateway",
     "init": "write the default config.json",
     "doctor": "say what works on this host, and the cure for what doesn't",
+    "call": "call one tool, streaming its output",
+    "tools": "list a gateway's tools",
+    "shell": "open a terminal in a new session",
+    "sessions": "list a gateway's live sessions",
+    "mcp": "serve the tools to an MCP host, over stdio",
+    "index": "load files into a retrieval collection",
 }
 
 
