@@ -1,11 +1,14 @@
 """A scriptable HTTP server on loopback, for whatever sits in front of one."""
 
 import ssl
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import trustme
 
 
 @dataclass
@@ -53,15 +56,24 @@ class Origin(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, respond: Callable[[Handler], None], tls: ssl.SSLContext | None = None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(
+        self,
+        respond: Callable[[Handler], None],
+        tls: ssl.SSLContext | None = None,
+        host: str = "127.0.0.1",
+    ):
+        super().__init__((host, 0), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.respond = respond
         self.seen: list[Seen] = []
         self.port = self.server_address[1]
-        self.authority = f"127.0.0.1:{self.port}"
+        self.authority = f"{host}:{self.port}"
         self.url = f"{'https' if tls else 'http'}://{self.authority}"
+
+    def handle_error(self, *args):
+        if not isinstance(sys.exception(), OSError):  # clients may hang up when they please
+            super().handle_error(*args)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -70,3 +82,10 @@ class Origin(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+def certify(authority: trustme.CA, host: str = "127.0.0.1") -> ssl.SSLContext:
+    """The `tls` of an `Origin` whose certificate `authority` signed."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(host).configure_cert(context)
+    return context

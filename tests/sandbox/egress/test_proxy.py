@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from sandbox.boxes.egress import Egress, serve_proxy, tunnel
 from schemas.errors import NotPermitted
 from schemas.network_config import NetworkConfig
+from tests.sandbox.egress.origin import certify
 
 
 class Proxy:
@@ -92,8 +93,7 @@ async def test_hop_headers_stop_here_and_framing_is_unambiguous(proxy, serve):
 
 
 async def test_https_goes_through_a_tunnel(proxy, serve):
-    authority, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(server)
+    server = certify(authority := trustme.CA())
     authority.configure_trust(trust := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
     data = os.urandom(3_000_000)
     async with proxy.client(verify=trust) as client:

@@ -1,0 +1,144 @@
+"""`visit`: a web page or a PDF as Markdown, a part at a time."""
+
+import re
+from http.client import responses
+from typing import Annotated, Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sandbox import documents
+from sandbox.boxes.box import Box
+from sandbox.server.backends.tools import register_api_tool
+from sandbox.server.backends.tools.web.fetch import deadline, fetch
+from sandbox.server.backends.tools.web.messages import Reply, Request, TooLarge, TooManyRedirects
+from sandbox.server.backends.tools.web.service import Retries
+from sandbox.server.backends.tools.web.text import end_of_part
+from schemas.errors import InvalidParams, OverLimit, ToolError
+from schemas.section import Seconds, Section
+
+_SECTION = "apis.visit"
+_ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;q=0.5"
+_HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?![0-9]+(/|$))", re.IGNORECASE)
+_LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
+_MAX_TITLE_CHARS = 500
+_KEPT_DOCUMENTS = 8
+_KEPT_CHARS = 10_000_000
+
+
+class VisitSettings(Section, frozen=True):
+    page_chars: Annotated[int, Meta(ge=100, le=150_000)] = 20_000
+    max_download_mb: Annotated[int, Meta(ge=1, le=documents.MAX_DOCUMENT_BYTES >> 20)] = 50
+    max_redirects: Annotated[int, Meta(ge=0, le=50)] = 20
+    timeout: Seconds = 60
+    retries: Retries = 1
+    user_agent: Annotated[str, Meta(pattern=r"^[ -~]+$")] = "Mozilla/5.0 (compatible; Towline)"
+
+
+class Visit(Struct):
+    """One part of a document. `url` is where it was found, after any redirects."""
+
+    url: str
+    title: str
+    content: str
+    total_chars: int
+    next_offset: int | None
+
+
+# Each session's latest long documents, so that their parts fit together and cost one download.
+_kept: WeakKeyDictionary[Box, dict[str, Visit]] = WeakKeyDictionary()
+
+
+@register_api_tool("visit", config_key="visit", settings=VisitSettings)
+async def visit(
+    url: Annotated[str, Meta(max_length=16_384)],
+    offset: Annotated[int, Meta(ge=0)] = 0,
+    *,
+    box: Box,
+    **config: Any,
+) -> Visit:
+    """Read a web page, a PDF or a text file as Markdown.
+
+    A long document comes in parts: while `next_offset` is not null, pass it as `offset` to read
+    on. No JavaScript runs. For pages that need it, and for your own localhost, use the browser.
+
+    Args:
+        url: An http:// or https:// URL.
+        offset: The character to start at.
+    """
+    settings = msgspec.convert(config, VisitSettings)
+    kept = _kept.setdefault(box, {})
+    if not offset or (whole := kept.get(url)) is None:
+        kept.pop(url, None)
+        with deadline(settings.timeout, f"{_SECTION}.timeout"):
+            whole = await _read(await _download(url, box, settings), settings.timeout)
+        if whole.total_chars > settings.page_chars:
+            _keep(kept, url, whole)
+    if offset > whole.total_chars:
+        raise InvalidParams(f"`offset` is past the end: there are {whole.total_chars} characters.")
+    end = end_of_part(whole.content, offset, settings.page_chars)
+    return msgspec.structs.replace(
+        whole,
+        content=whole.content[offset:end],
+        next_offset=end if end < whole.total_chars else None,
+    )
+
+
+def _keep(kept: dict[str, Visit], url: str, whole: Visit) -> None:
+    kept[url] = whole
+    while len(kept) > _KEPT_DOCUMENTS or sum(v.total_chars for v in kept.values()) > _KEPT_CHARS:
+        del kept[next(iter(kept))]
+
+
+async def _download(url: str, box: Box, settings: VisitSettings) -> Reply:
+    url = url.strip()
+    request = Request(
+        url=url if _HAS_SCHEME.match(url) else f"https://{url}",
+        headers={"Accept": _ACCEPT, "User-Agent": settings.user_agent},
+        max_bytes=settings.max_download_mb << 20,
+        max_redirects=settings.max_redirects,
+    )
+    try:
+        reply = await fetch(box.egress, request, settings.retries)
+    except TooLarge:
+        raise OverLimit(
+            f"The document is over {settings.max_download_mb} MiB ({_SECTION}.max_download_mb). "
+            "Download it with curl instead."
+        ) from None
+    except TooManyRedirects:
+        raise OverLimit(
+            f"The URL redirects more than {settings.max_redirects} times "
+            f"({_SECTION}.max_redirects)."
+        ) from None
+    if reply.status >= 300:
+        status = f"{reply.status} {responses.get(reply.status, '')}".strip()
+        wait = f" Try again in {reply.retry_after:.0f} s." if reply.retry_after else ""
+        raise ToolError(f"{reply.url:.300} answered {status}.{wait}")
+    return reply
+
+
+async def _read(reply: Reply, timeout: float) -> Visit:
+    """Convert a reply by what it holds: servers mislabel PDFs, and may label nothing."""
+    kind = reply.headers.get("content-type", "").partition(";")[0].strip().lower()
+    body, charset = reply.body, reply.charset
+    declared_text = kind.startswith("text/")
+    if body.startswith(b"%PDF-") or (kind == "application/pdf" and b"%PDF-" in body[:1024]):
+        document = await documents.pdf_to_text(body, timeout=timeout)
+        pages = enumerate(document.text.split(documents.PAGE_BREAK), start=1)
+        text = "\n\n".join(f"[Page {number}]\n\n{page}" for number, page in pages if page)
+    elif "html" in kind or (not declared_text and _LOOKS_LIKE_HTML.match(body)):
+        document = await documents.html_to_markdown(
+            body, url=reply.url, charset=charset, timeout=timeout
+        )
+        if not (text := document.text):
+            raise ToolError("The page has no text without JavaScript. Open it in the browser.")
+    elif declared_text or b"\0" not in body[:8192]:
+        document = await documents.bytes_to_text(body, charset=charset, timeout=timeout)
+        text = document.text
+    else:
+        raise ToolError(
+            f"That is binary data ({kind or 'no type':.100}), not a page, a PDF or text. "
+            "Download it with curl instead."
+        )
+    return Visit(reply.url, document.title[:_MAX_TITLE_CHARS], text, len(text), None)

@@ -1,0 +1,1 @@
+"""What `search`, `visit` and `translate` share."""

@@ -1,0 +1,99 @@
+"""One attempt at a request: its redirects, its bounded body, and its failures in plain words."""
+
+import gzip
+import io
+import logging
+import ssl
+import zlib
+from contextlib import aclosing
+from functools import cache
+
+import anyio
+import httpcore
+import httpx
+
+from sandbox.boxes.egress import Egress
+from sandbox.server.backends.tools.web.messages import (
+    Interrupted,
+    Reply,
+    Request,
+    TooLarge,
+    TooManyRedirects,
+)
+from sandbox.server.backends.tools.web.transport import EgressTransport
+from schemas.errors import InvalidParams, ToolError
+
+# It would log every URL, and URLs can hold secrets.
+logging.getLogger("httpx").setLevel(logging.WARNING)
+
+_HEADERS = {"Accept-Encoding": "gzip", "User-Agent": "Towline"}
+_BROKEN = (httpcore.RemoteProtocolError, anyio.BrokenResourceError, anyio.EndOfStream, OSError)
+
+
+async def exchange(egress: Egress, request: Request) -> Reply:
+    # A client of its own, so that cookies last through the redirects and no longer.
+    client = httpx.AsyncClient(transport=_transport(egress), headers=_HEADERS, trust_env=False)
+    host = "the server"
+    try:
+        method = "GET" if request.body is None else "POST"
+        step = client.build_request(
+            method, request.url, headers=request.headers, content=request.body
+        )
+        for _ in range(request.max_redirects + 1):
+            host = step.url.host
+            if step.url.scheme not in ("http", "https") or not host:
+                raise InvalidParams(
+                    f"Only http:// and https:// URLs can be fetched, not {step.url!s:.100}."
+                )
+            async with aclosing(await client.send(step, stream=True)) as response:
+                if response.next_request is None:
+                    return Reply(
+                        url=str(response.url.copy_with(userinfo=b"")),
+                        status=response.status_code,
+                        headers=dict(response.headers),
+                        charset=response.charset_encoding,
+                        body=await _read(response, request.max_bytes),
+                    )
+                step = response.next_request
+        raise TooManyRedirects(f"{host} answered with a redirect.")
+    except ssl.SSLCertVerificationError as error:
+        raise ToolError(f"The certificate of {host} is refused: {error.verify_message}.") from None
+    except ssl.SSLError as error:
+        raise ToolError(f"TLS with {host} failed: {error.reason}.") from None
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise InvalidParams(f"That is not a usable URL: {error!s:.100}.") from None
+    except httpx.RemoteProtocolError:
+        raise ToolError(f"{host} redirected to something that is not a URL.") from None
+    except httpcore.LocalProtocolError:  # its message quotes the header, which may be a key
+        raise ToolError("A configured header holds characters that HTTP forbids.") from None
+    except _BROKEN:
+        raise Interrupted(f"{host} broke off its answer, or did not answer in HTTP.") from None
+
+
+@cache
+def _transport(egress: Egress) -> EgressTransport:
+    return EgressTransport(egress.connect)
+
+
+async def _read(response: httpx.Response, max_bytes: int) -> bytes:
+    too_large = TooLarge(f"{response.url.host} sent more than {max_bytes:,} bytes.")
+    if int(response.headers.get("content-length", 0)) > max_bytes:
+        raise too_large
+    buffer = io.BytesIO()
+    async for piece in response.aiter_raw():  # httpx would unpack without a limit
+        buffer.write(piece)
+        if buffer.tell() > max_bytes:
+            raise too_large
+    encoding = response.headers.get("content-encoding", "").lower()
+    if encoding in ("br", "compress", "deflate", "zstd"):
+        raise ToolError(f"{response.url.host} sent {encoding} data, though asked for gzip.")
+    if encoding not in ("gzip", "x-gzip"):
+        return buffer.getvalue()
+    buffer.seek(0)
+    try:
+        body = await anyio.to_thread.run_sync(gzip.GzipFile(fileobj=buffer).read, max_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise ToolError(f"{response.url.host} sent damaged gzip data.") from None
+    if len(body) > max_bytes:
+        raise too_large
+    return body

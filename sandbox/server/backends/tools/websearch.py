@@ -1,0 +1,133 @@
+"""`search`: the web, through Serper or SearXNG."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sandbox.server.backends.tools import register_api_tool
+from sandbox.server.backends.tools.web.fetch import deadline
+from sandbox.server.backends.tools.web.service import Service, ServiceSettings
+from schemas.errors import ToolError
+
+_SECTION = "apis.websearch"
+_MAX_TEXT_CHARS = 1000
+
+Recency = Literal["day", "week", "month", "year"]
+ResultCount = Annotated[int, Meta(ge=1, le=100)]
+
+
+class SearchSettings(ServiceSettings, frozen=True):
+    provider: Literal["serper", "searxng"] = "serper"
+    max_results: ResultCount = 10
+
+
+class Hit(Struct, omit_defaults=True):
+    title: str
+    url: str
+    snippet: str
+    date: str | None = None
+
+
+class SearchResult(Struct):
+    results: list[Hit]
+
+
+class _Query(Struct):
+    text: str
+    count: int
+    page: int
+    recency: Recency | None
+    language: str | None
+
+
+@register_api_tool("search", config_key="websearch", settings=SearchSettings)
+async def search(
+    query: Annotated[str, Meta(pattern=r"\S", max_length=2048)],
+    count: ResultCount | None = None,
+    page: Annotated[int, Meta(ge=1, le=100)] = 1,
+    recency: Recency | None = None,
+    language: Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}(-[A-Za-z]{2,4})?$")] | None = None,
+    **config: Any,
+) -> SearchResult:
+    """Search the web. Returns titles, URLs and snippets; read a result in full with `visit`.
+
+    Args:
+        query: What to search for. Operators such as `site:` and quotes work as usual.
+        count: The most results to return. The operator's maximum, usually 10, is the default.
+        page: Which page of results.
+        recency: Only results from the last day, week, month or year.
+        language: The language to search in, such as `en` or `pt-BR`.
+    """
+    settings = msgspec.convert(config, SearchSettings)
+    count = min(count or settings.max_results, settings.max_results)
+    ask = _ask_serper if settings.provider == "serper" else _ask_searxng
+    with deadline(settings.timeout, f"{_SECTION}.timeout"):
+        hits = await ask(_Query(query, count, page, recency, language), settings)
+    return SearchResult(hits[:count])
+
+
+def _hit(title: str | None, url: str, snippet: str | None, date: str | None) -> Hit:
+    return Hit((title or "")[:_MAX_TEXT_CHARS], url, (snippet or "")[:_MAX_TEXT_CHARS], date)
+
+
+def _present(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class _SerperHit(Struct):
+    link: str | None = None
+    title: str | None = None
+    snippet: str | None = None
+    date: str | None = None
+
+
+class _SerperAnswer(Struct):
+    organic: tuple[_SerperHit, ...] = ()
+
+
+async def _ask_serper(query: _Query, settings: SearchSettings) -> list[Hit]:
+    serper = Service("Serper", _SECTION, settings)
+    fields = _present(
+        q=query.text,
+        num=query.count,
+        page=query.page,
+        hl=query.language and query.language.lower(),
+        tbs=query.recency and f"qdr:{query.recency[0]}",
+    )
+    url = serper.url("/search", "https://google.serper.dev")
+    headers = {"X-API-KEY": serper.key()}
+    answer = await serper.post(url, msgspec.json.encode(fields), _SerperAnswer, headers)
+    return [_hit(hit.title, hit.link, hit.snippet, hit.date) for hit in answer.organic if hit.link]
+
+
+class _SearxngHit(Struct, rename="camel"):
+    url: str | None = None
+    title: str | None = None
+    content: str | None = None
+    published_date: str | None = None
+
+
+class _SearxngAnswer(Struct):
+    results: list[_SearxngHit]
+    unresponsive_engines: tuple[tuple[str, str], ...] = ()
+
+
+async def _ask_searxng(query: _Query, settings: SearchSettings) -> list[Hit]:
+    cure = "The operator must add json to search.formats in its settings.yml."
+    searxng = Service("SearXNG", _SECTION, settings, forbidden_means=cure)
+    fields = _present(
+        q=query.text,
+        format="json",
+        pageno=query.page,
+        language=query.language,
+        time_range=query.recency,
+    )
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    body = urlencode(fields).encode()
+    answer = await searxng.post(searxng.url("/search"), body, _SearxngAnswer, headers)
+    if answer.unresponsive_engines and not answer.results:
+        failures = ", ".join(f"{name} ({why})" for name, why in answer.unresponsive_engines)
+        raise ToolError(f"SearXNG found nothing, but some of its engines failed: {failures}.")
+    return [_hit(h.title, h.url, h.content, h.published_date) for h in answer.results if h.url]

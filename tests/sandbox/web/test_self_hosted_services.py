@@ -1,0 +1,63 @@
+"""`search` through SearXNG and `translate` through LibreTranslate."""
+
+import json
+from urllib.parse import parse_qsl
+
+import pytest
+
+from tests.sandbox.web import stand_ins
+from tests.sandbox.web.stand_ins import KEY, StandIn
+
+
+@pytest.fixture(scope="module")
+def searxng():
+    with StandIn(stand_ins.searxng) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def libre():
+    with StandIn(stand_ins.libretranslate) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def config(searxng, libre):
+    return {
+        "apis": {
+            "websearch": {"provider": "searxng", "url": f"http://me:pw@{searxng.authority}/"},
+            "translate": {"provider": "libretranslate", "url": libre.url, "api_key": KEY},
+        }
+    }
+
+
+def test_search(client, searxng):
+    query = "a&format=csv 潮"
+    results = client.call("search", query=query, page=2, recency="year")["results"]
+    assert len(results) == 10
+    assert results[0] == {"title": query, "url": "https://0.example/", "snippet": "…"}
+    sent = dict(parse_qsl(searxng.bodies[-1].decode()))
+    assert sent == {"q": query, "format": "json", "pageno": "2", "time_range": "year"}
+    assert searxng.seen[-1].headers["Authorization"] == "Basic bWU6cHc="
+
+
+def test_failed_engines_are_not_mistaken_for_no_results(client, searxng):
+    searxng.scripted = [
+        (200, {"results": [], "unresponsive_engines": [["google", "CAPTCHA"]]}),
+        (200, {"results": [], "unresponsive_engines": []}),
+    ]
+    assert "google (CAPTCHA)" in client.error("search", query="a").message
+    assert client.call("search", query="a") == {"results": []}
+
+
+def test_json_that_is_switched_off_is_explained(client, searxng):
+    searxng.scripted = [(403, "Forbidden")]
+    assert "search.formats" in client.error("search", query="a").message
+
+
+def test_translate(client, libre):
+    translation = client.call("translate", text="la mer", target="en-US")
+    assert translation == {"text": "LA MER", "source": "fr", "target": "en"}
+    assert json.loads(libre.bodies[-1])["api_key"] == KEY
+    assert client.call("translate", text="sea", target="pt-BR", source="en")["source"] == "en"
+    assert "xx is not supported" in client.error("translate", text="a", target="xx").message
