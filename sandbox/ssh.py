@@ -2,14 +2,16 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from importlib import import_module
 from os.path import expanduser
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import anyio
 from anyio.abc import ByteStream
 from msgspec import Meta
+from msgspec.structs import replace
 
+from sandbox.background import import_off_loop
 from schemas.errors import Unavailable
 from schemas.section import Seconds, Section
 
@@ -36,6 +38,12 @@ class SshTarget(Section, kw_only=True, frozen=True):
     # A link that carries nothing for this long is taken for dead.
     silence_timeout: Seconds = 60
 
+    def with_paths_from(self, directory: Path) -> Self:
+        """The same, with relative paths starting at `directory`: that of the configuration."""
+        paths = {name: getattr(self, name) for name in ("key", "known_hosts", "ssh_config")}
+        found = {name: str(directory / expanduser(path)) for name, path in paths.items() if path}
+        return replace(self, jump=self.jump and self.jump.with_paths_from(directory), **found)
+
     def __repr__(self) -> str:
         """The machine's name for messages. Unlike the default, it holds no passphrase."""
         user = f"{self.user}@" if self.user else ""
@@ -44,7 +52,7 @@ class SshTarget(Section, kw_only=True, frozen=True):
 
 async def load_library() -> None:
     """Import asyncssh, which takes long enough to stall every session if done on the loop."""
-    await anyio.to_thread.run_sync(import_module, "asyncssh")
+    await import_off_loop("asyncssh")
 
 
 @asynccontextmanager
@@ -74,7 +82,10 @@ def _options(target: SshTarget) -> dict[str, Any]:
         "known_hosts": target.known_hosts and expanduser(target.known_hosts),
         "config": target.ssh_config and [expanduser(target.ssh_config)],
     }
-    return {name: value for name, value in given.items() if value} | {
+    options: dict[str, Any] = {name: value for name, value in given.items() if value}
+    if target.key:
+        options["agent_path"] = None  # a full agent would use up the server's few attempts
+    return options | {
         "encoding": None,
         "encryption_algs": PREFERRED_CIPHERS,
         "keepalive_interval": target.silence_timeout / (KEEPALIVE_PROBES + 1),

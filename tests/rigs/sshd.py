@@ -18,6 +18,10 @@ class Sshd:
     pid: int
 
     @property
+    def logins(self):
+        return (self.directory / "sshd.log").read_text().count("Accepted publickey")
+
+    @property
     def target(self):
         """The settings of a `sandbox.ssh.SshTarget` that reaches this server."""
         return {

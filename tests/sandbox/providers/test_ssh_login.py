@@ -15,11 +15,6 @@ from tests.rigs.daemon import daemon
 from tests.rigs.sshd import make_key, sshd
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with sshd(tmp_path_factory.mktemp("sshd")) as server:
@@ -59,10 +54,6 @@ def host_block(name, server, *lines):
     )
 
 
-def logins(server):
-    return (server.directory / "sshd.log").read_text().count("Accepted publickey")
-
-
 @pytest.fixture
 def agent(server, home, monkeypatch):
     monkeypatch.setenv("SSH_AUTH_SOCK", str(home / "agent"))
@@ -97,12 +88,12 @@ async def test_ssh_config_is_followed_but_lends_nothing(server, home, agent, mon
 async def test_jump_hosts(server, home):
     with sshd(home / "bastion") as bastion:
         assert await output_of("echo hi", server.target | {"jump": bastion.target}) == b"hi\n"
-        assert logins(bastion) == 1
+        assert bastion.logins == 1
         (home / ".ssh/config").write_text(
             host_block("bastion", bastion) + host_block("lab", server, "ProxyJump bastion")
         )
         assert await output_of("echo hi", {"host": "lab"}) == b"hi\n"
-        assert logins(bastion) == 2
+        assert bastion.logins == 2
 
 
 async def test_an_encrypted_key_needs_its_passphrase(server, home):

@@ -1,0 +1,160 @@
+"""The Docker engine, through the blocking `docker` package, kept off the event loop."""
+
+import os
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+import docker
+from anyio.abc import SocketStream
+from docker.errors import APIError, DockerException, NotFound
+from urllib3.exceptions import HTTPError
+
+from sandbox.boxes.providers.docker import ownership
+from sandbox.boxes.providers.docker.attachment import Attachment
+from sandbox.context import report_progress
+from schemas.errors import Unavailable
+
+T = TypeVar("T")
+
+#: Further requests queue here, and so leave the shared worker threads to the rest of the gateway.
+_PARALLEL_REQUESTS = 8
+_PROGRESS_SECONDS = 0.5
+_FAILURES = (DockerException, HTTPError, OSError)
+
+
+def _explain(error: Exception) -> str:
+    return str(error.explanation if isinstance(error, APIError) else error)
+
+
+class Engine:
+    """Its methods raise Unavailable, with the engine's own explanation."""
+
+    def __init__(self, url: str | None) -> None:
+        """Connect, which blocks. With no `url`, find the engine as the `docker` command does."""
+        try:
+            self._api: Any = docker.APIClient(url) if url else docker.from_env().api
+            self.version: str = self._api.version()["Version"]
+        except _FAILURES as error:
+            raise Unavailable(
+                f"No Docker engine answers ({error}). Start Docker and let this user use it, or "
+                "set box.providers.docker.url."
+            ) from None
+        # Only a plain socket can be taken over by the event loop.
+        if not self._api.base_url.startswith(("http+docker://localhost", "http://")):
+            raise Unavailable(
+                "Docker over TLS or ssh:// is not supported. Forward the engine's socket with "
+                "`ssh -L`, and name the near end in box.providers.docker.url."
+            )
+        self._limiter = anyio.CapacityLimiter(_PARALLEL_REQUESTS)
+
+    def close(self) -> None:
+        self._api.close()
+
+    async def sweep(self) -> None:
+        """Remove the containers that dead gateways left."""
+        ours = {"label": ownership.HOST_LABEL}
+        containers = await self._ask(partial(self._api.containers, all=True, filters=ours))
+        for container in filter(ownership.is_abandoned, containers):
+            await self._remove(container["Id"])
+
+    async def image_id(self, name: str) -> str | None:
+        def inspect() -> str | None:
+            with suppress(NotFound):
+                return str(self._api.inspect_image(name)["Id"])
+            return None
+
+        return await self._ask(inspect)
+
+    async def pull(self, name: str) -> None:
+        await report_progress(f"Pulling {name}")
+        in_thread = partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
+        layers: dict[str, dict[str, int]] = {}
+        next_report = 0.0
+        try:
+            events = await in_thread(partial(self._api.pull, name, stream=True, decode=True))
+            while event := await in_thread(next, events, None):
+                if "error" in event:
+                    raise DockerException(event["error"])
+                if event.get("status") == "Downloading":
+                    layers[event["id"]] = event["progressDetail"]
+                if layers and anyio.current_time() > next_report:
+                    next_report = anyio.current_time() + _PROGRESS_SECONDS
+                    done, total = (
+                        sum(layer.get(field, 0) for layer in layers.values()) / 1e6
+                        for field in ("current", "total")
+                    )
+                    await report_progress(f"Pulling {name}: {done:.0f} of {total:.0f} MB")
+        except _FAILURES as error:
+            raise Unavailable(f"Docker can't pull {name}: {_explain(error)}") from None
+
+    async def paths_in_image(self, image: str, paths: list[str]) -> set[str]:
+        """Return those of `paths` that the image holds."""
+
+        def holds(container: str, path: str) -> bool:
+            # The package has no call for a HEAD, and its GET would pack the whole directory.
+            url = f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/archive"
+            return bool(self._api.head(url, params={"path": path}, timeout=self._api.timeout).ok)
+
+        async with self.create(image, {"entrypoint": ["true"]}, {}) as container:
+            return {path for path in paths if await self._ask(partial(holds, container, path))}
+
+    @asynccontextmanager
+    async def create(
+        self, image: str, options: dict[str, Any], host_options: dict[str, Any]
+    ) -> AsyncIterator[str]:
+        """Yield the id of a new container, and remove it afterwards."""
+
+        def create() -> str:
+            created = self._api.create_container(
+                image,
+                labels=ownership.our_labels(),
+                host_config=self._api.create_host_config(**host_options),
+                use_config_proxy=False,  # the user's proxy settings may hold a password
+                **options,
+            )
+            return str(created["Id"])
+
+        container = await self._ask(create)
+        try:
+            yield container
+        finally:
+            with anyio.CancelScope(shield=True):  # each request has the client's own timeout
+                await self._remove(container)
+
+    @asynccontextmanager
+    async def start(self, container: str) -> AsyncIterator[Attachment]:
+        """Attach first, so that no output is missed and no running container lacks an owner."""
+
+        def attach() -> socket.socket:
+            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+            raw: Any = self._api.attach_socket(container, streams)
+            with closing(raw._response):
+                return socket.socket(fileno=os.dup(raw.fileno()))
+
+        with await self._ask(attach) as attached:
+            with anyio.CancelScope(shield=True):
+                stream = await SocketStream.from_socket(attached)
+            async with Attachment(stream) as attachment:
+                await self._ask(partial(self._api.start, container))
+                yield attachment
+
+    async def bytes_written(self, container: str) -> int:
+        """How much the container has added to its image."""
+        this = {"id": container}
+        found = await self._ask(partial(self._api.containers, size=True, filters=this))
+        return sum(entry.get("SizeRw", 0) for entry in found)
+
+    async def _remove(self, container: str) -> None:
+        # This fails if the container is removing itself, or the engine is down. Either way it goes.
+        with suppress(Unavailable):
+            await self._ask(partial(self._api.remove_container, container, force=True, v=True))
+
+    async def _ask(self, request: Callable[[], T]) -> T:
+        try:
+            return await anyio.to_thread.run_sync(request, limiter=self._limiter)
+        except _FAILURES as error:
+            raise Unavailable(f"Docker failed: {_explain(error)}") from None

@@ -1,0 +1,152 @@
+"""What a box's container is made of."""
+
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from sandbox.background import Background, import_off_loop
+from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.providers.docker.attachment import Attachment
+from sandbox.boxes.providers.mounts import local_mounts, secret_files
+from sandbox.config import ConfigFile
+from schemas.errors import NotPermitted, Unavailable
+from schemas.section import Seconds, Section
+
+if TYPE_CHECKING:
+    from sandbox.boxes.providers.docker.engine import Engine
+
+_NOBODY = 65534
+
+
+class DockerSettings(Section, frozen=True):
+    #: The engine's address. By default, the one that the `docker` command would use.
+    url: str | None = None
+    image: str = "python:3.13-slim"
+    #: Other images that a session may choose.
+    images: tuple[str, ...] = ()
+    user: str | None = None
+    capabilities: tuple[str, ...] = ()
+    runtime: str | None = None
+    disk_check_interval: Seconds = 10
+
+
+class DockerOptions(Section, frozen=True):
+    image: str | None = None
+
+
+class DockerProvider(Provider):
+    Settings = DockerSettings
+    Options = DockerOptions
+
+    settings: DockerSettings
+    _engine: "Engine"
+
+    def __init__(self, name: str, file: ConfigFile) -> None:
+        super().__init__(name, file)
+        mounts = local_mounts(file)
+        self._binds = [(mount.source, mount.target, mount.writable) for mount in mounts]
+        self._binds += [(os.devnull, path, False) for path in secret_files(file, mounts)]
+        self._user = self.settings.user
+        if self._user is None and any(mount.writable for mount in mounts):
+            # The image's user is often root, and would leave root's files on the host.
+            self._user = f"{os.getuid() or _NOBODY}:{os.getgid() or _NOBODY}"
+        self._fetching: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self._in_memory: dict[str, list[str]] = {}
+
+    async def prepare(self, background: Background) -> None:
+        await import_off_loop(f"{__package__}.engine")
+        from sandbox.boxes.providers.docker.engine import Engine
+
+        self._background = background
+        self._engine = await anyio.to_thread.run_sync(Engine, self.settings.url)
+        await self._engine.sweep()
+
+    async def aclose(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.close()
+
+    def describe(self) -> list[str]:
+        return [f"Docker {self._engine.version}", f"boxes start from {self.settings.image}"]
+
+    @asynccontextmanager
+    async def open(self, options: DockerOptions) -> AsyncIterator[Place]:
+        image = await self._fetch(options.image or self.settings.image)
+        async with (
+            self._engine.create(image, self._options(), self._host_options(image)) as container,
+            self._engine.start(container) as attachment,
+        ):
+            watch = self._background.start(self._watch_disk, container, attachment)
+            try:
+                yield Place(stream=attachment, last_words=attachment.last_words)
+            finally:
+                watch.cancel()
+
+    async def _fetch(self, name: str) -> str:
+        """Return an image's id, pulling it if need be."""
+        offered = dict.fromkeys((self.settings.image, *self.settings.images))
+        if name not in offered:
+            choices = ", ".join(list(offered)[:20]) + (", …" if len(offered) > 20 else "")
+            raise NotPermitted(
+                f"The image {name[:200]!r} is not in box.providers.docker.images. "
+                f"Choose from: {choices}."
+            )
+        async with self._fetching[name]:
+            while (image := await self._engine.image_id(name)) is None:
+                await self._engine.pull(name)
+            if image not in self._in_memory:
+                # A tmpfs would hide what a task's image brings in these directories.
+                own = [Place.workspace, Place.home]
+                brought = await self._engine.paths_in_image(image, own)
+                self._in_memory[image] = ["/tmp", *(path for path in own if path not in brought)]
+        return image
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            "entrypoint": list(SUPERVISOR_ARGV),
+            # Stdin closes with our connection. So if we die, the supervisor leaves.
+            "stdin_open": True,
+            "user": self._user,
+            "hostname": "box",
+            "healthcheck": {"test": ["NONE"]},
+        }
+
+    def _host_options(self, image: str) -> dict[str, Any]:
+        limits = self.config.limits
+        mounted = {target for _, target, _ in self._binds}
+        tmpfs = f"exec,mode=1777,size={limits.disk_mb}m"
+        return {
+            "auto_remove": True,
+            "init": False,  # the supervisor is process 1
+            "log_config": {"type": "none"},  # or the engine would store the whole stream
+            "network_mode": "none",
+            "extra_hosts": {"box": "127.0.0.1"},
+            "cap_drop": ["ALL"],
+            "cap_add": list(self.settings.capabilities),
+            "security_opt": ["no-new-privileges"],
+            "runtime": self.settings.runtime,
+            "mem_limit": f"{limits.memory_mb}m",
+            "memswap_limit": f"{limits.memory_mb}m",
+            "pids_limit": limits.processes,
+            "cpu_shares": limits.cpu_weight * 1024 // 100,
+            "shm_size": f"{limits.disk_mb * 256}k",
+            "tmpfs": {path: tmpfs for path in self._in_memory[image] if path not in mounted},
+            "mounts": [
+                {"Type": "bind", "Source": source, "Target": target, "ReadOnly": not writable}
+                for source, target, writable in self._binds
+            ],
+        }
+
+    async def _watch_disk(self, container: str, attachment: Attachment) -> None:
+        """Docker's usual storage has no quota, so end a box that adds too much to its image."""
+        limit = self.config.limits.disk_mb
+        written = 0
+        while written <= limit * 1024 * 1024:
+            await anyio.sleep(self.settings.disk_check_interval)
+            with suppress(Unavailable):
+                written = await self._engine.bytes_written(container)
+        await attachment.end(f"it added more than {limit} MB to its image (box.limits.disk_mb)")

@@ -1,0 +1,35 @@
+"""`box.mounts`, for providers whose boxes run on the gateway's own host."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from sandbox.config import ConfigFile
+from schemas.config import Mount
+
+
+def local_mounts(file: ConfigFile) -> list[Mount]:
+    """The mounts with both paths absolute. Raises ConfigError at one that can't be made."""
+    mounts = []
+    for index, mount in enumerate(file.config.box.mounts):
+        source = os.path.normpath(file.resolve(mount.source))
+        if not os.path.exists(source):
+            raise file.mistake(("box", "mounts", index, "source"), f"{source} does not exist")
+        if not (mount.target or source).startswith("/"):
+            raise file.mistake(("box", "mounts", index, "target"), "must be an absolute path")
+        mounts.append(replace(mount, source=source, target=mount.target or source))
+    return mounts
+
+
+def secret_files(file: ConfigFile, mounts: Sequence[Mount]) -> list[str]:
+    """Where the configuration and the TLS key would show in a box."""
+    tls = file.config.server.tls
+    secrets = [file.path, *([file.resolve(tls.key)] if tls else [])]
+    return [
+        str(Path(mount.target or "", secret.relative_to(source)))
+        for secret in (path.resolve() for path in secrets)
+        for mount in mounts
+        if secret.is_relative_to(source := Path(mount.source).resolve())
+    ]

@@ -1,0 +1,190 @@
+"""Booting the operator's disk image on a throwaway overlay, and reaching it over SSH."""
+
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from sandbox import ssh
+from sandbox.background import Background
+from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.providers.local import run_locally
+from sandbox.boxes.providers.qemu import seed
+from sandbox.boxes.providers.qemu.console import Console
+from sandbox.boxes.providers.ssh.remote import open_keeper
+from sandbox.config import ConfigFile
+from sandbox.context import report_progress
+from schemas.errors import OverLimit, Unavailable
+from schemas.section import Count, Seconds, Section
+
+if TYPE_CHECKING:
+    from asyncssh import SSHClientConnection
+
+# Runs QEMU until stdin ends, as it does even if the gateway is killed. Then deletes its files.
+_LIFELINE = """
+exec 3<&0
+"$@" 2>&1 </dev/null 3<&- & machine=$!
+{ read -r _ <&3; kill -KILL $machine; } >/dev/null 2>&1 & watcher=$!
+wait $machine
+kill $watcher
+rm -rf -- "$0"
+"""
+# As process 1 of a namespace, the supervisor and its keeper are out of the reach of `pkill python`.
+_AS_PROCESS_ONE = ("unshare", "--pid", "--mount-proc", "--kill-child", *SUPERVISOR_ARGV)
+
+
+class QemuSettings(Section, frozen=True):
+    #: A bootable x86-64 disk with cloud-init, sshd, bash and python3. It is never written to.
+    image: str
+    cpus: Count = 2
+    #: How many machines run at once.
+    capacity: Count = 8
+    accelerator: Literal["auto", "kvm", "tcg"] = "auto"
+    boot_timeout: Seconds = 300
+    #: Where overlays are kept. /tmp is often in memory.
+    directory: str = "/var/tmp"
+    #: More arguments for QEMU.
+    arguments: tuple[str, ...] = ()
+
+
+class _Disk(msgspec.Struct, rename="kebab"):
+    format: str
+    virtual_size: int
+
+
+class QemuProvider(Provider):
+    Settings = QemuSettings
+
+    settings: QemuSettings
+
+    def __init__(self, name: str, file: ConfigFile) -> None:
+        super().__init__(name, file)
+        self._image = file.resolve(self.settings.image)
+        self._directory = file.resolve(self.settings.directory)
+        for key, path in ("image", self._image), ("directory", self._directory):
+            if not path.exists():
+                raise file.mistake(("box", "providers", name, key), f"{path} does not exist")
+        if self.config.mounts and self.config.provider == name:
+            raise file.mistake(("box", "mounts"), "qemu has no mounts; put the files in the image")
+        self._accelerator = self.settings.accelerator
+        if self._accelerator == "auto":
+            self._accelerator = "kvm" if os.access("/dev/kvm", os.R_OK | os.W_OK) else "tcg"
+        self._machines = 0
+
+    async def prepare(self, background: Background) -> None:
+        self._background = background
+        self._qemu = _find("qemu-system-x86_64", "qemu-system-x86")
+        self._disk = msgspec.json.decode(
+            await _qemu_img("info", "--output=json", str(self._image)), type=_Disk
+        )
+        await ssh.load_library()
+
+    def describe(self) -> list[str]:
+        how = "with KVM" if self._accelerator == "kvm" else "in software emulation, which is slow"
+        return [f"machines boot {self._image} {how}"]
+
+    @asynccontextmanager
+    async def open(self, options: None) -> AsyncIterator[Place]:
+        if self._machines >= self.settings.capacity:
+            raise OverLimit(
+                f"{self._machines} virtual machines are running, which is the limit "
+                "(box.providers.qemu.capacity). Try again when a session has ended."
+            )
+        self._machines += 1
+        try:
+            async with AsyncExitStack() as stack:
+                target, console = await stack.enter_async_context(self._power_on())
+                connection = await self._log_in(target, console, stack)
+                keeper, _ = await stack.enter_async_context(
+                    open_keeper(connection, target, self._background)
+                )
+                await keeper.run(_AS_PROCESS_ONE)
+                yield Place(stream=keeper, home="/root", last_words=keeper.last_words)
+        finally:
+            self._machines -= 1
+
+    @asynccontextmanager
+    async def _power_on(self) -> AsyncIterator[tuple[ssh.SshTarget, Console]]:
+        directory = Path(tempfile.mkdtemp(prefix="towline-vm-", dir=self._directory))
+        try:
+            size = self._disk.virtual_size + self.config.limits.disk_mb * 1024 * 1024
+            backing = ("-b", str(self._image), "-F", self._disk.format)
+            await _qemu_img("create", "-f", "qcow2", *backing, f"{directory}/overlay", str(size))
+            with socket.create_server(("127.0.0.1", 0)) as placeholder:
+                port = placeholder.getsockname()[1]
+                target = await anyio.to_thread.run_sync(seed.write_seed, directory, port)
+            command = ["sh", "-c", _LIFELINE, str(directory), *self._command(directory, port)]
+            async with run_locally(command, patience=30) as process:
+                console = Console()
+                self._background.start(console.follow, process.stream)
+                yield target, console
+        finally:
+            with anyio.CancelScope(shield=True):  # in case QEMU never ran
+                await anyio.to_thread.run_sync(shutil.rmtree, directory, True)
+
+    def _command(self, directory: Path, port: int) -> list[str]:
+        files = str(directory).replace(",", ",,")
+        # `restrict` leaves the machine no way out. The forwarded port is our way in.
+        network = f"user,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{port}-:22"
+        return [
+            *(self._qemu, "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
+            *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
+            *("-machine", "q35", "-accel", self._accelerator, "-cpu", "max"),
+            *("-smp", str(self.settings.cpus), "-m", str(self.config.limits.memory_mb)),
+            *("-drive", f"if=virtio,format=qcow2,cache=unsafe,file={files}/overlay"),
+            *("-drive", f"if=virtio,driver=vvfat,read-only=on,label={seed.LABEL},dir={files}/seed"),
+            *("-nic", f"{network},model=virtio-net-pci", "-device", "virtio-rng-pci"),
+            *self.settings.arguments,
+        ]
+
+    async def _log_in(
+        self, target: ssh.SshTarget, console: Console, stack: AsyncExitStack
+    ) -> "SSHClientConnection":
+        """Knock until the machine lets us in, passing on what it prints meanwhile."""
+        began = anyio.current_time()
+        reported = refusal = ""
+        while (waited := anyio.current_time() - began) < self.settings.boot_timeout:
+            if console.closed:
+                raise Unavailable(f"The virtual machine stopped:\n{console.last_lines(10)}")
+            if console.shows_kvm_failure():
+                raise Unavailable(
+                    "This host's KVM failed to run the virtual machine. Set "
+                    'box.providers.qemu.accelerator to "tcg", for software emulation.'
+                )
+            if (line := console.last_lines(1)[:200] or "powered on") != reported:
+                await report_progress(f"Booting: {(reported := line)}")
+            # QEMU accepts connections that the machine never sees, so don't wait long on one. But
+            # a machine that is slow to boot is also slow to answer.
+            knock = replace(target, connect_timeout=1 + waited / 10)
+            try:
+                return await stack.enter_async_context(ssh.connect(knock))
+            except Unavailable as error:
+                refusal = str(error)
+            await anyio.sleep(0.2)
+        raise Unavailable(
+            f"The virtual machine was not ready within {self.settings.boot_timeout:g} s "
+            "(box.providers.qemu.boot_timeout). Its image must boot by BIOS and run cloud-init and "
+            f"sshd. {refusal} Its console ends:\n{console.last_lines(10)}"
+        )
+
+
+def _find(program: str, package: str) -> str:
+    if found := shutil.which(program):
+        return found
+    raise Unavailable(f"{program} is not installed. Install the system package {package}.")
+
+
+async def _qemu_img(*arguments: str) -> bytes:
+    done = await anyio.run_process([_find("qemu-img", "qemu-utils"), *arguments], check=False)
+    if done.returncode:
+        raise Unavailable(done.stderr.decode(errors="replace").strip())
+    return done.stdout

@@ -1,0 +1,165 @@
+"""Choosing a host, and confining a box on it."""
+
+import logging
+import math
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Annotated, Literal
+
+import anyio
+from msgspec import Meta
+
+from sandbox import ssh
+from sandbox.background import Background
+from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.providers.bubblewrap_command import (
+    ETC_PATTERNS,
+    IDENTITY_ENV,
+    IDENTITY_FILES,
+    SYSTEM_DIRECTORIES,
+    bubblewrap_command,
+)
+from sandbox.boxes.providers.local import SYSTEM_PATH
+from sandbox.boxes.providers.ssh.remote import Keeper, Survey, open_keeper
+from sandbox.boxes.supervisor.place import SCRATCH_PREFIX
+from sandbox.config import ConfigFile
+from schemas.errors import OverLimit, Unavailable
+from schemas.section import Count, Section
+
+logger = logging.getLogger(__name__)
+
+#: OpenSSH starts dropping connections once 10 are logging in.
+_PARALLEL_LOGINS = 6
+#: For this many seconds after it failed, a host is tried last.
+_DISFAVOUR_SECONDS = 60
+
+
+class HostSettings(ssh.SshTarget, frozen=True):
+    #: How many boxes it holds at once.
+    capacity: Count = 16
+    confinement: Literal["bubblewrap", "none"] = "bubblewrap"
+    #: Whom confined boxes run as when `user` is root.
+    box_user: Annotated[str, Meta(min_length=1)] = "nobody"
+
+
+class SshSettings(Section, frozen=True):
+    hosts: Annotated[tuple[HostSettings, ...], Meta(min_length=1)]
+
+
+class Host:
+    def __init__(self, settings: HostSettings) -> None:
+        self.settings = settings
+        self.boxes = 0
+        self.failed_at = -math.inf
+        self.logins = anyio.Semaphore(_PARALLEL_LOGINS)
+
+    def has_room(self) -> bool:
+        return self.boxes < self.settings.capacity
+
+    def rank(self) -> tuple[bool, float]:
+        failed_lately = anyio.current_time() - self.failed_at < _DISFAVOUR_SECONDS
+        return failed_lately, self.boxes / self.settings.capacity
+
+
+class SshProvider(Provider):
+    Settings = SshSettings
+
+    def __init__(self, name: str, file: ConfigFile) -> None:
+        super().__init__(name, file)
+        self._hosts = [Host(host.with_paths_from(file.path.parent)) for host in self.settings.hosts]
+        for index, mount in enumerate(self.config.mounts):
+            if not (mount.source.startswith("/") and (mount.target or "/").startswith("/")):
+                cause = "with the ssh provider, these are absolute paths on the remote host"
+                raise file.mistake(("box", "mounts", index), cause)
+
+    async def prepare(self, background: Background) -> None:
+        self._background = background
+        await ssh.load_library()
+
+    def describe(self) -> list[str]:
+        return [
+            f"{host} takes {host.capacity} boxes, with confinement: {host.confinement}"
+            for host in self.settings.hosts
+        ]
+
+    @asynccontextmanager
+    async def open(self, options: None) -> AsyncIterator[Place]:
+        untried = list(self._hosts)
+        problems = []
+        async with AsyncExitStack() as stack:
+            while roomy := [host for host in untried if host.has_room()]:
+                untried.remove(host := min(roomy, key=Host.rank))
+                try:
+                    place = await stack.enter_async_context(self._open_on(host))
+                except Unavailable as error:
+                    logger.warning("%s", error)
+                    host.failed_at = anyio.current_time()
+                    problems.append(str(error))
+                else:
+                    yield place
+                    return
+        if problems:
+            raise Unavailable(" ".join(problems))
+        raise OverLimit(
+            "Every host holds as many boxes as its `capacity` in box.providers.ssh.hosts. "
+            "Try again when a session has ended."
+        )
+
+    @asynccontextmanager
+    async def _open_on(self, host: Host) -> AsyncIterator[Place]:
+        """Each box has a connection to itself, so that none waits behind another's bytes."""
+        settings = host.settings
+        host.boxes += 1
+        try:
+            async with AsyncExitStack() as stack:
+                async with host.logins:
+                    connection = await stack.enter_async_context(ssh.connect(settings))
+                keeper, survey = await stack.enter_async_context(
+                    open_keeper(
+                        connection,
+                        settings,
+                        self._background,
+                        patterns=(*SYSTEM_DIRECTORIES, *ETC_PATTERNS),
+                        programs=["bwrap"],
+                    )
+                )
+                if settings.confinement == "none":
+                    yield await self._start_unconfined(keeper, survey)
+                else:
+                    yield await self._start_confined(keeper, survey, settings)
+        finally:
+            host.boxes -= 1
+
+    async def _start_confined(self, keeper: Keeper, survey: Survey, host: HostSettings) -> Place:
+        if not (bwrap := survey.programs.get("bwrap")):
+            raise Unavailable(
+                f"{host} has no bwrap to confine boxes with. Install bubblewrap there or, for "
+                'trusted code only, give that host "confinement": "none".'
+            )
+        links = {path: to for path, to in survey.links.items() if path in SYSTEM_DIRECTORIES}
+        command = bubblewrap_command(
+            visible=["/usr", *(path for path in survey.paths if path not in links)],
+            links=links,
+            mounts=self.config.mounts,
+            hidden=(),
+            disk_mb=self.config.limits.disk_mb,
+            bwrap=bwrap,
+        )
+        await keeper.run(command, env={"PATH": SYSTEM_PATH}, instead_of_root=host.box_user)
+        return Place(
+            stream=keeper, files=IDENTITY_FILES, env=IDENTITY_ENV, last_words=keeper.last_words
+        )
+
+    async def _start_unconfined(self, keeper: Keeper, survey: Survey) -> Place:
+        scratch = f"{survey.temporary}/{SCRATCH_PREFIX}{secrets.token_hex(8)}"
+        await keeper.run(SUPERVISOR_ARGV, scratch=scratch)
+        return Place(
+            stream=keeper,
+            scratch=scratch,
+            workspace=f"{scratch}/workspace",
+            home=f"{scratch}/home",
+            env={"TMPDIR": f"{scratch}/tmp"},
+            last_words=keeper.last_words,
+        )

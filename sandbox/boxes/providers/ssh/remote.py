@@ -1,0 +1,125 @@
+"""The gateway's side of the keeper, which holds one box at the far end of an SSH connection."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+import msgspec
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from sandbox.background import Background
+from sandbox.boxes.providers.ssh.in_box import keeper
+from sandbox.ssh import ChannelStream, SshTarget
+from schemas.errors import Unavailable
+
+if TYPE_CHECKING:
+    from asyncssh import SSHClientConnection, SSHClientProcess
+
+_SOURCE = Path(keeper.__file__).read_bytes()
+# One plain line, because the account's shell may be any.
+_COMMAND = f"exec python3 -I -S -c 'import sys; exec(sys.stdin.buffer.read({len(_SOURCE)}))'"
+#: Small enough that a slow link still delivers frames often, which is what shows it to be alive.
+_FRAME_BYTES = 65536
+_HEARTBEATS_PER_TIMEOUT = 4
+_LONGEST_ANSWER = 1024 * 1024
+_FAREWELL_SECONDS = 3
+
+
+class Survey(msgspec.Struct):
+    """What the keeper found on its machine."""
+
+    paths: list[str]
+    links: dict[str, str]
+    programs: dict[str, str | None]
+    temporary: str
+
+
+class Keeper(ChannelStream):
+    """After `run`, this is the supervisor's stream."""
+
+    def __init__(self, process: "SSHClientProcess[bytes]") -> None:
+        super().__init__(process.stdout, process.stdin)
+        self._process = process
+
+    async def introduce(self, patterns: Sequence[str], programs: Sequence[str]) -> Survey:
+        await super().send(_SOURCE)
+        await self.send(msgspec.json.encode({"patterns": patterns, "programs": programs}))
+        # Nothing follows the answer until we speak again, so the buffer can be dropped.
+        output = BufferedByteReceiveStream(self)
+        await output.receive_until(keeper.GREETING, _LONGEST_ANSWER)  # what ~/.bashrc printed
+        return msgspec.json.decode(await output.receive_until(b"\n", _LONGEST_ANSWER), type=Survey)
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: dict[str, str] | None = None,
+        instead_of_root: str | None = None,
+        scratch: str | None = None,
+    ) -> None:
+        """Start the supervisor's command, by default with the account's own environment."""
+        order = {"argv": argv, "env": env, "instead_of_root": instead_of_root, "scratch": scratch}
+        with suppress(anyio.BrokenResourceError):  # whoever reads the stream finds it ended
+            await self.send(msgspec.json.encode(order))
+
+    async def send(self, item: bytes) -> None:
+        pieces = (item[at : at + _FRAME_BYTES] for at in range(0, len(item) or 1, _FRAME_BYTES))
+        # One write, so that a heartbeat can't land inside a frame.
+        await super().send(b"".join(len(piece).to_bytes(4, "big") + piece for piece in pieces))
+
+    async def beat(self, interval: float) -> None:
+        with suppress(anyio.BrokenResourceError):
+            while True:
+                await anyio.sleep(interval)
+                await self.send(b"")
+
+    async def last_words(self) -> str:
+        stderr = ChannelStream(self._process.stderr, self._process.stdin)
+        words = b""
+        with anyio.move_on_after(1), suppress(anyio.BrokenResourceError):
+            async for data in stderr:
+                words = (words + data)[-2000:]
+        return words.decode(errors="replace").strip()
+
+    async def aclose(self) -> None:
+        """End the box, and give it a moment to go: its host's capacity is about to be reused."""
+        with anyio.move_on_after(_FAREWELL_SECONDS, shield=True), suppress(OSError):
+            await self.send_eof()
+            with suppress(anyio.BrokenResourceError):
+                async for _ in self:
+                    pass
+
+
+@asynccontextmanager
+async def open_keeper(
+    connection: "SSHClientConnection",
+    target: SshTarget,
+    background: Background,
+    *,
+    patterns: Sequence[str] = (),
+    programs: Sequence[str] = (),
+) -> AsyncIterator[tuple[Keeper, Survey]]:
+    """Start a keeper, and have it look for the paths that match `patterns`, and for `programs`."""
+    import asyncssh
+
+    try:
+        with anyio.fail_after(target.connect_timeout):
+            command = f"{_COMMAND} {target.silence_timeout}"
+            remote = Keeper(await connection.create_process(command))
+            try:
+                survey = await remote.introduce(patterns, programs)
+            except (anyio.IncompleteRead, anyio.BrokenResourceError):
+                words = await remote.last_words() or "the connection closed"
+                raise Unavailable(
+                    f"{target} can't run python3, which boxes need: {words}"
+                ) from None
+    except (asyncssh.Error, OSError, anyio.DelimiterNotFound, msgspec.DecodeError) as error:
+        raise Unavailable(f"{target} can't start a box: {str(error) or 'no answer'}") from None
+    heartbeat = background.start(remote.beat, target.silence_timeout / _HEARTBEATS_PER_TIMEOUT)
+    try:
+        yield remote, survey
+    finally:
+        heartbeat.cancel()
+        await remote.aclose()

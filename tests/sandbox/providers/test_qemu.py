@@ -1,0 +1,96 @@
+import hashlib
+
+import pytest
+
+from tests.harness import run_gateway, wait_for
+from tests.rigs import needs
+from tests.rigs.qemu import disk_image
+from tests.sandbox.providers.suite import ProviderSuite
+
+
+def qemu_box(image, directory, **settings):
+    # Emulation works everywhere, which KVM on a host that is itself virtual does not.
+    settings = {"image": str(image), "directory": str(directory), "accelerator": "tcg"} | settings
+    limits = {"memory_mb": 1024, "disk_mb": 3000}
+    return {"provider": "qemu", "limits": limits, "providers": {"qemu": settings}}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1900)
+class TestQemu(ProviderSuite):
+    start_timeout = 900
+    host_address = "10.0.2.2"  # what QEMU maps to the host's loopback
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def overlays(cls, tmp_path_factory):
+        return tmp_path_factory.mktemp("over,lays")
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def box_config(cls, overlays):
+        image = disk_image()
+        before = digest(image)
+        yield qemu_box(image, overlays, cpus=1, boot_timeout=cls.start_timeout)
+        assert digest(image) == before
+
+    @pytest.fixture
+    def places(self, overlays):
+        return lambda: set(overlays.iterdir())
+
+    def host_processes(self, gateway, mark):
+        (machine,) = (p for p in gateway.descendants() if p.name().startswith("qemu-system"))
+        return [machine]
+
+    def lose_box(self, processes):
+        processes[0].kill()
+
+    @classmethod
+    def with_box(cls, client):
+        client.finish(call := client.start("session:open", resource="box"), cls.start_timeout)
+        assert any("cloud-init" in event["data"]["message"] for event in client.events(call))
+        return client
+
+    def test_the_agent_is_root_of_a_machine_with_room_on_its_disk(self, shared):
+        assert shared.sh("id -u; systemd-detect-virt") == "0\nqemu\n"
+        assert shared.sh("systemctl is-active ssh") == "active\n"
+        assert int(shared.sh("df -m --output=avail /workspace").split()[1]) > 2700
+
+
+def digest(path):
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+@pytest.fixture
+def blank_disk(tmp_path):
+    needs.program("qemu-system-x86_64", "qemu-system-x86")
+    needs.program("qemu-img", "qemu-utils")
+    (tmp_path / "overlays").mkdir()
+    (tmp_path / "blank").write_bytes(bytes(1024 * 1024))
+
+    def serve(**settings):
+        box = qemu_box("blank", "overlays", **settings)
+        return run_gateway(tmp_path, {"box": box, "resources": {"bash": {}}})
+
+    return serve
+
+
+def test_a_disk_that_never_boots_is_given_up(blank_disk, tmp_path):
+    with blank_disk(boot_timeout=1) as gateway, gateway.connect() as client:
+        failure = client.error("bash:run", command="true")
+        assert failure.code == -32003 and "boot_timeout" in failure.message
+        assert not gateway.descendants() and not list((tmp_path / "overlays").iterdir())
+
+
+def test_what_qemu_refuses_is_passed_on(blank_disk):
+    with blank_disk(arguments=["-no-such-flag"]) as gateway, gateway.connect() as client:
+        assert "-no-such-flag: invalid option" in client.error("bash:run", command="true").message
+
+
+def test_a_booting_machine_counts_and_goes_with_its_session(blank_disk, tmp_path):
+    with blank_disk(capacity=1) as gateway, gateway.connect() as first, gateway.connect() as second:
+        assert first.next_event(first.start("bash:run", command="true"))["type"] == "progress"
+        assert second.error("bash:run", command="true").code == -32004
+        first.drop()
+        wait_for(lambda: not gateway.descendants() and not list((tmp_path / "overlays").iterdir()))
