@@ -1,10 +1,12 @@
 """The proxy that the gateway's own host must use, as its environment describes it."""
 
 import re
+import ssl
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import anyio
@@ -19,6 +21,8 @@ from schemas.errors import Unavailable
 # A tunnel has no scheme, so its port stands in for one.
 _VARIABLES_BY_PORT = {80: ("http_proxy", "all_proxy"), 443: ("https_proxy", "all_proxy")}
 _VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
+
+_system_trust = cache(ssl.create_default_context)  # slow: it reads every certificate
 
 
 class Upstream:
@@ -71,13 +75,15 @@ class Proxy:
         stream: ByteStream
         try:
             if self.tls:
+                trust = await anyio.to_thread.run_sync(_system_trust)
                 stream = await anyio.connect_tcp(
-                    self.host, self.port, tls=True, tls_standard_compatible=False
+                    self.host, self.port, ssl_context=trust, tls_standard_compatible=False
                 )
             else:
                 stream = await anyio.connect_tcp(self.host, self.port)
         except (OSError, anyio.BrokenResourceError, anyio.EndOfStream) as error:
-            raise OSError(f"the proxy in the gateway's {self.variable} is unreachable") from error
+            fault = "failed TLS" if isinstance(error, ssl.SSLError) else "is unreachable"
+            raise OSError(f"the proxy in the gateway's {self.variable} {fault}") from error
         try:
             await self._negotiate(HttpPeer(stream, h11.CLIENT), target)
         except BaseException:

@@ -84,8 +84,8 @@ class Origin(ThreadingHTTPServer):
         self.server_close()
 
 
-def certify(authority: trustme.CA, host: str = "127.0.0.1") -> ssl.SSLContext:
+def certify(authority: trustme.CA, *hosts: str) -> ssl.SSLContext:
     """The `tls` of an `Origin` whose certificate `authority` signed."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(host).configure_cert(context)
+    authority.issue_cert(*hosts or ["127.0.0.1"]).configure_cert(context)
     return context

@@ -1,4 +1,5 @@
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -6,11 +7,13 @@ from functools import partial
 
 import anyio
 import pytest
+import trustme
 
 from sandbox.boxes.egress import Egress, dialler
 from schemas.errors import InvalidParams, NotPermitted, TimedOut, ToolError
 from schemas.network_config import NetworkConfig
 from tests.rigs import needs
+from tests.sandbox.egress.origin import certify
 
 pytestmark = pytest.mark.usefixtures("dns")
 
@@ -145,3 +148,15 @@ async def test_a_wrong_proxy_password_is_reported_but_not_shown(upstream, monkey
     with pytest.raises(ToolError, match=r"https_proxy .*407") as error:
         await egress("192.0.2.1").connect("192.0.2.1", 443)
     assert "hunter2" not in str(error.value)
+
+
+async def test_an_https_proxy_must_be_trusted(upstream, serve, monkeypatch, tmp_path):
+    proxy = serve(upstream.respond, tls=certify(authority := trustme.CA()))
+    monkeypatch.setenv("https_proxy", f"https://me:p%40ss@{proxy.authority}")
+    monkeypatch.setattr("sandbox.boxes.egress.upstream._system_trust", ssl.create_default_context)
+    with pytest.raises(ToolError, match="failed TLS"):
+        await egress("192.0.2.1").connect("192.0.2.1", 22)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    async with await egress("192.0.2.1").connect("192.0.2.1", 22) as stream:
+        assert await stream.receive() == b"SSH-2.0"

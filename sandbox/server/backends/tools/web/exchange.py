@@ -84,6 +84,7 @@ async def _read(response: httpx.Response, max_bytes: int) -> bytes:
         buffer.write(piece)
         if buffer.tell() > max_bytes:
             raise too_large
+        await anyio.lowlevel.checkpoint()  # one read can hold ten thousand tiny chunks
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding in ("br", "compress", "deflate", "zstd"):
         raise ToolError(f"{response.url.host} sent {encoding} data, though asked for gzip.")
