@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.server.backends.tools.web.text import end_of_part
-from tests.harness import run_gateway
+from tests.harness import run_gateway, wait_for
 from tests.sandbox.documents.samples import make_pdf
 from tests.sandbox.egress.origin import Origin, certify
 
@@ -203,3 +203,26 @@ def test_trouble_is_named(client, put, name):
 )
 def test_a_bad_url_is_invalid_params(client, url):
     assert client.error("visit", url=url).code == -32602
+
+
+PROBE = """
+import gc
+from sandbox.server.backends.tools import register_api_tool, visit
+
+@register_api_tool("kept")
+async def kept():
+    gc.collect()
+    return sum(map(len, visit._kept.values()))
+"""
+
+
+def test_kept_documents_are_few_and_go_with_the_session(tmp_path, site, put):
+    (tmp_path / "probe.py").write_text(PROBE)
+    network = {"mode": "allowlist", "allow": [site.authority]}
+    config = {"box": {"network": network}, "plugins": ["probe"], "apis": {"visit": {}}}
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as watcher:
+        with gateway.connect() as client:
+            for _ in range(10):
+                client.call("visit", url=put(b"a" * 30_000))
+            assert watcher.call("kept") == 8
+        wait_for(lambda: watcher.call("kept") == 0, 20)
