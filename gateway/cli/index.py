@@ -1,0 +1,79 @@
+"""`towline index`: load an operator's files into a collection, whether or not a gateway runs."""
+
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+import anyio
+import msgspec
+from tqdm import tqdm
+
+from gateway.cli.config_option import add_config_option, chosen_config
+from sandbox.background import open_background
+from sandbox.server.backends.resources.rag.client import Engine
+from sandbox.server.backends.resources.rag.in_box.walk import walk
+from sandbox.server.backends.resources.rag.loading import File, Load, Progress
+from sandbox.server.backends.resources.rag.messages import Indexed, Name, Target
+from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
+from schemas.errors import ConfigError, RpcError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, or a folder of them")
+    parser.add_argument(
+        "--collection", type=_collection, default="default", metavar="NAME", help="default: default"
+    )
+    add_config_option(parser)
+
+
+def run(arguments: Namespace) -> int:
+    """The exit code is 1 if a path that was named is skipped, or if nothing is indexed."""
+    files = [File(*entry) for entry in walk(arguments.paths)]
+    indexed = anyio.run(_index, _settings(arguments), Target(arguments.collection), files)
+    if isinstance(indexed, RpcError):
+        print(f"towline: {indexed}", file=sys.stderr)
+        return 1
+    print(
+        f"Indexed into {arguments.collection!r}. Documents: {indexed.documents} "
+        f"({indexed.replaced} replaced). Chunks: {indexed.chunks}. Skipped: {len(indexed.skipped)}."
+    )
+    named = set(map(os.path.abspath, arguments.paths))
+    return int(not indexed.documents or any(skip.path in named for skip in indexed.skipped))
+
+
+def _settings(arguments: Namespace) -> RagSettings:
+    file = chosen_config(arguments)
+    if "rag" not in file.config.resources:
+        raise file.mistake(("resources",), 'add "rag": {} to serve what is indexed')
+    if cure := file.missing_variable("resources", "rag"):
+        raise ConfigError(f"{file.path}: {cure}")
+    section = file.config.resources["rag"].config
+    settings = file.convert(section, RagSettings, ("resources", "rag", "config"))
+    return settings.anchored(file.path.parent)
+
+
+async def _index(settings: RagSettings, target: Target, files: list[File]) -> Indexed | RpcError:
+    async def report(progress: Progress) -> None:
+        bar.total = progress.total
+        bar.update(progress.done - bar.n)
+        if skipped := progress.skipped:
+            bar.write(f"Skipped {skipped.path}: {skipped.reason}", file=sys.stderr)
+
+    with tqdm(unit="B", unit_scale=True, leave=False, disable=None) as bar:
+        async with open_background() as background:
+            load = Load(Engine(settings, background.start), target, {}, report)
+            try:
+                return await load.run([], files, lambda path: anyio.Path(path).read_bytes())
+            except RpcError as error:
+                return error  # raised, it would be wrapped in an exception group
+
+
+def _collection(name: str) -> str:
+    if name == SESSION:
+        raise ArgumentTypeError(f"{SESSION!r} belongs to a socket; choose another name")
+    try:
+        return str(msgspec.convert(name, Name))
+    except msgspec.ValidationError:
+        raise ArgumentTypeError(
+            "use up to 64 letters, digits, '.', '_' and '-', starting with a letter or a digit"
+        ) from None

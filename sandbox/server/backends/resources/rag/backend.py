@@ -1,0 +1,266 @@
+"""The rag tools. They check and fit what passes; the engine does the work."""
+
+from importlib.resources import files
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sandbox.boxes.errors import BoxError
+from sandbox.server.backends import Backend, Box, Emit, InvalidParams, OverLimit, ToolError
+from sandbox.server.backends.resources.rag import messages
+from sandbox.server.backends.resources.rag.client import Engine
+from sandbox.server.backends.resources.rag.loading import File, Load, Progress
+from sandbox.server.backends.resources.rag.messages import (
+    CollectionInfo,
+    Deleted,
+    Document,
+    Found,
+    Indexed,
+    Mode,
+    Name,
+    Passage,
+    Stored,
+    Target,
+    Where,
+)
+from sandbox.server.backends.resources.rag.settings import (
+    MAX_FILE_BYTES,
+    MAX_FILES,
+    SESSION,
+    RagSettings,
+)
+from sandbox.server.core.decorators import tool
+
+Item = TypeVar("Item")
+TopK = Annotated[int, Meta(ge=1, le=100)]
+
+_ENVELOPE_BYTES = 16 * 2**10  # of a frame, for all but the lists that are cut to fit
+_SKIPPED_BYTES = 30_000  # of a result; the stream names every file
+_WALK = files(__package__).joinpath("in_box/walk.py").read_text()
+
+
+class BatchFound(Struct):
+    """For each query in order, its passages."""
+
+    results: list[list[Passage]]
+    truncated: bool
+
+
+class Collections(Struct):
+    collections: list[CollectionInfo]
+
+
+class RagBackend(Backend):
+    name = "rag"
+    description = "Indexes documents, and finds passages by meaning and by keyword"
+    version = "1.0"
+    Settings = RagSettings
+    settings: RagSettings
+
+    async def warmup(self) -> None:
+        self._engine = Engine(self.settings.anchored(self.config_directory), self.background.start)
+        await self._engine.start()
+
+    async def initialize(self, worker_id: str, config: dict[str, Any]) -> dict[str, Any]:
+        # `run`: the run of the engine whose memory holds this session's own collection.
+        return {"id": worker_id, "run": None}
+
+    async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
+        if session_info["run"] is not None and session_info["run"] == self._engine.run:
+            await self._engine.call(messages.Drop(Target(SESSION, worker_id)), Deleted)
+
+    @tool("rag:index")
+    async def index(
+        self,
+        documents: list[Document] | None = None,
+        paths: Annotated[list[str], Meta(max_length=MAX_FILES)] | None = None,
+        collection: Name = "default",
+        metadata: dict[str, Any] | None = None,
+        *,
+        session_info: dict[str, Any],
+        box: Box,
+        emit: Emit,
+    ) -> Indexed:
+        """Store documents or files so that rag:search finds them. An id that exists is replaced.
+
+        Args:
+            documents: Texts, each with an id of your choice and any metadata to filter by.
+            paths: Files and folders in the workspace: text, Markdown, HTML, PDF, CSV and JSON
+                Lines. A file's id is its path, and each record's is `path#id` or `path#number`.
+            collection: Collections last, and all sessions share them, except `session`, which
+                is yours alone and ends with your session. A new name makes a new one.
+            metadata: Added to the metadata of every document.
+        """
+        if documents is None and paths is None:
+            raise InvalidParams("Give `documents`, `paths` or both.")
+        target = self._target(collection, session_info)
+        if collection == SESSION:
+            await self._engine.start()
+            session_info["run"] = self._engine.run
+
+        async def report(progress: Progress) -> None:
+            await emit("progress", progress)
+
+        async def read(path: str) -> bytes:
+            try:
+                return await box.read_file(path, max_bytes=MAX_FILE_BYTES)
+            except (BoxError, OverLimit) as error:
+                raise OSError(str(error)) from None
+
+        found = await _list_files(box, paths) if paths else []
+        load = Load(self._engine, target, metadata or {}, report)
+        indexed = await load.run(documents or [], found, read)
+        indexed.truncated = _cut([indexed.skipped], _SKIPPED_BYTES)
+        return indexed
+
+    @tool("rag:search")
+    async def search(
+        self,
+        query: str,
+        top_k: TopK = 5,
+        collection: Name = "default",
+        mode: Mode = "hybrid",
+        where: Where | None = None,
+        per_document: TopK | None = None,
+        rerank: bool | None = None,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> Found:
+        """Find the passages that best answer a query, best first. Each has its document's id.
+
+        Args:
+            query: A question or some words. There is no syntax.
+            top_k: How many passages to return.
+            collection: Where to look; rag:collections lists them.
+            mode: `vector` matches meaning, `keyword` matches words, and `hybrid` does both.
+            where: Conditions on metadata that must all hold, such as
+                `{"lang": "en", "tag": ["a", "b"], "year": {"$gte": 2020}}`. A list means any of
+                its values. Operators are $eq, $ne, $in, $nin, $gt, $gte, $lt and $lte.
+            per_document: The most passages to take from any one document.
+            rerank: Whether to have the reranking model order the results, which is slower and
+                more exact. By default it does, if the gateway has one.
+        """
+        target = self._target(collection, session_info)
+        request = messages.Search(target, [query], top_k, mode, where, per_document, rerank)
+        [results] = await self._engine.call(request, list[list[Passage]])
+        return Found(results, _cut([results], emit.max_frame - _ENVELOPE_BYTES))
+
+    @tool("rag:batch_search")
+    async def batch_search(
+        self,
+        queries: Annotated[list[str], Meta(max_length=256)],
+        top_k: TopK = 5,
+        collection: Name = "default",
+        mode: Mode = "hybrid",
+        where: Where | None = None,
+        per_document: TopK | None = None,
+        rerank: bool | None = None,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> BatchFound:
+        """Run several searches at once. `results` holds a list of passages for each query.
+
+        Args:
+            queries: Questions, or some words each.
+            top_k: How many passages to return for each query.
+            collection: Where to look; rag:collections lists them.
+            mode: `vector` matches meaning, `keyword` matches words, and `hybrid` does both.
+            where: Conditions on metadata, as in rag:search.
+            per_document: The most passages to take from any one document, for each query.
+            rerank: Whether to use the reranking model, as in rag:search.
+        """
+        target = self._target(collection, session_info)
+        request = messages.Search(target, queries, top_k, mode, where, per_document, rerank)
+        results = await self._engine.call(request, list[list[Passage]])
+        return BatchFound(results, _cut(results, emit.max_frame - _ENVELOPE_BYTES))
+
+    @tool("rag:get")
+    async def get(
+        self,
+        id: str,
+        collection: Name = "default",
+        offset: Annotated[int, Meta(ge=0, le=2**53)] = 0,
+        limit: Annotated[int, Meta(ge=1, le=150_000)] = 30_000,
+        *,
+        session_info: dict[str, Any],
+    ) -> Stored:
+        """Read a stored document. While `next_offset` isn't null, there is more.
+
+        Args:
+            id: The document's id, as rag:search gives it.
+            collection: The collection that holds it.
+            offset: The character to start at. A passage's `offset` says where it lies.
+            limit: The most characters to return.
+        """
+        request = messages.Get(self._target(collection, session_info), id, offset, limit)
+        return await self._engine.call(request, Stored)
+
+    @tool("rag:delete")
+    async def delete(
+        self,
+        ids: Annotated[list[str], Meta(max_length=MAX_FILES)] | None = None,
+        collection: Name = "default",
+        where: Where | None = None,
+        drop: bool = False,
+        *,
+        session_info: dict[str, Any],
+    ) -> Deleted:
+        """Remove documents, or a whole collection. Give one of `ids`, `where` and `drop`.
+
+        Args:
+            ids: The documents to remove. A file's path stands for all of its records.
+            collection: The collection to remove them from.
+            where: Remove every document whose metadata meets these conditions, as in rag:search.
+            drop: Remove the collection itself, with all that it holds.
+        """
+        if (ids is not None) + bool(where) + drop != 1:
+            raise InvalidParams(
+                "Give exactly one of `ids`, a `where` that isn't empty, and `drop`."
+            )
+        target = self._target(collection, session_info)
+        request = messages.Drop(target) if drop else messages.Delete(target, ids, where)
+        return await self._engine.call(request, Deleted)
+
+    @tool("rag:collections")
+    async def collections(self, *, worker_id: str) -> Collections:
+        """List the collections, with their sizes and whether you may write to them."""
+        request = messages.Describe(worker_id)
+        return Collections(await self._engine.call(request, list[CollectionInfo]))
+
+    def _target(self, collection: str, session_info: dict[str, Any]) -> Target:
+        if collection == SESSION and session_info["run"] not in (None, self._engine.run):
+            session_info["run"] = None
+            raise ToolError(
+                f"The retrieval engine was restarted, and the collection {SESSION!r}, which it "
+                "held in memory, is now empty. Index its documents again."
+            )
+        return Target(collection, session_info["id"])
+
+
+async def _list_files(box: Box, paths: list[str]) -> list[File]:
+    request = msgspec.json.encode([paths, MAX_FILES + 1])
+    listing = await box.run(["python3", "-I", "-S", "-c", _WALK], stdin=request)
+    try:
+        found = msgspec.json.decode(listing.stdout, type=list[File])
+    except msgspec.DecodeError:
+        said = listing.stderr[-500:].decode(errors="replace")
+        raise ToolError(f"The files could not be listed: {said}") from None
+    if len(found) > MAX_FILES:
+        raise OverLimit(f"Those paths hold over {MAX_FILES:,} files. Index a part at a time.")
+    return found
+
+
+def _cut(lists: list[list[Item]], room: int) -> bool:
+    """Drop items from the ends of the longest lists until all fit. Say whether any went."""
+    sizes = [[len(msgspec.json.encode(item)) + 1 for item in items] for items in lists]
+    excess = sum(map(sum, sizes)) - room
+    truncated = excess > 0
+    for rank in reversed(range(max(map(len, lists), default=0))):
+        for items, size in zip(lists, sizes, strict=True):
+            if excess > 0 and len(items) > rank:
+                items.pop()
+                excess -= size[rank]
+    return truncated

@@ -1,0 +1,166 @@
+"""The gateway's handle on the engine.
+
+LanceDB and the models run in a child process. Importing them and loading a model hold the
+GIL for whole seconds, and a crash in their native code must not take sessions down.
+"""
+
+import itertools
+import math
+import os
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import anyio
+import msgspec
+from anyio.abc import UNIXSocketStream
+from anyio.streams.memory import MemoryObjectSendStream
+
+from sandbox.server.backends.resources.rag.messages import Cancel, Open, Request
+from sandbox.server.backends.resources.rag.settings import RagSettings
+from sandbox.server.backends.resources.rag.wire import GONE, Call, Reply, Wire
+from schemas import errors
+
+Result = TypeVar("Result")
+OnProgress = Callable[[float], Awaitable[None]]
+
+_ERRORS: dict[int, type[errors.RpcError]] = {
+    error.code: error
+    for error in vars(errors).values()
+    if isinstance(error, type) and issubclass(error, errors.RpcError) and hasattr(error, "code")
+}
+_STOPPED = (
+    "The retrieval engine stopped unexpectedly; the gateway's log may say why. Shared "
+    "collections are intact. Call again to restart it."
+)
+# The child finds this package wherever the gateway did, and nothing in its working directory.
+_MAIN = (
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from sandbox.server.backends.resources.rag.engine.server import main; main()"
+)
+_QUIET = {"LANCEDB_LOG": "error", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+class _Process:
+    """One run of the engine. It exits when its socket closes, so it can't outlive its parent."""
+
+    def __init__(self, process: anyio.abc.Process, stream: UNIXSocketStream) -> None:
+        self.alive = True
+        self.scope = anyio.CancelScope()
+        self._process = process
+        self._stream = stream
+        self._wire = Wire(stream, Reply)
+        self._ids = itertools.count()
+        self._waiting: dict[int, MemoryObjectSendStream[Reply]] = {}
+
+    @classmethod
+    async def spawn(cls) -> "_Process":
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = await anyio.open_process(
+                [sys.executable, "-c", _MAIN, *sys.path],
+                stdin=theirs.fileno(),
+                stdout=None,
+                stderr=None,
+                env=_QUIET | dict(os.environ),
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+        return cls(process, await UNIXSocketStream.from_socket(ours))
+
+    async def run(self) -> None:
+        """Hand replies to their callers until the process or `scope` ends, then reap it."""
+        try:
+            with self.scope, suppress(*GONE):
+                while True:
+                    reply, _ = await self._wire.receive()
+                    waiter = self._waiting.get(reply.id)
+                    # A caller that is behind misses progress; it holds nobody else up.
+                    if waiter and (
+                        reply.progress is None or not waiter.statistics().current_buffer_used
+                    ):
+                        waiter.send_nowait(reply)
+        finally:
+            self.alive = False
+            for waiter in self._waiting.values():
+                waiter.close()
+            with anyio.CancelScope(shield=True):
+                with suppress(ProcessLookupError):
+                    self._process.kill()  # safe at any moment: a commit is all or nothing
+                await self._stream.aclose()
+                await self._process.aclose()
+
+    async def call(
+        self, request: Request, attachments: Sequence[bytes], on_progress: OnProgress | None
+    ) -> msgspec.Raw:
+        call_id = next(self._ids)
+        self._waiting[call_id], replies = anyio.create_memory_object_stream[Reply](math.inf)
+        try:
+            await self._wire.send(Call(call_id, request), attachments)
+            while (reply := await replies.receive()).progress is not None:
+                if on_progress:
+                    await on_progress(reply.progress)
+        except (anyio.EndOfStream, *GONE):
+            raise errors.ToolError(_STOPPED) from None
+        except BaseException:
+            with anyio.CancelScope(shield=True), suppress(*GONE):
+                await self._wire.send(Call(call_id, Cancel()))
+            raise
+        finally:
+            self._waiting.pop(call_id).close()
+            replies.close()
+        if reply.error:
+            code, message = reply.error
+            raise _ERRORS[code](message)
+        return reply.result
+
+
+class Engine:
+    """Starts the engine, and starts it again at the next call if it has died.
+
+    Args:
+        start_task: runs a function for as long as the owner lives. Cancelling that task
+            stops the process.
+    """
+
+    def __init__(
+        self, settings: RagSettings, start_task: Callable[[Callable[[], Any]], object]
+    ) -> None:
+        self._settings = settings
+        self._start_task = start_task
+        self._starting = anyio.Lock(fast_acquire=True)
+        self._process: _Process | None = None
+        self._runs = 0
+
+    @property
+    def run(self) -> int | None:
+        """Which run of the engine is alive, if any. What it held in memory goes with it."""
+        return self._runs if self._process and self._process.alive else None
+
+    async def start(self) -> _Process:
+        async with self._starting:
+            if self._process is None or not self._process.alive:
+                with anyio.CancelScope(shield=True):
+                    process = await _Process.spawn()
+                    self._start_task(process.run)
+                try:
+                    await process.call(Open(self._settings), (), None)
+                except BaseException:
+                    process.scope.cancel()
+                    raise
+                self._process = process
+                self._runs += 1
+            return self._process
+
+    async def call(
+        self,
+        request: Request,
+        result: type[Result],
+        attachments: Sequence[bytes] = (),
+        on_progress: OnProgress | None = None,
+    ) -> Result:
+        process = await self.start()
+        return msgspec.json.decode(
+            await process.call(request, attachments, on_progress), type=result
+        )

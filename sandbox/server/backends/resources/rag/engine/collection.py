@@ -1,0 +1,145 @@
+"""One open collection, and every change to it. Each change is one commit: all of it, or none."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+import numpy as np
+import pyarrow as pa
+from lancedb import AsyncConnection, AsyncTable
+from lancedb.expr import Expr, col
+
+from sandbox.server.backends.resources.rag.engine import layout
+from sandbox.server.backends.resources.rag.engine.layout import Chunked
+from sandbox.server.backends.resources.rag.engine.models import Embedder
+from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
+from sandbox.server.backends.resources.rag.engine.snapshot import Snapshot
+from sandbox.server.backends.resources.rag.engine.upkeep import Upkeep, create_indexes
+from schemas.errors import ToolError
+
+_EMBED_CHUNKS = 32  # between reports of progress, and chances to cancel
+
+
+class Collection:
+    def __init__(self, db: AsyncConnection, table: AsyncTable, schema: pa.Schema) -> None:
+        self.name: str = table.name
+        self.stamp = layout.read_stamp(self.name, schema)
+        self.writing = anyio.Lock()
+        self.upkeep = Upkeep(self.name, table, self.writing)
+        self.table = table
+        self.dropped = False
+        self._db = db
+        self._schema = schema
+        self._snapshot: Snapshot | None = None
+        self._refreshing = anyio.Lock(fast_acquire=True)
+
+    @classmethod
+    async def open(cls, db: AsyncConnection, table: AsyncTable) -> "Collection":
+        self = cls(db, table, await table.schema())
+        await create_indexes(table)  # does nothing unless it is new, or its maker was killed
+        return self
+
+    async def is_gone(self) -> bool:
+        """Whether another process has dropped it, and perhaps made a new one by its name."""
+        try:
+            return bool((await self.table.schema()).metadata != self._schema.metadata)
+        except RuntimeError as error:
+            if "Not found" not in str(error):
+                raise
+            return True
+
+    def mismatch(self, embedder: Embedder | None) -> str | None:
+        """Why `embedder` can't write to the collection or search its vectors, if it can't."""
+        stamp = self.stamp
+        if embedder.matches(stamp.fingerprint) if embedder else stamp.embedder is None:
+            return None
+        theirs = f"the embedder {stamp.embedder!r}" if stamp.embedder else "no embedder"
+        ours = repr(embedder.name) if embedder else "none"
+        if embedder and embedder.name == stamp.embedder:
+            ours += " with other weights or settings"
+        return (
+            f"Collection {self.name!r} was built with {theirs}, but this gateway has {ours}. "
+            'Search it with mode "keyword", index into another collection, or set '
+            "resources.rag.config.embedder as it was."
+        )
+
+    async def snapshot(self) -> Snapshot:
+        """The newest version, whichever process wrote it."""
+        version = await self.table.version()
+        if self._snapshot is None or self._snapshot.version != version:
+            async with self._refreshing:
+                if self._snapshot is None or self._snapshot.version != version:
+                    table = await self._db.open_table(self.name, version=version)
+                    kinds = {index.index_type for index in await table.list_indices()}
+                    self._snapshot = Snapshot(table, version, quantized="IvfRq" in kinds)
+        return self._snapshot
+
+    async def put(
+        self,
+        documents: list[Chunked],
+        embedder: Embedder | None,
+        advance: Callable[[int], Awaitable[None]],
+    ) -> int:
+        """Store documents, and return how many took the place of others."""
+        vectors = await self._vectors(documents, embedder, advance) if embedder else None
+        rows = await anyio.to_thread.run_sync(layout.rows, self._schema, documents, vectors)
+        ours = col("id").isin([document.id for document in documents])
+        lengths = {document.id: len(document.spans) for document in documents}
+
+        async def commit(shrinks: bool) -> int:
+            merge = self.table.merge_insert("key")
+            merge = merge.when_matched_update_all().when_not_matched_insert_all()
+            if shrinks:  # this reads the whole table, so only when there are chunks to remove
+                merge = merge.when_not_matched_by_source_delete(ours)
+            result: Any = await merge.execute(rows)
+            return int(result.version)
+
+        async with self.writing:
+            if self.dropped:
+                raise ToolError(f"Collection {self.name!r} was dropped during this call.")
+            with anyio.CancelScope(shield=True):
+                version = await self.table.version()
+                old = await self.table.query().where(ours).select(["id", "chunk"]).to_list()
+                shrinks = any(row["chunk"] >= lengths[row["id"]] for row in old)
+                if await commit(shrinks) != version + 1 and not shrinks:
+                    await commit(True)  # another process wrote meanwhile, perhaps these very ids
+                self.upkeep.changed(len(rows))
+        return len({row["id"] for row in old})
+
+    async def _vectors(
+        self,
+        documents: list[Chunked],
+        embedder: Embedder,
+        advance: Callable[[int], Awaitable[None]],
+    ) -> Floats:
+        """A vector for each chunk. Those that haven't changed keep theirs: embedding is slow."""
+        ours = col("id").isin([document.id for document in documents])
+        old = await self.table.query().where(ours).select(["text", "vector"]).to_arrow()
+        stored = old["vector"].combine_chunks().flatten().to_numpy()
+        stored = stored.reshape(-1, len(embedder.fingerprint))
+        known = dict(zip(old["text"].to_pylist(), stored, strict=True))
+
+        chunks = [chunk for document in documents for chunk in document.chunks()]
+        new = sorted(set(chunks) - known.keys(), key=len)
+        for at in range(0, len(new), _EMBED_CHUNKS):
+            texts = new[at : at + _EMBED_CHUNKS]
+            known.update(zip(texts, await embedder.documents(texts), strict=True))
+            await advance(len(chunks) * (at + len(texts)) // len(new))
+        return np.array([known[chunk] for chunk in chunks])
+
+    async def delete(self, condition: Expr | str) -> int:
+        """Remove the documents that meet `condition`, and return how many there were."""
+        async with self.writing:
+            with anyio.CancelScope(shield=True):
+                query = self.table.query().where(condition).select(["id"])
+                ids = (await query.to_arrow())["id"]
+                if len(ids):
+                    await self.table.delete(condition)
+                    self.upkeep.changed(0)
+        return len(ids.unique())
+
+    async def prune(self, paths: list[str], keep: set[str]) -> None:
+        """Remove the records that those files held when last indexed, and hold no more."""
+        query = self.table.query().where(col("source").isin(paths)).select(["id"])
+        if gone := set((await query.to_arrow())["id"].to_pylist()) - keep:
+            await self.delete(col("id").isin(gone))

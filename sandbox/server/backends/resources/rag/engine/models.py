@@ -1,0 +1,79 @@
+"""The embedder and the reranker."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+import anyio
+import numpy as np
+from numpy.typing import NDArray
+
+from sandbox.server.backends.resources.rag.engine.batcher import Batcher
+from sandbox.server.backends.resources.rag.engine.onnx_model import Floats, OnnxModel
+from sandbox.server.backends.resources.rag.settings import EmbedderSettings, ModelSettings
+
+# Part of the stored format: collections record this sentence's vector. Never change it.
+_PROBE = "A tug tows the barge upriver, past seven bridges, before the tide turns."
+
+
+class Embedder:
+    """Turns texts into vectors of length one."""
+
+    fingerprint: Floats
+
+    def __init__(
+        self, settings: EmbedderSettings, run: Callable[[list[str]], Awaitable[Floats]]
+    ) -> None:
+        self.name = settings.model
+        self._settings = settings
+        self._run = run
+        self.queries = Batcher(self._queries)
+
+    @classmethod
+    async def load(cls, settings: EmbedderSettings) -> "Embedder":
+        if settings.url:
+            from sandbox.server.backends.resources.rag.engine.endpoint import Endpoint
+
+            self = cls(settings, Endpoint(settings))
+        else:
+            pool = partial(_pool, settings.pooling)
+            self = cls(
+                settings, await anyio.to_thread.run_sync(OnnxModel, settings, "embedder", pool)
+            )
+        [self.fingerprint] = await self.documents([_PROBE])
+        return self
+
+    def matches(self, fingerprint: Sequence[float]) -> bool:
+        """Whether vectors of the model with that fingerprint can be compared with this one's.
+
+        Names don't tell: a model may move to a folder, and an API may change what a name means.
+        """
+        return len(fingerprint) == len(self.fingerprint) and bool(
+            self.fingerprint @ np.array(fingerprint) > 0.98
+        )
+
+    async def documents(self, texts: list[str]) -> Floats:
+        return await self._embed(self._settings.document_prefix, texts)
+
+    async def _queries(self, texts: list[str]) -> list[Floats]:
+        return list(await self._embed(self._settings.query_prefix, texts))
+
+    async def _embed(self, prefix: str, texts: list[str]) -> Floats:
+        vectors = await self._run([prefix + text.strip() for text in texts])
+        lengths: Floats = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / lengths.clip(min=1e-12)
+
+
+def _pool(pooling: str, output: Floats, mask: NDArray[np.int64]) -> Floats:
+    if output.ndim == 2:  # the model pools for itself
+        return output
+    if pooling == "cls":
+        return output[:, 0]
+    total: Floats = np.einsum("bt,btd->bd", mask.astype(np.float32), output)
+    return total  # the mean, but for its length
+
+
+async def load_reranker(settings: ModelSettings) -> OnnxModel:
+    """A cross-encoder: it scores (query, passage) pairs."""
+    return await anyio.to_thread.run_sync(
+        OnnxModel, settings, "reranker", lambda logits, _mask: logits[:, -1]
+    )

@@ -1,0 +1,103 @@
+"""Runs a transformer with ONNX Runtime."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tokenizers import Encoding, Tokenizer, Truncation
+
+from sandbox.server.backends.resources.rag.settings import ModelSettings
+from schemas.errors import Unavailable
+
+Floats = NDArray[np.float32]
+# Reduces a batch's output, given its attention mask, to one row a text.
+Pool = Callable[[Floats, NDArray[np.int64]], Floats]
+
+# Larger batches are slower for each text, as they fall out of the processor's cache.
+_BATCH_TOKENS = 512
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class OnnxModel:
+    def __init__(self, settings: ModelSettings, role: str, pool: Pool) -> None:
+        """Load the model, downloading it if need be. `role` is its key in the configuration."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = min(_CORES, 8)
+        # By default idle threads spin, on cores that the search and the gateway need next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            tokenizer = Tokenizer.from_file(_fetch(settings.model, "tokenizer.json"))
+            tokenizer.padding = None
+            tokenizer.truncation = Truncation(max_length=settings.max_tokens)
+            self._tokenizer = tokenizer.compile()
+            self._session = onnxruntime.InferenceSession(
+                _fetch(settings.model, settings.file), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # three libraries, whose errors share no narrower base
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise Unavailable(
+                f"The {role} {settings.model!r} could not be loaded ({cause}). A model is "
+                "downloaded from the Hugging Face Hub once, so the first start needs the network. "
+                f"Without one, set resources.rag.config.{role}.model to a folder that holds "
+                f"tokenizer.json and {settings.file}, or set {role} to null to search without it. "
+                "Then restart."
+            ) from None
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self._pool = pool
+
+    async def __call__(self, inputs: Sequence[str | tuple[str, str]]) -> Floats:
+        return await anyio.to_thread.run_sync(self._run, inputs)
+
+    def _run(self, inputs: Sequence[str | tuple[str, str]]) -> Floats:
+        encodings = [self._tokenizer.encode(text) for text in inputs]
+        rows: list[Any] = [None] * len(inputs)
+        for batch in _of_like_length(encodings):
+            shape = len(batch), len(encodings[batch[-1]])
+            ids, types, mask = np.zeros((3, *shape), np.int64)
+            for row, index in enumerate(batch):
+                encoding = encodings[index]
+                ids[row, : len(encoding)] = encoding.ids
+                types[row, : len(encoding)] = encoding.type_ids
+                mask[row, : len(encoding)] = 1
+            feed = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
+            output = self._session.run(None, {name: feed[name] for name in self._inputs})[0]
+            for index, pooled in zip(batch, self._pool(output, mask), strict=True):
+                rows[index] = pooled
+        return np.array(rows, np.float32)
+
+
+def _of_like_length(encodings: list[Encoding]) -> Iterator[list[int]]:
+    """Batches of positions, longest last, that need little padding."""
+    batch: list[int] = []
+    for index in sorted(range(len(encodings)), key=lambda index: len(encodings[index])):
+        length = len(encodings[index])
+        if batch and (
+            (len(batch) + 1) * length > _BATCH_TOKENS
+            or length > 1.25 * len(encodings[batch[0]]) + 4
+        ):
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+def _fetch(model: str, file: str) -> str:
+    if (folder := Path(model)).is_absolute():
+        return str(folder / file)
+    import huggingface_hub as hub
+
+    # The cache first: later starts need no network, and the model can't change under a collection.
+    with suppress(FileNotFoundError):
+        return hub.hf_hub_download(model, file, local_files_only=True)
+    # With no network this fails at once, where a download would retry for half a minute.
+    with suppress(hub.errors.HfHubHTTPError):
+        url = hub.hf_hub_url(model, file)
+        hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    return hub.hf_hub_download(model, file)

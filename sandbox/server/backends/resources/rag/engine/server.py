@@ -1,0 +1,108 @@
+"""The engine's main loop: requests come in on a socket that is its standard input."""
+
+import logging
+import os
+import socket
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, assert_never
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup, UNIXSocketStream
+
+from sandbox.server.backends.resources.rag import messages
+from sandbox.server.backends.resources.rag.settings import RagSettings
+from sandbox.server.backends.resources.rag.wire import GONE, Call, Reply, Wire
+from schemas.errors import InternalError, RpcError, ToolError
+
+if TYPE_CHECKING:
+    from sandbox.server.backends.resources.rag.engine.library import Library
+
+log = logging.getLogger("towline.rag")
+
+
+class Server:
+    _library: "Library"
+
+    def __init__(self, wire: Wire[Call], tasks: TaskGroup) -> None:
+        self._wire = wire
+        self._tasks = tasks
+        self._running: dict[int, anyio.CancelScope] = {}
+
+    async def serve(self) -> None:
+        with suppress(*GONE):
+            while True:
+                call, attachments = await self._wire.receive()
+                if not isinstance(call.request, messages.Cancel):
+                    self._running[call.id] = anyio.CancelScope()
+                    self._tasks.start_soon(self._answer, call, attachments)
+                elif scope := self._running.get(call.id):
+                    scope.cancel()
+
+    async def _answer(self, call: Call, attachments: list[bytes]) -> None:
+        with self._running[call.id], suppress(*GONE):
+            reply = Reply(call.id)
+            try:
+                reply.result = msgspec.Raw(msgspec.json.encode(await self._do(call, attachments)))
+            except Exception as error:
+                reply.error = _explain(error)
+            await self._wire.send(reply)
+        del self._running[call.id]
+
+    async def _do(self, call: Call, attachments: list[bytes]) -> object:
+        async def report(share: float) -> None:
+            await self._wire.send(Reply(call.id, progress=share))
+
+        match request := call.request:
+            case messages.Open():
+                await self._open(request.settings)
+            case messages.Index():
+                return await self._library.index(request, attachments, report)
+            case messages.Settle():
+                await self._library.settle(request.target)
+            case messages.Search():
+                return await self._library.search(request)
+            case messages.Get():
+                return await self._library.get(request)
+            case messages.Delete():
+                return await self._library.delete(request)
+            case messages.Drop():
+                return await self._library.drop(request.target)
+            case messages.Describe():
+                return await self._library.describe(request.session)
+            case messages.Cancel():
+                pass
+            case _:
+                assert_never(request)
+        return None
+
+    async def _open(self, settings: RagSettings) -> None:
+        from sandbox.server.backends.resources.rag.engine.library import Library
+
+        self._library = await Library.open(settings, self._tasks)
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, RpcError):
+        return error.code, str(error)
+    log.error("a request to the retrieval engine failed", exc_info=error)
+    # LanceDB reports a full disk or a store out of reach in these ways, naming the store.
+    if isinstance(error, OSError) or "LanceError(IO)" in str(error):
+        return ToolError.code, "The collection's storage failed. The gateway's log has the cause."
+    return InternalError.code, "The retrieval engine failed. The gateway's log has the cause."
+
+
+async def _serve() -> None:
+    stream = await UNIXSocketStream.from_socket(socket.socket(fileno=os.dup(0)))
+    async with anyio.create_task_group() as tasks:
+        await Server(Wire(stream, Call), tasks).serve()
+        os._exit(0)  # nobody is left to answer, and a download or an index build could take long
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    sys.setswitchinterval(0.001)  # a thread parsing a large file shouldn't hold searches up
+    anyio.run(_serve, backend_options={"use_uvloop": True})

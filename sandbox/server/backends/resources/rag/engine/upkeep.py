@@ -1,0 +1,106 @@
+"""Keeps a collection quick as it changes: its indexes, compaction, and removal of old versions."""
+
+import logging
+import math
+import time
+from datetime import timedelta
+
+import anyio
+from lancedb import AsyncTable
+from lancedb.index import FTS, BTree, IvfFlat, IvfRq, LabelList
+
+log = logging.getLogger("towline.rag")
+
+_QUIET_SECONDS = 1.0
+_KEEP_SECONDS = 120  # how long a reader, here or in another process, may use an old version
+# Rows outside the indexes are still found, by reading them all. These bound how many there are.
+_MANY_ROWS = 256
+_MANY_COMMITS = 32
+_QUANTIZE_ROWS = 8_192  # below this, exact search is the quicker
+_FRAGMENT_ROWS = 16_384  # compaction leaves fuller fragments alone, so its cost stays level
+_VECTOR_INDEX = "vector_tier_"
+
+
+async def create_indexes(table: AsyncTable) -> None:
+    """Make those that are missing. Keyword search needs its index even on an empty table."""
+    # ICU finds the words in Chinese and Japanese. Stop words stay: "IT" and "The Who" are queries.
+    words = FTS(base_tokenizer="icu/split", remove_stop_words=False, max_token_length=128)
+    wanted = {"text": words, "id": BTree(), "source": BTree(), "tags": LabelList()}
+    while missing := wanted.keys() - {index.columns[0] for index in await table.list_indices()}:
+        column = max(missing)
+        try:
+            await table.create_index(column, config=wanted[column], replace=True)  # type: ignore[arg-type]
+        except RuntimeError as error:
+            if "Retryable commit conflict" not in str(error):  # else another process got there
+                raise
+
+
+class Upkeep:
+    """Runs in the pauses between writes, taking at most a fifth of the time if there are none."""
+
+    def __init__(self, name: str, table: AsyncTable, writing: anyio.Lock) -> None:
+        self._name = name
+        self._table = table
+        self._writing = writing
+        self._rows = self._commits = 0
+        self._due, self._rested = math.inf, 0.0
+        self._wake = anyio.Event()
+        self.scope = anyio.CancelScope()
+
+    def changed(self, rows: int) -> None:
+        self._rows += rows
+        self._commits += 1
+        pressing = self._rows >= _MANY_ROWS or self._commits >= _MANY_COMMITS
+        self._due = max(self._rested, anyio.current_time() + (0 if pressing else _QUIET_SECONDS))
+        self._wake.set()
+
+    async def resume(self) -> None:
+        """Take up any work that an earlier process left."""
+        if any(index.num_unindexed_rows for index in await self._table.list_indices()):
+            self.changed(0)
+
+    async def settle(self) -> None:
+        if self._rows >= _MANY_ROWS:
+            await self._tidy()
+
+    async def run(self) -> None:
+        with self.scope:
+            while True:
+                self._wake = anyio.Event()
+                with anyio.CancelScope(deadline=self._due) as waiting:
+                    await self._wake.wait()
+                if waiting.cancelled_caught:
+                    await self._tidy()
+
+    async def _tidy(self) -> None:
+        async with self._writing:
+            # One more round, later, removes the files that this one makes obsolete.
+            self._due = anyio.current_time() + _KEEP_SECONDS + 5 if self._commits else math.inf
+            started = time.monotonic()
+            try:
+                with anyio.CancelScope(shield=True):
+                    await self._table.optimize(
+                        cleanup_older_than=timedelta(seconds=_KEEP_SECONDS),
+                        compaction_options={"target_rows_per_fragment": _FRAGMENT_ROWS},
+                    )
+                    await self._train_vector_index()
+            except Exception as error:  # often another process at the same work; nothing is lost
+                log.warning("upkeep of collection %r was put off: %s", self._name, error)
+            self._rows = self._commits = 0
+            self._rested = anyio.current_time() + 4 * (time.monotonic() - started)
+            self._wake.set()
+
+    async def _train_vector_index(self) -> None:
+        """Anew whenever the rows have quadrupled, as the index's partitions no longer fit them."""
+        table = self._table
+        rows = await table.count_rows()
+        if rows < _MANY_ROWS or "vector" not in (await table.schema()).names:
+            return
+        tier = ((rows // _QUANTIZE_ROWS).bit_length() + 1) // 2
+        old = [i.name for i in await table.list_indices() if i.name.startswith(_VECTOR_INDEX)]
+        if any(int(name.removeprefix(_VECTOR_INDEX)) >= tier for name in old):
+            return
+        config = IvfRq("dot") if tier else IvfFlat("dot", num_partitions=1)
+        await table.create_index("vector", config=config, name=f"{_VECTOR_INDEX}{tier}")
+        for name in old:
+            await table.drop_index(name)

@@ -1,0 +1,69 @@
+"""The `config` section of the rag resource, and the limits that are not settings."""
+
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from schemas.section import Count, Seconds, Section
+
+SESSION = "session"  # the collection that is private to a socket
+
+MAX_FILE_BYTES = 64 * 2**20
+MAX_FILES = 100_000  # in one call of rag:index
+MAX_RECORDS = 1_000_000  # in one CSV or JSON Lines file
+QUERY_CHARS = 4_096  # a query may be longer, but only this much of it counts
+MAX_METADATA_BYTES = 8 * 2**10
+MAX_METADATA_DEPTH = 8
+MAX_FILTER_VALUES = 1_000
+MAX_FILTER_CONDITIONS = 64
+
+
+class ModelSettings(Section, frozen=True):
+    """An ONNX model: a repository on the Hugging Face Hub, or a folder laid out like one."""
+
+    model: str
+    file: str = "onnx/model.onnx"
+    max_tokens: Count = 512
+
+
+class EmbedderSettings(ModelSettings, frozen=True):
+    """What turns text into vectors: a model run here, or with `url` one behind an API."""
+
+    model: str = "Xenova/all-MiniLM-L6-v2"
+    pooling: Literal["mean", "cls"] = "mean"
+    query_prefix: str = ""
+    document_prefix: str = ""
+    url: Annotated[str, Meta(pattern="^https?://")] | None = None
+    api_key: str = ""
+    timeout: Seconds = 60
+
+
+class RagSettings(Section, frozen=True):
+    path: str | None = None
+    storage_options: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
+    read_only: tuple[str, ...] = ()
+    embedder: EmbedderSettings | None = EmbedderSettings()
+    reranker: ModelSettings | None = None
+    # In bytes, which follow a model's tokens across scripts far better than characters do.
+    chunk_bytes: Annotated[int, Meta(ge=100, le=16_000)] = 1200
+    max_session_chunks: Count = 20_000
+    max_collections: Count = 1_000
+
+    def anchored(self, directory: Path) -> "RagSettings":
+        """With relative folders taken to start at `directory`, which holds the config file."""
+        path = self.path
+        if path and "://" not in path:
+            path = str(directory / Path(path).expanduser())
+        embedder, reranker = _anchor(self.embedder, directory), _anchor(self.reranker, directory)
+        return replace(self, path=path, embedder=embedder, reranker=reranker)
+
+
+_Model = TypeVar("_Model", bound=ModelSettings)
+
+
+def _anchor(settings: _Model | None, directory: Path) -> _Model | None:
+    if settings and settings.model.startswith((".", "~")):
+        return replace(settings, model=str(directory / Path(settings.model).expanduser()))
+    return settings

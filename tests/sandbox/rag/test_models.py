@@ -1,0 +1,151 @@
+"""Other embedders, reranking, and starting without a model."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import lancedb
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+from tests.harness import ROOT, run_gateway
+from tests.rigs.daemon import free_port
+from tests.sandbox.rag import reranker
+from tests.sandbox.rag.helpers import DOCUMENTS, collections, ids, serving
+from tests.sandbox.rag.test_storage import FORMAT_1
+
+KEY = "sk-of-the-tests"
+
+
+class Embeddings(BaseHTTPRequestHandler):
+    """POST /v1/embeddings as OpenAI documents it. A text's vector is the sum of its words'."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.inputs += request["input"]
+        if self.headers["Authorization"] != f"Bearer {self.server.key}":
+            said = f"Incorrect API key provided: {self.headers['Authorization'][7:]}"
+            return self.answer(401, {"error": {"message": said, "code": "invalid_api_key"}})
+        assert (self.path, request["model"]) == ("/v1/embeddings", "words")
+        data = [
+            {"object": "embedding", "index": index, "embedding": self.vector(text)}
+            for index, text in enumerate(request["input"])
+        ]
+        return self.answer(200, {"object": "list", "data": data[::-1], "model": "words"})
+
+    def vector(self, text):
+        seeds = (zlib.crc32(word.encode()) for word in text.split())
+        return sum(np.random.default_rng(seed).normal(size=64) for seed in seeds).round(3).tolist()
+
+    def answer(self, status, body):
+        content = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def api():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Embeddings) as server:
+        server.inputs, server.key = [], KEY
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def config(api):
+    url = f"http://127.0.0.1:{api.server_port}/v1"
+    embedder = {"url": url, "model": "words", "api_key": KEY, "query_prefix": "query: "}
+    return serving(embedder=embedder, path="store")
+
+
+def test_an_api_embeds_and_only_what_changed(api, client):
+    client.call("rag:index", documents=DOCUMENTS)
+    api.inputs.clear()
+    client.call("rag:index", documents=[*DOCUMENTS, {"id": "new", "text": "Something new"}])
+    assert ids(client, "kitten purrs", mode="vector")[0] == "cats"
+    assert api.inputs == ["Something new", "query: kitten purrs"]
+
+
+def test_a_refused_key_is_explained_and_never_shown(api, gateway, client, monkeypatch):
+    monkeypatch.setattr(api, "key", "another")
+    failure = client.error("rag:index", documents=DOCUMENTS, collection="session")
+    assert failure.code == -32003 and "embedder.api_key" in failure.message
+    assert KEY not in failure.message + gateway.log
+
+
+def test_another_embedder_s_collection_is_refused_by_name_but_stays_readable(gateway, client):
+    shutil.unpack_archive(FORMAT_1, gateway.directory / "store")
+    at = {"collection": "format-1"}
+    for failure in (
+        client.error("rag:search", query="kitten", **at),
+        client.error("rag:index", documents=DOCUMENTS, **at),
+    ):
+        assert "'Xenova/all-MiniLM-L6-v2'" in failure.message and "'words'" in failure.message
+    assert ids(client, "kitten", mode="keyword", **at) == ["cats"]
+
+
+def test_a_growing_collection_gets_a_quantized_index_and_still_finds_all(gateway, client):
+    at = {"collection": "large"}
+    documents = [{"id": str(n), "text": f"query: w{n}", "metadata": {"n": n}} for n in range(8300)]
+    for part, kind in ((documents[:300], "IvfFlat"), (documents[300:], "IvfRq")):
+        client.call("rag:index", documents=part, **at)
+        table = lancedb.connect(gateway.directory / "store").open_table("large")
+        assert [i.index_type for i in table.list_indices() if i.columns == ["vector"]] == [kind]
+    for n in range(0, 8300, 500):
+        assert ids(client, f"w{n}", mode="vector", top_k=1, **at) == [str(n)]
+    assert ids(client, "w1", mode="vector", where={"n": 7777}, **at) == ["7777"]
+
+
+def test_models_in_folders_and_reranking(tmp_path):
+    reranker.build(tmp_path / "reranker")
+    (tmp_path / "minilm/onnx").mkdir(parents=True)
+    for file in ("tokenizer.json", "onnx/model.onnx"):
+        (tmp_path / "minilm" / file).symlink_to(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))
+    shutil.unpack_archive(FORMAT_1, tmp_path / "store")
+    config = serving(embedder={"model": "./minilm"}, reranker={"model": "./reranker"}, path="store")
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+        assert collections(client)["format-1"]["problem"] is None  # the same model, by another name
+        documents = [
+            {
+                "id": "echo",
+                "text": "How many people live in fear? Many people live in Berlin flats.",
+            },
+            {"id": "answer", "text": "Berlin has a population of 3.5 million inhabitants."},
+        ]
+        client.call("rag:index", documents=documents)
+        query = "How many people live in Berlin?"
+        assert ids(client, query, mode="keyword", rerank=False) == ["echo", "answer"]
+        assert ids(client, query, mode="keyword") == ["answer", "echo"]
+
+
+def test_a_first_run_with_no_network_says_the_cure_and_the_rest_works(tmp_path):
+    no_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "NO_PROXY": "127.0.0.1"}
+    env = no_hub | {"HF_HUB_CACHE": str(tmp_path / "empty")}
+    with run_gateway(tmp_path, serving(), env=env) as gateway, gateway.connect() as client:
+        failure = client.error("rag:search", query="x")
+        assert failure.code == -32003
+        assert "needs the network" in failure.message and "embedder.model" in failure.message
+        assert client.call("session:info")["id"]
+        assert "Traceback" not in gateway.log
+
+    hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+    hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    with run_gateway(tmp_path, serving(), env=no_hub) as gateway, gateway.connect() as client:
+        assert client.call("rag:index", documents=DOCUMENTS)["documents"] == 4
+
+
+def test_the_gateway_imports_nothing_heavy():
+    program = "import sys, sandbox.server.backends.resources.rag; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
+    assert not {"lancedb", "numpy", "onnxruntime", "pyarrow", "tokenizers"} & set(loaded)

@@ -1,0 +1,102 @@
+"""Properties of chunking, record parsing and batching."""
+
+import csv
+import io
+import json
+
+import anyio
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandbox.server.backends.resources.rag.engine import chunking, layout, metadata
+from sandbox.server.backends.resources.rag.engine.batcher import Batcher
+from sandbox.server.backends.resources.rag.engine.formats import Parser
+from sandbox.server.backends.resources.rag.engine.records import read_csv, read_json_lines
+from schemas.errors import ToolError
+
+quick = settings(max_examples=150, derandomize=True, deadline=None)
+pieces = st.sampled_from(
+    ["word ", "End. ", "\n", "\n\n", "\f", "東京", "👩‍👩‍👧", "é", "x" * 90, " " * 450]
+)
+texts = st.lists(pieces | st.text(max_size=5), max_size=120).map("".join)
+
+
+@quick
+@given(texts, st.booleans())
+def test_chunks_put_together_are_the_text(text, paged):
+    document = Parser(100, {}).chunk("id", None, text, {}, paged)
+    if not text.strip():
+        assert document.spans == []
+        return
+    chunks = [(start, text[start:end]) for start, end, _ in document.spans]
+    assert chunks[0][0] == 0
+    assert layout.join(chunks) == text
+    assert all(0 < len(chunk.strip().encode()) <= 100 for _, chunk in chunks)
+
+
+def test_chunks_end_at_sentences():
+    text = " ".join(f"This is sentence number {n}." for n in range(500))
+    chunks = [text[start:end].strip() for start, end in chunking.split(text, 300)]
+    assert all(chunk.startswith("This") and chunk.endswith(".") for chunk in chunks)
+    assert min(map(len, chunks[:-1])) > 200
+
+
+numbers = st.integers(-(2**80), 2**80) | st.floats(allow_nan=False, allow_infinity=False)
+near = st.integers(-3000, 3000).map(lambda n: 2**62 + n)
+
+
+@quick
+@given(st.tuples(numbers, numbers) | st.tuples(near, near) | st.tuples(*[st.text(max_size=16)] * 2))
+def test_tags_sort_as_their_values_do(pair):
+    a, b = pair
+    [tag_a], [tag_b] = (metadata.encode({"key": value}).tags for value in pair)
+    assert (tag_a < tag_b, tag_a == tag_b) == (a < b, a == b)
+
+
+cells = st.text(" ,;\t|\"'\nab1é", min_size=1, max_size=8).map(str.strip).filter(bool)
+
+
+@quick
+@given(st.lists(st.tuples(cells, cells, cells), min_size=1, max_size=8), st.sampled_from(",;\t|"))
+def test_csv_is_read_back_whatever_its_separator(rows, delimiter):
+    file = io.StringIO()
+    csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows([("a", "b", "c"), *rows])
+    assert read_csv(file.getvalue()) == ([dict(zip("abc", row, strict=True)) for row in rows], "")
+
+
+@quick
+@given(st.text(' ,;\t"\n\0a{}[]:1sep=', max_size=60))
+def test_any_text_is_read_or_refused_in_words(text):
+    for read in (lambda text: read_csv(text)[0], read_json_lines):
+        try:
+            assert all(isinstance(record, dict) for record in read(text))
+        except ToolError as error:
+            assert "line" in str(error)
+
+
+def test_only_a_newline_ends_a_json_line():
+    record = {"text": "one\u2028two\x85three"}
+    assert read_json_lines(json.dumps(record, ensure_ascii=False) + "\n\n") == [record]
+
+
+@pytest.mark.anyio
+async def test_callers_that_arrive_during_a_batch_share_the_next_even_if_one_is_cancelled():
+    batches, release = [], anyio.Event()
+
+    async def double(items):
+        batches.append(items)
+        await release.wait()
+        return [2 * item for item in items]
+
+    batcher = Batcher(double)
+    async with anyio.create_task_group() as tasks:
+        calls = []
+        for items in ([1], [2], [3, 4], [5]):
+            calls.append(tasks.create_task(batcher(items)))
+            await anyio.wait_all_tasks_blocked()
+        assert batches == [[1]]  # the first didn't wait for company
+        calls[1].cancel()
+        release.set()
+    assert batches == [[1], [2, 3, 4, 5]]
+    assert [calls[n].return_value for n in (0, 2, 3)] == [[2], [6, 8], [10]]
