@@ -58,6 +58,15 @@ class Socket:
             self._fill()
         return msgspec.json.decode(self._messages.pop(0))
 
+    def fileno(self):
+        return self._tcp.fileno()
+
+    def receive_ready(self):
+        """Read once, and return every message that is then complete."""
+        self._fill()
+        messages, self._messages = self._messages, []
+        return [msgspec.json.decode(message) for message in messages]
+
     def _fill(self):
         data = self._tcp.recv(256 * 1024)
         if not data:
