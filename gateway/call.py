@@ -2,73 +2,114 @@
 
 import itertools
 import logging
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Awaitable, Callable, Collection
 
 import anyio
 from msgspec import UNSET
 
 from gateway import jsonrpc
 from gateway.logs import redact
+from gateway.watching import Watcher
+from gateway.websocket import Line
 from sandbox.context import current_call
 from schemas.errors import Cancelled, InternalError, OverLimit, RpcError, TimedOut
 from schemas.rpc import Request
 
 logger = logging.getLogger(__name__)
 
-Send = Callable[[bytes], Awaitable[None]]
-
-_arrivals = itertools.count()
+_arrivals = itertools.count(1)
 
 
 class Call:
     """It is also the `emit` that the tool is given."""
 
-    def __init__(self, request: Request, send: Send, max_frame: int) -> None:
+    #: Whether `method` has been found, and is now the tool's own name rather than an alias.
+    known = False
+    audited = False
+    #: The error code that it ended with, or 0.
+    code = Cancelled.code
+    _watchers: Collection[Watcher] | None = None
+    _emitted = False
+
+    def __init__(self, request: Request, size: int, line: Line, max_frame: int) -> None:
+        self.request = request
+        self.size = size
         self.id = None if request.id is UNSET else request.id
         self.method = request.method
         self.number = next(_arrivals)
         self.max_frame = max_frame
         #: False for a notification, which gets neither events nor a response.
-        self.answered = self._open = request.id is not UNSET
-        self._send = send
+        self.answered = request.id is not UNSET
+        self.running = True
+        self._line = line
         self._scope = anyio.CancelScope()
-        self._emitted = False
 
     def cancel(self) -> None:
         self._scope.cancel()
 
-    async def perform(self, work: Callable[[], Awaitable[object]]) -> bytes:
-        """Return the response, whatever happens short of the whole session's cancellation."""
+    def show_to(self, watchers: Collection[Watcher]) -> None:
+        """Copy the request, and all that follows, to whoever is in this collection at the time."""
+        self._watchers = watchers
+        for watcher in watchers:
+            self.introduce(watcher)
+
+    def introduce(self, watcher: Watcher) -> None:
+        if self._watchers is not None:
+            watcher.show("request", self.number, self.method, jsonrpc.encode(self.request))
+
+    async def perform(self, work: Callable[["Call"], Awaitable[object]]) -> bytes:
+        """Return the response, whatever happens short of the whole conversation's end."""
         current_call.set(self)
+        response = None
         try:
             with self._scope:
                 if not self._scope.cancel_called:
-                    response = jsonrpc.success(self.id, await work())
-                    if len(response) >= self.max_frame:
-                        raise self._too_large("result", len(response))
-                    logger.debug("%s succeeded", self.method)
-                    return response
-            raise Cancelled("The call was cancelled.")
-        except (Exception, SystemExit) as error:
-            return self._failure(error)
+                    response = self._success(await work(self))
+            response = response or self._failure(Cancelled("The call was cancelled."))
+        except BaseException as error:  # a plugin may call sys.exit, or leak a CancelledError
+            if isinstance(error, GeneratorExit) or (
+                not isinstance(error, Exception) and anyio.current_effective_deadline() == -math.inf
+            ):
+                raise
+            response = self._failure(error)
         finally:
-            self._open = False
+            self.running = False
+            del self.request  # tasks that the call started hold on to it, through their context
+        if self._watchers:
+            self._show("response", response)
+        return response
 
     async def __call__(self, type: str, data: object) -> None:
         if self._emitted:
             # Sending to a quick client never waits, so an endless producer must be made to yield.
             await anyio.lowlevel.checkpoint()
         self._emitted = True
-        if not self._open:
+        if not self.running:
             return
         frame = jsonrpc.stream_event(self.id, type, data)
         if len(frame) < self.max_frame:
-            await self._send(frame)
+            if self._watchers:
+                self._show("event", frame)
+            if self.answered:
+                await self._line.send_frame(frame)
         elif isinstance(data, str) and type in ("stdout", "stderr"):
             await self(type, data[: len(data) // 2])
             await self(type, data[len(data) // 2 :])
         else:
             raise self._too_large(f"{type} event", len(frame))
+
+    def _show(self, kind: str, frame: bytes) -> None:
+        for watcher in self._watchers or ():
+            watcher.show(kind, self.number, self.method, frame)
+
+    def _success(self, result: object) -> bytes:
+        response = jsonrpc.success(self.id, result)
+        if len(response) >= self.max_frame:
+            raise self._too_large("result", len(response))
+        self.code = 0
+        logger.debug("%s succeeded", self.method)
+        return response
 
     def _too_large(self, what: str, size: int) -> OverLimit:
         return OverLimit(
@@ -81,12 +122,14 @@ class Call:
         while isinstance(cause, BaseExceptionGroup):  # a task group wraps what its tasks raise
             cause = cause.exceptions[0]
         if isinstance(cause, RpcError):
-            logger.info("%.64s failed with %d: %.300s", self.method, cause.code, cause)
+            # Not the message, which may quote what the caller sent.
+            logger.info("%s failed with %d", self.method if self.known else "A call", cause.code)
         else:
-            logger.error("%.64s raised", self.method, exc_info=error)
+            logger.error("%s raised", self.method, exc_info=error)
             cause = (
                 TimedOut(f"{self.method} ran out of time.")
                 if isinstance(cause, TimeoutError)
                 else InternalError(f"{self.method} hit a bug. The gateway's log has the details.")
             )
+        self.code = cause.code
         return jsonrpc.failure(self.id, cause, redact(str(cause)))

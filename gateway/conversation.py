@@ -1,156 +1,196 @@
-"""A client's dealings with its session: frames come in, calls run, and frames go out."""
+"""One client's dealings with a session: frames come in, calls run, and frames go out."""
 
-import logging
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from functools import partial
+import time
+from collections.abc import Mapping
 
 import anyio
 from anyio.abc import TaskGroup
 from msgspec import UNSET
+from websockets import CloseCode
 
 from gateway import jsonrpc
 from gateway.batch import Batch
-from gateway.call import Call, Send
+from gateway.call import Call
+from gateway.credentials import Grant
+from gateway.eager import waited_for
 from gateway.jsonrpc import Refusal
+from gateway.live_session import LiveSession
+from gateway.state import GatewayState
+from gateway.websocket import Line
 from sandbox.context import current_session_id
-from sandbox.server.core.runtime import Runtime
-from sandbox.server.core.session import Session
+from sandbox.server.core.registry import Entry
 from sandbox.server.core.tool import Tool
-from schemas.errors import OverLimit
-from schemas.rpc import Id, Params, Request
-from schemas.server_config import ServerConfig
+from schemas.errors import NotPermitted, OverLimit, Unavailable
+from schemas.rpc import Id, Request
 
-logger = logging.getLogger(__name__)
+#: How many frames that never had to wait are served before other sessions get a turn.
+_FAIR_SHARE = 64
 
 
 class Conversation:
-    """It knows nothing of sockets: `send` delivers a frame, and waits while the client is slow."""
+    """The owner's conversation ends the session when it ends. A guest's ends only its own calls."""
 
     _tasks: TaskGroup
 
     def __init__(
         self,
-        runtime: Runtime,
+        state: GatewayState,
         methods: Mapping[str, Tool],
-        limits: ServerConfig,
-        send: Send,
+        live: LiveSession,
+        grant: Grant,
+        line: Line,
         max_frame: int,
+        *,
+        is_owner: bool,
     ) -> None:
-        self.runtime = runtime
-        self.session = Session(runtime)
+        self.state = state
+        self.live = live
+        self.grant = grant
         self.max_frame = max_frame
-        #: The calls that are running.
-        self.calls: set[Call] = set()
-        self._methods = methods
-        self._limits = limits
-        self._send = send
-        # A call counts against the limits until its response has been sent.
-        self._calls_in_flight = self._bytes_in_flight = 0
-        self._call_ended: anyio.Event | None = None
+        self.is_owner = is_owner
+        #: A call counts against the limits until its response has been sent.
+        self.in_flight: set[Call] = set()
+        #: The close code and reason for the socket.
+        self.goodbye: tuple[int, str] = (CloseCode.NORMAL_CLOSURE, "")
+        self.methods = methods
+        self._line = line
+        self._bytes_in_flight = 0
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """However the block ends, the calls are cancelled and then the session is cleaned up."""
-        current_session_id.set(self.session.id)
-        logger.info("Session opened")
+    async def run(self) -> None:
+        """Serve until the client leaves or is hung up on. Then cancel its calls and clean up."""
+        current_session_id.set(self.live.session.id)
         async with anyio.create_task_group() as self._tasks:
+            self.live.participants.add(self._hang_up)
             try:
-                yield
+                self._start_reading()
+                await anyio.sleep_forever()
             finally:
-                self._tasks.cancel_scope.cancel()
-                await self._end_session(self.session, set(self.calls))
+                self.live.participants.remove(self._hang_up)
+                if self.is_owner:
+                    await self.live.end()
 
-    async def receive(self, frame: bytes) -> None:
-        """Start the calls in a frame. Only a refusal makes this wait."""
-        limits = self._limits
-        if len(frame) > limits.max_frame_bytes:
-            error = OverLimit(
-                f"A frame may be {limits.max_frame_bytes} bytes (server.max_frame_bytes), and "
-                f"this one is {len(frame)}. Send files in pieces, with file:upload."
-            )
-            await self._send(jsonrpc.failure(jsonrpc.peek_id(frame), error))
-            return
-        parsed = jsonrpc.parse(frame, limits.max_batch_size)
-        if not isinstance(parsed, list):
-            await self._admit(parsed, len(frame), None)
-            return
+    def _hang_up(self, code: int, reason: str) -> None:
+        self.goodbye = (code, reason)
+        self._tasks.cancel_scope.cancel()
+
+    def _start_reading(self) -> None:
+        self._tasks.start_soon(self._read, name="conversation")
+
+    async def _read(self) -> None:
+        """Run each call right here. Only if one has to wait does a new task take over the reading.
+
+        Starting a task costs more than a quick call does, and this way it delays no slow one.
+        """
+        while True:
+            for _ in range(_FAIR_SHARE):
+                frame = await self._line.receive_frame()
+                if frame is None:
+                    self._tasks.cancel_scope.cancel()
+                    return
+                parsed = self._parse(frame)
+                if isinstance(parsed, list):
+                    await self._start_batch(parsed, len(frame))
+                elif isinstance(parsed, Request) and not self._excess(len(frame)):
+                    work = self._run(self._admit(parsed, len(frame)), None)
+                    if await waited_for(work, self._start_reading):
+                        return
+                else:
+                    await self._refuse(parsed, len(frame), None)
+            await anyio.lowlevel.checkpoint()
+
+    def _parse(self, frame: bytes) -> Request | Refusal | list[Request | Refusal]:
+        limits = self.state.config
+        if len(frame) <= limits.max_frame_bytes:
+            return jsonrpc.parse(frame, limits.max_batch_size)
+        error = OverLimit(
+            f"A frame may be {limits.max_frame_bytes} bytes (server.max_frame_bytes), and this "
+            f"one is {len(frame)}. Send files in pieces, with file:upload."
+        )
+        return Refusal(jsonrpc.peek_id(frame), error)
+
+    async def _start_batch(self, members: list[Request | Refusal], size: int) -> None:
         try:
-            batch = Batch([m.id for m in parsed if m.id is not UNSET], self.max_frame)
+            batch = Batch([m.id for m in members if m.id is not UNSET], self.max_frame)
         except OverLimit as error:
-            await self._send(jsonrpc.failure(None, error))
+            await self._answer(None, jsonrpc.failure(None, error), None)
             return
-        for member in parsed:
-            await self._admit(member, len(frame) // len(parsed), batch)
-
-    async def reset(self, caller: Call) -> None:
-        """Give later calls a new session, and end the old one with its calls."""
-        old, self.session = self.session, Session(self.runtime)
-        logger.info("Session reset, and now %s", self.session.id)
-        await self._end_session(old, {call for call in self.calls if call.number < caller.number})
-
-    async def _admit(self, member: Request | Refusal, size: int, batch: Batch | None) -> None:
-        if isinstance(member, Refusal):
-            await self._answer(member.id, jsonrpc.failure(member.id, member.error), batch)
-            return
-        call = Call(member, self._send, self.max_frame)
-        excess = self._excess(size)
-        if excess and member.method != "call:cancel":
-            if call.answered:
-                await self._answer(call.id, jsonrpc.failure(call.id, excess), batch)
-            return
-        self.calls.add(call)
-        self._calls_in_flight += 1
-        self._bytes_in_flight += size
-        if excess:  # cancelling is the way out, so it takes no room
-            await self._run(call, member.params, size, batch)
-        else:
-            self._tasks.start_soon(self._run, call, member.params, size, batch, name="call")
+        share = size // len(members)
+        for member in members:
+            if isinstance(member, Request) and not self._excess(share):
+                self._tasks.start_soon(self._run, self._admit(member, share), batch, name="call")
+            else:
+                await self._refuse(member, share, batch)
+        await anyio.lowlevel.checkpoint()  # they take their places in line before the next frame
 
     def _excess(self, size: int) -> OverLimit | None:
-        limits = self._limits
-        if self._calls_in_flight >= limits.max_calls_in_flight:
+        limits = self.state.config
+        if len(self.in_flight) >= limits.max_calls_in_flight:
             limit = f"{limits.max_calls_in_flight} calls in flight (server.max_calls_in_flight)"
         elif self._bytes_in_flight and self._bytes_in_flight + size > limits.max_bytes_in_flight:
             limit = f"{limits.max_bytes_in_flight} bytes in flight (server.max_bytes_in_flight)"
         else:
             return None
-        return OverLimit(f"A session may have {limit}. Wait for a response, or cancel a call.")
+        return OverLimit(f"A socket may have {limit}. Wait for a response, or cancel a call.")
 
-    async def _run(self, call: Call, params: Params, size: int, batch: Batch | None) -> None:
+    async def _refuse(self, member: Request | Refusal, size: int, batch: Batch | None) -> None:
+        """Answer at once. Reading pauses meanwhile, so refusals can't pile up."""
+        if isinstance(member, Refusal):
+            await self._answer(member.id, jsonrpc.failure(member.id, member.error), batch)
+        elif member.method == "call:cancel":  # the way out from under a limit is always open
+            await self._run(self._admit(member, size), batch)
+        elif member.id is not UNSET and (excess := self._excess(size)):
+            await self._answer(member.id, jsonrpc.failure(member.id, excess), batch)
+
+    def _admit(self, request: Request, size: int) -> Call:
+        call = Call(request, size, self._line, self.max_frame)
+        self.in_flight.add(call)
+        self._bytes_in_flight += size
+        return call
+
+    async def _run(self, call: Call, batch: Batch | None) -> None:
+        live, state = self.live, self.state
+        current_session_id.set(live.session.id)
+        live.calls.add(call)
+        began = time.monotonic()
         try:
-            current_session_id.set(self.session.id)
-            try:
-                response = await call.perform(partial(self._dispatch, call, params))
-            finally:
-                self.calls.remove(call)
-                if self._call_ended:
-                    self._call_ended.set()
-            if call.answered:
-                await self._answer(call.id, response, batch)
+            response = await call.perform(self._dispatch)
         finally:
-            self._calls_in_flight -= 1
-            self._bytes_in_flight -= size
+            live.forget(call)
+            seconds = live.last_active - began
+            state.metrics.count_call(call.method if call.known else "unknown", call.code, seconds)
+            if state.audit and call.audited:
+                state.audit.ended(call, seconds)
+        if call.answered:
+            await self._answer(call.id, response, batch)
+        self.in_flight.remove(call)
+        self._bytes_in_flight -= call.size
 
-    async def _dispatch(self, call: Call, params: Params) -> object:
-        if method := self._methods.get(call.method):
+    async def _dispatch(self, call: Call) -> object:
+        state, params = self.state, call.request.params
+        method = self.methods.get(call.method)
+        entry = Entry(method) if method else state.runtime.registry.find(call.method, self.methods)
+        call.method, call.known = entry.tool.name, True
+        if state.audit:
+            state.audit.started(call, self.live.session.id, self.grant.owner, params)
+            call.audited = True
+        if method:
             return await method.run(method.check(params), {"conversation": self, "call": call})
-        entry = self.runtime.registry.find(call.method, self._methods)
-        return await self.session.call(entry, params, call)
+        self._check_permission(entry)
+        # The gateway's own methods stay unseen, as their results hold keys and tickets.
+        if self.is_owner or not call.method.endswith(":watch"):
+            call.show_to(self.live.watchers)
+        return await self.live.session.call(entry, params, call)
+
+    def _check_permission(self, entry: Entry) -> None:
+        name, grant = entry.tool.name, self.grant
+        if not grant.allows(name):
+            what = "A read-only view" if grant.views else "This credential"
+            raise NotPermitted(f"{what} may not call {name}. tools:list names what it may.")
+        if grant.views and name.partition(":")[0] not in self.live.session.open_resources:
+            raise NotPermitted(f"There is nothing for {name} to show until the session opens it.")
+        if self.state.draining:
+            raise Unavailable("The gateway is stopping. Open a new session.")
 
     async def _answer(self, id: Id, response: bytes, batch: Batch | None) -> None:
         if frame := batch.add(id, response) if batch else response:
-            await self._send(frame)
-
-    async def _end_session(self, session: Session, calls: set[Call]) -> None:
-        for call in calls:
-            call.cancel()
-        # A tool that is stuck in a thread must not keep the session alive for ever.
-        with anyio.move_on_after(self._limits.cleanup_timeout, shield=True):
-            while not calls.isdisjoint(self.calls):
-                if self._call_ended is None or self._call_ended.is_set():
-                    self._call_ended = anyio.Event()
-                await self._call_ended.wait()
-        with anyio.CancelScope(shield=True):
-            await session.end()
-        logger.info("Session closed")
+            await self._line.send_frame(frame)

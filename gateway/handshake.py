@@ -1,6 +1,7 @@
 """What a client's opening request says: its token, its origin and its wishes."""
 
 import ipaddress
+import re
 from collections.abc import Collection, Mapping, Sequence
 from http import HTTPStatus
 from urllib.parse import parse_qsl, urlsplit
@@ -52,12 +53,21 @@ def check_origin(headers: Headers, allowed: Collection[str]) -> None:
 
 
 def wanted_max_frame(query: Mapping[str, str]) -> int:
-    text = query.get("max_frame", str(DEFAULT_MAX_FRAME))
-    if text.isdecimal() and len(text) < 20 and int(text) >= DEFAULT_MAX_FRAME:
-        return min(int(text), LARGEST_MAX_FRAME)
-    raise Rejection(
-        HTTPStatus.BAD_REQUEST, f"max_frame must be a number of bytes, {DEFAULT_MAX_FRAME} or more."
-    )
+    if "max_frame" not in query:
+        return DEFAULT_MAX_FRAME
+    return min(whole_number(query, "max_frame", at_least=DEFAULT_MAX_FRAME), LARGEST_MAX_FRAME)
+
+
+def whole_number(query: Mapping[str, str], name: str, *, at_least: int) -> int:
+    if re.fullmatch("[0-9]{1,18}", query[name]) and int(query[name]) >= at_least:
+        return int(query[name])
+    raise Rejection(HTTPStatus.BAD_REQUEST, f"{name} must be a whole number, {at_least} or more.")
+
+
+def seconds(query: Mapping[str, str], name: str) -> float:
+    if re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", text := query.get(name, "0")):
+        return float(text)
+    raise Rejection(HTTPStatus.BAD_REQUEST, f"{name} must be a number of seconds.")
 
 
 def _is_welcome(origin: str, hosts: list[str], allowed: Collection[str]) -> bool:

@@ -1,57 +1,87 @@
-"""The listening socket: who gets in, and what becomes of them when the gateway stops."""
+"""The listening socket: routing requests, watching over sockets, and stopping in good order."""
 
-import hmac
 import logging
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext
 from http import HTTPStatus
+from typing import cast
+from weakref import WeakKeyDictionary
 
 import anyio
-from websockets import CloseCode, ConnectionClosed, Request, Response
+from websockets import CloseCode, Request, Response
+from websockets.asyncio.server import Server as Listener
 from websockets.asyncio.server import ServerConnection, serve
 
-from gateway import handshake, liveness
-from gateway.conversation import Conversation
+from gateway import handshake, liveness, metrics
+from gateway.admission import Admission, admit, authenticate
+from gateway.connection import serve_socket
+from gateway.console import console_response
 from gateway.handshake import Rejection
-from gateway.methods import METHODS
+from gateway.state import GatewayState
 from gateway.tls import tls_context
+from gateway.websocket import GOODBYE_SECONDS, WebSocket
 from sandbox.background import open_background
 from sandbox.config import ConfigFile
-from sandbox.server.core.runtime import Runtime
 from schemas.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
 #: A frame up to this many times the limit is refused with an error, and the session lives on.
 _OVERSIZE_TOLERANCE = 4
-_GOODBYE_SECONDS = 1
+_RETRYABLE = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class Server:
     def __init__(self, file: ConfigFile, token: str) -> None:
-        self.runtime = Runtime(file)
+        self.state = GatewayState(file, token)
         self._config = file.config.server
         self._tls = tls_context(file)
-        self._token = token.encode()
-        self._connections: dict[ServerConnection, anyio.CancelScope] = {}
+        self._admitted: WeakKeyDictionary[ServerConnection, Admission] = WeakKeyDictionary()
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[int]:
         """Yield the port. At the end, every session is cleaned up and then the backends."""
+        state = self.state
+        listener = await self._bind()
+        with state.audit.writing() if state.audit else nullcontext():
+            async with state.runtime.running(), open_background() as background:
+                background.start(self._drop_vanished_clients, listener)
+                background.start(self._end_expired_sessions)
+                await listener.start_serving()
+                try:
+                    yield listener.sockets[0].getsockname()[1]
+                finally:
+                    state.draining = True
+                    listener.close(close_connections=False)
+                    for live in state.sessions:
+                        live.hang_up(CloseCode.GOING_AWAY, "The gateway is stopping.")
+                    with anyio.CancelScope(shield=True):
+                        while state.sessions:  # noqa: ASYNC110 (once, and simplest)
+                            await anyio.sleep(0.01)
+
+    async def drain(self) -> None:
+        """Turn readiness off, take no new work, and give running calls time to finish."""
+        self.state.draining = True
+        with anyio.move_on_after(self._config.drain_timeout):
+            while any(live.busy for live in self.state.sessions):  # noqa: ASYNC110
+                await anyio.sleep(0.02)
+
+    async def _bind(self) -> Listener:
         config = self._config
         try:
-            listener = await serve(
-                self._converse,
+            return await serve(
+                self._serve,
                 config.host,
                 config.port,
                 ssl=self._tls,
+                create_connection=WebSocket,
                 process_request=self._route,
                 select_subprotocol=handshake.select_subprotocol,
                 max_size=config.max_frame_bytes * _OVERSIZE_TOLERANCE,
-                max_queue=4,
                 compression=None,
                 ping_timeout=None,  # pings only keep proxies awake; see `liveness`
-                close_timeout=_GOODBYE_SECONDS,
+                close_timeout=GOODBYE_SECONDS,
                 server_header=None,
                 backlog=4096,
                 start_serving=False,
@@ -61,82 +91,67 @@ class Server:
                 f"Can't listen on {config.host}, port {config.port}: {error.strerror}. "
                 "Choose another with --host or --port."
             ) from None
-        async with self.runtime.running(), open_background() as background:
-            background.start(self._drop_vanished_clients)
-            await listener.start_serving()
-            try:
-                yield listener.sockets[0].getsockname()[1]
-            finally:
-                listener.close(close_connections=False)
-                for scope in self._connections.values():
-                    scope.cancel()
-                with anyio.CancelScope(shield=True):
-                    await listener.wait_closed()
 
     def _route(self, connection: ServerConnection, request: Request) -> Response | None:
         path, query = handshake.split_target(request.path)
         try:
-            if path == "/healthz" or (path == "/readyz" and self.runtime.settled):
-                return connection.respond(HTTPStatus.OK, "ok\n")
-            if path == "/readyz":
-                return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "warming up\n")
-            if "Upgrade" not in request.headers:
-                raise Rejection(HTTPStatus.UPGRADE_REQUIRED, "This is Towline. Open a WebSocket.")
-            self._admit(request, query)
+            if "Upgrade" in request.headers:
+                self._admitted[connection] = admit(self.state, request.headers, query)
+                return None
+            return self._answer_http(connection, request, path, query)
         except Rejection as rejection:
             logger.info("Refused %s: %s", connection.remote_address[0], rejection)
-            return connection.respond(rejection.status, f"{rejection}\n")
-        return None
+            self.state.metrics.rejections.labels(rejection.status.value).inc()
+            response = connection.respond(rejection.status, f"{rejection}\n")
+            if rejection.status in _RETRYABLE:
+                response.headers["Retry-After"] = "1"
+            return response
 
-    def _admit(self, request: Request, query: dict[str, str]) -> None:
-        handshake.check_origin(request.headers, self._config.allowed_origins)
-        token = handshake.presented_token(request.headers, query) or ""
-        if not hmac.compare_digest(token.encode(errors="replace"), self._token):
-            raise Rejection(
-                HTTPStatus.UNAUTHORIZED,
-                "Missing or wrong token. Send `Authorization: Bearer TOKEN` or ?token=TOKEN.",
-            )
-        handshake.wanted_max_frame(query)
-        if len(self._connections) >= self._config.max_sessions:
-            raise Rejection(
-                HTTPStatus.SERVICE_UNAVAILABLE,
-                f"All {self._config.max_sessions} sessions are in use (server.max_sessions).",
-            )
+    def _answer_http(
+        self, connection: ServerConnection, request: Request, path: str, query: dict[str, str]
+    ) -> Response:
+        state = self.state
+        if path == "/readyz" and (state.draining or not state.runtime.settled):
+            reason = "stopping" if state.draining else "warming up"
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n")
+        if path in ("/healthz", "/readyz"):
+            return connection.respond(HTTPStatus.OK, "ok\n")
+        if path == "/metrics":
+            token = handshake.presented_token(request.headers, query)
+            if authenticate(state, token or "").is_ticket:
+                raise Rejection(HTTPStatus.FORBIDDEN, "Metrics need a token, not a ticket.")
+            response = connection.respond(HTTPStatus.OK, state.metrics.render())
+            del response.headers["Content-Type"]
+            response.headers["Content-Type"] = metrics.CONTENT_TYPE
+            return response
+        return console_response(path) or connection.respond(HTTPStatus.NOT_FOUND, "Not found\n")
 
-    async def _converse(self, connection: ServerConnection) -> None:
-        """Hold one session for as long as its socket is open."""
-        assert connection.request
-        max_frame = handshake.wanted_max_frame(handshake.split_target(connection.request.path)[1])
-        socket = connection.transport.get_extra_info("socket")
-        liveness.keep_probing(socket, self._config.dead_peer_timeout)
+    async def _serve(self, connection: ServerConnection) -> None:
+        liveness.keep_probing(
+            connection.transport.get_extra_info("socket"), self._config.dead_peer_timeout
+        )
+        await serve_socket(self.state, cast(WebSocket, connection), self._admitted.pop(connection))
 
-        async def send(frame: bytes) -> None:
-            try:
-                await connection.send(frame, text=True)
-            except ConnectionClosed:
-                scope.cancel()
-
-        conversation = Conversation(self.runtime, METHODS, self._config, send, max_frame)
-        self._connections[connection] = scope = anyio.CancelScope()
-        try:
-            with scope:
-                async with conversation.running():
-                    with suppress(ConnectionClosed):
-                        while True:
-                            await conversation.receive(await connection.recv(decode=False))
-            # Closing waits for ever on a client that has stopped reading.
-            with anyio.move_on_after(_GOODBYE_SECONDS):
-                await connection.close(CloseCode.GOING_AWAY, "The gateway is stopping.")
-        finally:
-            connection.transport.abort()
-            del self._connections[connection]
-
-    async def _drop_vanished_clients(self) -> None:
+    async def _drop_vanished_clients(self, listener: Listener) -> None:
         timeout = self._config.dead_peer_timeout
         while True:
             await anyio.sleep(timeout / 12)
-            for connection in list(self._connections):
+            for connection in listener.connections:
                 socket = connection.transport.get_extra_info("socket")
                 if socket and liveness.has_vanished(socket, timeout):
                     connection.transport.abort()
                 await anyio.lowlevel.checkpoint()
+
+    async def _end_expired_sessions(self) -> None:
+        idle, lifetime = self._config.idle_timeout, self._config.max_lifetime
+        while idle or lifetime:
+            await anyio.sleep(min(limit for limit in (idle, lifetime, 10) if limit) / 10)
+            now = time.monotonic()
+            for live in self.state.sessions:
+                if lifetime and now - live.opened_at > lifetime:
+                    reason = f"The session has had its {lifetime:g} s (server.max_lifetime)."
+                elif idle and now - live.last_active > idle and not live.busy:
+                    reason = f"The session was idle for {idle:g} s (server.idle_timeout)."
+                else:
+                    continue
+                live.hang_up(CloseCode.POLICY_VIOLATION, reason)

@@ -1,6 +1,8 @@
 """The shape of config.json."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from schemas.limits_config import LimitsConfig
 from schemas.network_config import NetworkConfig
@@ -20,6 +22,7 @@ class BoxConfig(Section, frozen=True):
     provider: str = "auto"
     network: NetworkConfig = NetworkConfig()
     limits: LimitsConfig = LimitsConfig()
+    spares: Annotated[int, Meta(ge=0, le=1000)] = 0
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = {}
     # Settings by provider name. Each provider checks its own.

@@ -19,13 +19,24 @@ class LogConfig(Section, frozen=True):
     format: Literal["text", "json"] = "text"
 
 
+class TokenConfig(Section, frozen=True):
+    token: str
+    #: Patterns such as `browser:*`. None allows every tool.
+    tools: tuple[str, ...] | None = None
+    max_sessions: Count | None = None
+    admin: bool = False
+
+
 class ServerConfig(Section, frozen=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8765
     token: str = ""
+    tokens: dict[str, TokenConfig] = {}
     allowed_origins: tuple[str, ...] = ()
     tls: TlsConfig | None = None
     log: LogConfig = LogConfig()
+    audit_log: str | None = None
+    replica: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+$", max_length=253)] | None = None
 
     max_sessions: Count = 10_000
     max_calls_in_flight: Count = 1024
@@ -35,3 +46,8 @@ class ServerConfig(Section, frozen=True):
 
     cleanup_timeout: Seconds = 10
     dead_peer_timeout: Annotated[float, Meta(ge=3, le=86_400)] = 60
+    drain_timeout: Annotated[float, Meta(ge=0)] = 5
+    idle_timeout: Seconds | None = None
+    max_lifetime: Seconds | None = None
+    max_linger: Annotated[float, Meta(ge=0)] = 300
+    replay_buffer_bytes: Annotated[int, Meta(ge=1024)] = 4 * MIB

@@ -9,6 +9,7 @@ import shlex
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ import msgspec
 from gateway.cli.config_option import add_config_option, chosen_config
 from gateway.logs import keep_secret, logging_to_stderr
 from gateway.server import Server
+from sandbox.background import open_background
 from sandbox.config import ConfigFile
 from schemas.server_config import ServerConfig
 
@@ -60,12 +62,21 @@ async def _serve(file: ConfigFile) -> None:
         async with server.listening() as port:
             # Output that isn't a terminal is somebody's log, and no place for a lasting secret.
             shown = token if not chosen or sys.stdout.isatty() else None
-            print(
-                _banner(config, port, shown, "bash" in server.runtime.registry.services), flush=True
-            )
-            await anext(signals)
+            has_bash = "bash" in server.state.runtime.registry.services
+            print(_banner(config, port, shown, has_bash), flush=True)
+            if await anext(signals) == signal.SIGTERM:
+                logger.info("Draining")
+                async with open_background() as background:
+                    with anyio.CancelScope() as draining:
+                        background.start(_cancel_at_next, signals, draining)
+                        await server.drain()
             logger.info("Stopping")
     logger.info("Stopped")
+
+
+async def _cancel_at_next(signals: AsyncIterator[object], scope: anyio.CancelScope) -> None:
+    await anext(signals)
+    scope.cancel()
 
 
 def _banner(config: ServerConfig, port: int, token: str | None, has_bash: bool) -> str:
@@ -77,8 +88,10 @@ def _banner(config: ServerConfig, port: int, token: str | None, has_bash: bool) 
         else f'{shlex.quote(url)} -H "Authorization: Bearer $TOWLINE_TOKEN"'
     )
     request = _EXAMPLE if has_bash else '{"jsonrpc":"2.0","id":1,"method":"tools:list"}'
+    console = f"http{url[2:]}/" + (f"#token={quote(token, safe='')}" if token else "")
     return (
-        f"Towline is listening on {url}\n\n"
+        f"Towline is listening on {url}\n"
+        f"Its console is at {console}\n\n"
         f"Open a session (with npx in front, if you have no wscat):\n\n  wscat -c {target}\n\n"
         f"and send it a call:\n\n  {request}\n"
     )

@@ -4,6 +4,7 @@ import importlib
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import anyio
@@ -14,6 +15,7 @@ from sandbox.boxes.box import Box
 from sandbox.boxes.egress import Egress
 from sandbox.boxes.providers.base import Provider
 from sandbox.boxes.running import RunningBox
+from sandbox.boxes.spares import Spares
 from sandbox.config import ConfigFile
 from sandbox.options import check_options
 from sandbox.readiness import Readiness
@@ -42,7 +44,8 @@ class Boxes:
             self.egress = Egress(config.network)
         except ConfigError as error:
             raise file.mistake(("box", "network"), str(error)) from None
-        self.readiness = Readiness("The box")
+        self.readiness = Readiness("box")
+        self.spares = Spares()
         self._file = file
         self._candidates = _AUTO if config.provider == "auto" else (config.provider,)
         # Made now, so that a mistake in their settings stops the start.
@@ -66,7 +69,8 @@ class Boxes:
 
     async def _obtain(self, options: dict[str, Any]) -> RunningBox:
         await self.readiness.wait()
-        return self._start(self.provider, options)
+        spare = None if options else self.spares.take()
+        return spare or self._start(self.provider, options)
 
     def _start(self, provider: Provider, options: dict[str, Any]) -> RunningBox:
         checked = check_options("box", provider.Options, options)
@@ -87,6 +91,8 @@ class Boxes:
                 continue
             self.provider = self._providers[name]
             logger.info("Boxes come from %s", name)
+            make = partial(self._start, self.provider, {})
+            self._background.start(self.spares.keep, self._file.config.box.spares, make)
             return
         raise Unavailable(" ".join(problems))
 

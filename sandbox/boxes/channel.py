@@ -13,6 +13,7 @@ from anyio.abc import ByteStream
 
 from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.supervisor import wire
+from sandbox.change import Change
 from schemas.errors import ToolError
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ class Channel(ByteStream):
         self._credit = wire.WINDOW  # what we may send
         self._granted = wire.WINDOW  # what the box may send
         self._consumed = 0
-        self._changed: anyio.Event | None = None
+        self._change = Change()
 
     def __enter__(self) -> Self:
         return self
@@ -85,7 +86,7 @@ class Channel(ByteStream):
                 raise self._failure
             if self._ended:
                 return None
-            await self._change()
+            await self._change.wait()
         frame = self._frames.popleft()
         self._consumed += len(frame[1]) + wire.FRAME_COST
         if self._consumed >= wire.WINDOW // 2 and not self._ended:
@@ -141,16 +142,16 @@ class Channel(ByteStream):
             self.abort(BoxError(failure.message, failure.errno))
         else:
             raise BoxLost("its supervisor sent a frame of no known kind")
-        self._notify()
+        self._change.announce()
 
     def abort(self, failure: Exception) -> None:
         self._failure = failure
         self._end()
-        self._notify()
+        self._change.announce()
 
     async def _send_frame(self, kind: int, payload: bytes) -> None:
         while self._credit <= 0 and not self._ended:
-            await self._change()
+            await self._change.wait()
         if self._ended:
             raise anyio.BrokenResourceError from self._failure
         self._credit -= len(payload) + wire.FRAME_COST
@@ -159,16 +160,6 @@ class Channel(ByteStream):
     def _end(self) -> None:
         self._ended = True
         self._forget()
-
-    async def _change(self) -> None:
-        if self._changed is None:
-            self._changed = anyio.Event()
-        await self._changed.wait()
-
-    def _notify(self) -> None:
-        if self._changed:
-            self._changed.set()
-            self._changed = None
 
 
 def decode(payload: bytes, shape: type[T]) -> T:

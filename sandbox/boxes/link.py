@@ -11,6 +11,7 @@ from anyio.abc import ByteStream
 from sandbox.boxes.channel import Channel
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.supervisor import wire
+from sandbox.change import Change
 
 _STREAM_ERRORS = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
@@ -28,7 +29,7 @@ class Link:
         self._channels: dict[int, Channel] = {}
         self._numbers = itertools.count()
         self._outbox = [greeting]
-        self._posted = anyio.Event()
+        self._posted = Change()
 
     def open(self, service: str, arguments: dict[str, Any]) -> Channel:
         if self.loss:
@@ -76,9 +77,8 @@ class Link:
                     await self._stream.send(data)
                 except _STREAM_ERRORS:
                     return  # the reader meets the end too, after the box's last words
-            self._posted = anyio.Event()
             await self._posted.wait()
 
     def _post(self, number: int, kind: int, payload: bytes) -> None:
         self._outbox += wire.header(number, kind, len(payload)), payload
-        self._posted.set()
+        self._posted.announce()

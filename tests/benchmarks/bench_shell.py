@@ -12,13 +12,13 @@ from tests.benchmarks import bare_server
 from tests.benchmarks.measure import Session, memory_mb, p50, p99, timings
 from tests.harness import run_gateway
 
-EMPTY_TOOL = '''
+EMPTY_TOOL = """
 from sandbox.server.backends.tools import register_api_tool
 
 @register_api_tool("nothing")
 async def nothing() -> dict:
     return {}
-'''
+"""
 CONFIG = {"plugins": ["empty_tool"], "resources": {"bash": {}}}
 FIFTY_MB = "yes 'a line of output, as a build or a test run prints them' | head -c 50000000"
 
@@ -33,7 +33,9 @@ def shell_gateway(directory):
 
 @contextmanager
 def bare_gateway():
-    with subprocess.Popen([sys.executable, bare_server.__file__], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, bare_server.__file__], stdout=subprocess.PIPE
+    ) as process:
         try:
             yield SimpleNamespace(url=f"ws://127.0.0.1:{int(process.stdout.readline())}")
         finally:
@@ -100,7 +102,9 @@ def first_byte_ms(session):
 
 def run(report, directory):
     with bare_gateway() as bare, Session(bare) as session:
-        report("bare libraries: empty call, p50", p50(timings(lambda: session.call("x"), 3000)), "ms")
+        report(
+            "bare libraries: empty call, p50", p50(timings(lambda: session.call("x"), 3000)), "ms"
+        )
         output = p50(timings(lambda: session.call("x", chunks=763), 5, warmup=1))
         report("bare libraries: output", 50_000 / output, "MB/s")
         for depth in (1, 16):

@@ -15,8 +15,9 @@ EXIT_TRAP = "{ __towline_save; } 2>/dev/null"
 EXIT_TRAP_LISTING = f"trap -- '{EXIT_TRAP}' EXIT\n".encode()
 
 # Bash has no way to abandon a command and live. So the interrupt sets a DEBUG trap, which runs
-# before every further step, and leaves functions, sourced files and loops one by one. Under
-# `extdebug`, a trap that fails also skips the step.
+# before every further step, and leaves functions, sourced files and loops one by one until it is
+# back in ours. Under `extdebug`, a trap that fails also skips the step. The outer loop is there to
+# catch a `break`.
 _SCRIPT = r"""
 __towline_save() {
     builtin set +euxv;
@@ -30,10 +31,11 @@ builtin trap '{
         builtin trap "
             if ((BASHPID != $$)); then builtin exit 124;
             elif [[ \${BASH_SOURCE-} || \${FUNCNAME-} ]]; then builtin return 124;
-            else builtin trap - DEBUG; ! builtin continue 9999; fi" DEBUG;
+            elif [[ \$BASH_COMMAND == __towline_* ]]; then builtin trap - DEBUG;
+            else ! builtin break; fi" DEBUG;
     fi; } 2>/dev/null' @SIGNAL@;
 __towline_idle=1;
-while :; do while
+while __towline_status=0; do while
     { __towline_status=$?; builtin set +euxv; } 2>/dev/null;
     if [[ ! ${__towline_idle-} ]]; then
         __towline_idle=1;

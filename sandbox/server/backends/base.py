@@ -23,7 +23,7 @@ class Backend:
     #: The shape of what a caller may pass to `session:open`.
     Options: ClassVar[type[Struct] | None] = None
     #: Whether the tools are of no use, and so listed as unavailable, when boxes can't be made.
-    needs_box: ClassVar[bool] = False
+    needs_box = False
 
     # The gateway sets these three before `__init__`, which takes no arguments.
     config: dict[str, Any]

@@ -1,0 +1,53 @@
+"""A socket's life, once it has been admitted."""
+
+import logging
+
+import anyio
+
+from gateway.admission import Admission, Joining, Opening, Resuming
+from gateway.conversation import Conversation
+from gateway.live_session import LiveSession
+from gateway.methods import METHODS
+from gateway.resumable import ResumableLine
+from gateway.state import GatewayState
+from gateway.websocket import WebSocket
+from sandbox.context import current_session_id
+
+logger = logging.getLogger(__name__)
+
+
+async def serve_socket(state: GatewayState, socket: WebSocket, admission: Admission) -> None:
+    match admission:
+        case Opening():
+            await _own(state, socket, admission)
+        case Joining(grant, max_frame, live):
+            guest = Conversation(state, METHODS, live, grant, socket, max_frame, is_owner=False)
+            await guest.run()
+            await socket.say_goodbye(*guest.goodbye)
+        case Resuming(line, received):
+            await line.carry(socket, received)
+
+
+async def _own(state: GatewayState, socket: WebSocket, opening: Opening) -> None:
+    """Hold a session from its opening to the end of its cleanup."""
+    grant, capacity = opening.grant, state.config.replay_buffer_bytes
+    resumable = ResumableLine(opening.linger, capacity) if opening.linger else None
+    live = LiveSession(state.runtime, grant, opening.label, resumable)
+    owner = Conversation(
+        state, METHODS, live, grant, resumable or socket, opening.max_frame, is_owner=True
+    )
+    current_session_id.set(live.session.id)
+    logger.info("Session opened from %s, with the token %s", socket.remote_address[0], grant.owner)
+    state.add(live)
+    try:
+        if resumable is None:
+            await owner.run()
+            await socket.say_goodbye(*owner.goodbye)
+            return
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(resumable.carry, socket, None)
+            with resumable.patience:
+                await owner.run()
+            await (resumable.socket or socket).say_goodbye(*owner.goodbye)
+    finally:
+        state.remove(live)

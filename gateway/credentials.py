@@ -1,0 +1,89 @@
+"""Tokens and tickets, and what each lets its bearer do."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import anyio
+
+from sandbox.config import ConfigFile
+from schemas.errors import OverLimit
+
+MAIN_TOKEN_NAME = "main"
+MAX_TICKETS_PER_TOKEN = 10_000
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a socket may do."""
+
+    #: The name of the token, or of the one that minted the ticket.
+    owner: str
+    admin: bool = False
+    max_sessions: int | None = None
+    #: A tool must match a pattern in each of these lists.
+    tools: tuple[tuple[str, ...], ...] = ()
+    #: A ticket reaches no session but its own, and mints nothing.
+    is_ticket: bool = False
+    #: The session that a ticket may view, read-only.
+    views: str | None = None
+    label: str | None = None
+
+    def allows(self, tool: str) -> bool:
+        if self.views and not tool.endswith(":watch"):
+            return False
+        return not self.tools or all(
+            any(fnmatchcase(tool, pattern) for pattern in patterns) for patterns in self.tools
+        )
+
+    def reaches(self, other: "Grant") -> bool:
+        """Whether it may list, watch and join the sessions that `other` opened."""
+        return not self.is_ticket and (self.admin or self.owner == other.owner)
+
+
+def digest(secret: str) -> bytes:
+    """Secrets are looked up by this, so that the time taken says nothing about them."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+class Credentials:
+    def __init__(self, file: ConfigFile, main_token: str) -> None:
+        self._tokens = {digest(main_token): Grant(MAIN_TOKEN_NAME, admin=True)}
+        self._tickets: dict[str, dict[bytes, tuple[Grant, float]]] = {MAIN_TOKEN_NAME: {}}
+        for name, entry in file.config.server.tokens.items():
+            where = ("server", "tokens", name)
+            if name == MAIN_TOKEN_NAME:
+                raise file.mistake(where, "that is the name of server.token")
+            if not entry.token.strip() or digest(entry.token.strip()) in self._tokens:
+                raise file.mistake((*where, "token"), "must be neither empty nor another's")
+            tools = () if entry.tools is None else (entry.tools,)
+            self._tokens[digest(entry.token.strip())] = Grant(
+                name, entry.admin, entry.max_sessions, tools
+            )
+            self._tickets[name] = {}
+
+    def find(self, secret: str) -> Grant | None:
+        """Look up a token, or a ticket that is neither spent nor expired."""
+        key = digest(secret)
+        if grant := self._tokens.get(key):
+            return grant
+        for tickets in self._tickets.values():
+            if key in tickets and tickets[key][1] > anyio.current_time():
+                return tickets[key][0]
+        return None
+
+    def spend(self, secret: str, grant: Grant) -> None:
+        """Use a ticket up. A token is left as it is."""
+        self._tickets[grant.owner].pop(digest(secret), None)
+
+    def mint(self, grant: Grant, lifetime: float) -> str:
+        tickets, now = self._tickets[grant.owner], anyio.current_time()
+        if len(tickets) >= MAX_TICKETS_PER_TOKEN:
+            for key in [key for key, (_, expiry) in tickets.items() if expiry <= now]:
+                del tickets[key]
+        if len(tickets) >= MAX_TICKETS_PER_TOKEN:
+            raise OverLimit(f"A token may have {MAX_TICKETS_PER_TOKEN} unused tickets.")
+        ticket = f"ticket-{secrets.token_urlsafe(24)}"
+        tickets[digest(ticket)] = (grant, now + lifetime)
+        return ticket

@@ -1,0 +1,117 @@
+"""Methods that let others in: listing sessions, watching one, and minting tickets."""
+
+import time
+from dataclasses import replace
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.admission import MAX_LABEL_CHARS
+from gateway.call import Call
+from gateway.conversation import Conversation
+from gateway.live_session import LiveSession
+from gateway.watching import Watcher
+from schemas.errors import InvalidParams, NotPermitted
+
+Pattern = Annotated[str, Meta(max_length=64)]
+
+
+class SessionSummary(Struct):
+    id: str
+    token: str
+    label: str | None
+    age: float
+    idle: float
+    resources: list[str]
+    running: list[str]
+    connected: bool
+
+
+class SessionList(Struct):
+    sessions: list[SessionSummary]
+    total: int
+
+
+class Ticket(Struct):
+    ticket: str
+    expires_in: float
+    replica: str | None
+
+
+async def list_sessions(
+    offset: Annotated[int, Meta(ge=0)] = 0,
+    limit: Annotated[int, Meta(ge=1, le=500)] = 500,
+    *,
+    conversation: Conversation,
+) -> SessionList:
+    """List this token's live sessions, or for an admin everyone's, oldest first.
+
+    Args:
+        offset: How many to skip.
+        limit: How many to return.
+    """
+    reachable = [
+        live
+        for live in conversation.state.sessions
+        if not live.ending and (live is conversation.live or conversation.grant.reaches(live.grant))
+    ]
+    return SessionList([_summarize(s) for s in reachable[offset : offset + limit]], len(reachable))
+
+
+async def watch(conversation: Conversation, call: Call) -> None:
+    """Follow the session's tool calls until cancelled. Meant for a socket that joined it.
+
+    Streams `request`, `event` and `response` events, each `{call, method, frame}`. A watcher that
+    falls behind gets `gap` in place of what it missed.
+    """
+    live, watcher = conversation.live, Watcher()
+    await call("ready", {"session": live.session.id})
+    for running in sorted(live.calls, key=lambda other: other.number):
+        running.introduce(watcher)
+    live.watchers.add(watcher)
+    try:
+        await watcher.relay(call)
+    finally:
+        live.watchers.remove(watcher)
+
+
+async def create_ticket(
+    watch: str | None = None,
+    tools: Annotated[list[Pattern], Meta(max_length=256)] | None = None,
+    ttl: Annotated[float, Meta(gt=0, le=3600)] = 60,
+    label: Annotated[str, Meta(max_length=MAX_LABEL_CHARS)] | None = None,
+    *,
+    conversation: Conversation,
+) -> Ticket:
+    """Mint a credential that opens one socket, once: a new session, or a view of a live one.
+
+    Args:
+        watch: The id of a session to view, read-only.
+        tools: Patterns such as `browser:*`, to allow fewer tools than this token has.
+        ttl: Seconds in which it must be used. The socket may then stay open.
+        label: A name for the new session in `session:list`.
+    """
+    state, grant = conversation.state, conversation.grant
+    if grant.is_ticket:
+        raise NotPermitted("A ticket can't mint tickets.")
+    if watch is not None and not (
+        (live := state.find_session(watch)) and grant.reaches(live.grant)
+    ):
+        raise InvalidParams("`watch` must be the id of a live session that this token reaches.")
+    narrowed = grant.tools if tools is None else (*grant.tools, tuple(tools))
+    ticket = replace(grant, admin=False, is_ticket=True, tools=narrowed, views=watch, label=label)
+    return Ticket(state.credentials.mint(ticket, ttl), ttl, state.config.replica)
+
+
+def _summarize(live: LiveSession) -> SessionSummary:
+    now = time.monotonic()
+    return SessionSummary(
+        id=live.session.id,
+        token=live.grant.owner,
+        label=live.label,
+        age=round(now - live.opened_at, 1),
+        idle=0 if live.busy else round(now - live.last_active, 1),
+        resources=live.session.open_resources,
+        running=sorted({call.method for call in live.calls if call.known})[:8],
+        connected=live.resumable is None or live.resumable.socket is not None,
+    )

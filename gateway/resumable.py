@@ -1,0 +1,108 @@
+"""A line that outlives its sockets, for sessions opened with `?linger=SECONDS`.
+
+Both sides count the frames that they have received, and on resuming each sends again what the
+other lacks. A pong proves that all before its ping has arrived, so a client needs no code to
+acknowledge frames.
+"""
+
+import asyncio
+import math
+import secrets
+from collections import deque
+from contextlib import suppress
+
+import anyio
+from websockets import ConnectionClosed
+
+from gateway import jsonrpc
+from gateway.websocket import WebSocket
+from sandbox.change import Change
+from schemas.rpc import Notification
+
+#: Counted beside each frame's length, for what Python needs to keep it.
+_FRAME_COST = 64
+
+
+class ResumableLine:
+    def __init__(self, linger: float, capacity: int) -> None:
+        self.key = f"resume-{secrets.token_urlsafe(24)}"
+        self.linger = linger
+        #: Around the whole conversation. It expires once the client has been away too long.
+        self.patience = anyio.CancelScope()
+        self.socket: WebSocket | None = None
+        self._capacity = capacity
+        self._received = 0
+        self._kept: deque[bytes] = deque()  # the newest frames, sent or not
+        self._kept_bytes = 0
+        self._forgotten = 0  # how many came before those
+        self._confirmed = 0
+        self._turn = anyio.Lock(fast_acquire=True)
+        self._change = Change()
+
+    def can_resume_from(self, received: int) -> bool:
+        return self._forgotten <= received <= self._forgotten + len(self._kept)
+
+    async def receive_frame(self) -> bytes:
+        while True:
+            socket = self.socket
+            frame = await socket.receive_frame() if socket else None
+            if socket is not self.socket:
+                continue  # uncounted, so the client sends it again
+            if frame is not None:
+                self._received += 1
+                return frame
+            await self._change.wait()
+
+    async def send_frame(self, frame: bytes) -> None:
+        async with self._turn:
+            while self._kept_bytes >= self._capacity:
+                if self._forgotten < self._confirmed:
+                    self._kept_bytes -= len(self._kept.popleft()) + _FRAME_COST
+                    self._forgotten += 1
+                else:
+                    await self._change.wait()
+            self._kept.append(frame)
+            self._kept_bytes += len(frame) + _FRAME_COST
+            self._change.announce()
+
+    async def carry(self, socket: WebSocket, received: int | None) -> None:
+        """Use this socket until it ends. `received` is the client's count, if it is resuming."""
+        previous, self.socket = self.socket, socket
+        if previous:  # it died without our noticing
+            previous.transport.abort()
+        self.patience.deadline = math.inf
+        self._confirmed = received or 0
+        self._change.announce()
+        if received is not None:
+            greeting = Notification("session:resumed", {"received": self._received})
+            await socket.send_frame(jsonrpc.encode(greeting))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._deliver, socket, received or 0)
+            await socket.wait_closed()
+            tasks.cancel_scope.cancel()
+        if self.socket is socket:
+            self.socket = None
+            self.patience.deadline = anyio.current_time() + (self.linger if socket.dropped else 0)
+
+    async def _deliver(self, socket: WebSocket, sent: int) -> None:
+        unasked = 0
+        while self.socket is socket:
+            if sent == self._forgotten + len(self._kept):
+                await self._change.wait()
+                continue
+            frame = self._kept[sent - self._forgotten]
+            await socket.send_frame(frame)
+            sent += 1
+            unasked += len(frame) + _FRAME_COST
+            if unasked >= self._capacity // 4:
+                unasked = 0
+                await self._ask_for_proof(socket, sent)
+
+    async def _ask_for_proof(self, socket: WebSocket, sent: int) -> None:
+        def confirm(pong: "asyncio.Future[float]") -> None:
+            if not pong.cancelled() and not pong.exception() and self.socket is socket:
+                self._confirmed = max(self._confirmed, sent)
+                self._change.announce()
+
+        with suppress(ConnectionClosed):
+            asyncio.ensure_future(await socket.ping()).add_done_callback(confirm)

@@ -1,0 +1,45 @@
+"""What all of a gateway's sockets share."""
+
+from collections import Counter
+
+from gateway.audit import AuditLog
+from gateway.credentials import Credentials, digest
+from gateway.live_session import LiveSession
+from gateway.metrics import Metrics
+from sandbox.config import ConfigFile
+from sandbox.server.core.runtime import Runtime
+
+
+class GatewayState:
+    def __init__(self, file: ConfigFile, main_token: str) -> None:
+        self.config = file.config.server
+        self.runtime = Runtime(file)
+        self.credentials = Credentials(file, main_token)
+        self.audit = AuditLog(file) if self.config.audit_log else None
+        #: In order of opening. A session stays here until its cleanup has finished.
+        self.sessions: dict[LiveSession, None] = {}
+        self.sessions_per_token: Counter[str] = Counter()
+        self.metrics = Metrics(self.sessions, self.runtime)
+        #: Once it is, neither sessions nor calls are accepted.
+        self.draining = False
+        self._resumable: dict[bytes, LiveSession] = {}
+
+    def add(self, live: LiveSession) -> None:
+        self.sessions[live] = None
+        self.sessions_per_token[live.grant.owner] += 1
+        self.metrics.sessions_opened.inc()
+        if live.resumable:
+            self._resumable[digest(live.resumable.key)] = live
+
+    def remove(self, live: LiveSession) -> None:
+        del self.sessions[live]
+        self.sessions_per_token[live.grant.owner] -= 1
+        if live.resumable:
+            del self._resumable[digest(live.resumable.key)]
+
+    def find_session(self, id: str) -> LiveSession | None:
+        return next((s for s in self.sessions if s.session.id == id and not s.ending), None)
+
+    def find_resumable(self, key: str) -> LiveSession | None:
+        live = self._resumable.get(digest(key))
+        return live if live and not live.ending else None
