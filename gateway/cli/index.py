@@ -33,6 +33,8 @@ def run(arguments: Namespace) -> int:
     if isinstance(indexed, RpcError):
         print(f"towline: {indexed}", file=sys.stderr)
         return 1
+    for warning in indexed.warnings:
+        print(warning, file=sys.stderr)
     print(
         f"Indexed into {arguments.collection!r}. Documents: {indexed.documents} "
         f"({indexed.replaced} replaced). Chunks: {indexed.chunks}. Skipped: {len(indexed.skipped)}."

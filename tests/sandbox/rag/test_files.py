@@ -77,6 +77,14 @@ def test_a_table_reads_the_same_however_it_was_saved(client, saved):
         assert other["metadata"] == clean["metadata"] | {"path": "saved.csv"}
 
 
+def test_cells_are_numbers_only_where_that_is_beyond_doubt(client):
+    table = "size;zip;price\n1.5E+01;10115;1.234\nn/a;01067;12,5\n"
+    [warning] = index(client, {"t.csv": table})["warnings"]
+    assert "'price'" in warning and "'12,5'" in warning
+    found = best(client, "size", where={"size": {"$gt": 10}})
+    assert found["metadata"] == {"path": "t.csv", "size": 15, "zip": "10115", "price": "1.234"}
+
+
 def test_each_skipped_file_is_named_with_its_cause(client):
     causes = {
         "tool.bin": (b"\x7fELF\x02\x01\0\0", "not text"),

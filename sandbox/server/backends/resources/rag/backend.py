@@ -111,7 +111,8 @@ class RagBackend(Backend):
         found = await _list_files(box, paths) if paths else []
         load = Load(self._engine, target, metadata or {}, report)
         indexed = await load.run(documents or [], found, read)
-        indexed.truncated = _cut([indexed.skipped], _SKIPPED_BYTES)
+        lists: list[list[Any]] = [indexed.skipped, indexed.warnings]
+        indexed.truncated = _cut(lists, _SKIPPED_BYTES)
         return indexed
 
     @tool("rag:search")

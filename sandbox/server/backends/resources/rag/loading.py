@@ -102,6 +102,7 @@ class Load:
         self._result.documents += indexed.documents
         self._result.chunks += indexed.chunks
         self._result.replaced += indexed.replaced
+        self._result.warnings += indexed.warnings
         for skipped in indexed.skipped:
             await self._skip(skipped)
         await advance(0)

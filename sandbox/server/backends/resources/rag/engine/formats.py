@@ -18,8 +18,11 @@ from schemas.errors import OverLimit, ToolError
 
 _BLANK = "it holds no text"
 _BINARY = re.compile("[\0-\x06]")
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})\.[0-9]+")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
+_CODE = re.compile(r"0[0-9]+|[0-9]{20,}")  # digits that are a name, such as a postcode
+_FORMATTED = re.compile(
+    r"[-+]?([$€£¥] ?-?\d[\d.,]*|\d[\d.,]* ?[%€]|\d[\d.]*([,\xa0\u202f][\d.]+)+)"
+)
 _SHORT = 256  # a longer value of a record is text to search, and not something to filter by
 _MAX_FIELDS_BYTES = 4096
 
@@ -28,6 +31,7 @@ _MAX_FIELDS_BYTES = 4096
 class Parsed:
     documents: list[Chunked] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class Parser:
@@ -72,8 +76,8 @@ class Parser:
         text = decode(data, None).replace("\r\n", "\n").replace("\r", "\n")
         if _BINARY.search(text):
             raise ToolError(
-                "not text, or UTF-16 without a byte order mark. The formats read are text, "
-                "Markdown, HTML, PDF, CSV and JSON Lines"
+                "not text: it holds NUL or control bytes, as binary files and UTF-16 without a "
+                "byte order mark do. The formats read are text, HTML, PDF, CSV and JSON Lines"
             )
         if suffix in (".jsonl", ".ndjson"):
             records = read_json_lines(text)
@@ -81,7 +85,13 @@ class Parser:
         if suffix not in (".csv", ".tsv"):
             return self._whole(path, text, {})
         records, heading = read_csv(text)
-        parsed = self._records(path, records, _with_numbers(records))
+        typed, formatted = _with_numbers(records)
+        parsed = self._records(path, records, typed)
+        parsed.warnings = [
+            f"{path}: column {name[:_SHORT]!r} holds {cell!r}, so `where` sees it as strings. To "
+            "filter it by range, write its numbers like 1234.5."
+            for name, cell in formatted.items()
+        ]
         if heading:
             parsed.documents.append(self.chunk(path, path, heading, {}))
         return parsed
@@ -156,15 +166,22 @@ def _plain(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _with_numbers(records: list[Record]) -> list[Record]:
-    """CSV has no types. A column is of numbers when all its cells are written as JSON's are."""
-    textual = {
-        name
-        for record in records
-        for name, cell in record.items()
-        if not (_INTEGER.fullmatch(cell) or _DECIMAL.fullmatch(cell))
-    }
-    return [
-        {name: cell if name in textual else msgspec.json.decode(cell) for name, cell in r.items()}
-        for r in records
-    ]
+def _with_numbers(records: list[Record]) -> tuple[list[Record], dict[str, str]]:
+    """CSV has no types, so cells that look like `12` or `-3.5` are taken for numbers.
+
+    Not so in a column that also holds `007`, or `1,234`, which could mean two things. Such
+    formatted numbers are returned too, one for each column.
+    """
+    codes, formatted = set(), {}
+    for record in reversed(records):
+        for name, cell in record.items():
+            if _CODE.fullmatch(cell):
+                codes.add(name)
+            elif len(cell) < 32 and _FORMATTED.fullmatch(cell):
+                formatted[name] = cell
+    strings = codes | formatted.keys()
+
+    def typed(name: str, cell: str) -> Any:
+        return cell if name in strings or not _NUMBER.fullmatch(cell) else msgspec.json.decode(cell)
+
+    return [{name: typed(name, cell) for name, cell in r.items()} for r in records], formatted

@@ -55,7 +55,7 @@ class Library:
             self._check_embedder(existing)
         parsed = await self._parse(request, contents)
         total = sum(len(document.spans) for document in parsed.documents)
-        result = messages.Indexed(skipped=parsed.skipped)
+        result = messages.Indexed(skipped=parsed.skipped, warnings=parsed.warnings)
         if not total:
             return result
 
@@ -86,6 +86,7 @@ class Library:
             else:
                 parsed.documents += file.documents
                 parsed.skipped += file.skipped
+                parsed.warnings += file.warnings
         parsed.documents = list({document.id: document for document in parsed.documents}.values())
         return parsed
 

@@ -59,8 +59,8 @@ class Embedder:
 
     async def _embed(self, prefix: str, texts: list[str]) -> Floats:
         vectors = await self._run([prefix + text.strip() for text in texts])
-        lengths: Floats = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return vectors / lengths.clip(min=1e-12)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        return vectors
 
 
 def _pool(pooling: str, output: Floats, mask: NDArray[np.int64]) -> Floats:
