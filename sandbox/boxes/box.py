@@ -1,7 +1,7 @@
 """A session's box, as tools see it."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,7 +9,8 @@ import anyio
 
 from sandbox.boxes.channel import Channel
 from sandbox.boxes.egress import Egress
-from sandbox.boxes.errors import BoxLost
+from sandbox.boxes.errors import BoxError, BoxLost
+from sandbox.boxes.limits import LimitName
 from sandbox.boxes.process import Process
 from sandbox.boxes.running import RunningBox
 from schemas.errors import OverLimit, ToolError
@@ -86,15 +87,37 @@ class Box:
 
     async def ask(self, service: str, shape: type[T], /, **arguments: object) -> T:
         """Run a service for its result alone."""
-        with await self.open(service, **arguments) as channel:
+        with self.naming_limits(), await self.open(service, **arguments) as channel:
             return await channel.result(shape)
+
+    async def limit_reached(self, output: str = "") -> LimitName | None:
+        """Name a limit that the box has met since this was last asked.
+
+        It costs a round trip, so ask only about work that went wrong.
+
+        Args:
+            output: What the work said of its failure.
+        """
+        running = await self.start()
+        return await running.place.limits.reached(running.link, output)
+
+    @contextmanager
+    def naming_limits(self) -> Iterator[None]:
+        """Turn a refusal by the box's kernel into OverLimit, if it is due to a limit."""
+        try:
+            yield
+        except BoxError as error:
+            if self._running and (reason := self._running.place.limits.explain(error.errno)):
+                raise OverLimit(reason) from None
+            raise
 
     async def spawn(
         self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
     ) -> Process:
         """Start a program. `env` adds to the box's environment."""
         channel = await self.open("process.spawn", argv=list(argv), env=dict(env or {}), cwd=cwd)
-        return Process(channel, await _first_message(channel, int))
+        with self.naming_limits():
+            return Process(channel, await _first_message(channel, int))
 
     async def run(
         self, argv: Sequence[str], *, stdin: bytes = b"", max_bytes: int = DEFAULT_MAX_BYTES
@@ -135,9 +158,17 @@ class Box:
             raise OverLimit(f"{path} is larger than the limit of {max_bytes} bytes.")
         return bytes(content)
 
-    async def write_file(self, path: str, content: bytes) -> str:
-        """Replace a file atomically, keeping its mode, and return its absolute path."""
-        with await self.open("storage.write", path=path) as channel:
+    async def write_file(self, path: str, content: bytes, *, offset: int = 0) -> str:
+        """Replace a file atomically, keeping its mode, and return its absolute path.
+
+        Given an `offset`, write there in the file as it is instead.
+        """
+        opening = (
+            self.open("storage.write_at", path=path, offset=offset)
+            if offset
+            else self.open("storage.write", path=path)
+        )
+        with self.naming_limits(), await opening as channel:
             await _feed(channel, content)
             return await channel.result(str)
 

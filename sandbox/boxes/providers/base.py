@@ -10,6 +10,7 @@ from anyio.abc import ByteStream
 from msgspec import Struct
 
 from sandbox.background import Background
+from sandbox.boxes.limits import Limits
 from sandbox.config import ConfigFile
 from schemas.section import Section
 
@@ -29,6 +30,8 @@ class Place:
     #: Files for the supervisor to write, by path.
     files: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    #: What the provider enforces here, so that a call which meets a limit can name it.
+    limits: Limits = field(default_factory=Limits)
     #: Says why the supervisor never answered: usually what was printed on stderr.
     last_words: Callable[[], Awaitable[str]] = _silence
 

@@ -62,9 +62,19 @@ class Child:
         finally:
             enter_workspace()
         _unreaped[self.pid] = self
+        put_before_supervisor(self.pid)
 
     def has_ended(self) -> bool:
         return self.exit_code is not None
+
+
+def put_before_supervisor(pid: int) -> None:
+    """When memory runs out, have the kernel kill this process and its offspring rather than us."""
+    try:
+        with open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as adjustment:
+            adjustment.write(b"1000")
+    except OSError:
+        pass  # it has ended already
 
 
 def enter_workspace() -> None:

@@ -1,4 +1,4 @@
-"""Reading and writing whole files. Paths resolve inside the box, so none can lead out of it."""
+"""Reading and writing files' bytes. Paths resolve inside the box, so none can lead out of it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from .channel import Channel
 def resolve(path: str) -> str:
     """Expand `~`, and start a relative path at the workspace."""
     children.enter_workspace()
-    return os.path.join(os.environ["WORKSPACE"], os.path.expanduser(path))
+    path = os.path.join(os.environ["WORKSPACE"], os.path.expanduser(path))
+    # Only `.` can go unasked: what `..` means depends on the links before it.
+    return "/".join(part for part in path.split("/") if part != ".") or "/"
 
 
 def open_regular(path: str, flags: int = os.O_RDONLY) -> int:
@@ -27,15 +29,17 @@ def open_regular(path: str, flags: int = os.O_RDONLY) -> int:
     return fd
 
 
-async def read(channel: Channel, path: str) -> None:
-    """Tell a file's size, and stream it."""
-    fd = open_regular(resolve(path))
+async def read(channel: Channel, path: str) -> str:
+    """Tell a file's size, stream it, and return its absolute path."""
+    path = resolve(path)
+    fd = open_regular(path)
     try:
         await channel.tell(os.fstat(fd).st_size)
         while data := os.read(fd, wire.CHUNK_BYTES):
             await channel.send(data)
     finally:
         os.close(fd)
+    return path
 
 
 async def write(channel: Channel, path: str) -> str:
@@ -46,10 +50,31 @@ async def write(channel: Channel, path: str) -> str:
     return replacement.path
 
 
+async def write_at(channel: Channel, path: str, offset: int) -> str:
+    """Put what the gateway sends into a file that exists, and return its absolute path."""
+    path = resolve(path)
+    fd = open_regular(path, os.O_WRONLY)
+    size = os.fstat(fd).st_size
+    try:
+        if offset > size:
+            raise ValueError(f"{path} has {size} bytes, so the next `offset` is {size}.")
+        while data := await channel.receive():
+            while data:
+                written = os.pwrite(fd, data, offset)
+                offset, data = offset + written, data[written:]
+    except BaseException:
+        if os.fstat(fd).st_size > size:
+            os.ftruncate(fd, size)  # so that the piece can be sent again
+        raise
+    finally:
+        os.close(fd)
+    return os.path.realpath(path)
+
+
 class Replacement:
     """New content for a path: all of it once the block ends well, and otherwise none.
 
-    The mode is kept, a symbolic link is written through, and missing directories are made.
+    Mode and owner are kept, a symbolic link is written through, and missing directories are made.
     """
 
     def __init__(self, path: str) -> None:
@@ -57,11 +82,13 @@ class Replacement:
             _require_regular(stat.S_IFDIR, path)
         self.path = os.path.realpath(path)
         try:
-            mode: int | None = os.stat(self.path).st_mode
+            old: os.stat_result | None = os.stat(self.path)
         except FileNotFoundError:
-            mode = None
-        if mode is not None:
-            _require_regular(mode, self.path)
+            old = None
+        if old:
+            _require_regular(old.st_mode, self.path)
+            if not os.access(self.path, os.W_OK):  # which renaming over it would not ask
+                raise OSError(errno.EACCES, "The file is read-only", self.path)
         directory = os.path.dirname(self.path)
         os.makedirs(directory, exist_ok=True)
         self._draft = os.path.join(directory, f".towline-{os.urandom(6).hex()}")
@@ -69,8 +96,12 @@ class Replacement:
             self.file = open(self._draft, "xb")  # noqa: SIM115 (closed by __exit__)
         except OSError as error:
             raise OSError(error.errno, error.strerror, self.path) from None
-        if mode is not None:
-            os.fchmod(self.file.fileno(), stat.S_IMODE(mode))
+        if old:
+            try:  # noqa: SIM105 (contextlib is a heavy import)
+                os.fchown(self.file.fileno(), old.st_uid, old.st_gid)
+            except OSError:
+                pass  # only root may give a file away
+            os.fchmod(self.file.fileno(), stat.S_IMODE(old.st_mode))
 
     def __enter__(self) -> Replacement:
         return self

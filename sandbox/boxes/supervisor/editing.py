@@ -1,0 +1,159 @@
+"""Replacing text in a file, and leaving every other byte as it was."""
+
+from __future__ import annotations
+
+import errno
+
+from . import forked, storage
+from .channel import Channel
+from .text_file import TextFile
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Span = tuple[int, int]
+
+_SHOWN_MATCHES, _SHOWN_LINES, _SHOWN_CHARS = 5, 12, 200
+#: How far a near miss is looked for.
+_COMPARED_LINES = 200_000
+
+
+async def edit(channel: Channel, path: str, **arguments: object) -> object:
+    return await forked.call(_edit, path=storage.resolve(path), **arguments)
+
+
+def _edit(
+    path: str, old: str, new: str, replace_all: bool, encoding: str | None, max_bytes: int
+) -> dict[str, object]:
+    with TextFile(path, encoding) as file:
+        if file.size > max_bytes:
+            raise OSError(
+                errno.EFBIG, f"An edit takes files of up to {max_bytes >> 20} MB. Use sed."
+            )
+        if file.is_binary:
+            raise ValueError(f"{path} is not text. If it is, pass its `encoding`.")
+        body = file.body()
+    text, errors = _decode_reversibly(body, file.encoding, path)
+    if not (old + new).isascii() and not _is_valid(body, file.encoding):
+        raise ValueError(
+            f"{path} is not {file.encoding}, so characters beyond ASCII can't be found or written "
+            "in it. Pass its `encoding`, such as cp1252."
+        )
+
+    # Unless the caller spells out carriage returns, a newline means whichever the file has.
+    lenient = "\r" not in old and "\r\n" in text
+    find = _finder(text, old, lenient)
+    spans = _spans(find, overlapping=not replace_all)
+    if not spans:
+        raise ValueError(f"`old` is not in {path}. {_nearest_lines(text, old)}")
+    if len(spans) > 1 and not replace_all:
+        raise ValueError(
+            f"`old` is in {path} {len(spans)} times. Add lines around it to single one out, or "
+            f"set `replace_all`.\n{_matching_lines(text, spans)}"
+        )
+    try:
+        content = _splice(text, spans, new, lenient).encode(file.encoding, errors)
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{file.encoding} has no {error.object[error.start]!r}.") from None
+
+    forked.insist_on_finishing()
+    with storage.Replacement(path) as replacement:
+        replacement.file.write(file.mark)
+        replacement.file.write(content)
+    return {"path": path, "replacements": len(spans), "line": _line_at(text, spans[0][0])}
+
+
+def _decode_reversibly(body: bytes, encoding: str, path: str) -> tuple[str, str]:
+    """Return text, and the error handler with which it encodes to these very bytes."""
+    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    try:
+        text = body.decode(encoding, errors)
+        if text.encode(encoding, errors) == body:
+            return text, errors
+    except UnicodeError:
+        pass
+    raise ValueError(f"Editing {path} as {encoding} would change other bytes of it.")
+
+
+def _is_valid(body: bytes, encoding: str) -> bool:
+    try:
+        body.decode(encoding)
+    except UnicodeError:
+        return False
+    return True
+
+
+def _finder(text: str, old: str, lenient: bool) -> Callable[[int], Span | None]:
+    if lenient and "\n" in old:
+        import re
+
+        # The look-behind keeps a match from starting between a CR and its LF.
+        pattern = re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, old.split("\n"))))
+        return lambda start: match.span() if (match := pattern.search(text, start)) else None
+    return lambda start: (at, at + len(old)) if (at := text.find(old, start)) >= 0 else None
+
+
+def _spans(find: Callable[[int], Span | None], overlapping: bool) -> list[Span]:
+    spans, start = [], 0
+    while span := find(start):
+        spans.append(span)
+        start = span[0] + 1 if overlapping else span[1]
+    return spans
+
+
+def _splice(text: str, spans: list[Span], new: str, lenient: bool) -> str:
+    """If `lenient`, new lines end as the line that they are put in does, or the one before it."""
+    with_crlf = new.replace("\r\n", "\n").replace("\n", "\r\n")
+    pieces: list[str] = []
+    done, line_end, crlf = 0, -1, False
+    for start, end in spans:
+        if lenient and line_end < start:
+            line_end = text.find("\n", start)
+            model = line_end if line_end >= 0 else text.rfind("\n")
+            crlf = text.endswith("\r", 0, model)
+            line_end = line_end if line_end >= 0 else len(text)
+        pieces += text[done:start], with_crlf if crlf else new
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def _matching_lines(text: str, spans: list[Span]) -> str:
+    shown = []
+    for start, _ in spans[:_SHOWN_MATCHES]:
+        left = max(text.rfind("\n", 0, start) + 1, start - _SHOWN_CHARS // 2)
+        shown.append(_numbered(_line_at(text, start), text[left : left + _SHOWN_CHARS]))
+    return "\n".join(shown)
+
+
+def _nearest_lines(text: str, old: str) -> str:
+    """Each line of the file that is like a line of `old` votes for where `old` would begin."""
+    lines = text.split("\n", _COMPARED_LINES)[:_COMPARED_LINES]
+    wanted = [line.strip() for line in old.split("\n")]
+    places = {line: index for index, line in enumerate(wanted) if line}
+    longest = max(wanted, key=len)
+    triples = {longest[at : at + 3] for at in range(min(len(longest) - 2, 60))}
+    votes: dict[int, float] = {}
+    for number, line in enumerate(map(str.strip, lines)):
+        if line in places:
+            start, weight = number - places[line], float(len(line) + 1)
+        elif (shared := sum(triple in line for triple in triples)) > len(triples) / 3:
+            start, weight = number - places[longest], shared + 1 / len(line)
+        else:
+            continue
+        votes[start] = votes.get(start, 0) + weight
+    if not votes:
+        return "Nothing like it is either. Read the file again."
+    start = max(max(votes, key=votes.__getitem__), 0)
+    nearest = lines[start : start + min(len(wanted), _SHOWN_LINES)]
+    shown = "\n".join(_numbered(start + 1 + index, line) for index, line in enumerate(nearest))
+    return f"It must match exactly, indentation included. The nearest lines:\n{shown}"
+
+
+def _numbered(number: int, text: str) -> str:
+    line = text[:_SHOWN_CHARS].partition("\n")[0].rstrip("\r")
+    return f"{number}: {line}"

@@ -1,0 +1,77 @@
+"""Work that may take any time or memory, done in a copy of the supervisor that can be killed."""
+
+from __future__ import annotations
+
+import errno
+import marshal
+import os
+
+from . import children, loop, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+else:
+    import _signal as signal
+
+
+async def call(function: Callable[..., object], **arguments: object) -> Any:
+    """Return a function's plain value, or raise its error as an OSError. Cancelling ends it."""
+    reading, writing = os.pipe()
+    pid = 0
+    try:
+        # Held back until the fork has dropped our handler, which would swallow it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        try:
+            pid = os.fork()
+            if pid == 0:
+                _work(function, arguments, writing)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+            os.close(writing)
+        answer = b""
+        while await loop.wait(read=[reading]) and (data := os.read(reading, wire.CHUNK_BYTES)):
+            answer += data
+        pid = 0
+    finally:
+        os.close(reading)
+        if pid:
+            children.send_signal([pid], signal.SIGTERM)
+    try:
+        value, error = marshal.loads(answer)
+    except EOFError:
+        raise OSError(errno.ECHILD, "The process doing this work was killed.") from None
+    if error:
+        raise OSError(*error)
+    return value
+
+
+def insist_on_finishing() -> None:
+    """From here on, cancelling doesn't end the work. For a last step that must not be torn."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def _work(function: Callable[..., object], arguments: dict[str, object], pipe: int) -> NoReturn:
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        # A copy of a descriptor would keep the gateway's stream or a job's stdin from ending.
+        os.closerange(3, pipe)
+        os.closerange(pipe + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        children.put_before_supervisor(os.getpid())
+        answer: Any
+        try:
+            answer = function(**arguments), None
+        except OSError as error:
+            answer = None, (error.errno, error.strerror or str(error), error.filename)
+        except MemoryError:
+            answer = None, (errno.ENOMEM, os.strerror(errno.ENOMEM))
+        except Exception as error:
+            answer = None, (str(error) or type(error).__name__,)
+        with open(pipe, "wb") as file:
+            file.write(marshal.dumps(answer))
+    finally:
+        os._exit(0)

@@ -1,0 +1,41 @@
+"""Signs that the box has met a limit. The gateway uses `count_hits` too, on its own host."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from .channel import Channel
+
+#: Files of a cgroup, v2's and v1's: the limit that each tells of, and its line that counts.
+_COUNTERS = {
+    "memory.events": ("memory", b"oom_kill"),
+    "memory.oom_control": ("memory", b"oom_kill"),
+    "pids.events": ("processes", b"max"),
+}
+_OWN_CGROUPS = ("/sys/fs/cgroup", "/sys/fs/cgroup/memory", "/sys/fs/cgroup/pids")
+
+
+async def read(channel: Channel, cgroup: bool) -> dict[str, object]:
+    disk = os.statvfs(os.environ["WORKSPACE"] if os.path.isdir(os.environ["WORKSPACE"]) else "/")
+    return {
+        "hits": count_hits(_OWN_CGROUPS) if cgroup else {},
+        "disk_is_full": disk.f_blocks > 0 and disk.f_bavail == 0,
+    }
+
+
+def count_hits(cgroups: Iterable[str]) -> dict[str, int]:
+    """How often each limit has killed or refused. One that nothing counts is left out."""
+    hits: dict[str, int] = {}
+    for cgroup in cgroups:
+        for name, (limit, key) in _COUNTERS.items():
+            try:
+                with open(f"{cgroup}/{name}", "rb", buffering=0) as file:
+                    words = file.read(4096).split()
+                hits[limit] = hits.get(limit, 0) + int(words[words.index(key) + 1])
+            except (OSError, ValueError):
+                continue
+    return hits

@@ -1,0 +1,289 @@
+"""The `file:*` tools. The work is done in the box, so no link or `..` can reach the host."""
+
+import errno
+import hashlib
+from typing import Annotated, Any, Literal, TypeVar
+
+import anyio
+from msgspec import Meta, Struct
+
+from sandbox.boxes.errors import BoxError
+from sandbox.images import fit_image
+from sandbox.server.backends import (
+    Backend,
+    Box,
+    Emit,
+    InvalidParams,
+    OverLimit,
+    TimedOut,
+    ToolError,
+)
+from sandbox.server.backends.resources.files.results import (
+    Downloaded,
+    Edited,
+    Listing,
+    Matches,
+    Page,
+    Position,
+    Written,
+)
+from sandbox.server.core.decorators import tool
+from sandbox.text import ResultChars
+from schemas.section import Section, Timeout
+
+T = TypeVar("T")
+
+MAX_EDIT_BYTES = 128 * 1024 * 1024
+MAX_IMAGE_BYTES = 64 * 1024 * 1024
+
+Path = Annotated[str, Meta(min_length=1, max_length=4096)]
+Pattern = Annotated[str, Meta(min_length=1, max_length=10_000)]
+Encoding = Annotated[str, Meta(min_length=1, max_length=40)]
+Ordinal = Annotated[int, Meta(ge=1, le=2**53)]
+Offset = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class FileSettings(Section, frozen=True):
+    #: The most text in one result of `file:read`, `file:list` or `file:search`.
+    result_chars: ResultChars = 80_000
+    #: Seconds that an edit, a listing or a search may take.
+    timeout: Timeout = 30
+
+
+class _Read(Struct):
+    path: str
+    size: int
+    encoding: str
+    kind: Literal["text", "image", "binary"]
+    content: str = ""
+    next: Position | None = None
+
+
+class FileBackend(Backend):
+    name, description, version = "file", "The files of the session's box", "1.0"
+    Settings = FileSettings
+    needs_box = True
+    settings: FileSettings
+
+    async def initialize(self, worker_id: str, config: dict[str, Any]) -> dict[str, Any]:
+        """Having state, though none, makes a session's calls take turns: no edit undoes another."""
+        return {}
+
+    @tool("file:read")
+    async def read(
+        self,
+        path: Path,
+        offset: Ordinal = 1,
+        limit: Ordinal = 2000,
+        column: Ordinal = 1,
+        encoding: Encoding | None = None,
+        *,
+        box: Box,
+        emit: Emit,
+    ) -> Page:
+        """Read a text file, a page at a time, or look at a PNG, JPEG, GIF or WebP image.
+
+        If there is more, the result's `next` holds the `offset` and `column` to read on from.
+
+        Args:
+            path: Absolute, or from the workspace.
+            offset: The first line to read, counting from 1.
+            limit: The most lines to read.
+            column: The character of the first line to start at, for a line too long for a page.
+            encoding: Such as cp1252 or shift_jis, for a file that is not UTF-8.
+        """
+        found = await box.ask(
+            "text_file.read",
+            _Read,
+            path=path,
+            encoding=encoding,
+            offset=offset,
+            column=column,
+            limit=limit,
+            max_chars=self.settings.result_chars,
+        )
+        if found.kind == "binary":
+            raise ToolError(
+                f"{found.path} is not text ({found.size} bytes). Use file:download, or if it is "
+                "text, pass its `encoding`."
+            )
+        if found.kind == "image":
+            data = await box.read_file(found.path, max_bytes=MAX_IMAGE_BYTES)
+            return Page(found.path, found.size, "", image=await fit_image(data, emit.max_frame))
+        note = None
+        if "\ufffd" in found.content:
+            note = (
+                f"\ufffd stands for bytes that are not {found.encoding}. If the file has another "
+                "encoding, such as cp1252, pass it as `encoding`."
+            )
+        truncated = found.next is not None
+        return Page(
+            found.path, found.size, found.content, found.next, truncated, found.encoding, note
+        )
+
+    @tool("file:write")
+    async def write(self, path: Path, content: str, *, box: Box) -> Written:
+        """Create a text file, or replace all of one. Missing directories are made.
+
+        Args:
+            path: Absolute, or from the workspace.
+            content: The whole text. It is saved exactly, as UTF-8.
+        """
+        data = content.encode()
+        return Written(await box.write_file(path, data), len(data))
+
+    @tool("file:edit")
+    async def edit(
+        self,
+        path: Path,
+        old: Annotated[str, Meta(min_length=1)],
+        new: str,
+        replace_all: bool = False,
+        encoding: Encoding | None = None,
+        *,
+        box: Box,
+    ) -> Edited:
+        """Replace a piece of text in a file, and leave the rest as it is.
+
+        Args:
+            path: Absolute, or from the workspace.
+            old: The exact text to replace, with enough around it to occur only once. Plain
+                newlines do for a file with CRLF line ends.
+            new: What to put in its place.
+            replace_all: Replace every occurrence.
+            encoding: Such as cp1252 or shift_jis, for a file that is not UTF-8.
+        """
+        return await self._ask_in_time(
+            box,
+            "editing.edit",
+            Edited,
+            "Try a shorter `old`.",
+            path=path,
+            old=old,
+            new=new,
+            replace_all=replace_all,
+            encoding=encoding,
+            max_bytes=MAX_EDIT_BYTES,
+        )
+
+    @tool("file:list")
+    async def list(
+        self,
+        path: Path = ".",
+        depth: Annotated[int, Meta(ge=1, le=256)] | None = None,
+        glob: Pattern | None = None,
+        offset: Offset = 0,
+        limit: Ordinal = 1000,
+        *,
+        box: Box,
+    ) -> Listing:
+        """List a directory in order of name, or find files by name below it.
+
+        It doesn't go down into .git, node_modules, caches or virtual environments.
+
+        Args:
+            path: The directory. By default, the workspace.
+            depth: How many levels to list. By default one, or all if there is a `glob`.
+            glob: Only names that match, such as `*.py` or `src/**/*.{js,ts}`.
+            offset: How many entries to skip, to go on after a `truncated` result.
+            limit: The most entries to return.
+        """
+        return await self._ask_in_time(
+            box,
+            "finding.list_entries",
+            Listing,
+            "Try a narrower `path` or a smaller `depth`.",
+            path=path,
+            depth=depth or (256 if glob else 1),
+            glob=glob,
+            offset=offset,
+            limit=limit,
+            max_chars=self.settings.result_chars,
+        )
+
+    @tool("file:search")
+    async def search(
+        self,
+        pattern: Pattern,
+        path: Path = ".",
+        glob: Pattern | None = None,
+        literal: bool = False,
+        ignore_case: bool = False,
+        limit: Ordinal = 200,
+        encoding: Encoding | None = None,
+        *,
+        box: Box,
+    ) -> Matches:
+        """Find the lines of text files that match a regular expression, as grep does.
+
+        It skips .git, node_modules, caches and virtual environments, unless `path` is in one.
+
+        Args:
+            pattern: A regular expression in Python's syntax, tried on each line.
+            path: A file or a directory. By default, the workspace.
+            glob: Only files whose names match, such as `*.py` or `src/**/*.{js,ts}`.
+            literal: Take `pattern` as plain text.
+            ignore_case: Match upper and lower case alike.
+            limit: The most lines to return.
+            encoding: Such as cp1252 or shift_jis, for files that are not UTF-8.
+        """
+        return await self._ask_in_time(
+            box,
+            "finding.search",
+            Matches,
+            "Try a narrower `path`, or a `pattern` without nested repeats such as (a+)+.",
+            path=path,
+            pattern=pattern,
+            literal=literal,
+            ignore_case=ignore_case,
+            glob=glob,
+            encoding=encoding,
+            limit=limit,
+            max_chars=self.settings.result_chars,
+        )
+
+    @tool("file:upload")
+    async def upload(self, path: Path, data: bytes, offset: Offset = 0, *, box: Box) -> Written:
+        """Write bytes to a file. Send a large one in pieces, in order.
+
+        Args:
+            path: Absolute, or from the workspace.
+            data: The bytes, as base64.
+            offset: Where in the file they go. 0 starts the file anew. The result's `size` is
+                the offset of the next piece.
+        """
+        return Written(await box.write_file(path, data, offset=offset), offset + len(data))
+
+    @tool("file:download")
+    async def download(self, path: Path, *, box: Box, emit: Emit) -> Downloaded:
+        """Stream a file's bytes as `chunk` events, in base64, and return its size and checksum.
+
+        Args:
+            path: Absolute, or from the workspace.
+        """
+        size, digest = 0, hashlib.sha256()
+        with await box.open("storage.read", path=path) as channel:
+            await channel.message(int)
+            while frame := await channel.next_frame():
+                size += len(frame[1])
+                digest.update(frame[1])
+                await emit("chunk", frame[1])
+            return Downloaded(await channel.result(str), size, digest.hexdigest())
+
+    async def _ask_in_time(
+        self, box: Box, service: str, shape: type[T], advice: str, /, **arguments: object
+    ) -> T:
+        """Run a service that works in a fork. Its `errno` says what kind of failure it had."""
+        await box.start()  # which may be slow, and is not this work's fault
+        with anyio.move_on_after(self.settings.timeout):
+            try:
+                return await box.ask(service, shape, **arguments)
+            except BoxError as error:
+                if error.errno == errno.EDOM:
+                    raise InvalidParams(str(error)) from None
+                if error.errno == errno.EFBIG:
+                    raise OverLimit(str(error)) from None
+                if error.errno == errno.ECHILD and await box.limit_reached() == "memory":
+                    raise OverLimit("It ran out of memory (box.limits.memory_mb).") from None
+                raise
+        raise TimedOut(f"It was stopped after {self.settings.timeout:g} s. {advice}")

@@ -1,0 +1,76 @@
+"""What the `file:*` tools return."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from schemas.content import Image
+
+
+class Position(Struct):
+    offset: int
+    column: int
+
+
+class Page(Struct):
+    path: str
+    size: int
+    content: str
+    #: The parameters that read on from here, unless this is the end.
+    next: Position | None = None
+    truncated: bool = False
+    encoding: str | None = None
+    note: str | None = None
+    image: Image | None = None
+
+
+class Written(Struct):
+    path: str
+    size: int
+
+
+class Edited(Struct):
+    path: str
+    replacements: int
+    #: Where the first one begins.
+    line: int
+
+
+class Entry(Struct, omit_defaults=True):
+    name: str
+    type: Literal["file", "directory", "symlink", "other"]
+    size: int
+    #: Seconds since 1970.
+    modified: int
+    target: str | None = None
+
+
+class Skipped(Struct):
+    path: str
+    reason: str
+
+
+class Listing(Struct):
+    path: str
+    entries: list[Entry]
+    truncated: bool
+    skipped: list[Skipped]
+
+
+class Match(Struct):
+    path: str
+    line: int
+    column: int
+    text: str
+
+
+class Matches(Struct):
+    matches: list[Match]
+    truncated: bool
+    skipped: list[Skipped]
+
+
+class Downloaded(Struct):
+    path: str
+    size: int
+    sha256: str

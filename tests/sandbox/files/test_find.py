@@ -1,0 +1,122 @@
+import pytest
+
+from tests.harness import run_gateway, wait_for
+
+TREE = """
+mkdir -p src/deep .git node_modules/x env
+touch env/pyvenv.cfg
+for f in a.py b.js src/c.py src/deep/d.ts .hidden .git/e node_modules/x/f.js env/g.py; do
+    echo needle > $f
+done
+ln -s .. src/up; mkfifo pipe; printf 'needle\\0' > binary
+"""
+
+
+def names(client, **params):
+    return [entry["name"] for entry in client.call("file:list", **params)["entries"]]
+
+
+def places(client, pattern, **params):
+    found = client.call("file:search", pattern=pattern, **params)
+    return [(match["path"], match["line"]) for match in found["matches"]]
+
+
+def test_a_listing_describes_each_entry(client):
+    client.sh("mkdir d; printf abc > f; touch -d @1000 f; ln -s gone l; mkfifo p; touch $'z\\xff'")
+    listing = client.call("file:list")
+    d, f, link, p, z = listing["entries"]
+    assert (listing["path"], listing["truncated"]) == ("/workspace", False)
+    assert f == {"name": "f", "type": "file", "size": 3, "modified": 1000}
+    assert (d["type"], link["type"], p["type"]) == ("directory", "symlink", "other")
+    assert (link["target"], z["name"]) == ("gone", "z\ufffd")
+    assert "Not a directory" in client.error("file:list", path="f").message
+    assert "No such file" in client.error("file:list", path="gone").message
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        ({"path": "src", "depth": 5}, ["c.py", "deep", "deep/d.ts", "up"]),
+        ({"glob": "*.py"}, ["a.py", "src/c.py"]),
+        ({"glob": "./*.py"}, ["a.py"]),
+        ({"glob": "src/**/*.{py,ts}"}, ["src/c.py", "src/deep/d.ts"]),
+        ({"glob": "[!a].??", "depth": 1}, ["b.js"]),
+        ({"glob": "*.js", "path": "node_modules"}, ["x/f.js"]),
+    ],
+)
+def test_depth_and_glob(client, params, expected):
+    client.sh(TREE)
+    assert names(client, **params) == expected
+
+
+def test_a_long_listing_is_paged_within_frames(client):
+    client.sh("for n in {1000..2499}; do : > $n$(printf '\\1%.0s' {1..200}); done")
+    seen, truncated = [], True
+    while truncated:
+        listing = client.call("file:list", offset=len(seen), limit=10**6)
+        seen += [int(entry["name"][:4]) for entry in listing["entries"]]
+        truncated = listing["truncated"]
+    assert seen == list(range(1000, 2500))
+
+
+def test_a_search_says_which_directories_it_left_out(client):
+    client.sh(TREE + "mkdir -m 0 locked")
+    found = client.call("file:search", pattern="needle")
+    paths = [match["path"] for match in found["matches"]]
+    assert paths == [".hidden", "a.py", "b.js", "src/c.py", "src/deep/d.ts"]
+    assert {item["path"]: item["reason"] for item in found["skipped"]} == {
+        ".git": "generated",
+        "env": "generated",
+        "node_modules": "generated",
+        "locked": "Permission denied",
+    }
+    assert places(client, "needle", path="node_modules") == [("node_modules/x/f.js", 1)]
+    assert places(client, "needle", glob="*.ts") == [("src/deep/d.ts", 1)]
+    assert "not text" in client.error("file:search", pattern="needle", path="binary").message
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_search_is_the_same_however_the_file_was_saved(client, disk, encoding, newline):
+    disk["a"] = newline.join(["café", "", "x café", "café"]).encode(encoding)
+    assert places(client, "^café$") == [("a", 1), ("a", 4)]
+    assert places(client, "^$") == [("a", 2)]
+    assert places(client, "CAFÉ", ignore_case=True) == [("a", 1), ("a", 3), ("a", 4)]
+
+
+def test_patterns(client, disk):
+    disk["a"] = "f(x)\nfx é\n".encode("cp1252")
+    assert places(client, "f(x)") == [("a", 2)]
+    assert places(client, "f(x)", literal=True) == [("a", 1)]
+    assert places(client, "é", encoding="cp1252") == [("a", 2)]
+    failure = client.error("file:search", pattern="f(")
+    assert (failure.code, "`literal`" in failure.message) == (-32602, True)
+    assert client.error("file:search", pattern="f", glob="[z-a]").code == -32602
+
+
+def test_large_files_and_results(client):
+    client.sh("seq 300000 > a; { seq 900000 | tr -d '\\n'; echo needle; } > b")
+    assert places(client, "299999", path="a") == [("a", 299_999)]
+    (match,) = client.call("file:search", pattern="needle")["matches"]
+    assert (match["column"], len(match["text"])) == (5_288_896, 400)
+    assert match["text"].endswith("900000needle")
+    assert client.call("file:search", pattern=r"\d", limit=10**6)["truncated"]
+
+
+def test_a_pattern_that_never_ends_wedges_nothing(tmp_path):
+    config = {"resources": {"bash": {}, "file": {"config": {"timeout": 3}}}}
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+
+        def forks():
+            return int(client.sh("grep -lx python3 /proc/[0-9]*/comm | wc -l")) - 1
+
+        client.sh("printf 'a%.0s' {1..80} > a; echo b >> a")
+        search = client.start("file:search", pattern="(a+)+$")
+        wait_for(forks)
+        client.call("call:cancel", id=search)
+        assert client.failure(search).code == -32800
+        wait_for(lambda: not forks())
+
+        failure = client.error("file:search", pattern="(a+)+$")
+        assert (failure.code, "nested repeats" in failure.message) == (-32002, True)
+        wait_for(lambda: not forks())
