@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from tests.harness import run_gateway, wait_for
+from tests.harness import alive, run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.qemu import disk_image
 from tests.sandbox.providers.suite import ProviderSuite
@@ -88,9 +88,12 @@ def test_what_qemu_refuses_is_passed_on(blank_disk):
         assert "-no-such-flag: invalid option" in client.error("bash:run", command="true").message
 
 
-def test_a_booting_machine_counts_and_goes_with_its_session(blank_disk, tmp_path):
+@pytest.mark.parametrize("ending", ["drop", "kill"])
+def test_a_booting_machine_counts_and_is_cleaned_up(blank_disk, tmp_path, ending):
     with blank_disk(capacity=1) as gateway, gateway.connect() as first, gateway.connect() as second:
         assert first.next_event(first.start("bash:run", command="true"))["type"] == "progress"
         assert second.error("bash:run", command="true").code == -32004
-        first.drop()
-        wait_for(lambda: not gateway.descendants() and not list((tmp_path / "overlays").iterdir()))
+        machine = gateway.descendants()
+        assert machine
+        {"drop": first.drop, "kill": gateway.process.kill}[ending]()
+        wait_for(lambda: not alive(machine) and not list((tmp_path / "overlays").iterdir()))

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 # Runs QEMU until stdin ends, as it does even if the gateway is killed. Then deletes its files.
 _LIFELINE = """
-exec 3<&0
+exec 3<&0 2>/dev/null  # with the gateway gone, a message would end this shell by SIGPIPE
 "$@" 2>&1 </dev/null 3<&- & machine=$!
 { read -r _ <&3; kill -KILL $machine; } >/dev/null 2>&1 & watcher=$!
 wait $machine
@@ -40,6 +40,8 @@ rm -rf -- "$0"
 """
 # As process 1 of a namespace, the supervisor and its keeper are out of the reach of `pkill python`.
 _AS_PROCESS_ONE = ("unshare", "--pid", "--mount-proc", "--kill-child", *SUPERVISOR_ARGV)
+# From such a namespace, systemctl can reach systemd only through D-Bus.
+_ENV = {"SYSTEMCTL_FORCE_BUS": "1"}
 
 
 class QemuSettings(Section, frozen=True):
@@ -108,7 +110,7 @@ class QemuProvider(Provider):
                     open_keeper(connection, target, self._background)
                 )
                 await keeper.run(_AS_PROCESS_ONE)
-                yield Place(stream=keeper, home="/root", last_words=keeper.last_words)
+                yield Place(stream=keeper, home="/root", env=_ENV, last_words=keeper.last_words)
         finally:
             self._machines -= 1
 
