@@ -5,7 +5,7 @@ import os
 import pwd
 import shutil
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -20,6 +20,7 @@ from sandbox.boxes.providers.bubblewrap_command import (
     SYSTEM_DIRECTORIES,
     bubblewrap_command,
 )
+from sandbox.boxes.providers.confinement import Confinement
 from sandbox.boxes.providers.local import SYSTEM_PATH, run_locally
 from sandbox.config import ConfigFile
 from schemas.config import Mount
@@ -44,9 +45,11 @@ class BubblewrapProvider(Provider):
     try_at_start = True
 
     _command: list[str]
+    _confinement: Confinement
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
+        self._prepared = ExitStack()
         self._mounts = []
         for index, mount in enumerate(self.config.mounts):
             source = os.path.normpath(file.resolve(mount.source))
@@ -59,12 +62,19 @@ class BubblewrapProvider(Provider):
     async def prepare(self, background: Background) -> None:
         self._command = await anyio.to_thread.run_sync(self._build_command)
 
+    async def aclose(self) -> None:
+        await anyio.to_thread.run_sync(self._prepared.close)
+
     def describe(self) -> list[str]:
-        return [f"boxes run as {self.settings.user}"] if os.geteuid() == 0 else []
+        user = [f"boxes run as {self.settings.user}"] if os.geteuid() == 0 else []
+        return user + self._confinement.describe()
 
     @asynccontextmanager
     async def open(self, options: None) -> AsyncIterator[Place]:
-        async with run_locally(self._command, patience=0.5) as process:
+        async with (
+            self._confinement.for_one_box() as (prefix, limits),
+            run_locally([*prefix, *self._command], patience=0.5) as process,
+        ):
 
             async def last_words() -> str:
                 words = await process.last_words()
@@ -72,7 +82,11 @@ class BubblewrapProvider(Provider):
                 return f"{words}. {_NAMESPACE_CURE}" if refused else words
 
             yield Place(
-                stream=process.stream, files=IDENTITY_FILES, env=IDENTITY_ENV, last_words=last_words
+                stream=process.stream,
+                files=IDENTITY_FILES,
+                env=IDENTITY_ENV,
+                limits=limits,
+                last_words=last_words,
             )
 
     def _build_command(self) -> list[str]:
@@ -86,13 +100,16 @@ class BubblewrapProvider(Provider):
         hidden = self._secret_files([*(Mount(source=p, target=p) for p in visible), *self._mounts])
 
         prefix, mounts = self._leave_root(bwrap) if os.geteuid() == 0 else ([], self._mounts)
+        self._confinement = Confinement(self.config.limits)
+        self._prepared.callback(self._confinement.close)
         return prefix + bubblewrap_command(
             visible=visible,
             links=links,
             mounts=mounts,
             hidden=hidden,
-            disk_mb=self.config.limits.disk_mb,
+            disk_mb=self._confinement.disk_mb,
             bwrap=bwrap,
+            inner_prefix=self._confinement.inner_prefix(),
         )
 
     def _secret_files(self, mounts: list[Mount]) -> list[str]:

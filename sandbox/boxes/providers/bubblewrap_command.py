@@ -48,6 +48,7 @@ def bubblewrap_command(
     hidden: Iterable[str],
     disk_mb: int,
     bwrap: str = "bwrap",
+    inner_prefix: Iterable[str] = (),
 ) -> list[str]:
     """Return the command that runs the supervisor in a new box.
 
@@ -57,6 +58,7 @@ def bubblewrap_command(
         hidden: Paths in the box of files to make unreadable.
         disk_mb: The size of the one tmpfs that holds all that the box writes. It is the only
             quota that needs no root, and it goes with the box's last process.
+        inner_prefix: A command that runs in the box and becomes the supervisor.
     """
     size = disk_mb * 1024 * 1024
     command = [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--as-pid-1"]
@@ -74,4 +76,4 @@ def bubblewrap_command(
         command += [kind, mount.source, mount.target or mount.source]
     for path in hidden:
         command += ["--ro-bind", "/dev/null", path]
-    return [*command, "--", *SUPERVISOR_ARGV]
+    return [*command, "--", *inner_prefix, *SUPERVISOR_ARGV]

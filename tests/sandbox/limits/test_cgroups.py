@@ -1,0 +1,90 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from sandbox.boxes.providers.cgroup_mounts import own_cgroups
+from tests.harness import alive, run_gateway, wait_for
+from tests.sandbox.limits.hosts import cgroups_of, cgroups_of_boxes, require_cgroups
+
+CONFIG = {"box": {"provider": "bubblewrap"}, "resources": {"bash": {}}}
+V2 = "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate"
+HYBRID = """\
+31 25 0:27 / /sys/fs/cgroup/unified rw shared:5 - cgroup2 cgroup2 rw
+32 25 0:28 / /sys/fs/cgroup/cpuset rw shared:6 - cgroup cgroup rw,cpuset
+33 25 0:29 / /sys/fs/cgroup/cpu,cpuacct rw shared:7 - cgroup cgroup rw,cpu,cpuacct
+34 25 0:30 /docker/a\\040b /sys/fs/cgroup/memory ro master:8 - cgroup cgroup rw,memory"""
+
+
+@pytest.mark.parametrize(
+    ("memberships", "mountinfo", "expected"),
+    [
+        ("0::/a.slice/b:c.scope", V2, [("a.slice/b:c.scope", 2, "cpu memory pids")]),
+        ("0::/../elsewhere", V2, []),
+        ("0::/", "24 1 8:1 / / rw - ext4 /dev/sda1 rw", []),
+        ("", "", []),
+        (
+            "4:memory:/docker/a b/c\n3:cpu,cpuacct:/d\n2:cpuset:/\n1:name=systemd:/\n0::/e",
+            HYBRID,
+            [("memory/c", 1, "memory"), ("cpu,cpuacct/d", 1, "cpu"), ("unified/e", 2, "pids")],
+        ),
+    ],
+)
+def test_own_cgroups_are_found_where_they_are_mounted(memberships, mountinfo, expected):
+    assert [
+        (own.directory, own.version, " ".join(sorted(own.controllers)))
+        for own in own_cgroups(memberships, mountinfo)
+    ] == [(Path("/sys/fs/cgroup", path), *rest) for path, *rest in expected]
+
+
+def existing(directories):
+    return {directory for directory in directories if directory.exists()}
+
+
+def test_cgroups_are_below_our_own_and_go_with_their_box_and_gateway(tmp_path):
+    with run_gateway(tmp_path, CONFIG) as gateway:
+        require_cgroups(gateway)
+        with gateway.connect() as client:
+            client.sh("setsid sleep 100 &")
+            wait_for(lambda: len({box.name for box in cgroups_of_boxes(gateway)}) == 1)
+            boxes = cgroups_of_boxes(gateway)
+        ours = [own.directory for own in cgroups_of(os.getpid())]
+        assert all(any(map(box.is_relative_to, ours)) for box in boxes)
+        wait_for(lambda: not existing(boxes))
+    assert not existing(box.parent for box in boxes)
+
+
+def test_the_next_start_sweeps_up_after_a_killed_gateway_and_spares_a_live_one(tmp_path):
+    with run_gateway(tmp_path / "live", CONFIG) as live:
+        require_cgroups(live)
+        with run_gateway(tmp_path / "killed", CONFIG) as killed, killed.connect() as client:
+            client.sh("sleep 100 &")
+            boxes, processes = cgroups_of_boxes(killed), killed.descendants()
+            killed.process.kill()
+            wait_for(lambda: not alive(processes))
+        assert boxes
+        with run_gateway(tmp_path / "next", CONFIG):
+            # Another test's gateway may have got there first, and be at it still.
+            wait_for(lambda: not existing(box.parent for box in boxes))
+        require_cgroups(live)
+
+
+def test_a_box_gets_no_more_cpu_by_running_more_processes(tmp_path):
+    core = min(os.sched_getaffinity(0))
+    spin = f"taskset -c {core} setsid bash -c 'while ((SECONDS < 60)); do :; done' NAME &"
+    with (
+        run_gateway(tmp_path, CONFIG) as gateway,
+        gateway.connect() as greedy,
+        gateway.connect() as modest,
+    ):
+        require_cgroups(gateway)
+        greedy.sh(spin.replace("NAME", "greedy") * 8)
+        modest.sh(spin.replace("NAME", "modest"))
+
+        def seconds(name):
+            spinners = [p for p in gateway.descendants() if p.cmdline()[-1:] == [name]]
+            return sum(sum(p.cpu_times()[:2]) for p in spinners)
+
+        start = seconds("greedy"), seconds("modest")
+        wait_for(lambda: seconds("modest") - start[1] > 0.4)
+        assert seconds("greedy") - start[0] < 3 * (seconds("modest") - start[1])
