@@ -1,4 +1,4 @@
-"""The `bash` resource: persistent shells."""
+"""The `bash` resource: persistent shells, jobs and terminals."""
 
 from sandbox.server.backends.resources.bash.backend import BashBackend
 

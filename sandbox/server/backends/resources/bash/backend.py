@@ -5,10 +5,24 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from sandbox.server.backends import Backend, Box, Emit
+from sandbox.server.backends.resources.bash.jobs import (
+    Attached,
+    JobList,
+    JobOutput,
+    Jobs,
+    Started,
+    Stopped,
+)
+from sandbox.server.backends.resources.bash.screen import MAX_COLS, MAX_ROWS
 from sandbox.server.backends.resources.bash.shells import RunResult, Shells
 from sandbox.server.core.decorators import tool
 from sandbox.text import RESULT_CHARS, ResultChars
 from schemas.section import Section, Timeout
+
+PATTERN_TIMEOUT = 30
+
+Cols = Annotated[int, Meta(ge=1, le=MAX_COLS)]
+Rows = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 
 
 class BashSettings(Section, frozen=True):
@@ -17,7 +31,7 @@ class BashSettings(Section, frozen=True):
 
 
 class BashBackend(Backend):
-    name, description, version = "bash", "Persistent shells in the session's box", "1.0"
+    name, description, version = "bash", "Shells, jobs and terminals in the session's box", "1.0"
     Settings = BashSettings
     needs_box = True
     settings: BashSettings
@@ -25,10 +39,12 @@ class BashBackend(Backend):
     async def initialize(self, worker_id: str, config: dict[str, Any], box: Box) -> dict[str, Any]:
         return {
             "shells": Shells(box, self.settings.result_chars),
+            "jobs": Jobs(box, self.settings.result_chars),
             "lease": await box.open("shell.keep"),
         }
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
+        session_info["jobs"].close()
         session_info["lease"].close()
 
     @tool("bash:run", concurrent=True)
@@ -59,3 +75,119 @@ class BashBackend(Backend):
         shells: Shells = session_info["shells"]
         timeout = timeout or self.settings.default_timeout
         return await shells.run(shell, command, stdin, timeout, emit if stream else None)
+
+    @tool("bash:start", concurrent=True)
+    async def start(
+        self,
+        command: str | None = None,
+        pty: bool | None = None,
+        cols: Cols = 80,
+        rows: Rows = 24,
+        *,
+        session_info: dict[str, Any],
+    ) -> Started:
+        """Start a job in the background, such as a server or an interactive program.
+
+        It begins in the main shell's directory, with its exported variables. Follow it with
+        bash:read, type into it with bash:input, and end it with bash:stop.
+
+        Args:
+            command: What to run, as for `bash -c`. Without it, an interactive bash.
+            pty: Whether to give it a terminal, which REPLs, editors and password prompts need.
+                By default only the interactive bash has one.
+            cols: The terminal's width in characters.
+            rows: The terminal's height in lines.
+        """
+        pty = command is None if pty is None else pty
+        return await _jobs(session_info).start(command, pty, cols, rows)
+
+    @tool("bash:read", concurrent=True)
+    async def read(
+        self,
+        job: int,
+        pattern: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None,
+        timeout: Annotated[float, Meta(ge=0, le=604_800)] | None = None,
+        screen: bool = False,
+        *,
+        session_info: dict[str, Any],
+    ) -> JobOutput:
+        """Return what a job has printed since the last bash:read, and whether it still runs.
+
+        It waits until the pattern appears, the job ends or the timeout passes. A terminal's output
+        is all in `stdout`, without escape sequences. `dropped` counts older characters that were
+        no longer kept.
+
+        Args:
+            job: What bash:start returned.
+            pattern: A Python regular expression to wait for in the unread output. `^` and `$`
+                match at each line. `.` waits for any output.
+            timeout: Seconds to wait at most: by default 30 with a pattern, and otherwise 0.
+                The job runs on afterwards.
+            screen: Whether to return as well what its terminal shows now, as plain text. Use it
+                for full-screen programs such as vim, less and top.
+        """
+        if timeout is None:
+            timeout = PATTERN_TIMEOUT if pattern else 0
+        return await _jobs(session_info).read(job, pattern, timeout, screen)
+
+    @tool("bash:attach", concurrent=True)
+    async def attach(self, job: int, *, session_info: dict[str, Any], emit: Emit) -> Attached:
+        """Stream a job's output as `stdout` and `stderr` events until it ends, the kept part first.
+
+        Escape sequences are left in, for a terminal to draw. Cancelling the call leaves the job
+        running. To get output in a result, use bash:read.
+
+        Args:
+            job: What bash:start returned.
+        """
+        return await _jobs(session_info).attach(job, emit)
+
+    @tool("bash:input", concurrent=True)
+    async def input(
+        self, job: int, data: str = "", eof: bool = False, *, session_info: dict[str, Any]
+    ) -> dict[str, Any]:
+        r"""Type into a job. It returns at once: see the effect with bash:read.
+
+        Args:
+            job: What bash:start returned.
+            data: The exact text, so end a line with "\n". On a terminal, Enter is "\r", Ctrl-C is
+                "\u0003", Escape is "\u001b" and the up arrow is "\u001b[A".
+            eof: Whether to end the input after it, as Ctrl-D does.
+        """
+        await _jobs(session_info).write(job, data, eof)
+        return {}
+
+    @tool("bash:resize", concurrent=True)
+    async def resize(
+        self, job: int, cols: Cols, rows: Rows, *, session_info: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Change the size of a job's terminal.
+
+        Args:
+            job: What bash:start returned.
+            cols: The width in characters.
+            rows: The height in lines.
+        """
+        await _jobs(session_info).resize(job, cols, rows)
+        return {}
+
+    @tool("bash:stop", concurrent=True)
+    async def stop(self, job: int, *, session_info: dict[str, Any]) -> Stopped:
+        """End a job and the processes that it started. Its output can still be read.
+
+        They are sent SIGTERM, and SIGKILL if they are still there 2 seconds later.
+
+        Args:
+            job: What bash:start returned.
+        """
+        return await _jobs(session_info).stop(job)
+
+    @tool("bash:jobs", concurrent=True)
+    async def jobs(self, *, session_info: dict[str, Any]) -> JobList:
+        """List the session's jobs, running and ended, oldest first."""
+        return await _jobs(session_info).summarize()
+
+
+def _jobs(session_info: dict[str, Any]) -> Jobs:
+    jobs: Jobs = session_info["jobs"]
+    return jobs

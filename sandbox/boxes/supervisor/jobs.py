@@ -1,0 +1,225 @@
+"""Commands that run in the background, on pipes or on a terminal."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import termios
+import time
+
+from . import children, loop, offshoot, wire
+from .channel import Channel
+from .transcript import Follower, Transcript
+
+MAX_UNREAD_INPUT = 32 * 1024 * 1024
+#: The kind of a transcript's piece that holds lines of "ROWS COLS", each a new size.
+RESIZED = wire.MESSAGE
+
+_SIGHUP, _SIGTERM, _SIGCONT = 1, 15, 18
+_IUTF8 = 0o40000  # so that Backspace erases a whole character
+_SECONDS_TO_LEAVE = 2
+
+
+class Job:
+    def __init__(self, command: bytes, exports: bytes, cwd: str, size: list[int] | None) -> None:
+        self.is_terminal = size is not None
+        #: Set once the job's own process has ended and all that it printed is in the transcript.
+        self.exit_code: int | None = None
+        #: Whether a process of the job may still live. After that, its pid may be another's.
+        self.inhabited = True
+        self._unread = bytearray()
+        self._input_ends = False
+        self._theirs: list[int] = []
+        self._input = -1
+        sources: dict[int, int] = {}
+        try:
+            stdio = self._make_terminal(size, sources) if size else self._make_pipes(sources)
+            os.set_blocking(self._input, False)
+            self._process = offshoot.start(command, exports, cwd, stdio)
+        except OSError:
+            self._close_descriptors()
+            for fd in sources:
+                os.close(fd)
+            raise
+        # A terminal that nobody holds would read as ended, though the job may open it again.
+        if not size:
+            self._close_theirs()
+        self.transcript = Transcript(sources)
+
+    def has_ended(self) -> bool:
+        return self.exit_code is not None
+
+    async def attend(self) -> None:
+        """Feed the job its input until it ends."""
+        ended = self._process.has_ended
+        while not ended():
+            if self._unread:
+                await loop.wait(ended, write=[self._input])
+                self._write_unread()
+            elif self._input_ends and self._input >= 0:
+                self._close_input()
+            else:
+                await loop.wait(
+                    lambda: ended() or self._unread or (self._input_ends and self._input >= 0)
+                )
+        self._unread.clear()
+        self._close_descriptors()
+        self.transcript.catch_up()
+        self.exit_code = self._process.exit_code
+        self.processes()
+
+    def write(self, data: bytes, eof: bool) -> None:
+        if self._input_ends:
+            raise OSError(errno.EPIPE, "The job's input was closed by an earlier `eof`.")
+        if len(self._unread) + len(data) > MAX_UNREAD_INPUT:
+            limit = f"{MAX_UNREAD_INPUT >> 20} MiB"
+            raise OSError(errno.ENOBUFS, f"A job may have {limit} of input that it hasn't read.")
+        self._unread += data
+        if eof and self.is_terminal:
+            # Ctrl-D ends the input only at the start of a line. Elsewhere it sends the line.
+            self._unread += b"\4\4" if data and data[-1:] not in b"\r\n" else b"\4"
+        else:
+            self._input_ends = eof
+        self._write_unread()
+
+    def resize(self, rows: int, cols: int) -> None:
+        self.transcript.catch_up()
+        _set_size(self._input, rows, cols)
+        self.transcript.add(RESIZED, f"{rows} {cols}\n")
+
+    def processes(self) -> set[int]:
+        if not self.inhabited:
+            return set()
+        table = children.process_table()
+        members = [entry.pid for entry in table if entry.session == self._process.pid]
+        self.inhabited = bool(members)
+        return children.with_descendants(members, table)
+
+    async def stop(self) -> None:
+        processes = self.processes()
+        # An interactive shell ignores SIGTERM, and a suspended process acts on nothing.
+        for number in [_SIGTERM, _SIGHUP, _SIGCONT] if self.is_terminal else [_SIGTERM, _SIGCONT]:
+            children.send_signal(processes, number)
+        deadline = time.monotonic() + _SECONDS_TO_LEAVE
+        await loop.wait(self.has_ended, timeout=_SECONDS_TO_LEAVE)
+        while self.processes() and time.monotonic() < deadline:
+            await loop.wait(timeout=0.05)
+        self._kill()
+        await loop.wait(self.has_ended)
+
+    def close(self) -> None:
+        self._kill()
+        self._close_descriptors()
+        self.transcript.close()
+
+    def _kill(self) -> None:
+        if self.inhabited:
+            children.kill_sessions([self._process.pid])
+
+    def _make_pipes(self, sources: dict[int, int]) -> list[int | str]:
+        reading, self._input = os.pipe()
+        self._theirs.append(reading)
+        for kind in (wire.DATA, wire.STDERR):
+            reading, writing = os.pipe()
+            sources[reading] = kind
+            self._theirs.append(writing)
+        return list(self._theirs)
+
+    def _make_terminal(self, size: list[int], sources: dict[int, int]) -> list[int | str]:
+        self._input, terminal = os.openpty()
+        self._theirs.append(terminal)
+        sources[os.dup(self._input)] = wire.DATA
+        _set_size(terminal, *size)
+        modes = termios.tcgetattr(terminal)
+        modes[0] |= _IUTF8
+        termios.tcsetattr(terminal, termios.TCSANOW, modes)
+        return [os.ttyname(terminal)] * 3
+
+    def _write_unread(self) -> None:
+        try:
+            del self._unread[: os.write(self._input, self._unread)]
+        except BlockingIOError:
+            pass
+        except OSError:  # it has closed its stdin
+            self._unread.clear()
+
+    def _close_input(self) -> None:
+        if self._input >= 0:
+            os.close(self._input)
+            self._input = -1
+
+    def _close_theirs(self) -> None:
+        while self._theirs:
+            os.close(self._theirs.pop())
+
+    def _close_descriptors(self) -> None:
+        self._close_input()
+        self._close_theirs()
+
+
+def _set_size(terminal: int, rows: int, cols: int) -> None:
+    size = memoryview(bytearray(8)).cast("H")
+    size[0], size[1] = rows, cols
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, size.tobytes())
+
+
+jobs: dict[int, Job] = {}
+
+
+async def keep(
+    channel: Channel, job: int, command: bytes, setup: bytes, size: list[int] | None
+) -> None:
+    """Start a job and say so. Closing the channel kills the job and forgets it.
+
+    Args:
+        setup: Commands to run first.
+        size: The rows and columns of its terminal, if it is to have one.
+    """
+    cwd, exports = await offshoot.main_shell_state()
+    jobs[job] = Job(command, exports + b"\n" + setup, cwd, size)
+    try:
+        await channel.tell("started")
+        await jobs[job].attend()
+        await loop.wait()
+    finally:
+        jobs.pop(job).close()
+
+
+async def attach(channel: Channel, job: int) -> dict[str, object]:
+    """Stream the kept output, and all that follows until the job ends."""
+    followed = jobs[job]
+    with Follower(followed.transcript, 0) as follower:
+        await follower.relay(channel, followed.has_ended)
+    return {"exit_code": followed.exit_code, "dropped": follower.missed}
+
+
+async def write(channel: Channel, job: int, data: bytes, eof: bool) -> None:
+    _running(job).write(data, eof)
+
+
+async def resize(channel: Channel, job: int, rows: int, cols: int) -> None:
+    _running(job).resize(rows, cols)
+
+
+async def stop(channel: Channel, job: int) -> int | None:
+    stopped = jobs[job]
+    await stopped.stop()
+    return stopped.exit_code
+
+
+async def survey(channel: Channel) -> dict[int, object]:
+    return {
+        number: {
+            "exit_code": job.exit_code,
+            "inhabited": not job.has_ended() or bool(job.processes()),
+        }
+        for number, job in jobs.items()
+    }
+
+
+def _running(number: int) -> Job:
+    job = jobs[number]
+    if job.has_ended():
+        raise OSError(errno.ESRCH, f"Job {number} has ended, with exit code {job.exit_code}.")
+    return job

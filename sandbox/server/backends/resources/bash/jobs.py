@@ -1,0 +1,233 @@
+"""A session's jobs. Their output stays in the box, with the supervisor's `jobs` module."""
+
+import errno
+import itertools
+import shlex
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from sandbox.boxes.channel import Channel
+from sandbox.boxes.environment import DEFAULT_ENV
+from sandbox.boxes.errors import BoxError
+from sandbox.boxes.supervisor import wire
+from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit, ToolError
+from sandbox.server.backends.resources.bash.screen import Screen
+from sandbox.text import Output, shorten
+
+MAX_JOBS = 64
+_LISTED_COMMAND_CHARS = 1000
+
+#: The defaults that assume nobody is there to answer. On a terminal, somebody is.
+_UNATTENDED = (
+    *("TERM", "PAGER", "GIT_PAGER", "EDITOR", "GIT_EDITOR"),
+    *("GIT_TERMINAL_PROMPT", "DEBIAN_FRONTEND", "PIP_NO_INPUT"),
+)
+_TERMINAL_SETUP = "\n".join(
+    [
+        *(f"[[ ${v} == {shlex.quote(DEFAULT_ENV[v])} ]] && unset {v}" for v in _UNATTENDED),
+        "export TERM=${TERM:-xterm-256color}",
+    ]
+)
+_INTERACTIVE_BASH = r"""PS1='\w\$ ' exec "$BASH" """
+
+
+class Started(Struct):
+    job: int
+
+
+class JobOutput(Struct):
+    stdout: str
+    stderr: str
+    running: bool
+    exit_code: int | None
+    matched: bool
+    timed_out: bool
+    dropped: int
+    truncated: bool
+    screen: str | None
+
+
+class Attached(Struct):
+    exit_code: int
+    dropped: int
+
+
+class Stopped(Struct):
+    exit_code: int
+
+
+class JobSummary(Struct):
+    job: int
+    command: str | None
+    pty: bool
+    running: bool
+    exit_code: int | None
+
+
+class JobList(Struct):
+    jobs: list[JobSummary]
+
+
+class _Reading(Struct):
+    position: int
+    dropped: int
+    matched: bool
+    exit_code: int | None
+
+
+class _Status(Struct):
+    exit_code: int | None
+    inhabited: bool
+
+
+@dataclass
+class _Job:
+    #: The job lives, and its output is kept, for as long as this is open.
+    lease: Channel
+    command: str | None
+    screen: Screen | None
+    #: How far it has been read. Kept on this side, so that a cancelled read loses nothing.
+    position: int = 0
+
+
+class Jobs:
+    def __init__(self, box: Box, result_chars: int) -> None:
+        self._box = box
+        self._result_chars = result_chars
+        self._jobs: dict[int, _Job] = {}
+        self._numbers = itertools.count(1)
+        self._starting = 0
+
+    def close(self) -> None:
+        while self._jobs:
+            self._jobs.popitem()[1].lease.close()
+
+    async def start(self, command: str | None, pty: bool, cols: int, rows: int) -> Started:
+        if command and "\0" in command:
+            raise InvalidParams("`command` holds a NUL character, which bash can't read.")
+        await self._make_room()
+        number = next(self._numbers)
+        self._starting += 1
+        try:
+            lease = await self._launch(number, command, [rows, cols] if pty else None)
+        finally:
+            self._starting -= 1
+        self._jobs[number] = _Job(
+            lease,
+            command and shorten(command, _LISTED_COMMAND_CHARS),
+            Screen(self._box, number, rows, cols) if pty else None,
+        )
+        return Started(number)
+
+    async def read(
+        self, number: int, pattern: str | None, timeout: float, screen: bool
+    ) -> JobOutput:
+        job = self._find(number)
+        terminal = self._terminal(number) if screen else None
+        stdout = Output("stdout", None, self._result_chars)
+        stderr = Output("stderr", None, self._result_chars)
+        with await self._box.open(
+            "job_reading.read",
+            job=number,
+            position=job.position,
+            pattern=pattern,
+            timeout=timeout,
+            settle=screen,
+        ) as channel:
+            try:
+                await _receive(channel, stdout, stderr)
+            except BoxError as error:
+                raise InvalidParams(str(error)) if error.errno == errno.EINVAL else error from None
+            reading = await channel.result(_Reading)
+        picture = await terminal.text() if terminal else None
+        job.position = max(job.position, reading.position)
+        running = reading.exit_code is None
+        return JobOutput(
+            stdout=str(stdout),
+            stderr=str(stderr),
+            running=running,
+            exit_code=reading.exit_code,
+            matched=reading.matched,
+            timed_out=running and timeout > 0 and not reading.matched,
+            dropped=reading.dropped,
+            truncated=stdout.truncated or stderr.truncated,
+            screen=picture,
+        )
+
+    async def attach(self, number: int, emit: Emit) -> Attached:
+        self._find(number)
+        with await self._box.open("jobs.attach", job=number) as channel:
+            await _receive(channel, Output("stdout", emit), Output("stderr", emit))
+            return await channel.result(Attached)
+
+    async def write(self, number: int, data: str, eof: bool) -> None:
+        self._find(number)
+        try:
+            await self._box.ask("jobs.write", type(None), job=number, data=data.encode(), eof=eof)
+        except BoxError as error:
+            raise OverLimit(str(error)) if error.errno == errno.ENOBUFS else error from None
+
+    async def resize(self, number: int, cols: int, rows: int) -> None:
+        screen = self._terminal(number)
+        await self._box.ask("jobs.resize", type(None), job=number, rows=rows, cols=cols)
+        screen.size = (rows, cols)
+
+    async def stop(self, number: int) -> Stopped:
+        self._find(number)
+        return Stopped(await self._box.ask("jobs.stop", int, job=number))
+
+    async def summarize(self) -> JobList:
+        summaries = [
+            JobSummary(number, job.command, bool(job.screen), code is None, code)
+            for number, status in (await self._survey()).items()
+            for job, code in [(self._jobs[number], status.exit_code)]
+        ]
+        return JobList(summaries)
+
+    async def _launch(self, number: int, command: str | None, size: list[int] | None) -> Channel:
+        lease = await self._box.open(
+            "jobs.keep",
+            job=number,
+            command=(_INTERACTIVE_BASH if command is None else command).encode(),
+            setup=_TERMINAL_SETUP.encode() if size else b"",
+            size=size,
+        )
+        try:
+            await lease.message(str)
+        except BoxError as error:  # such as the shell's directory having been deleted
+            raise ToolError(f"The job could not start: {error}") from None
+        except BaseException:
+            lease.close()
+            raise
+        return lease
+
+    async def _make_room(self) -> None:
+        """Forget the oldest job that has no process left, if there are too many."""
+        if len(self._jobs) + self._starting < MAX_JOBS:
+            return
+        over = [number for number, status in (await self._survey()).items() if not status.inhabited]
+        if over:
+            self._jobs.pop(over[0]).lease.close()
+        if len(self._jobs) + self._starting >= MAX_JOBS:
+            raise OverLimit(f"A session may run {MAX_JOBS} jobs at once. End one with bash:stop.")
+
+    async def _survey(self) -> dict[int, _Status]:
+        statuses = await self._box.ask("jobs.survey", dict[int, _Status])
+        return {number: statuses[number] for number in sorted(self._jobs.keys() & statuses)}
+
+    def _find(self, number: int) -> _Job:
+        if number not in self._jobs:
+            raise InvalidParams(f"There is no job {number}. bash:jobs lists those there are.")
+        return self._jobs[number]
+
+    def _terminal(self, number: int) -> Screen:
+        if screen := self._find(number).screen:
+            return screen
+        raise InvalidParams(f"Job {number} has no terminal. Start one with `pty: true`.")
+
+
+async def _receive(channel: Channel, stdout: Output, stderr: Output) -> None:
+    while frame := await channel.next_frame():
+        if frame[0] != wire.MESSAGE:  # which marks a change of size
+            await (stderr if frame[0] == wire.STDERR else stdout).write(frame[1])
