@@ -1,0 +1,110 @@
+"""The gateway's end of the program in `in_box/`. All that it answers is untrusted."""
+
+from functools import cache
+from pathlib import Path
+from typing import Self, TypeVar
+
+import anyio
+import msgspec
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from sandbox.boxes import supervisor
+from sandbox.server.backends.resources.vm import in_box
+from sandbox.server.backends.resources.vm.errors import DesktopLost
+from schemas.errors import TimedOut, ToolError
+
+T = TypeVar("T")
+
+_LONGEST_REPLY = 128 * 1024
+_PATIENCE = 150
+_FAREWELL_PATIENCE = 2
+
+# Reads the sources from stdin, serves imports from them, and runs the attendant.
+_LOADER = f"""\
+import importlib.machinery,json,os,sys
+def take(size,data=b""):
+ while len(data)<size: data+=os.read(0,size-len(data)) or sys.exit(1)
+ return data
+sources=json.loads(take(int(take(9))))
+class Bundle:
+ def find_spec(name,*_):
+  if name.partition(".")[0]=="sandbox":
+   return importlib.machinery.ModuleSpec(name,Bundle,is_package=name not in sources)
+ def create_module(spec): pass
+ def exec_module(module): exec(sources.get(module.__name__,""),vars(module))
+sys.meta_path.insert(0,Bundle)
+from {in_box.__name__}.main import main
+main()
+"""
+ATTENDANT_ARGV = ("python3", "-I", "-S", "-X", "utf8", "-c", _LOADER, "towline-desktop")
+
+
+class _Reply(msgspec.Struct):
+    id: int
+    result: msgspec.Raw = msgspec.Raw(b"null")
+    error: str | None = None
+
+
+class Attendant:
+    """Takes one request at a time. Leaving its block ends it, and all that it started.
+
+    Args:
+        stream: The stdin and stdout of a process that runs `ATTENDANT_ARGV`.
+    """
+
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+        self._lines = BufferedByteReceiveStream(stream)
+        self._asked = 0
+
+    async def __aenter__(self) -> Self:
+        await self._stream.send(await anyio.to_thread.run_sync(_bundle))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.move_on_after(_FAREWELL_PATIENCE, shield=True):
+            try:
+                await self._stream.send_eof()
+                async for _reply in self._stream:
+                    pass
+            except (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+                pass  # it has gone already
+
+    async def ask(self, request: str, shape: type[T], /, **arguments: object) -> T:
+        self._asked += 1
+        try:
+            with anyio.fail_after(_PATIENCE):
+                await self._stream.send(_framed([self._asked, request, arguments]))
+                while (reply := await self._next_reply()).id != self._asked:
+                    pass  # the answer to a call that was cancelled
+            if reply.error is not None:
+                raise ToolError(reply.error)
+            return msgspec.json.decode(reply.result, type=shape)
+        except TimeoutError:
+            raise TimedOut(f"The desktop did not answer in {_PATIENCE} s.") from None
+        except (anyio.BrokenResourceError, anyio.IncompleteRead):
+            raise DesktopLost("its helper, which runs on python3, has ended") from None
+        except (anyio.DelimiterNotFound, ValueError, RecursionError):
+            raise DesktopLost("its helper sent nonsense") from None
+
+    async def _next_reply(self) -> _Reply:
+        line = await self._lines.receive_until(b"\n", _LONGEST_REPLY)
+        return msgspec.json.decode(line, type=_Reply)
+
+
+def _framed(value: object) -> bytes:
+    payload = msgspec.json.encode(value)
+    return b"%9d%s" % (len(payload), payload)
+
+
+@cache
+def _bundle() -> bytes:
+    """The attendant's modules, and the supervisor's, from which it borrows."""
+    return _framed(
+        {
+            f"{package.__name__}.{path.stem}": path.read_text(encoding="utf-8")
+            for package in (in_box, supervisor)
+            for path in Path(package.__path__[0]).glob("[!_]*.py")
+        }
+    )

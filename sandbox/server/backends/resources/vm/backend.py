@@ -1,0 +1,186 @@
+"""The `vm` backend: a desktop's life, and the tools that look at it and start programs on it."""
+
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Annotated, Any
+
+import anyio
+from msgspec import Meta, Struct, structs
+
+from sandbox.images import room_in
+from sandbox.server.backends import Backend, Box, Emit, InvalidParams, Unavailable
+from sandbox.server.backends.resources.vm import pictures
+from sandbox.server.backends.resources.vm.acting import Outcome, desktop_of, outcome
+from sandbox.server.backends.resources.vm.desktop import Desktop, desktop_in_box
+from sandbox.server.backends.resources.vm.keyboard_tools import KeyboardTools
+from sandbox.server.backends.resources.vm.pictures import Format, Region, Scale, Screenshot
+from sandbox.server.backends.resources.vm.pointer_tools import PointerTools
+from sandbox.server.backends.resources.vm.remote import Leases
+from sandbox.server.backends.resources.vm.settings import VmOptions, VmSettings
+from sandbox.server.core.decorators import tool
+from sandbox.text import shorten
+
+_Name = Annotated[str, Meta(max_length=1000)]
+
+
+class Launched(Outcome, kw_only=True):
+    """`window` is the new window's title, or null if none came. `log` is a file of the output."""
+
+    pid: int
+    window: _Name | None
+    display: _Name
+    log: _Name
+
+
+class ClipboardText(Struct):
+    text: str
+    truncated: bool
+
+
+class VmBackend(KeyboardTools, PointerTools, Backend):
+    name, description, version = "vm", "A desktop with a screen, a mouse and a keyboard", "1.0"
+    Settings = VmSettings
+    Options = VmOptions
+    settings: VmSettings
+
+    def __init__(self) -> None:
+        self.needs_box = not self.settings.desktops  # type: ignore[misc]
+        self._leases = Leases(self.settings.desktops, self.settings.lease_timeout)
+
+    async def initialize(
+        self, worker_id: str, config: dict[str, Any], box: Box, options: VmOptions
+    ) -> dict[str, Any]:
+        teardown = AsyncExitStack()
+        desktop = await teardown.enter_async_context(self._open(box, options))
+        return {"desktop": desktop, "teardown": teardown}
+
+    async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
+        await session_info["teardown"].aclose()
+
+    def _open(self, box: Box, options: VmOptions) -> AbstractAsyncContextManager[Desktop]:
+        settings = self.settings
+        if not settings.desktops:
+            size = options.width or settings.width, options.height or settings.height
+            return desktop_in_box(box, *size, self.background)
+        if options.width or options.height:
+            raise InvalidParams("This gateway's desktops already run, and keep their own size.")
+        return self._leases.lease(self.background)
+
+    @tool("vm:screenshot")
+    async def screenshot(
+        self,
+        region: Region | None = None,
+        scale: Scale = 1,
+        format: Format = "png",
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> Screenshot:
+        """Take a picture of the desktop. It starts empty: open programs with vm:launch.
+
+        The other tools take the screen's own coordinates. The image's pixel (i, j) is at
+        (region.x + i / scale, region.y + j / scale), with the region and scale of the result.
+
+        Args:
+            region: The part of the screen to show, by default all of it.
+            scale: Below 1 for a smaller image, or above 1 to enlarge a region.
+            format: An image too large for one message becomes a JPEG, and a smaller one if need be.
+        """
+        frame = await desktop_of(session_info).vnc.look()
+        return await pictures.take(frame, emit.max_frame, region, scale, format)
+
+    @tool("vm:watch", concurrent=True)
+    async def watch(
+        self,
+        scale: Scale = 1,
+        format: Format = "jpeg",
+        max_fps: Annotated[float, Meta(ge=0.1, le=60)] = 30,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> None:
+        """Stream the screen as `image` events until cancelled: now, and whenever it changes.
+
+        Other calls go on meanwhile. A slow reader skips to the newest picture.
+
+        Args:
+            scale: Below 1 for smaller images.
+            format: As for vm:screenshot.
+            max_fps: The most images to send in a second.
+        """
+        vnc = desktop_of(session_info).vnc
+        frame = await vnc.look()
+        while True:
+            next_turn = anyio.current_time() + 1 / max_fps
+            await emit("image", await pictures.take(frame, emit.max_frame, None, scale, format))
+            await anyio.sleep_until(next_turn)
+            if vnc.frame is not frame:  # it changed meanwhile, and may have done so again
+                await vnc.look()
+            frame = await vnc.change_from(frame)
+
+    @tool("vm:launch")
+    async def launch(
+        self,
+        command: Annotated[str, Meta(min_length=1, max_length=16_384, pattern=r"^[^\x00]*$")],
+        timeout: Annotated[float, Meta(ge=0, le=120)] = 15,
+        screenshot: bool = False,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> Launched:
+        """Start a program on the desktop, and wait until its window is ready for keys.
+
+        It runs until the desktop closes. If it fails first, the error has its output.
+
+        Args:
+            command: What to run, as for `bash -c`. `xterm` opens a terminal.
+            timeout: Seconds to wait for a window. After that `window` is null, and it runs on.
+            screenshot: Also return the screen, once it has settled.
+        """
+        desktop = desktop_of(session_info)
+        if not desktop.attendant:
+            raise Unavailable("To launch programs, the operator must set this desktop's `display`.")
+        launched = await desktop.attendant.ask("launch", Launched, command=command, timeout=timeout)
+        return structs.replace(launched, **structs.asdict(await outcome(desktop, screenshot, emit)))
+
+    @tool("vm:wait")
+    async def wait(
+        self,
+        seconds: Annotated[float, Meta(ge=0, le=3600)] = 1,
+        until_change: bool = False,
+        screenshot: bool = False,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> Outcome:
+        """Give the desktop's programs some time.
+
+        Args:
+            seconds: How long.
+            until_change: Return sooner if anything on the screen changes.
+            screenshot: Also return the screen, once it has settled.
+        """
+        desktop = desktop_of(session_info)
+        if until_change:
+            frame = await desktop.vnc.look()
+            with anyio.move_on_after(seconds):
+                await desktop.vnc.change_from(frame)
+        else:
+            await anyio.sleep(seconds)
+        return await outcome(desktop, screenshot, emit)
+
+    @tool("vm:clipboard")
+    async def clipboard(
+        self, text: str | None = None, *, session_info: dict[str, Any], emit: Emit
+    ) -> ClipboardText:
+        """Read the desktop's clipboard, or put text on it to paste with vm:key.
+
+        Args:
+            text: What to put on the clipboard. Leave it out to read.
+        """
+        vnc = desktop_of(session_info).vnc
+        if text is not None:
+            await vnc.flush()  # news of an earlier copy must not pass for a later one
+            vnc.clipboard.offer(text)
+        content = await vnc.read_clipboard()
+        fits = room_in(emit.max_frame) // 6  # even if JSON escapes every character
+        return ClipboardText(shorten(content, fits), len(content) > fits)

@@ -1,0 +1,79 @@
+"""One session's desktop, wherever it runs."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import anyio
+
+from sandbox.background import Background
+from sandbox.boxes.box import Box
+from sandbox.server.backends.resources.vm.attendant import ATTENDANT_ARGV, Attendant
+from sandbox.server.backends.resources.vm.keyboard import Keyboard
+from sandbox.server.backends.resources.vm.pointer import Pointer
+from sandbox.server.backends.resources.vm.vnc.clipboard import MAX_MESSAGE_BYTES
+from sandbox.server.backends.resources.vm.vnc.connection import Vnc, open_vnc
+from sandbox.server.backends.resources.vm.vnc.frame import Frame
+from schemas.errors import ToolError, Unavailable
+
+#: The screen has settled once it has been still for this long. A caret blinks more slowly.
+STILL_SECONDS = 0.25
+SETTLE_PATIENCE = 3
+
+
+class Desktop:
+    """Leaving its `with` block lets go of every key and button."""
+
+    def __init__(self, vnc: Vnc, attendant: Attendant | None) -> None:
+        self.vnc = vnc
+        self.attendant = attendant
+        self.keyboard = Keyboard(vnc, attendant)
+        self.pointer = Pointer(vnc)
+
+    def __enter__(self) -> "Desktop":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pointer.release(self.pointer.held)
+        self.keyboard.release(self.keyboard.held)
+
+    @contextmanager
+    def letting_go(self, *, on_failure_only: bool = False) -> Iterator[None]:
+        """Release what is pressed within the block. What earlier calls hold stays down."""
+        buttons, keys = set(self.pointer.held), set(self.keyboard.held)
+        keep = False
+        try:
+            yield
+            keep = on_failure_only
+        finally:
+            if not keep:
+                self.pointer.release(self.pointer.held - buttons)
+                self.keyboard.release(self.keyboard.held.keys() - keys)
+
+    async def settle(self) -> tuple[Frame, bool]:
+        """Return the screen once it is still, or else once patience ends, and which it was."""
+        frame = await self.vnc.look()
+        deadline = anyio.current_time() + SETTLE_PATIENCE
+        while anyio.current_time() < deadline:
+            with anyio.move_on_after(STILL_SECONDS):
+                await self.vnc.change_from(frame)
+            previous, frame = frame, await self.vnc.look()
+            if frame is previous:
+                return frame, True
+        return frame, False
+
+
+@asynccontextmanager
+async def desktop_in_box(
+    box: Box, width: int, height: int, background: Background
+) -> AsyncIterator[Desktop]:
+    with await box.spawn(ATTENDANT_ARGV) as process:
+        async with Attendant(process.stream) as attendant:
+            try:
+                socket = await attendant.ask(
+                    "start", str, width=width, height=height, clipboard_bytes=MAX_MESSAGE_BYTES
+                )
+            except ToolError as error:
+                raise Unavailable(str(error)) from None
+            async with open_vnc(await box.connect(socket), background) as vnc:
+                with Desktop(vnc, attendant) as desktop:
+                    yield desktop

@@ -1,0 +1,104 @@
+"""Pressing keys so that applications get exactly what was asked for."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from sandbox.server.backends.resources.vm import keys
+from sandbox.server.backends.resources.vm.attendant import Attendant
+from sandbox.server.backends.resources.vm.vnc.connection import Vnc
+from schemas.errors import OverLimit, ToolError, Unavailable
+
+MAX_HELD = 10
+#: How many keys are sent at once, and so how many more a cancelled call may yet type.
+_BATCH = 256
+
+
+class _Provided(Struct):
+    count: Annotated[int, Meta(ge=1, le=_BATCH)]
+    caps_lock: bool
+
+
+class Keyboard:
+    def __init__(self, vnc: Vnc, attendant: Attendant | None) -> None:
+        self._vnc = vnc
+        self._attendant = attendant
+        #: For each key that is down, oldest first, the keysym that it went down as.
+        self.held: dict[int, int] = {}
+
+    async def type(self, keysyms: list[int]) -> None:
+        """Type as though no key were held and Caps Lock were off."""
+        self._check_typable(keysyms)
+        done = 0
+        while done < len(keysyms):
+            try:
+                provided = await self._provide(keysyms[done : done + _BATCH])
+            except ToolError as error:
+                error.args = (f"Typed {done} of {len(keysyms)} characters. {error}",)
+                raise
+            with self._held_keys_lifted(), self._caps_lock_off(provided.caps_lock):
+                for keysym in keysyms[done : done + provided.count]:
+                    self._tap(keysym)
+            done += provided.count
+
+    async def press(self, chord: list[int]) -> None:
+        """Put keys down, in order. Those that are down already stay so."""
+        new = [keysym for keysym in dict.fromkeys(chord) if keysym not in self.held]
+        if len(self.held) + len(new) > MAX_HELD:
+            raise OverLimit(f"At most {MAX_HELD} keys can be down at once. Use vm:key_up.")
+        if not new:
+            return
+        self._check_typable(new)
+        shift = {keys.SHIFT, keys.SHIFT_RIGHT} & {*self.held, *new}
+        sent = [keys.shifted(keysym) if shift else keysym for keysym in new]
+        provided = await self._provide(sent)
+        if provided.count < len(sent):
+            raise OverLimit("The keyboard has too few spare keys for this chord.")
+        for keysym, as_sent in zip(new, sent, strict=True):
+            with self._caps_lock_off(provided.caps_lock and keys.is_character(keysym)):
+                self._vnc.key(as_sent, True)
+            self.held[keysym] = as_sent
+
+    def release(self, keysyms: Collection[int]) -> None:
+        for keysym in reversed(list(self.held)):
+            if keysym in keysyms:
+                self._vnc.key(self.held.pop(keysym), False)
+
+    def _check_typable(self, keysyms: list[int]) -> None:
+        if not self._attendant and not all(map(keys.is_on_every_keyboard, keysyms)):
+            raise Unavailable(
+                "A VNC server may drop characters beyond ASCII, so nothing was typed. Paste the "
+                "text with vm:clipboard, or have the operator set this desktop's `display`."
+            )
+
+    async def _provide(self, keysyms: list[int]) -> _Provided:
+        """See to it that the first of these, at least, have keys."""
+        if not self._attendant:
+            await self._vnc.look()  # the keyboard's lights come with the pixels
+            return _Provided(len(keysyms), self._vnc.caps_lock)
+        await self._vnc.flush()
+        held = list(self.held.values())
+        return await self._attendant.ask("provide", _Provided, keysyms=keysyms, held=held)
+
+    @contextmanager
+    def _held_keys_lifted(self) -> Iterator[None]:
+        for keysym in self.held.values():
+            self._vnc.key(keysym, False)
+        yield
+        for keysym in self.held.values():
+            if keys.is_modifier(keysym):  # any other would be typed a second time
+                self._vnc.key(keysym, True)
+
+    @contextmanager
+    def _caps_lock_off(self, is_on: bool) -> Iterator[None]:
+        if is_on:
+            self._tap(keys.CAPS_LOCK)
+        yield
+        if is_on:
+            self._tap(keys.CAPS_LOCK)
+
+    def _tap(self, keysym: int) -> None:
+        self._vnc.key(keysym, True)
+        self._vnc.key(keysym, False)

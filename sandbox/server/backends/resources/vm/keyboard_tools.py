@@ -1,0 +1,99 @@
+"""The `vm:*` tools that work the keyboard."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from sandbox.server.backends import Emit
+from sandbox.server.backends.resources.vm.acting import Outcome, desktop_of, outcome
+from sandbox.server.backends.resources.vm.keys import Chord, keysyms_of_chord, keysyms_of_text
+from sandbox.server.core.decorators import tool
+
+MAX_TYPED_CHARACTERS = 100_000
+
+
+class KeyboardTools:
+    @tool("vm:type")
+    async def type(
+        self,
+        text: Annotated[str, Meta(max_length=MAX_TYPED_CHARACTERS)],
+        screenshot: bool = False,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> Outcome:
+        """Type text into the window that has the focus, exactly, in any script.
+
+        Caps Lock and held keys make no difference.
+
+        Args:
+            text: What to type. A newline presses Enter, and a tab presses Tab.
+            screenshot: Also return the screen, once it has settled.
+        """
+        desktop = desktop_of(session_info)
+        await desktop.keyboard.type(keysyms_of_text(text))
+        return await outcome(desktop, screenshot, emit)
+
+    @tool("vm:key")
+    async def key(
+        self,
+        key: Chord,
+        repeat: Annotated[int, Meta(ge=1, le=1000)] = 1,
+        screenshot: bool = False,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> Outcome:
+        """Press and release a key, or several together.
+
+        Args:
+            key: A character or a name, such as `Enter`, `Escape`, `Tab`, `Backspace`, `Up`,
+                `PageDown` or `F5`; or a chord such as `ctrl+shift+t`.
+            repeat: How many times.
+            screenshot: Also return the screen, once it has settled.
+        """
+        desktop = desktop_of(session_info)
+        chord = keysyms_of_chord(key)
+        for _ in range(repeat):
+            with desktop.letting_go():
+                await desktop.keyboard.press(chord)
+        return await outcome(desktop, screenshot, emit)
+
+    @tool("vm:key_down")
+    async def key_down(
+        self,
+        key: Chord,
+        screenshot: bool = False,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> Outcome:
+        """Press a key, and hold it until vm:key_up.
+
+        Args:
+            key: A key or chord, as for vm:key.
+            screenshot: Also return the screen, once it has settled.
+        """
+        desktop = desktop_of(session_info)
+        with desktop.letting_go(on_failure_only=True):
+            await desktop.keyboard.press(keysyms_of_chord(key))
+            return await outcome(desktop, screenshot, emit)
+
+    @tool("vm:key_up")
+    async def key_up(
+        self,
+        key: Chord,
+        screenshot: bool = False,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> Outcome:
+        """Let go of a key that vm:key_down pressed.
+
+        Args:
+            key: A key or chord, as for vm:key.
+            screenshot: Also return the screen, once it has settled.
+        """
+        desktop = desktop_of(session_info)
+        desktop.keyboard.release(keysyms_of_chord(key))
+        return await outcome(desktop, screenshot, emit)

@@ -1,0 +1,93 @@
+"""Desktops that already run on other machines, each leased to one session at a time."""
+
+import logging
+import shlex
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+
+from sandbox.background import Background
+from sandbox.context import report_progress
+from sandbox.server.backends.resources.vm.attendant import ATTENDANT_ARGV, Attendant
+from sandbox.server.backends.resources.vm.desktop import Desktop
+from sandbox.server.backends.resources.vm.errors import DesktopLost
+from sandbox.server.backends.resources.vm.settings import RemoteDesktop
+from sandbox.server.backends.resources.vm.vnc.connection import open_vnc
+from sandbox.ssh import ChannelStream, connect
+from schemas.errors import OverLimit, ToolError, Unavailable
+
+logger = logging.getLogger(__name__)
+
+
+class Leases:
+    def __init__(self, desktops: Sequence[RemoteDesktop], timeout: float) -> None:
+        self._free = list(desktops)  # the one that has rested longest comes first
+        self._turns = anyio.Semaphore(len(desktops), fast_acquire=True)
+        self._timeout = timeout
+
+    @asynccontextmanager
+    async def lease(self, background: Background) -> AsyncIterator[Desktop]:
+        """Hold a free desktop. One that can't be reached gives way to the next."""
+        for others in reversed(range(max(1, len(self._free)))):
+            async with self._take() as remote, AsyncExitStack() as stack:
+                try:
+                    desktop = await stack.enter_async_context(_reach(remote, background))
+                except Unavailable as error:
+                    if not others:
+                        raise
+                    logger.warning("%s", error)
+                    continue
+                yield desktop
+                return
+
+    @asynccontextmanager
+    async def _take(self) -> AsyncIterator[RemoteDesktop]:
+        try:
+            self._turns.acquire_nowait()
+        except anyio.WouldBlock:
+            await report_progress("Every desktop is in use. Waiting for one.")
+            with anyio.move_on_after(self._timeout) as wait:
+                await self._turns.acquire()
+            if wait.cancelled_caught:
+                raise OverLimit(
+                    f"Every desktop was still leased to another session after {self._timeout:g} s "
+                    "(`lease_timeout`). Try again later."
+                ) from None
+        remote = self._free.pop(0)
+        try:
+            yield remote
+        finally:
+            self._free.append(remote)
+            self._turns.release()
+
+
+@asynccontextmanager
+async def _reach(remote: RemoteDesktop, background: Background) -> AsyncIterator[Desktop]:
+    async with connect(remote) as connection, AsyncExitStack() as stack:
+        import asyncssh
+
+        attendant = None
+        try:
+            if remote.display:
+                process: asyncssh.SSHClientProcess[bytes] = await connection.create_process(
+                    f"exec {shlex.join(ATTENDANT_ARGV)}", stderr=asyncssh.DEVNULL, encoding=None
+                )
+                stream = ChannelStream(process.stdout, process.stdin)
+                attendant = await stack.enter_async_context(Attendant(stream))
+                await attendant.ask(
+                    "attach", object, display=remote.display, xauthority=remote.xauthority
+                )
+            stream = ChannelStream(*await connection.open_connection("localhost", remote.vnc_port))
+            vnc = await stack.enter_async_context(open_vnc(stream, background, remote.vnc_password))
+        except asyncssh.ChannelOpenError as error:
+            cause = f"{error.reason}. Check `vnc_port`, and that sshd allows TCP forwarding."
+        except DesktopLost as error:
+            cause = f"{error.cause}."
+        except (ToolError, asyncssh.Error, anyio.BrokenResourceError) as error:
+            cause = str(error)
+        else:
+            with Desktop(vnc, attendant) as desktop:
+                yield desktop
+            return
+        raise Unavailable(f"Can't use the desktop on {remote}: {cause}")
