@@ -27,6 +27,7 @@ from tokenizers import Tokenizer
 
 from sandbox.server.backends.resources.rag.engine import layout, metadata
 from sandbox.server.backends.resources.rag.engine.collection import Collection
+from sandbox.server.backends.resources.rag.engine.resident import Residents
 from tests.benchmarks.measure import Session, p50, p99, timings
 from tests.harness import run_gateway
 from tests.sandbox.rag.corpus import labelled
@@ -171,8 +172,10 @@ async def make_large(store, schema, small):
         for n, text in enumerate(texts)
     ]
     db = await lancedb.connect_async(store)
-    collection = await Collection.open(db, await db.create_table("large", schema=schema))
+    collection = await Collection.open(
+        db, await db.create_table("large", schema=schema), Residents()
+    )
     await collection.table.add(layout.rows(schema, documents, vectors))
     collection.upkeep.changed(LARGE)
-    await collection.upkeep.settle()
+    await collection.upkeep.settle(fully=True)
     return vectors

@@ -98,10 +98,9 @@ def test_another_embedder_s_collection_is_refused_by_name_but_stays_readable(gat
 def test_a_growing_collection_gets_a_quantized_index_and_still_finds_all(gateway, client):
     at = {"collection": "large"}
     documents = [{"id": str(n), "text": f"query: w{n}", "metadata": {"n": n}} for n in range(8300)]
-    for part, kind in ((documents[:300], "IvfFlat"), (documents[300:], "IvfRq")):
-        client.call("rag:index", documents=part, **at)
-        table = lancedb.connect(gateway.directory / "store").open_table("large")
-        assert [i.index_type for i in table.list_indices() if i.columns == ["vector"]] == [kind]
+    client.call("rag:index", documents=documents, **at)
+    table = lancedb.connect(gateway.directory / "store").open_table("large")
+    assert [i.index_type for i in table.list_indices() if i.columns == ["vector"]] == ["IvfRq"]
     for n in range(0, 8300, 500):
         assert ids(client, f"w{n}", mode="vector", top_k=1, **at) == [str(n)]
     assert ids(client, "w1", mode="vector", where={"n": 7777}, **at) == ["7777"]

@@ -149,6 +149,15 @@ def test_indexing_an_id_again_replaces_all_of_it(client, collection):
     assert collections(client)[collection]["chunks"] == 2
 
 
+def test_a_collection_answers_the_same_from_memory_and_still_sees_writes(client, collection):
+    client.call("rag:index", documents=DOCUMENTS, collection=collection)
+    ask = {"query": "a pump for the sea", "collection": collection}
+    first, *_, last = (client.call("rag:search", **ask)["results"] for _ in range(12))
+    assert last == [found | {"score": pytest.approx(found["score"], abs=1e-4)} for found in first]
+    client.call("rag:delete", ids=[document["id"] for document in DOCUMENTS], collection=collection)
+    assert [client.call("rag:search", **ask)["results"] for _ in range(12)] == [[]] * 12
+
+
 def test_concurrent_queries_each_get_their_own_answer(gateway):
     queries = {"feline pet": "cats", "ocean": "tides", "baking a loaf at home": "bread"}
     asked = list(queries) * 6

@@ -121,6 +121,38 @@ def test_two_gateways_share_a_path(tmp_path):
             assert ids(first, "moon yeast") == [document["id"]]
 
 
+def test_searches_see_whole_documents_while_another_session_writes_and_drops(gateway, client):
+    versions = ["A walrus.\n\n" + prose("sea", 60), "A penguin."]
+    with gateway.connect() as writer:
+        for round in range(12):
+            calls = [
+                writer.start("rag:index", documents=[{"id": "d", "text": versions[round % 2]}])
+            ]
+            if round % 3 == 2:
+                calls.append(writer.start("rag:delete", drop=True))
+            for _ in range(10):
+                found = client.call("rag:search", query="walrus penguin", mode="keyword")["results"]
+                assert [passage["text"][:9] for passage in found] in (
+                    [],
+                    ["A walrus."],
+                    ["A penguin"],
+                )
+            for call in calls:
+                writer.finish(call)
+
+
+def test_no_depth_of_nesting_harms_the_engine(gateway, client):
+    before = engine(gateway)
+    for depth in range(900, 1010, 2):
+        where = '{"a":' * depth + "1" + "}" * depth
+        params = f'{{"query":"x","where":{where}}}'
+        reply = client.exchange(
+            f'{{"jsonrpc":"2.0","id":0,"method":"rag:search","params":{params}}}'
+        )
+        assert reply["error"]["code"] not in (-32001, -32603), reply
+    assert engine(gateway) == before
+
+
 def test_upkeep_indexes_and_compacts_by_itself(gateway, client, collection):
     documents = [{"id": str(n), "text": f"item {n}", "metadata": {"n": n}} for n in range(300)]
     client.call("rag:index", documents=documents, collection=collection)
@@ -131,7 +163,7 @@ def test_upkeep_indexes_and_compacts_by_itself(gateway, client, collection):
         table = lancedb.connect(store(gateway)).open_table(collection)
         left = {index.columns[0]: index.num_unindexed_rows for index in table.list_indices()}
         fragments = table.stats()["fragment_stats"]["num_fragments"]
-        return "vector" in left and not any(left.values()) and fragments < 5
+        return len(left) == 4 and not any(left.values()) and fragments < 5
 
     wait_for(tidy)
     assert ids(client, "feline pet", collection=collection)[0] == "cats"

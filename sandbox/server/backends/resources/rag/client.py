@@ -40,7 +40,8 @@ _MAIN = (
     "import sys; sys.path[:] = sys.argv[1:]; "
     "from sandbox.server.backends.resources.rag.engine.server import main; main()"
 )
-_QUIET = {"LANCEDB_LOG": "error", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# BLAS threads would spin between the small products that searches ask for.
+_QUIET = {"OPENBLAS_NUM_THREADS": "1", "LANCEDB_LOG": "error", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 class _Process:
@@ -103,6 +104,8 @@ class _Process:
                     await on_progress(reply.progress)
         except (anyio.EndOfStream, *GONE):
             raise errors.ToolError(_STOPPED) from None
+        except RecursionError:
+            raise errors.OverLimit("The metadata or the filter is nested too deep.") from None
         except BaseException:
             with anyio.CancelScope(shield=True), suppress(*GONE):
                 await self._wire.send(Call(call_id, Cancel()))

@@ -33,7 +33,7 @@ class Indexed(Struct):
     chunks: int = 0
     replaced: int = 0
     skipped: list[Skipped] = []
-    warnings: list[str] = []  # noqa: RUF012
+    warnings: list[str] = []
     truncated: bool = False
 
 

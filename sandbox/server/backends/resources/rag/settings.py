@@ -48,6 +48,7 @@ class RagSettings(Section, frozen=True):
     reranker: ModelSettings | None = None
     # In bytes, which follow a model's tokens across scripts far better than characters do.
     chunk_bytes: Annotated[int, Meta(ge=100, le=16_000)] = 1200
+    cache_mib: Count = 1_024
     max_session_chunks: Count = 20_000
     max_collections: Count = 1_000
 

@@ -13,6 +13,7 @@ from sandbox.server.backends.resources.rag.engine import layout
 from sandbox.server.backends.resources.rag.engine.layout import Chunked
 from sandbox.server.backends.resources.rag.engine.models import Embedder
 from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
+from sandbox.server.backends.resources.rag.engine.resident import Residents
 from sandbox.server.backends.resources.rag.engine.snapshot import Snapshot
 from sandbox.server.backends.resources.rag.engine.upkeep import Upkeep, create_indexes
 from schemas.errors import ToolError
@@ -21,7 +22,9 @@ _EMBED_CHUNKS = 32  # between reports of progress, and chances to cancel
 
 
 class Collection:
-    def __init__(self, db: AsyncConnection, table: AsyncTable, schema: pa.Schema) -> None:
+    def __init__(
+        self, db: AsyncConnection, table: AsyncTable, schema: pa.Schema, residents: Residents
+    ) -> None:
         self.name: str = table.name
         self.stamp = layout.read_stamp(self.name, schema)
         self.writing = anyio.Lock()
@@ -30,14 +33,22 @@ class Collection:
         self.dropped = False
         self._db = db
         self._schema = schema
+        self._residents = residents
         self._snapshot: Snapshot | None = None
         self._refreshing = anyio.Lock(fast_acquire=True)
 
     @classmethod
-    async def open(cls, db: AsyncConnection, table: AsyncTable) -> "Collection":
-        self = cls(db, table, await table.schema())
+    async def open(
+        cls, db: AsyncConnection, table: AsyncTable, residents: Residents
+    ) -> "Collection":
+        self = cls(db, table, await table.schema(), residents)
         await create_indexes(table)  # does nothing unless it is new, or its maker was killed
         return self
+
+    def close(self) -> None:
+        self.upkeep.scope.cancel()
+        if self._snapshot:
+            self._snapshot.close()
 
     async def is_gone(self) -> bool:
         """Whether another process has dropped it, and perhaps made a new one by its name."""
@@ -70,8 +81,10 @@ class Collection:
             async with self._refreshing:
                 if self._snapshot is None or self._snapshot.version != version:
                     table = await self._db.open_table(self.name, version=version)
-                    kinds = {index.index_type for index in await table.list_indices()}
-                    self._snapshot = Snapshot(table, version, quantized="IvfRq" in kinds)
+                    size = await table.count_rows()
+                    if self._snapshot:
+                        self._snapshot.close()
+                    self._snapshot = Snapshot(table, version, size, self._residents)
         return self._snapshot
 
     async def put(

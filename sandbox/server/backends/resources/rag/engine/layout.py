@@ -45,6 +45,17 @@ class Chunked:
         return [self.text[start:end] for start, end, _ in self.spans]
 
 
+class Row(msgspec.Struct, gc=False):
+    """What a search reads of a chunk."""
+
+    id: str
+    chunk: int
+    start: int
+    page: int | None
+    text: str
+    metadata: str
+
+
 def schema(embedder: Embedder | None) -> pa.Schema:
     # With a primary key, two processes that insert one id at once conflict, and one retries.
     primary = {"lance-schema:unenforced-primary-key": "true"}
@@ -107,6 +118,11 @@ def rows(stored: pa.Schema, documents: list[Chunked], vectors: Floats | None) ->
     if vectors is not None:
         columns.append(pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]))
     return pa.table(columns, schema=stored)
+
+
+def read_rows(table: pa.Table) -> dict[int, Row]:
+    columns = (table[name].to_pylist() for name in Row.__struct_fields__)
+    return dict(zip(table["_rowid"].to_pylist(), map(Row, *columns), strict=True))
 
 
 def join(chunks: list[tuple[int, str]]) -> str:

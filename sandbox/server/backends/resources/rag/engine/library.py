@@ -35,6 +35,7 @@ class Library:
         self._store = store
         self._embedder = embedder
         self._reranker = reranker
+        self._parsing = anyio.CapacityLimiter(8)  # leaves threads for queries
 
     @classmethod
     async def open(cls, settings: RagSettings, tasks: TaskGroup) -> "Library":
@@ -53,7 +54,8 @@ class Library:
         existing = await self._store.find(request.target)
         if existing:
             self._check_embedder(existing)
-        parsed = await self._parse(request, contents)
+        async with self._parsing:
+            parsed = await self._parse(request, contents)
         total = sum(len(document.spans) for document in parsed.documents)
         result = messages.Indexed(skipped=parsed.skipped, warnings=parsed.warnings)
         if not total:
@@ -81,7 +83,7 @@ class Library:
         for path, data in zip(request.paths, contents, strict=True):
             try:
                 file = await parser.file(path, data)
-            except ToolError as error:
+            except (ToolError, RecursionError) as error:
                 parsed.skipped.append(Skipped(path, str(error)))
             else:
                 parsed.documents += file.documents
@@ -93,7 +95,8 @@ class Library:
     async def settle(self, target: Target) -> None:
         collection = await self._store.find(target)
         if collection:
-            await collection.upkeep.settle()
+            # The operator's process is about to end, and upkeep with it.
+            await collection.upkeep.settle(fully=target.session is None)
 
     async def search(self, request: messages.Search) -> list[list[messages.Passage]]:
         if request.mode == "vector" and not self._embedder:

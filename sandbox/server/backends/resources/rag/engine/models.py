@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
-from sandbox.server.backends.resources.rag.engine.onnx_model import Floats, OnnxModel
+from sandbox.server.backends.resources.rag.engine.onnx_model import RUNS_AT_ONCE, Floats, OnnxModel
 from sandbox.server.backends.resources.rag.settings import EmbedderSettings, ModelSettings
 
 # Part of the stored format: collections record this sentence's vector. Never change it.
@@ -26,6 +26,7 @@ class Embedder:
         self.name = settings.model
         self._settings = settings
         self._run = run
+        self._indexing = anyio.CapacityLimiter(RUNS_AT_ONCE - 1)  # queries never wait for it
         self.queries = Batcher(self._queries)
 
     @classmethod
@@ -52,7 +53,8 @@ class Embedder:
         )
 
     async def documents(self, texts: list[str]) -> Floats:
-        return await self._embed(self._settings.document_prefix, texts)
+        async with self._indexing:
+            return await self._embed(self._settings.document_prefix, texts)
 
     async def _queries(self, texts: list[str]) -> list[Floats]:
         return list(await self._embed(self._settings.query_prefix, texts))

@@ -21,6 +21,7 @@ Pool = Callable[[Floats, NDArray[np.int64]], Floats]
 
 # Larger batches are slower for each text, as they fall out of the processor's cache.
 _BATCH_TOKENS = 512
+RUNS_AT_ONCE = 3  # each uses every core, so more would only take memory
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -50,9 +51,10 @@ class OnnxModel:
             ) from None
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._pool = pool
+        self._runs = anyio.CapacityLimiter(RUNS_AT_ONCE)
 
     async def __call__(self, inputs: Sequence[str | tuple[str, str]]) -> Floats:
-        return await anyio.to_thread.run_sync(self._run, inputs)
+        return await anyio.to_thread.run_sync(self._run, inputs, limiter=self._runs)
 
     def _run(self, inputs: Sequence[str | tuple[str, str]]) -> Floats:
         encodings = [self._tokenizer.encode(text) for text in inputs]

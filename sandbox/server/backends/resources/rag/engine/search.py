@@ -9,9 +9,10 @@ import anyio
 import msgspec
 
 from sandbox.server.backends.resources.rag.engine import layout
+from sandbox.server.backends.resources.rag.engine.layout import Row
 from sandbox.server.backends.resources.rag.engine.models import Embedder
 from sandbox.server.backends.resources.rag.engine.onnx_model import Floats, OnnxModel
-from sandbox.server.backends.resources.rag.engine.snapshot import Row, Scores, Snapshot
+from sandbox.server.backends.resources.rag.engine.snapshot import Scores, Snapshot
 from sandbox.server.backends.resources.rag.messages import Passage
 from sandbox.server.backends.resources.rag.settings import QUERY_CHARS
 
@@ -60,6 +61,7 @@ class Searcher:
         return passages
 
     async def many(self, queries: list[str]) -> list[list[Passage]]:
+        await self.snapshot.expect(len(queries))
         if len(queries) == 1:
             return [await self(queries[0])]
         async with anyio.create_task_group() as tasks:

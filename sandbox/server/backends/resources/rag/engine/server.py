@@ -4,8 +4,9 @@ import logging
 import os
 import socket
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, assert_never
+from typing import TYPE_CHECKING, TypeVar, assert_never
 
 import anyio
 import msgspec
@@ -18,6 +19,8 @@ from schemas.errors import InternalError, RpcError, ToolError
 
 if TYPE_CHECKING:
     from sandbox.server.backends.resources.rag.engine.library import Library
+
+Asked = TypeVar("Asked")
 
 log = logging.getLogger("towline.rag")
 
@@ -62,15 +65,15 @@ class Server:
             case messages.Settle():
                 await self._library.settle(request.target)
             case messages.Search():
-                return await self._library.search(request)
+                return await _read(self._library.search, request)
             case messages.Get():
-                return await self._library.get(request)
+                return await _read(self._library.get, request)
             case messages.Delete():
                 return await self._library.delete(request)
             case messages.Drop():
                 return await self._library.drop(request.target)
             case messages.Describe():
-                return await self._library.describe(request.session)
+                return await _read(self._library.describe, request.session)
             case messages.Cancel():
                 pass
             case _:
@@ -81,6 +84,13 @@ class Server:
         from sandbox.server.backends.resources.rag.engine.library import Library
 
         self._library = await Library.open(settings, self._tasks)
+
+
+async def _read(read: Callable[[Asked], Awaitable[object]], asked: Asked) -> object:
+    """Upkeep or a drop may remove files under a reader. A second try sees what is there now."""
+    with suppress(ExceptionGroup, OSError, RuntimeError, ValueError):
+        return await read(asked)
+    return await read(asked)
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
@@ -105,4 +115,5 @@ async def _serve() -> None:
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     sys.setswitchinterval(0.001)  # a thread parsing a large file shouldn't hold searches up
+    sys.setrecursionlimit(4_000)  # whatever nesting the gateway could encode must decode here
     anyio.run(_serve, backend_options={"use_uvloop": True})

@@ -1,6 +1,7 @@
 """Reads one version of a collection. Writes that come later don't show in it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,35 +11,55 @@ from lancedb.query import MatchQuery
 
 from sandbox.server.backends.resources.rag.engine import layout
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
+from sandbox.server.backends.resources.rag.engine.layout import Row
 from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
+from sandbox.server.backends.resources.rag.engine.resident import MAX_ROWS, Resident, Residents
 from sandbox.server.backends.resources.rag.messages import Stored
 
-Scores = dict[int, float]  # by row id, best first
+Scores = dict[int, float]  # by row id
 
-
-class Row(msgspec.Struct):
-    id: str
-    chunk: int
-    start: int
-    page: int | None
-    text: str
-    metadata: str
+_SEARCHES_BEFORE_COPYING = 8  # a version that is soon replaced isn't worth the copy
 
 
 class Snapshot:
     """Searches give row ids, which are cheap; only the rows that win are then read."""
 
-    def __init__(self, table: AsyncTable, version: int, quantized: bool) -> None:
+    def __init__(self, table: AsyncTable, version: int, size: int, residents: Residents) -> None:
         self.table = table
         self.version = version
-        self._quantized = quantized
-        self.rows = Batcher(self._rows)
+        self._size = size
+        self._residents = residents
+        self._searches = 0
+        self._copying = self._closed = False
+        self._take = Batcher(partial(_take, table))
+
+    def close(self) -> None:
+        """Searches under way may finish."""
+        self._closed = True
+        self._residents.discard(self)
+
+    async def expect(self, searches: int) -> None:
+        """Note that searches are coming, and copy the table to memory if that now pays."""
+        if self._size > MAX_ROWS or self._copying or self._residents.get(self):
+            return
+        self._searches += searches
+        if self._searches < _SEARCHES_BEFORE_COPYING:
+            return
+        self._searches, self._copying = 0, True
+        try:
+            columns = {*Row.__struct_fields__, "vector"} & {*(await self.table.schema()).names}
+            table = await self.table.query().select([*columns]).with_row_id().to_arrow()
+        finally:
+            self._copying = False
+        if not self._closed:
+            self._residents.add(self, Resident(table))
 
     async def nearest(self, vector: Floats, limit: int, condition: str) -> Scores:
         """Cosine similarities. Every partition is searched, so a filter costs no recall."""
+        if not condition and (resident := self._residents.get(self)):
+            return resident.nearest(vector, limit)
         query = self.table.query().nearest_to(vector).distance_type("dot").search_effort(1)
-        if self._quantized:
-            query = query.refine_factor(1)  # the order, and the scores, of the true vectors
+        query = query.refine_factor(1)  # the index is quantized: score by the true vectors
         distances = await _scores(query, "_distance", limit, condition)
         return {row: 1 - distance for row, distance in distances.items()}
 
@@ -48,13 +69,10 @@ class Snapshot:
         query = self.table.query().nearest_to_text(match)
         return await _scores(query, "_score", limit, condition)
 
-    async def _rows(self, row_ids: list[int]) -> Sequence[Row]:
-        query = self.table.take_row_ids(sorted(set(row_ids)), with_row_id=True)
-        found = (await query.select(list(Row.__struct_fields__)).to_arrow()).to_pydict()
-        rows = dict(
-            zip(found["_rowid"], map(Row, *map(found.get, Row.__struct_fields__)), strict=True)
-        )
-        return [rows[row_id] for row_id in row_ids]
+    async def rows(self, row_ids: list[int]) -> Sequence[Row]:
+        if resident := self._residents.get(self):
+            return [resident.rows[row_id] for row_id in row_ids]
+        return await self._take(row_ids)
 
     async def document(self, id: str, offset: int, limit: int) -> Stored | None:
         end = offset + limit
@@ -68,6 +86,12 @@ class Snapshot:
         length = rows[0]["length"]
         metadata = msgspec.json.decode(rows[0]["metadata"])
         return Stored(id, text, metadata, length, end if end < length else None)
+
+
+async def _take(table: AsyncTable, row_ids: list[int]) -> list[Row]:
+    query = table.take_row_ids(sorted(set(row_ids)), with_row_id=True)
+    rows = layout.read_rows(await query.select(list(Row.__struct_fields__)).to_arrow())
+    return [rows[row_id] for row_id in row_ids]
 
 
 async def _scores(query: Any, column: str, limit: int, condition: str) -> Scores:

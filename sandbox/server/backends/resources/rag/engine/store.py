@@ -13,9 +13,12 @@ from anyio.abc import TaskGroup
 from lancedb import AsyncConnection, AsyncTable
 
 from sandbox.server.backends.resources.rag.engine.collection import Collection
+from sandbox.server.backends.resources.rag.engine.resident import Residents
 from sandbox.server.backends.resources.rag.messages import Target
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
 from schemas.errors import OverLimit, ToolError, Unavailable
+
+_SESSION_CACHE_MIB = 64
 
 
 class Store:
@@ -25,6 +28,7 @@ class Store:
         self._tasks = tasks
         self._open: dict[tuple[str, str | None], Collection] = {}
         self._opening = anyio.Lock()
+        self._residents = Residents()
 
     @classmethod
     async def connect(cls, settings: RagSettings, tasks: TaskGroup) -> "Store":
@@ -34,6 +38,7 @@ class Store:
                 await anyio.Path(place).mkdir(mode=0o700, parents=True, exist_ok=True)
             db = await lancedb.connect_async(
                 place,
+                session=_caches(settings.cache_mib),
                 storage_options=settings.storage_options or None,
                 read_consistency_interval=timedelta(0),  # see what other processes write, at once
             )
@@ -87,13 +92,14 @@ class Store:
         if name != SESSION:
             db, table = self._db, await self._shared_table(name, create)
         elif create is not None:
-            db = await lancedb.connect_async("memory://")  # each connection has its own
+            # Each connection has its own memory. Caches are keyed by name, so they aren't shared.
+            db = await lancedb.connect_async("memory://", session=_caches(_SESSION_CACHE_MIB))
             table = await db.create_table(name, schema=create)
         else:
             table = None
         if table is None:
             return None
-        collection = await Collection.open(db, table)
+        collection = await Collection.open(db, table, self._residents)
         if target.session is None or not self.is_read_only(name):
             await collection.upkeep.resume()
             self._tasks.start_soon(collection.upkeep.run)
@@ -130,8 +136,13 @@ class Store:
 
     def _forget(self, target: Target) -> Collection | None:
         if collection := self._open.pop(_key(target), None):
-            collection.upkeep.scope.cancel()
+            collection.close()
         return collection
+
+
+def _caches(mib: int) -> lancedb.Session:
+    """LanceDB's own limit is several gigabytes, which the indexes of old versions would fill."""
+    return lancedb.Session(index_cache_size_bytes=mib << 20, metadata_cache_size_bytes=mib << 17)
 
 
 def _key(target: Target) -> tuple[str, str | None]:

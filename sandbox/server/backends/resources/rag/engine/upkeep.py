@@ -2,21 +2,20 @@
 
 import logging
 import math
-import time
 from datetime import timedelta
 
 import anyio
 from lancedb import AsyncTable
-from lancedb.index import FTS, BTree, IvfFlat, IvfRq, LabelList
+from lancedb.index import FTS, BTree, IvfRq, LabelList
 
 log = logging.getLogger("towline.rag")
 
 _QUIET_SECONDS = 1.0
-_KEEP_SECONDS = 120  # how long a reader, here or in another process, may use an old version
+_KEEP_SECONDS = 120  # old versions stay a while, for readers here and in other processes
 # Rows outside the indexes are still found, by reading them all. These bound how many there are.
 _MANY_ROWS = 256
 _MANY_COMMITS = 32
-_QUANTIZE_ROWS = 8_192  # below this, exact search is the quicker
+_QUANTIZE_ROWS = 8_192  # below this, exact search is quick enough
 _FRAGMENT_ROWS = 16_384  # compaction leaves fuller fragments alone, so its cost stays level
 _VECTOR_INDEX = "vector_tier_"
 
@@ -43,7 +42,8 @@ class Upkeep:
         self._table = table
         self._writing = writing
         self._rows = self._commits = 0
-        self._due, self._rested = math.inf, 0.0
+        self._due = math.inf
+        self._rested = self._sweep = 0.0
         self._wake = anyio.Event()
         self.scope = anyio.CancelScope()
 
@@ -59,8 +59,8 @@ class Upkeep:
         if any(index.num_unindexed_rows for index in await self._table.list_indices()):
             self.changed(0)
 
-    async def settle(self) -> None:
-        if self._rows >= _MANY_ROWS:
+    async def settle(self, fully: bool) -> None:
+        if self._commits and (fully or self._rows >= _MANY_ROWS):
             await self._tidy()
 
     async def run(self) -> None:
@@ -74,9 +74,7 @@ class Upkeep:
 
     async def _tidy(self) -> None:
         async with self._writing:
-            # One more round, later, removes the files that this one makes obsolete.
-            self._due = anyio.current_time() + _KEEP_SECONDS + 5 if self._commits else math.inf
-            started = time.monotonic()
+            started = anyio.current_time()
             try:
                 with anyio.CancelScope(shield=True):
                     await self._table.optimize(
@@ -86,21 +84,24 @@ class Upkeep:
                     await self._train_vector_index()
             except Exception as error:  # often another process at the same work; nothing is lost
                 log.warning("upkeep of collection %r was put off: %s", self._name, error)
+            now = anyio.current_time()
+            if self._commits:  # one more round, later, removes what this one made obsolete
+                self._sweep = now + _KEEP_SECONDS + 5
+            self._due = self._sweep if self._sweep > now else math.inf
+            self._rested = now + 4 * (now - started)
             self._rows = self._commits = 0
-            self._rested = anyio.current_time() + 4 * (time.monotonic() - started)
             self._wake.set()
 
     async def _train_vector_index(self) -> None:
         """Anew whenever the rows have quadrupled, as the index's partitions no longer fit them."""
         table = self._table
         rows = await table.count_rows()
-        if rows < _MANY_ROWS or "vector" not in (await table.schema()).names:
+        if rows < _QUANTIZE_ROWS or "vector" not in (await table.schema()).names:
             return
         tier = ((rows // _QUANTIZE_ROWS).bit_length() + 1) // 2
         old = [i.name for i in await table.list_indices() if i.name.startswith(_VECTOR_INDEX)]
         if any(int(name.removeprefix(_VECTOR_INDEX)) >= tier for name in old):
             return
-        config = IvfRq("dot") if tier else IvfFlat("dot", num_partitions=1)
-        await table.create_index("vector", config=config, name=f"{_VECTOR_INDEX}{tier}")
+        await table.create_index("vector", config=IvfRq("dot"), name=f"{_VECTOR_INDEX}{tier}")
         for name in old:
             await table.drop_index(name)
