@@ -1,0 +1,48 @@
+"""What an action has set going, so that its result can wait for the outcome and no longer."""
+
+from collections.abc import Hashable
+
+import anyio
+
+
+class Signal:
+    """An event that can be waited for again."""
+
+    def __init__(self) -> None:
+        self._event = anyio.Event()
+
+    def notify(self) -> None:
+        self._event.set()
+        self._event = anyio.Event()
+
+    def next(self) -> anyio.Event:
+        return self._event
+
+
+class Activity:
+    """Things under way, each with a time after which it is no longer waited for."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[Hashable, float] = {}
+        self._changed = Signal()
+
+    def begin(self, what: Hashable, patience: float) -> None:
+        self._deadlines[what] = anyio.current_time() + patience
+
+    def end(self, what: Hashable) -> None:
+        if self._deadlines.pop(what, None):
+            self._changed.notify()
+
+    def forget(self) -> None:
+        self._deadlines.clear()
+
+    async def wait(self, give_up: float) -> bool:
+        """Wait for all of them, until `give_up` at most. Return whether there were any."""
+        waited = False
+        while (until := min(max(self._deadlines.values(), default=0), give_up)) > (
+            anyio.current_time()
+        ):
+            waited = True
+            with anyio.CancelScope(deadline=until):
+                await self._changed.next().wait()
+        return waited

@@ -1,0 +1,99 @@
+"""A bubblewrap box for Chromium: no network, no privilege, and of the host only its programs."""
+
+import os
+import pwd
+import shlex
+import shutil
+import socket
+from pathlib import Path
+
+from sandbox.boxes.providers.bubblewrap_command import SYSTEM_DIRECTORIES
+from sandbox.boxes.providers.local import SYSTEM_PATH
+from sandbox.server.backends.resources.browser.settings import BrowserSettings
+from schemas.errors import Unavailable
+
+_LAUNCHER = Path(__file__).parent / "in_box" / "launch.py"
+_MEETING_POINT = "/run/gateway"
+_ETC = ("alternatives", "chromium", "chromium.d", "fonts", "ld.so.cache", "ssl/certs")
+#: How many downloads of the largest size may be under way at once, in all sessions.
+_LARGEST_DOWNLOADS = 4
+
+
+class Enclosure:
+    """Writes, in a private directory that is needed only during the launch, a `script` to launch.
+
+    The directory's own path is where downloads go inside the box.
+    """
+
+    def __init__(self, directory: Path, chromium: Path, settings: BrowserSettings) -> None:
+        self.script = directory / "chromium"
+        self._socket_path = directory / "socket"
+        self._meeting_point = socket.socket(socket.AF_UNIX)
+        try:
+            self._meeting_point.bind(str(self._socket_path))
+            self._meeting_point.listen()
+            self._meeting_point.setblocking(False)
+            command = self._command(directory, chromium, settings)
+            self.script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+            self.script.chmod(0o700)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._meeting_point.close()
+
+    def ways_in(self) -> tuple[socket.socket, int]:
+        """Once Chromium runs: a listener in its network, and its directory of downloads."""
+        launcher, _ = self._meeting_point.accept()
+        with launcher:
+            _, (listener, downloads), _, _ = socket.recv_fds(
+                launcher, 1, 2, socket.MSG_CMSG_CLOEXEC
+            )
+        os.set_inheritable(listener, False)
+        os.set_inheritable(downloads, False)
+        return socket.socket(fileno=listener), downloads
+
+    def _command(self, downloads: Path, chromium: Path, settings: BrowserSettings) -> list[str]:
+        bwrap = _find("bwrap", "bubblewrap")
+        python = _find("python3", "python3", SYSTEM_PATH)
+        shown = {_MEETING_POINT: str(self._socket_path)}
+        if not chromium.is_relative_to("/usr"):
+            shown[str(chromium.parent)] = str(chromium.parent)
+        command = self._leave_root(bwrap, settings.user, shown) if os.geteuid() == 0 else []
+
+        max_file_bytes = settings.max_download_mb * 2**20
+        command += [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
+        command += ["--hostname", "browser", "--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
+        command += ["--size", str(max_file_bytes * _LARGEST_DOWNLOADS), "--tmpfs", str(downloads)]
+        for path in ("/usr", *SYSTEM_DIRECTORIES, "/var/cache/fontconfig"):
+            command += ["--ro-bind-try", path, path]
+        for name in _ETC:
+            command += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+        for target, source in shown.items():
+            command += ["--ro-bind", source, target]
+        command += ["--chdir", "/", "--setenv", "HOME", "/tmp"]
+        command += ["--", python, "-ISc", _LAUNCHER.read_text()]
+        return [*command, _MEETING_POINT, str(downloads), str(max_file_bytes), str(chromium)]
+
+    def _leave_root(self, bwrap: str, name: str, shown: dict[str, str]) -> list[str]:
+        """Return a prefix that drops to a user, and move what is `shown` into that user's reach."""
+        try:
+            user = pwd.getpwnam(name)
+        except KeyError:
+            user = None
+        if user is None or user.pw_uid == 0:
+            raise Unavailable("resources.browser.config.user must name a user other than root.")
+        os.chown(self._socket_path, user.pw_uid, user.pw_gid)
+        command = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
+        for index, (target, source) in enumerate(shown.items()):
+            shown[target] = f"/mnt/{index}"
+            command += ["--ro-bind", source, shown[target]]
+        command += ["--", _find("setpriv", "util-linux"), "--clear-groups", "--pdeathsig=keep"]
+        return [*command, f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}"]
+
+
+def _find(program: str, package: str, path: str | None = None) -> str:
+    if found := shutil.which(program, path=path):
+        return found
+    raise Unavailable(f"{program} is not installed. Install the system package {package}.")

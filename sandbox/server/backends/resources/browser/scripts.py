@@ -1,0 +1,81 @@
+"""JavaScript that runs in pages. Callers' text reaches it only as arguments."""
+
+#: A selector engine that matches an element which can be clicked this instant. Playwright would
+#: watch it for two frames to see whether it moves; asking about animations takes none.
+READY_ENGINE = """({
+  queryAll(element) {
+    const boxes = element.getClientRects();
+    if (window !== top || boxes.length !== 1) return [];
+    const {x, y, width, height} = boxes[0];
+    const hit = element.getRootNode().elementFromPoint(x + width / 2, y + height / 2);
+    const ready = element.contains(hit)
+      && x >= 0 && y >= 0 && x + width <= innerWidth && y + height <= innerHeight
+      && !element.closest(":disabled, [aria-disabled=true]")
+      && !document.getAnimations().some(animation =>
+        animation.playState === "running" && animation.effect?.target?.contains(element));
+    return ready ? [element] : [];
+  },
+})"""
+
+#: The values of a document's fields: [those that may be shown, passwords].
+FIELD_VALUES = """() => {
+  const open = [], secret = [], roots = [document];
+  for (const root of roots) {
+    for (const element of root.querySelectorAll("*")) {
+      if (element.shadowRoot) roots.push(element.shadowRoot);
+      if (element.matches("input, textarea"))
+        (element.type === "password" ? secret : open).push(element.value);
+      else if (element.matches("[role=textbox]")) open.push(element.textContent);
+    }
+  }
+  return [open, secret];
+}"""
+
+#: The title, once what an input event queued has run, such as the submission of a form.
+TITLE_AFTER_TASKS = "scheduler.postTask(() => document.title.slice(0, 1000))"
+
+#: Runs a caller's code. The value leaves the page as JSON text, and only if it is small enough.
+EVALUATE = r"""async (element, [source, limit]) => {
+  const AsyncFunction = (async () => {}).constructor;
+  const compiles = (Kind, body) => { try { return new Kind(body); } catch { return null; } };
+  const needsBody = /\b(await|return)\b/.test(source) && !compiles(Function, `"use strict";
+    class Check { static { ${source}\n} }`);
+  const run = (needsBody || /^\s*(\{|function\b|async\b)/.test(source))
+    && compiles(AsyncFunction, `return (${source.replace(/[\s;]+$/, "")}\n)`)
+    || needsBody && compiles(AsyncFunction, source)
+    || (() => (0, eval)(source));
+  let value = await run();
+  if (typeof value === "function") value = await value(element ?? undefined);
+  const json = JSON.stringify(value, (_, item) =>
+    typeof item === "bigint" || item instanceof Error ? String(item)
+    : typeof item === "string" ? item.toWellFormed()
+    : item instanceof Element ? item.outerHTML
+    : item instanceof Map ? Object.fromEntries(item)
+    : item instanceof Set || item instanceof NodeList || item instanceof HTMLCollection ? [...item]
+    : item) ?? "null";
+  return json.length > limit ? json.length : json;
+}"""
+
+#: The wheel takes effect at the next frame, and scripts hear of it in the one after.
+SCROLL_END = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+#: The page as it is shown: shadow roots and same-origin iframes in place, and nothing undisplayed.
+#: The copy is made in an inert document, where no image loads and no custom element runs.
+VISIBLE_HTML = """limit => {
+  const inert = document.implementation.createHTMLDocument("");
+  const pending = [[document.body ?? document.documentElement, inert.body]];
+  for (const [source, copy] of pending) {
+    const assigned = source.assignedNodes?.() ?? [];
+    const inside = source.shadowRoot ?? source.contentDocument?.body ?? source;
+    for (const node of assigned.length ? assigned : inside.childNodes) {
+      if (node.nodeType === Node.TEXT_NODE) copy.append(node.data);
+      if (node.nodeType !== Node.ELEMENT_NODE || node.type === "password") continue;
+      if (getComputedStyle(node).display === "none") continue;
+      const twin = node.contentDocument ? inert.createElement("div") : inert.importNode(node);
+      pending.push([node, copy.appendChild(twin)]);
+    }
+  }
+  const base = document.querySelector("base[href]")?.outerHTML ?? "";
+  const html = base + inert.body.outerHTML;
+  return html.length > limit ? null : html;
+}"""

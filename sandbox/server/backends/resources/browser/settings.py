@@ -1,0 +1,35 @@
+"""What the operator and a caller can choose."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from sandbox.text import RESULT_CHARS, ResultChars
+from schemas.section import Count, Section, Timeout
+
+
+class BrowserSettings(Section, frozen=True):
+    executable: str | None = None
+    confinement: Literal["auto", "bubblewrap", "chromium", "none"] = "auto"
+    #: Whom Chromium runs as when the gateway is root.
+    user: str = "nobody"
+    #: How many never-used contexts are kept ready for new sessions.
+    spare_contexts: Annotated[int, Meta(ge=0, le=64)] = 2
+    default_timeout: Timeout = 30
+    #: How long an action waits for its element to appear and be usable.
+    element_timeout: Timeout = 5
+    result_chars: ResultChars = RESULT_CHARS
+    max_tabs: Count = 20
+    #: The limit is on every file that Chromium writes, and its shared memory is files too.
+    max_download_mb: Annotated[int, Meta(ge=128)] = 512
+
+
+class Viewport(Section, frozen=True):
+    width: Annotated[int, Meta(ge=100, le=3840)] = 1280
+    height: Annotated[int, Meta(ge=100, le=2160)] = 720
+
+
+class BrowserOptions(Section, frozen=True):
+    viewport: Viewport = Viewport()
+    locale: Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}(-[A-Za-z0-9]{2,8}){0,3}$")] = "en-US"
+    ignore_https_errors: bool = False

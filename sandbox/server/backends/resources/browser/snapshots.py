@@ -1,0 +1,135 @@
+"""Takes a tab's accessibility tree, without its passwords, and cuts long texts into parts."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import anyio
+
+from sandbox.server.backends import InvalidParams, OverLimit
+from sandbox.server.backends.resources.browser.refs import Moment, Refs
+from sandbox.server.backends.resources.browser.scripts import FIELD_VALUES
+from sandbox.server.backends.resources.browser.tab import Tab, clean
+
+if TYPE_CHECKING:
+    from playwright.async_api import Frame
+
+HIDDEN = "[hidden]"
+MAX_SNAPSHOT_CHARS = 16_000_000
+_FRAME_TIMEOUT = 2
+
+# The tree is YAML. A key is in single quotes if it holds ": ", and a field's value follows either
+# the key or, among the field's properties, `- text:`.
+_FIELD = re.compile(
+    r"""^(?P<indent>\ *)-\ (?:'textbox\b(?:[^'\n]|'')*+'|textbox\b(?:[^:\n]|:(?![ \n]))*+):
+        (?:(?:\n(?P=indent)\ \ -\ /.*)*\n(?P=indent)\ \ -\ text:)?\ (?P<value>.+)""",
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    text: str
+    next_offset: int | None
+
+
+def part_of(text: str, offset: int, limit: int) -> Part:
+    """Up to `limit` characters from `offset`, ending with a whole line if that costs little."""
+    if offset > len(text):
+        raise InvalidParams(f"`offset` is past the end, which is at {len(text)}.")
+    end = offset + limit
+    if end >= len(text):
+        return Part(text[offset:], None)
+    end = text.rfind("\n", offset + limit // 2, end) + 1 or end
+    return Part(text[offset:end], end)
+
+
+async def take_snapshot(tab: Tab, refs: Refs) -> str:
+    moment = Moment.of(tab)
+    tree = await tab.page.aria_snapshot(mode="ai")
+    if tab.documents != moment.documents:  # it is unknown which document that was
+        moment = Moment.of(tab)
+        tree = await tab.page.aria_snapshot(mode="ai")
+    if len(tree) > MAX_SNAPSHOT_CHARS:
+        raise OverLimit(
+            f"The snapshot is longer than {MAX_SNAPSHOT_CHARS} characters. "
+            "Pass snapshot: false, and use selectors or browser:evaluate."
+        )
+    if "textbox" in tree and _FIELD.search(tree):
+        tree = hide_passwords(tree, *await _field_values(tab))
+    return refs.rename(clean(tree), moment)
+
+
+def hide_passwords(tree: str, open_values: list[str], passwords: list[str]) -> str:
+    """Hide each field's value unless it is known to be no password.
+
+    The values are read after the tree, by when a login form may be gone: hence "unless".
+    """
+    showable = set(map(_squeeze, open_values)) - set(map(_squeeze, passwords))
+    lines = tree.split("\n")
+    number = position = 0
+    for field in _FIELD.finditer(tree):
+        number += tree.count("\n", position, field.start("value"))
+        position = field.start("value")
+        value = _unquote(field["value"])
+        if _squeeze(value) in showable:
+            continue
+        lines[number] = lines[number].removesuffix(field["value"]) + HIDDEN
+        # A table's cell or row is named after all that it holds.
+        spelled = json.dumps(value, ensure_ascii=False)[1:-1]
+        for ancestor in _ancestors(lines, number, len(field["indent"])):
+            lines[ancestor] = _hide_in_name(lines[ancestor], spelled)
+    return "\n".join(lines)
+
+
+def _ancestors(lines: list[str], number: int, indent: int) -> Iterator[int]:
+    while number and indent:
+        number -= 1
+        if not lines[number].startswith(" " * indent):
+            indent = len(lines[number]) - len(lines[number].lstrip(" "))
+            yield number
+
+
+def _hide_in_name(line: str, secret: str) -> str:
+    if line.lstrip(" ").startswith("- '"):
+        secret = secret.replace("'", "''")
+    start, end = line.find('"') + 1, line.rfind('"')
+    if not 0 < start <= end:
+        return line
+    return line[:start] + line[start:end].replace(secret, HIDDEN) + line[end:]
+
+
+def _unquote(value: str) -> str:
+    if value.startswith('"'):
+        with suppress(ValueError):
+            return str(json.loads(value))
+    return value
+
+
+def _squeeze(value: str) -> str:
+    return re.sub(r"[\s\u200b\u00ad\ufeff]+", "", value)
+
+
+async def _field_values(tab: Tab) -> tuple[list[str], list[str]]:
+    from playwright.async_api import Error
+
+    open_values: list[str] = []
+    passwords: list[str] = []
+
+    async def ask(frame: Frame) -> None:
+        patience = _FRAME_TIMEOUT if frame.parent_frame else None
+        with anyio.move_on_after(patience), suppress(Error, TypeError, ValueError):
+            shown, hidden = await frame.evaluate(FIELD_VALUES)
+            passwords.extend(map(str, hidden))
+            open_values.extend(map(str, shown))
+
+    async with anyio.create_task_group() as tasks:
+        for frame in tab.page.frames:
+            if frame.url:  # a lazy iframe has none until it loads, and would never answer
+                tasks.start_soon(ask, frame)
+    return open_values, passwords

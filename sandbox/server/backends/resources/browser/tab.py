@@ -1,0 +1,132 @@
+"""One page, and what it is in the middle of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from sandbox.server.backends.resources.browser.scripts import TITLE_AFTER_TASKS
+
+if TYPE_CHECKING:
+    from playwright.async_api import CDPSession, FileChooser, Frame, Page
+
+MAX_TITLE_CHARS = 1000
+#: Seconds that a page has to answer before its script is taken to be stuck.
+_STUCK_AFTER = 1
+
+
+class Tab:
+    """Playwright's page, with a DevTools session for what Playwright doesn't tell or do."""
+
+    def __init__(self, page: Page, devtools: CDPSession, main_frame_id: str) -> None:
+        self.page = page
+        self.devtools = devtools
+        self.main_frame_id = main_frame_id
+        self.id = 0  # given by the session
+        self.opener: Tab | None = None
+        self.title = ""
+        self.status: int | None = None
+        self.loading = False
+        self.file_chooser: FileChooser | None = None
+        #: The last snapshot and Markdown, so that their later parts fit their first.
+        self.snapshot: str | None = None
+        self.markdown: str | None = None
+        #: How many documents the tab has had, and how many its iframes.
+        self.documents = 0
+        self.frame_documents = 0
+        #: What `frame_documents` was after each iframe's last navigation.
+        self.frame_ages: dict[Frame, int] = {}
+
+        self.on("Page.frameNavigated", self._count_document)
+        self.on("Page.frameStartedLoading", lambda event: self._set_loading(event, True))
+        self.on("Page.frameStoppedLoading", lambda event: self._set_loading(event, False))
+        page.on("framenavigated", self._count_frame_document)
+        page.on("framedetached", self._forget_frame)
+
+    @classmethod
+    async def attach(cls, page: Page) -> Tab:
+        devtools = await page.context.new_cdp_session(page)
+        target = await devtools.send("Target.getTargetInfo")
+        tab = cls(page, devtools, target["targetInfo"]["targetId"])
+        await devtools.send("Page.enable")
+        return tab
+
+    def on(self, event: str, listener: Callable[[dict[str, Any]], object]) -> None:
+        self.devtools.on(event, listener)
+
+    async def evaluate(self, expression: str) -> object:
+        """Run a script of ours in the page. The result is None if it or the document fails."""
+        from playwright.async_api import Error
+
+        with suppress(Error):
+            answer = await self.devtools.send(
+                "Runtime.evaluate", {"expression": expression, "awaitPromise": True}
+            )
+            return answer["result"].get("value")
+        return None
+
+    async def read_title(self) -> None:
+        """Ask the page, which by its answer has also announced all that the last input began."""
+        if isinstance(title := await self.evaluate(TITLE_AFTER_TASKS), str):
+            self.title = clean(title, MAX_TITLE_CHARS)
+        else:
+            await self.look_up_title()
+
+    async def look_up_title(self) -> None:
+        """Ask the browser, which answers even while the page can't."""
+        from playwright.async_api import Error
+
+        with suppress(Error):  # it is closing, or between two documents
+            history = await self.devtools.send("Page.getNavigationHistory")
+            entry = history["entries"][history["currentIndex"]]
+            self.title = clean(entry["title"], MAX_TITLE_CHARS)
+
+    async def interrupt(self) -> None:
+        """Stop a load or a script that has outlasted a call, so that the next call can work."""
+        if self.loading:
+            await self._order("Page.stopLoading")
+        if not await self._answers():
+            await self.stop_script()
+
+    async def stop_script(self) -> None:
+        await self._order("Runtime.terminateExecution")
+
+    async def _order(self, command: str) -> None:
+        from playwright.async_api import Error
+
+        with anyio.move_on_after(_STUCK_AFTER), suppress(Error):
+            await self.devtools.send(command)
+
+    async def _answers(self) -> bool:
+        with anyio.move_on_after(_STUCK_AFTER):
+            await self.evaluate("0")
+            return True
+        return False
+
+    def _set_loading(self, event: dict[str, Any], loading: bool) -> None:
+        if event["frameId"] == self.main_frame_id:
+            self.loading = loading
+
+    def _count_document(self, event: dict[str, Any]) -> None:
+        if event["frame"]["id"] == self.main_frame_id:
+            self.documents += 1
+            self.title = ""
+            self.snapshot = self.markdown = self.file_chooser = None
+            if not event["frame"]["url"].startswith("http"):
+                self.status = None
+
+    def _count_frame_document(self, frame: Frame) -> None:
+        if frame.parent_frame:
+            self.frame_documents += 1
+            self.frame_ages[frame] = self.frame_documents
+
+    def _forget_frame(self, frame: Frame) -> None:
+        self.frame_ages.pop(frame, None)
+
+
+def clean(text: str, limit: int | None = None) -> str:
+    """A page's text, cut to `limit`, without the lone surrogates that no frame can carry."""
+    return text[:limit].encode(errors="replace").decode()

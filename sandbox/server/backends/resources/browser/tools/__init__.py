@@ -1,0 +1,1 @@
+"""The `browser:*` tools, in groups that BrowserBackend inherits."""

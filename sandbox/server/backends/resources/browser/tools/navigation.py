@@ -1,0 +1,245 @@
+"""Going places: addresses, history, tabs and waiting."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import anyio
+from msgspec import Meta
+
+from sandbox.server.backends import InvalidParams, TimedOut, ToolError
+from sandbox.server.backends.resources.browser.addresses import complete
+from sandbox.server.backends.resources.browser.calls import Calls
+from sandbox.server.backends.resources.browser.results import PageState, Selector, TabInfo, Tabs
+from sandbox.server.backends.resources.browser.tab import Tab
+from sandbox.server.core.decorators import tool
+from schemas.section import Timeout
+
+if TYPE_CHECKING:
+    from playwright.async_api import Frame, Response
+
+Url = Annotated[str, Meta(min_length=1, max_length=2_000_000)]
+
+_POLL_INTERVAL = 0.05
+_FRAME_PATIENCE = 2
+
+
+class NavigationTools:
+    @tool("browser:navigate")
+    async def navigate(
+        self,
+        url: Url,
+        snapshot: bool = True,
+        timeout: Timeout | None = None,
+        *,
+        session_info: dict[str, Any],
+    ) -> PageState:
+        """Open a URL in the active tab, and return the page's accessibility tree.
+
+        `localhost` is the session's own box, so a server started with bash can be opened. The tree
+        marks elements like `[ref=e12]`, for browser:click and the other actions.
+
+        Args:
+            url: An http or https URL, or the path of a file in the workspace.
+            snapshot: Whether to return the tree.
+            timeout: Seconds to wait for the server, by default 30.
+        """
+        calls: Calls = session_info["calls"]
+        url = complete(url)
+
+        async def go(tab: Tab) -> Response | None:
+            address = url
+            if url.lower().startswith("file:"):
+                address = await calls.window.site.publish(url, tab.page.context)
+            response = await tab.page.goto(address, wait_until="commit")
+            if address is not url and response and not response.ok:
+                raise ToolError(await response.text())
+            return response
+
+        return await _travel(calls, go, snapshot, timeout)
+
+    @tool("browser:back")
+    async def back(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
+        """Go back one page in the active tab's history.
+
+        Args:
+            snapshot: Whether to return the accessibility tree.
+        """
+        calls = session_info["calls"]
+        return await _travel(calls, lambda tab: tab.page.go_back(wait_until="commit"), snapshot)
+
+    @tool("browser:forward")
+    async def forward(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
+        """Go forward one page in the active tab's history.
+
+        Args:
+            snapshot: Whether to return the accessibility tree.
+        """
+        calls = session_info["calls"]
+        return await _travel(calls, lambda tab: tab.page.go_forward(wait_until="commit"), snapshot)
+
+    @tool("browser:reload")
+    async def reload(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
+        """Load the active tab's page again.
+
+        Args:
+            snapshot: Whether to return the accessibility tree.
+        """
+        calls = session_info["calls"]
+        return await _travel(calls, lambda tab: tab.page.reload(wait_until="commit"), snapshot)
+
+    @tool("browser:wait")
+    async def wait(
+        self,
+        text: Selector | None = None,
+        selector: Selector | None = None,
+        gone: bool = False,
+        timeout: Timeout | None = None,
+        snapshot: bool = True,
+        *,
+        session_info: dict[str, Any],
+    ) -> PageState:
+        """Wait until some text or an element is visible in the page or one of its iframes.
+
+        Args:
+            text: Text to wait for, in any case.
+            selector: A CSS or Playwright selector to wait for instead.
+            gone: Wait until it is no longer visible.
+            timeout: Seconds to wait, by default 30.
+            snapshot: Whether to return the accessibility tree.
+        """
+        calls: Calls = session_info["calls"]
+        if (text is None) == (selector is None):
+            raise InvalidParams("Pass either `text` or `selector`.")
+        timeout = timeout or calls.window.settings.default_timeout
+
+        async def shows(frame: Frame) -> bool:
+            from playwright.async_api import Error
+
+            matches = frame.get_by_text(text) if text else frame.locator(selector or "")
+            with anyio.move_on_after(_FRAME_PATIENCE if frame.parent_frame else None):
+                try:
+                    return await matches.filter(visible=True).count() > 0
+                except Error:
+                    if not frame.parent_frame:
+                        raise
+            return False
+
+        async def poll(tab: Tab) -> None:
+            with anyio.move_on_after(timeout):
+                while True:
+                    frames = [frame for frame in tab.page.frames if frame.url]
+                    if gone != any([await shows(frame) for frame in frames]):
+                        return
+                    await anyio.sleep(_POLL_INTERVAL)
+            outcome = "was still visible after" if gone else "did not appear in"
+            raise TimedOut(f"{(text or selector)!r:.200} {outcome} {timeout:g} s.")
+
+        return await calls.act(poll, snapshot, timeout + _FRAME_PATIENCE)
+
+    @tool("browser:tabs")
+    async def tabs(self, *, session_info: dict[str, Any]) -> Tabs:
+        """List the open tabs. Other tools work on the active one."""
+        calls: Calls = session_info["calls"]
+        window = calls.window
+        await calls.current()
+        for tab in list(window.tabs.values()):
+            await tab.look_up_title()
+        return Tabs(
+            [
+                TabInfo(tab.id, window.site.shown(tab.page.url), tab.title, tab is window.active)
+                for tab in window.tabs.values()
+            ]
+        )
+
+    @tool("browser:new_tab")
+    async def new_tab(
+        self, url: Url = "about:blank", snapshot: bool = True, *, session_info: dict[str, Any]
+    ) -> PageState:
+        """Open a tab and make it the active one.
+
+        Args:
+            url: What to open in it, as for browser:navigate.
+            snapshot: Whether to return the accessibility tree.
+        """
+        calls: Calls = session_info["calls"]
+        url = complete(url)
+        await calls.run(lambda _: calls.window.new_tab())
+        return await self.navigate(url, snapshot, session_info=session_info)
+
+    @tool("browser:switch_tab")
+    async def switch_tab(
+        self, tab: int, snapshot: bool = True, *, session_info: dict[str, Any]
+    ) -> PageState:
+        """Make another tab the active one.
+
+        Args:
+            tab: Its id, from browser:tabs.
+            snapshot: Whether to return the accessibility tree.
+        """
+        calls: Calls = session_info["calls"]
+        calls.require_no_dialog()
+        calls.window.activate(await _find_tab(calls, tab))
+        return await calls.report(snapshot)
+
+    @tool("browser:close_tab")
+    async def close_tab(
+        self, tab: int | None = None, snapshot: bool = True, *, session_info: dict[str, Any]
+    ) -> PageState:
+        """Close a tab, and return the one that is then active. The last gives way to a blank one.
+
+        Args:
+            tab: Its id, by default the active tab's.
+            snapshot: Whether to return the accessibility tree.
+        """
+        from playwright.async_api import Error
+
+        calls: Calls = session_info["calls"]
+        page = (await _find_tab(calls, tab)).page
+        with suppress(Error):  # it has gone already
+            await page.close()
+        return await calls.report(snapshot)
+
+
+async def _find_tab(calls: Calls, id: int | None) -> Tab:
+    active, tabs = await calls.current(), calls.window.tabs
+    if tab := active if id is None else tabs.get(id):
+        return tab
+    raise InvalidParams(f"There is no tab {id}. The tabs are {', '.join(map(str, tabs))}.")
+
+
+async def _travel(
+    calls: Calls,
+    go: Callable[[Tab], Awaitable[Response | None]],
+    snapshot: bool,
+    timeout: float | None = None,
+) -> PageState:
+    """Leave the page, dialogs and all. If the proxy refused the journey, raise its reason."""
+    from playwright.async_api import Error
+
+    window = calls.window
+
+    async def travel(tab: Tab) -> None:
+        window.last_requested = ""
+        try:
+            response = await go(tab)
+        except Error as error:
+            if "Download is starting" in error.message:
+                return window.expect_download()
+            if "interrupted by another navigation" in error.message:  # the page's own redirect
+                return None
+            if not (failure := re.search(r"net::\w+", error.message)):
+                raise
+            await window.loads.wait(anyio.current_time() + _FRAME_PATIENCE)  # for the error page
+            raise window.traffic.refusal(window.last_requested) or ToolError(
+                f"Could not open {window.site.shown(window.last_requested)}: {failure[0]}."
+            ) from None
+        if response and not response.ok and (refusal := window.traffic.refusal(response.url)):
+            raise refusal
+        return None
+
+    await calls.dismiss_dialogs()
+    return await calls.act(travel, snapshot, timeout)

@@ -1,0 +1,170 @@
+"""What passes between the browser and the workspace: files, cookies and storage."""
+
+from __future__ import annotations
+
+import mimetypes
+import posixpath
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import anyio
+import msgspec
+from msgspec import Meta
+
+from sandbox.images import ENVELOPE_BYTES
+from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
+from sandbox.server.backends.resources.browser.calls import Calls
+from sandbox.server.backends.resources.browser.results import (
+    Downloads,
+    Exported,
+    Imported,
+    PageState,
+    Ref,
+    Selector,
+    StorageState,
+)
+from sandbox.server.backends.resources.browser.tab import Tab
+from sandbox.server.backends.resources.browser.targets import Target
+from sandbox.server.core.decorators import tool
+from schemas.section import Timeout
+
+if TYPE_CHECKING:
+    from playwright import async_api
+
+#: Playwright takes no more.
+MAX_UPLOAD_BYTES = 50 * 2**20 - 1
+MAX_STATE_BYTES = 32 * 2**20
+
+
+class TransferTools:
+    @tool("browser:upload")
+    async def upload(
+        self,
+        paths: Annotated[list[str], Meta(max_length=100)],
+        ref: Ref | None = None,
+        selector: Selector | None = None,
+        snapshot: bool = True,
+        *,
+        session_info: dict[str, Any],
+        box: Box,
+    ) -> PageState:
+        """Give files from the workspace to a page.
+
+        With no ref or selector, they go to the file chooser that the last click opened.
+
+        Args:
+            paths: The files, under 50 MiB in all.
+            ref: A file input, or a button that opens a file chooser.
+            selector: The same, as a CSS or Playwright selector.
+            snapshot: Whether to return the accessibility tree.
+        """
+        target = Target(session_info["calls"], ref, selector)
+        files = await _read_files(box, paths)
+
+        async def upload(tab: Tab) -> None:
+            element = await target.element(tab)
+            if element:
+                if await element.get_attribute("type", timeout=target.patience) == "file":
+                    return await element.set_input_files(files, timeout=target.patience)
+                tab.file_chooser = None
+                await element.click(timeout=target.patience)
+                with anyio.move_on_after(target.patience / 1000):
+                    while not tab.file_chooser:
+                        await target.calls.window.changed.next().wait()
+            chooser, tab.file_chooser = tab.file_chooser, None
+            if not chooser:
+                raise InvalidParams(
+                    "No file chooser is open. Name a file input, or a button that opens one."
+                )
+            return await chooser.set_files(files, timeout=target.patience)
+
+        return await target.calls.act(upload, snapshot)
+
+    @tool("browser:downloads")
+    async def downloads(
+        self, timeout: Timeout | None = None, *, session_info: dict[str, Any]
+    ) -> Downloads:
+        """Wait for the downloads under way, and list the latest with their paths in the workspace.
+
+        Args:
+            timeout: Seconds to wait, by default 30. Those not done by then are `running`.
+        """
+        calls: Calls = session_info["calls"]
+        downloader = calls.window.downloader
+        with anyio.move_on_after(timeout or calls.window.settings.default_timeout):
+            await downloader.wait()
+        return Downloads(list(downloader.listed))
+
+    @tool("browser:export_state")
+    async def export_state(
+        self, path: str | None = None, *, session_info: dict[str, Any], box: Box, emit: Emit
+    ) -> Exported:
+        """Return the cookies, local storage and IndexedDB, so that a later session can log in.
+
+        Args:
+            path: A file in the workspace to write them to instead.
+        """
+        calls: Calls = session_info["calls"]
+        found = await calls.run(lambda tab: tab.page.context.storage_state(indexed_db=True))
+        state = msgspec.convert(found, StorageState)
+        json = msgspec.json.encode(state)
+        if path:
+            return Exported(path=await box.write_file(path, json))
+        if len(json) > emit.max_frame - ENVELOPE_BYTES:
+            raise OverLimit(
+                "The state is too large for a frame. Pass `path` to write it to a file."
+            )
+        return Exported(state)
+
+    @tool("browser:import_state")
+    async def import_state(
+        self,
+        state: StorageState | None = None,
+        path: str | None = None,
+        *,
+        session_info: dict[str, Any],
+        box: Box,
+    ) -> Imported:
+        """Replace all cookies and storage with what browser:export_state gave.
+
+        Args:
+            state: The exported `state`.
+            path: A file in the workspace to read it from instead.
+        """
+        calls: Calls = session_info["calls"]
+        if path and not state:
+            try:
+                content = await box.read_file(path, max_bytes=MAX_STATE_BYTES)
+                state = msgspec.json.decode(content.decode("utf-8-sig"), type=StorageState)
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                raise InvalidParams(f"{path} is no exported state: {error}") from None
+        elif path or not state:
+            raise InvalidParams("Pass either `state` or `path`.")
+        plain = cast("async_api.StorageState", msgspec.structs.asdict(state))
+
+        async def replace(tab: Tab) -> None:
+            from playwright.async_api import Error
+
+            context = tab.page.context
+            before = await context.storage_state(indexed_db=True)
+            try:
+                await context.set_storage_state(plain)
+            except Error:  # it clears first, and only then finds a bad cookie
+                await context.set_storage_state(before)
+                raise
+
+        await calls.run(replace)
+        return Imported(len(state.cookies), len(state.origins))
+
+
+async def _read_files(box: Box, paths: list[str]) -> list[async_api.FilePayload]:
+    files: list[async_api.FilePayload] = []
+    room = MAX_UPLOAD_BYTES
+    for path in paths:
+        try:
+            content = await box.read_file(path, max_bytes=room)
+        except OverLimit:
+            raise OverLimit("The files of one upload must be under 50 MiB in all.") from None
+        room -= len(content)
+        kind = mimetypes.guess_type(path)[0] or "application/octet-stream"
+        files.append({"name": posixpath.basename(path), "mimeType": kind, "buffer": content})
+    return files

@@ -1,0 +1,272 @@
+"""A session's tabs, and all that happens in them between and during calls."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from sandbox.server.backends import Box, OverLimit
+from sandbox.server.backends.resources.browser.activity import Activity, Signal
+from sandbox.server.backends.resources.browser.addresses import WorkspaceSite
+from sandbox.server.backends.resources.browser.contexts import Context, Contexts
+from sandbox.server.backends.resources.browser.downloads import Downloader
+from sandbox.server.backends.resources.browser.results import Download, Event
+from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
+from sandbox.server.backends.resources.browser.tab import Tab, clean
+from sandbox.server.backends.resources.browser.traffic import Traffic
+
+if TYPE_CHECKING:
+    from playwright import async_api
+    from playwright.async_api import Dialog, FileChooser, Frame, Page, Request, Response
+
+MAX_EVENTS = 30
+MAX_MESSAGE_CHARS = 2000
+#: After so many since the last result an alert is left open, as the page would never stop.
+_MAX_ALERTS = 10
+
+# Seconds that a result waits for what its action began.
+_ANNOUNCED = 1  # for a load or download, once the page has asked for it
+_FRAME_LOAD = 2
+_LOAD = 10
+FETCH_PATIENCE = 1
+
+
+class Window:
+    context: Context  # set by `open`
+
+    def __init__(
+        self, contexts: Contexts, box: Box, settings: BrowserSettings, options: BrowserOptions
+    ) -> None:
+        self.settings = settings
+        self.options = options
+        self.site = WorkspaceSite(box)
+        self.traffic = Traffic(box, self.site.shown)
+        self.downloader = Downloader(box, settings.max_download_mb)
+        self.tabs: dict[int, Tab] = {}
+        self.active: Tab | None = None
+        #: Those that wait for an answer, oldest first.
+        self.dialogs: list[Dialog] = []
+        #: Loads, popups and downloads; and the requests of scripts, which get less patience.
+        self.loads, self.fetches = Activity(), Activity()
+        #: Notified when the active tab is another, and when a dialog opens or a page crashes.
+        self.changed = Signal()
+        #: How many times pages, or Chromium itself, have crashed under this window.
+        self.crashes = 0
+        #: The URL that a tab last asked for as its document, redirects followed.
+        self.last_requested = ""
+        self._contexts = contexts
+        self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self._alerts = 0
+        self._has_downloaded = False
+        self._ids = count(1)
+        self._opening = anyio.Lock(fast_acquire=True)
+        self._adopting: set[Page] = set()
+
+    async def open(self) -> None:
+        self.context = await self._contexts.take(self.options, self.traffic.connect)
+        context = self.context.context
+        self.traffic.listen(context)
+        context.on("page", self._on_page)
+        context.on("dialog", self._on_dialog)
+        context.on("download", self._on_download)
+        context.on("request", self._on_request)
+        context.on("response", self._on_response)
+        context.on("requestfinished", lambda request: self.fetches.end(request))
+        context.on("requestfailed", lambda request: self.fetches.end(request))
+        self.context.background.start(self._await_crash)
+        self._add(self.context.first_tab)
+
+    async def close(self) -> None:
+        self.context.close()
+        await self.context.wait_until_closed()
+
+    async def current(self) -> Tab:
+        """The active tab. If it was the last and has gone, or Chromium has, a new one."""
+        async with self._opening:
+            if self.context.chromium.gone.is_set():
+                self.tabs.clear()
+                self.dialogs.clear()
+                self.active = None
+                await self.open()
+                self.note(Event("crash", message="Chromium crashed. Tabs and cookies are lost."))
+            return self.active or await self.new_tab()
+
+    async def new_tab(self) -> Tab:
+        if len(self.tabs) >= self.settings.max_tabs:
+            raise OverLimit(f"A session may have {self.settings.max_tabs} tabs. Close one first.")
+        page = await self.context.context.new_page()
+        while page in self._adopting:
+            await self.changed.next().wait()
+        return self.tab_of(page) or await self.new_tab()
+
+    def tab_of(self, page: Page | None) -> Tab | None:
+        return next((tab for tab in self.tabs.values() if tab.page is page), None)
+
+    def activate(self, tab: Tab | None) -> None:
+        self.active = tab
+        self.changed.notify()
+
+    def forget_activity(self) -> None:
+        """An action is about to start, and is not to wait for what earlier ones left going."""
+        self.loads.forget()
+        self.fetches.forget()
+        self._has_downloaded = False
+
+    def expect_download(self) -> None:
+        """Make the result wait for a download, unless it has begun already."""
+        if not self._has_downloaded:
+            self.loads.begin("download", _ANNOUNCED)
+
+    def note(self, event: Event) -> None:
+        self._events.append(event)
+
+    def take_events(self) -> list[Event]:
+        events = list(self._events)
+        self._events.clear()
+        self._alerts = 0
+        return events
+
+    def _add(self, tab: Tab) -> None:
+        tab.id = next(self._ids)
+        self.tabs[tab.id] = tab
+        page = tab.page
+        page.on("close", lambda _: self._remove(tab))
+        page.on("crash", lambda _: self._on_page_crash(tab))
+        page.on("framenavigated", lambda frame: self._on_navigated(tab, frame))
+        page.on("filechooser", lambda chooser: self._on_file_chooser(tab, chooser))
+        tab.on("Page.frameRequestedNavigation", self._on_navigation_asked)
+        tab.on("Page.frameStartedLoading", lambda event: self._on_load(tab, event["frameId"]))
+        tab.on("Page.frameStoppedLoading", lambda event: self.loads.end(event["frameId"]))
+        tab.on("Page.frameDetached", lambda event: self.loads.end(event["frameId"]))
+        tab.on("Page.windowOpen", lambda _: self.loads.begin("popup", _LOAD))
+        tab.on("Page.javascriptDialogClosed", lambda _: self._forget_dialogs(page))
+        self.activate(tab)
+
+    def _remove(self, tab: Tab) -> None:
+        if self.tabs.pop(tab.id, None):
+            self.note(Event("tab_closed", tab.id))
+            self._forget_dialogs(tab.page)
+            self.loads.end(tab.main_frame_id)
+            if tab is self.active:
+                opener = tab.opener and self.tabs.get(tab.opener.id)
+                self.activate(opener or next(reversed(self.tabs.values()), None))
+
+    def _start(self, work: Callable[..., Any], *arguments: object) -> None:
+        """Run work on a page in the background. The page may close at any time."""
+        from playwright.async_api import Error
+
+        async def run() -> None:
+            with suppress(Error):
+                await work(*arguments)
+
+        if self.context.is_open:
+            self.context.background.start(run)
+
+    def _on_page(self, page: Page) -> None:
+        if len(self.tabs) + len(self._adopting) >= self.settings.max_tabs:
+            limit = f"A popup was closed, as a session may have {self.settings.max_tabs} tabs."
+            self.note(Event("tab_closed", url=self.site.shown(page.url), message=limit))
+            self._start(page.close)
+        else:
+            self._adopting.add(page)
+            self.loads.begin(page, _LOAD)
+            self._start(self._adopt, page)
+        self.loads.end("popup")
+
+    async def _adopt(self, page: Page) -> None:
+        try:
+            try:
+                tab = await Tab.attach(page)
+                tab.opener = self.tab_of(await page.opener())
+                if page.is_closed():
+                    return
+                self._add(tab)
+                self.note(Event("tab_opened", tab.id, self.site.shown(page.url)))
+            finally:
+                self._adopting.discard(page)
+                self.changed.notify()
+            await page.wait_for_load_state(timeout=_LOAD * 1000)
+        finally:
+            self.loads.end(page)
+
+    def _on_navigation_asked(self, event: dict[str, Any]) -> None:
+        key = {"currentTab": event["frameId"], "download": "download"}.get(event["disposition"])
+        self.loads.begin(key or "popup", _ANNOUNCED)
+
+    def _on_load(self, tab: Tab, frame_id: str) -> None:
+        self.loads.begin(frame_id, _LOAD if frame_id == tab.main_frame_id else _FRAME_LOAD)
+
+    def _on_navigated(self, tab: Tab, frame: Frame) -> None:
+        if not frame.parent_frame:
+            self.note(Event("navigation", tab.id, self.site.shown(frame.url)))
+
+    def _on_request(self, request: Request) -> None:
+        if request.resource_type in ("fetch", "xhr"):
+            self.fetches.begin(request, FETCH_PATIENCE)
+        elif self._tab_loaded_by(request):
+            self.last_requested = request.url
+
+    def _on_response(self, response: Response) -> None:
+        if tab := self._tab_loaded_by(response.request):
+            tab.status = response.status
+
+    def _tab_loaded_by(self, request: Request) -> Tab | None:
+        from playwright.async_api import Error
+
+        with suppress(Error):  # a popup's first request has no frame yet
+            if request.is_navigation_request() and not request.frame.parent_frame:
+                return self.tab_of(request.frame.page)
+        return None
+
+    def _on_dialog(self, dialog: Dialog) -> None:
+        tab = self.tab_of(dialog.page)
+        message = clean(dialog.message, MAX_MESSAGE_CHARS)
+        self.note(Event("dialog", tab and tab.id, kind=dialog.type, message=message))
+        self._alerts += 1
+        if dialog.type == "beforeunload" or (
+            dialog.type == "alert" and self._alerts <= _MAX_ALERTS
+        ):
+            self._start(dialog.accept)  # there is nothing to decide
+        else:
+            self.dialogs.append(dialog)
+            self.activate(tab or self.active)
+
+    def _forget_dialogs(self, page: Page) -> None:
+        self.dialogs = [dialog for dialog in self.dialogs if dialog.page is not page]
+
+    def _on_file_chooser(self, tab: Tab, chooser: FileChooser) -> None:
+        tab.file_chooser = chooser
+        self.note(Event("file_chooser", tab.id, message="Call browser:upload to choose files."))
+        self.changed.notify()
+
+    def _on_download(self, source: async_api.Download) -> None:
+        self._has_downloaded = True
+        self.loads.begin(source, _LOAD)
+        self.loads.end("download")
+        self.loads.end("popup")  # which closes unannounced when it turns out to be a download
+        self._start(self._save, source)
+
+    async def _save(self, source: async_api.Download) -> None:
+        entry = Download(self.site.shown(source.url))
+        await self.downloader.save(source, entry, self.context.chromium)
+        self.note(Event("download", url=entry.url, path=entry.path, message=entry.error))
+        self.loads.end(source)
+
+    def _on_page_crash(self, tab: Tab) -> None:
+        self.note(Event("crash", tab.id, self.site.shown(tab.page.url), message="The tab crashed."))
+        self.crashes += 1
+        self._remove(tab)
+        self.changed.notify()
+        self._start(tab.page.close)
+
+    async def _await_crash(self) -> None:
+        try:
+            await anyio.sleep_forever()  # cancelled with the context, as when Chromium goes
+        finally:
+            self.crashes += 1
+            self.changed.notify()

@@ -1,0 +1,85 @@
+"""Chromium, and a web site for it to visit."""
+
+import re
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from sandbox.server.backends.resources.browser.executable import find_chromium
+from schemas.errors import Unavailable
+from tests.rigs import needs
+
+#: To a session's browser 127.0.0.1 is its box, while this is the host, if the policy allows it.
+SITE_ADDRESS = "127.0.0.2"
+
+
+def executable():
+    try:
+        return find_chromium(None, Path())
+    except Unavailable as error:
+        return needs.lacking(str(error))
+
+
+def browser_config(**settings):
+    executable()
+    return {
+        "box": {"network": {"mode": "allowlist", "allow": [SITE_ADDRESS]}},
+        "resources": {"bash": {}, "browser": {"config": settings}},
+    }
+
+
+class Site(ThreadingHTTPServer):
+    def __init__(self, address):
+        super().__init__((address, 0), _Handler)
+        self.origin = f"http://{address}:{self.server_port}"
+        self.pages = {}
+        self.visits = []
+
+    def add(self, body, *, path=None, status=200, headers=None, gate=None):
+        """Serve `body`, once the event `gate` is set if there is one, and return its URL."""
+        path = path or f"/{len(self.pages)}"
+        headers = {"Content-Type": "text/html; charset=utf-8"} | (headers or {})
+        self.pages[path] = (status, headers, body.encode() if isinstance(body, str) else body, gate)
+        return self.origin + path
+
+    def handle_error(self, request, client_address):
+        pass  # browsers hang up when they like
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        self.server.visits.append(self.path)
+        page = self.server.pages.get(self.path.partition("?")[0], (404, {}, b"none", None))
+        status, headers, body, gate = page
+        if gate:
+            gate.wait(120)
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        with suppress(OSError):
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serve_site(address=SITE_ADDRESS):
+    with Site(address) as site:
+        threading.Thread(target=site.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield site
+        finally:
+            site.shutdown()
+
+
+def ref_of(state, label):
+    """The ref on the first line of a result's snapshot that holds `label`."""
+    found = re.search(rf"{re.escape(label)}.*?\[ref=(\w+)\]", state["snapshot"])
+    assert found, state["snapshot"]
+    return found[1]
