@@ -19,8 +19,9 @@ from gateway.websocket import WebSocket
 from sandbox.change import Change
 from schemas.rpc import Notification
 
-#: Counted beside each frame's length, for what Python needs to keep it.
-_FRAME_COST = 64
+
+def _cost(frame: bytes) -> int:
+    return len(frame) + 64  # what Python needs to keep it
 
 
 class ResumableLine:
@@ -31,11 +32,12 @@ class ResumableLine:
         self.patience = anyio.CancelScope()
         self.socket: WebSocket | None = None
         self._capacity = capacity
+        # A browser answers pings ahead of its page, so the newest confirmed frames are kept too.
+        self._margin = capacity // 4
         self._received = 0
         self._kept: deque[bytes] = deque()  # the newest frames, sent or not
-        self._kept_bytes = 0
         self._forgotten = 0  # how many came before those
-        self._confirmed = 0
+        self._unconfirmed_bytes = 0
         self._turn = anyio.Lock(fast_acquire=True)
         self._change = Change()
 
@@ -55,14 +57,10 @@ class ResumableLine:
 
     async def send_frame(self, frame: bytes) -> None:
         async with self._turn:
-            while self._kept_bytes >= self._capacity:
-                if self._forgotten < self._confirmed:
-                    self._kept_bytes -= len(self._kept.popleft()) + _FRAME_COST
-                    self._forgotten += 1
-                else:
-                    await self._change.wait()
+            while self._unconfirmed_bytes >= self._capacity - self._margin:
+                await self._change.wait()
             self._kept.append(frame)
-            self._kept_bytes += len(frame) + _FRAME_COST
+            self._unconfirmed_bytes += _cost(frame)
             self._change.announce()
 
     async def carry(self, socket: WebSocket, received: int | None) -> None:
@@ -71,8 +69,7 @@ class ResumableLine:
         if previous:  # it died without our noticing
             previous.transport.abort()
         self.patience.deadline = math.inf
-        self._confirmed = received or 0
-        self._change.announce()
+        self._confirm(received or 0)
         if received is not None:
             greeting = Notification("session:resumed", {"received": self._received})
             await socket.send_frame(jsonrpc.encode(greeting))
@@ -93,7 +90,7 @@ class ResumableLine:
             frame = self._kept[sent - self._forgotten]
             await socket.send_frame(frame)
             sent += 1
-            unasked += len(frame) + _FRAME_COST
+            unasked += _cost(frame)
             if unasked >= self._capacity // 4:
                 unasked = 0
                 await self._ask_for_proof(socket, sent)
@@ -101,8 +98,17 @@ class ResumableLine:
     async def _ask_for_proof(self, socket: WebSocket, sent: int) -> None:
         def confirm(pong: "asyncio.Future[float]") -> None:
             if not pong.cancelled() and not pong.exception() and self.socket is socket:
-                self._confirmed = max(self._confirmed, sent)
-                self._change.announce()
+                self._confirm(sent)
 
         with suppress(ConnectionClosed):
             asyncio.ensure_future(await socket.ping()).add_done_callback(confirm)
+
+    def _confirm(self, count: int) -> None:
+        costs = [*map(_cost, self._kept)]
+        arrived = count - self._forgotten
+        self._unconfirmed_bytes = sum(costs[arrived:])
+        surplus = sum(costs[:arrived]) - self._margin
+        while surplus > 0:
+            surplus -= _cost(self._kept.popleft())
+            self._forgotten += 1
+        self._change.announce()

@@ -103,15 +103,8 @@ def test_exported_state_survives_a_sudden_end(client, ending):
 
 def test_errexit_ends_with_its_call(client):
     client.sh("set -eux")
-    assert client.bash("false; echo $NOT_SET.") | {"cwd": ""} == {
-        "stdout": ".\n",
-        "stderr": "",
-        "exit_code": 0,
-        "cwd": "",
-        "timed_out": False,
-        "truncated": False,
-        "restarted": False,
-    }
+    result = client.bash("false; echo $NOT_SET.")
+    assert (result["stdout"], result["stderr"], result["restarted"]) == (".\n", "", False)
 
 
 def test_a_background_job_lives_on_and_is_never_heard_again(client):

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-slow bench bench-peers soak setup generate
+
+run: setup ## Serve ./config.json
+	@exec $(BIN)/towline serve
+
+test: NEEDS := test
+test: setup ## Lint, check types and imports, and run the tests
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n 3 --dist loadfile
+
+test-slow: NEEDS := test slow
+test-slow: setup ## The tests that take minutes: QEMU, Kubernetes, long silences
+	$(BIN)/pytest -q -m slow
+
+bench: NEEDS := test
+bench: setup ## Measure against the targets; AREAS="shell code" picks some
+	$(BIN)/python -m tests.benchmarks $(AREAS)
+
+bench-peers: NEEDS := test
+bench-peers: setup ## Install the peers outside the repository, and measure them beside Towline
+	$(BIN)/python -m tests.benchmarks.peers
+
+soak: NEEDS := test
+soak: setup ## Ten minutes of mixed use and abuse, after which nothing may have leaked
+	$(BIN)/python -m tests.benchmarks.soak
+
+generate: NEEDS := test
+generate: setup ## Rewrite docs/tools.md and schemas/openrpc.json from the tools' signatures
+	$(BIN)/python -m scripts.generate
+
+setup: ## Install what is missing
+	@scripts/install-system-packages run $(NEEDS)
+	@scripts/make-venv $(PYTHON) $(if $(NEEDS),dev)

@@ -1,0 +1,98 @@
+"""What a bubblewrap box can't reach, with the gateway as root and as an ordinary user."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.harness import ROOT, TOKEN, run_gateway
+from tests.rigs import needs
+
+ORDINARY_USER = 54321
+
+
+def as_ordinary_user(directory):
+    """A command that runs the gateway as another user, who is shown our code and our Python."""
+    needs.root("run the gateway as another user")
+    os.chown(directory, ORDINARY_USER, ORDINARY_USER)
+    shown = {"code": ROOT, "python": sys.base_prefix, "packages": sysconfig.get_path("purelib")}
+    binds = [word for name, path in shown.items() for word in ("--bind", path, f"/mnt/{name}")]
+    python = Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())
+    return [
+        *("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/mnt", *binds, "--die-with-parent", "--"),
+        *("setpriv", f"--reuid={ORDINARY_USER}", f"--regid={ORDINARY_USER}", "--clear-groups"),
+        *("--pdeathsig=TERM", "env", "PYTHONPATH=/mnt/code:/mnt/packages"),
+        *("LD_LIBRARY_PATH=/mnt/python/lib", f"HOME={directory}"),
+        *(f"/mnt/python/{python}", "-m", "gateway"),
+    ]
+
+
+@pytest.fixture(scope="module", params=["as ourselves", "as an ordinary user"])
+def gateway(request):
+    directory = Path(tempfile.mkdtemp(prefix="towline-test-"))  # which only its owner may enter
+    project = directory / "project"
+    (project / "out").mkdir(parents=True)
+    (project / "out").chmod(0o777)
+    (project / "notes.txt").write_text("shared\n")
+    mounts = [
+        {"source": ".", "target": "/project"},
+        {"source": "out", "target": "/out", "writable": True},
+    ]
+    config = {
+        "box": {"provider": "bubblewrap", "mounts": mounts, "env": {"GREETING": "hello"}},
+        "resources": {"bash": {}},
+    }
+    try:
+        command = as_ordinary_user(directory) if "ordinary" in request.param else None
+        with run_gateway(project, config, command=command, env={"PRIVATE": "hush"}) as running:
+            yield running
+    finally:
+        shutil.rmtree(directory)
+
+
+def test_the_hosts_private_files_are_absent(gateway, client):
+    paths = [Path.home(), "/root", "/etc/shadow", "/etc/ssl/private", "/run", gateway.directory]
+    assert client.sh(f"ls -d {' '.join(map(str, paths))} 2>/dev/null; ls /home") == "agent\n"
+    assert "Read-only" in client.bash("touch /usr/bin/x")["stderr"]
+
+
+def test_mounts_and_variables_but_not_the_configuration_among_them(gateway, client):
+    assert client.sh("cat /project/notes.txt; echo $GREETING | tee /out/file") == "shared\nhello\n"
+    assert (gateway.directory / "out/file").read_text() == "hello\n"
+    assert client.bash("touch /project/new")["exit_code"] != 0
+    assert client.bash("cat /project/config.json")["stdout"] == ""
+
+
+def test_the_gateways_environment_and_port_are_out_of_reach(gateway, client):
+    everything = client.sh("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null; true")
+    assert "WORKSPACE" in everything and "hush" not in everything and TOKEN not in everything
+    assert "refused" in client.bash(f"echo >/dev/tcp/127.0.0.1/{gateway.port}")["stderr"]
+    through_proxy = (
+        f"curl -s --noproxy '' -w '%{{http_code}}' http://127.0.0.1:{gateway.port}/healthz"
+    )
+    assert client.sh(through_proxy).endswith("403")
+
+
+def test_sessions_see_nothing_of_each_other(gateway, client):
+    client.sh("touch mine /tmp/mine ~/mine /dev/shm/mine; sleep 999 &")
+    with gateway.connect() as other:
+        assert (
+            other.sh("find . /tmp ~ /dev/shm -name mine; cat /proc/*/comm | grep -c sleep; true")
+            == "0\n"
+        )
+
+
+def test_no_process_of_a_box_is_root(gateway, client):
+    assert client.sh("grep CapEff /proc/self/status") == "CapEff:\t0000000000000000\n"
+    inside = [p for p in gateway.descendants() if p.name() in ("bash", "python3")]
+    assert inside and all(0 not in psutil.Process(p.pid).uids() for p in inside)
+
+
+def test_an_agent_cannot_kill_its_supervisor_by_accident(client):
+    client.bash("touch kept; pkill -9 python; pkill -INT python; kill -9 -1")
+    assert client.sh("ls") == "kept\n"
