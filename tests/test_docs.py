@@ -1,0 +1,92 @@
+"""The manual's examples run, its links lead somewhere, and its generated pages are current."""
+
+import json
+import re
+
+import pytest
+
+from sandbox.config import load_config
+from schemas.config import Config
+from scripts.generate import generated_files
+from tests.harness import PATIENCE, ROOT, run_gateway
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/plugins.md"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def configs(page):
+    documents = [json.loads(block) for block in blocks(page, "json")]
+    return [d for d in documents if isinstance(d, dict) and d.keys() <= {*Config.__struct_fields__}]
+
+
+def pages_with(find):
+    return pytest.mark.parametrize("page", [p for p in PAGES if find(p)], ids=lambda p: p.name)
+
+
+def matches(shown, real):
+    """A page may leave fields and list items out."""
+    if isinstance(shown, dict) and isinstance(real, dict):
+        return all(key in real and matches(value, real[key]) for key, value in shown.items())
+    if isinstance(shown, list) and isinstance(real, list):
+        rest = iter(real)
+        return all(any(matches(item, candidate) for candidate in rest) for item in shown)
+    return shown == real
+
+
+def replay(page, client):
+    for line in "".join(blocks(page, "jsonrpc")).splitlines():
+        if line.startswith(">"):
+            client.socket.send(line[1:])
+        elif line.startswith("<"):
+            shown = json.loads(line[1:])
+            # It may leave events out too, but no response.
+            while not matches(shown, real := json.loads(client.socket.recv(PATIENCE * 2))):
+                assert real.get("method") == "stream", f"{line}\nbut got {real!r:.2000}"
+
+
+@pytest.fixture(scope="module")
+def config():
+    return None  # the packaged default
+
+
+@pytest.mark.timeout(300)
+@pages_with(lambda page: page != TUTORIAL and blocks(page, "jsonrpc"))
+def test_exchanges(page, client):
+    replay(page, client)
+
+
+def test_the_plugin_tutorials(tmp_path):
+    names = re.findall(r"Save this as `(\w+\.py)`", TUTORIAL.read_text())
+    for name, source in zip(names, blocks(TUTORIAL, "python"), strict=True):
+        (tmp_path / name).write_text(source)
+    config = {key: value for part in configs(TUTORIAL) for key, value in part.items()}
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+        replay(TUTORIAL, client)
+
+
+@pages_with(configs)
+def test_configurations(page, tmp_path):
+    environ = {name: name for name in re.findall(r"\$\{(\w+)\}", page.read_text())}
+    for config in configs(page):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        assert not load_config(tmp_path / "config.json", environ).unset
+
+
+@pages_with(lambda page: True)
+def test_links(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_generated_files_are_current():
+    stale = [p.name for p, content in generated_files().items() if p.read_text() != content]
+    assert not stale, "run `make generate`"
