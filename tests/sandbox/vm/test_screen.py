@@ -131,6 +131,13 @@ def test_a_lost_desktop_says_so_and_can_be_replaced(client):
     assert client.sh(f"{FIND_SERVER}; ls /tmp /tmp/.X11-unix | grep -E '^(desktop|X)'; :") == ""
 
 
+def test_the_desktop_outlives_a_signal_meant_for_other_python_programs(client):
+    pid = open_terminal(client)
+    client.sh(f"kill -TERM $(cut -d' ' -f4 /proc/{pid}/stat)")
+    client.call("vm:type", text="still here")
+    becomes(lambda: client.bash("cat typed")["stdout"], "still here")
+
+
 def test_without_the_packages_the_error_names_them(tmp_path, config):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python3").symlink_to("/usr/bin/python3")

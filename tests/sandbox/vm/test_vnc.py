@@ -36,6 +36,7 @@ def rectangle(x, y, width, height, encoding=0, fill=None):
 
 
 WHOLE = update(rectangle(0, 0, 4, 2, fill=1))
+HAS_TEXT = struct.pack(">B3xiI", 3, -4, 1 << 27 | 1)
 
 
 @asynccontextmanager
@@ -98,7 +99,7 @@ async def test_a_bad_greeting_is_refused(hello, words):
         (update(rectangle(0, 0, 65535, 65535, -223)), "65535x65535"),
         (update(rectangle(0, 0, 1, 1, 7)), "encoding 7"),
         (b"\x63", "unknown type 99"),
-        (struct.pack(">B3xiI", 3, -8, 1 << 28 | 1) + b"junk", "damaged clipboard"),
+        (HAS_TEXT + struct.pack(">B3xiI", 3, -8, 1 << 28 | 1) + b"junk", "damaged clipboard"),
         (struct.pack(">B3xi", 3, -(2**31)), "has ended"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -109,10 +110,15 @@ async def test_nonsense_loses_the_desktop(answer, words):
             await vnc.look()
 
 
+async def test_an_update_in_slivers_is_refused():
+    with pytest.raises(DesktopLost, match="slivers"):
+        async with connected(greeting(1, 60_000), update(*[rectangle(0, 0, 0, 60_000)] * 20)):
+            pass
+
+
 async def test_a_server_cannot_keep_us_busy_with_updates_of_its_own_accord():
-    has_text = struct.pack(">B3xiI", 3, -4, 1 << 27 | 1)
     with pytest.raises(DesktopLost, match="not asked for"):
-        async with connected(greeting(), has_text + WHOLE, WHOLE * 10) as vnc:
+        async with connected(greeting(), HAS_TEXT + WHOLE, WHOLE * 10) as vnc:
             await vnc.read_clipboard()  # which waits, and asks for no pixels
 
 
@@ -121,7 +127,7 @@ async def test_a_clipboard_bomb_is_not_unpacked():
     bomb = packer.compress((64 << 20).to_bytes(4))
     bomb += b"".join(packer.compress(bytes(1 << 20)) for _ in range(64)) + packer.flush()
     message = struct.pack(">B3xiI", 3, -4 - len(bomb), 1 << 28 | 1) + bomb
-    async with connected(greeting(), WHOLE, message + WHOLE) as vnc:
+    async with connected(greeting(), HAS_TEXT + WHOLE, message + WHOLE) as vnc:
         tracemalloc.start()
         try:
             with pytest.raises(OverLimit):

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import anyio
 from msgspec import Meta, Struct, structs
 
+from sandbox.background import import_off_loop
 from sandbox.images import room_in
 from sandbox.server.backends import Backend, Box, Emit, InvalidParams, Unavailable
 from sandbox.server.backends.resources.vm import pictures
@@ -49,6 +50,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
     async def initialize(
         self, worker_id: str, config: dict[str, Any], box: Box, options: VmOptions
     ) -> dict[str, Any]:
+        self.background.start(import_off_loop, "PIL.Image")  # while the desktop starts
         teardown = AsyncExitStack()
         desktop = await teardown.enter_async_context(self._open(box, options))
         return {"desktop": desktop, "teardown": teardown}

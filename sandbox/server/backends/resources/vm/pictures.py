@@ -1,7 +1,8 @@
 """From a frame's pixels to an image that fits a WebSocket frame."""
 
-import io
-from typing import Annotated, Literal
+import struct
+import zlib
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
 from msgspec import Meta, Struct
@@ -10,6 +11,9 @@ from sandbox.images import compress, room_in
 from sandbox.server.backends.resources.vm.vnc.frame import PIXEL_BYTES, Frame
 from schemas.content import Image
 from schemas.errors import InvalidParams
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
 
 Format = Literal["png", "jpeg"]
 Scale = Annotated[float, Meta(ge=0.05, le=4)]
@@ -76,9 +80,21 @@ def _encode(
     )
     if size != picture.size:
         picture = picture.resize(size, PIL.Image.Resampling.HAMMING, reducing_gap=2)
-    if format == "png":
-        file = io.BytesIO()
-        picture.save(file, "PNG", compress_level=1)
-        if file.tell() <= room:
-            return Image("image/png", *size, file.getvalue())
+    if format == "png" and len(png := _png(picture)) <= room:
+        return Image("image/png", *size, png)
     return compress(picture, room)
+
+
+def _png(picture: "Picture") -> bytes:
+    """Pillow tries every filter on every row. For windows and text, none is best and quickest."""
+    # Each row is led by a zero, for "no filter". Padding each row's end gives all but the first.
+    rows = b"\0" + picture.tobytes("raw", "RGB", 3 * picture.width + 1)
+    chunks = (
+        b"IHDR" + struct.pack(">II5B", *picture.size, 8, 2, 0, 0, 0),  # 8 bits each of RGB
+        b"IDAT" + zlib.compress(memoryview(rows)[:-1], 1),
+        b"IEND",
+    )
+    framed = (
+        (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)

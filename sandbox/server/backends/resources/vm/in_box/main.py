@@ -87,8 +87,8 @@ def _read(size: int) -> bytes:
 
 def main() -> None:
     programs.adopt_orphans()
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, lambda *_: sys.exit())
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # an agent's `pkill python` is not meant for us
     with ExitStack() as teardown:
         attendant = Attendant(teardown)
         while request := _read_request():

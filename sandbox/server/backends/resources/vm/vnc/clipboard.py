@@ -24,7 +24,7 @@ class Clipboard:
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self._send = send
         self._extended = False
-        self._ours = False
+        self._ours = b""  # our text as it travels, for as long as the clipboard holds it
         self._text: str | None = ""  # None if it is too long
         #: Whether the server has text that it has yet to provide.
         self.stale = False
@@ -45,7 +45,7 @@ class Clipboard:
             raise Unavailable("This VNC server's clipboard takes Latin-1 only. Use vm:type.")
         else:
             self._send(struct.pack(">B3xi", _CLIENT_CUT_TEXT, len(text)) + text.encode("latin-1"))
-        self._text, self._ours, self.stale = text, True, False
+        self._text, self._ours, self.stale = text, _deflate(text), False
 
     def request(self) -> None:
         self._send_extended(_REQUEST | _TEXT)
@@ -66,17 +66,20 @@ class Clipboard:
             self._hold("")
             self.stale = bool(flags & _TEXT)
         elif flags & _REQUEST and self._ours:
-            data = self.text.replace("\n", "\r\n").encode() + b"\0"
-            # Stored, not compressed: this runs on the event loop.
-            self._send_extended(_PROVIDE | _TEXT, zlib.compress(len(data).to_bytes(4) + data, 0))
-        elif flags & _PROVIDE and not self._ours:
+            self._send_extended(_PROVIDE | _TEXT, self._ours)
+        elif flags & _PROVIDE and self.stale:
             self._hold(_inflate(message[4:]) if flags & _TEXT else "")
 
     def _hold(self, text: str | None) -> None:
-        self._text, self._ours, self.stale = text and _unix_lines(text), False, False
+        self._text, self._ours, self.stale = text and _unix_lines(text), b"", False
 
     def _send_extended(self, flags: int, body: bytes = b"") -> None:
         self._send(struct.pack(">B3xiI", _CLIENT_CUT_TEXT, -4 - len(body), flags) + body)
+
+
+def _deflate(text: str) -> bytes:
+    data = text.replace("\n", "\r\n").encode() + b"\0"
+    return zlib.compress(len(data).to_bytes(4) + data, 0)  # stored only: this runs on the loop
 
 
 def _inflate(stream: bytearray) -> str | None:

@@ -18,6 +18,7 @@ from schemas.errors import TimedOut, Unavailable
 PATIENCE = 30
 _FAREWELL_PATIENCE = 1
 _MAX_UNSENT_BYTES = 4 * MAX_MESSAGE_BYTES
+_MAX_UPDATE_ROWS = 1 << 20  # the largest screen, in strips 16 pixels wide
 _GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 # Messages to the server, from it, and both ways
@@ -173,15 +174,18 @@ class Vnc:
     async def _receive_update(self) -> None:
         if self._updates >= self._updates_allowed:
             raise Nonsense("an update that was not asked for")
-        frame, patches, area, resized = self.frame, [], 0, None
+        frame, patches, resized = self.frame, [], None
+        area = rows = 0
         for _ in range(*await self._reader.fields("xH")):
             x, y, width, height, encoding = await self._reader.fields("4Hi")
             if encoding == _RAW:
-                area += width * height
+                area, rows = area + width * height, rows + height
                 if x + width > frame.width or y + height > frame.height:
                     raise Nonsense("pixels outside the screen")
                 if area > 2 * frame.width * frame.height:
                     raise Nonsense("an update of more than twice the screen")
+                if rows > _MAX_UPDATE_ROWS:
+                    raise Nonsense("an update cut into too many slivers")
                 if pixels := await self._reader.exactly(width * height * PIXEL_BYTES):
                     patches.append(Patch(x, y, width, height, pixels))
             elif encoding == _DESKTOP_SIZE:
