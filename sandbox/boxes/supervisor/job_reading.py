@@ -46,14 +46,14 @@ async def read(
         whole = text if source.has_ended() else escapes.finished(text)
         end -= _unfinished_length(pieces, len(text) - len(whole))
         pieces = [(wire.DATA, escapes.plain(whole))]
-    result = {
+    result: dict[str, object] = {
         "position": end,
         "dropped": max(0, transcript.start - position),
         "matched": matched,
         "exit_code": source.exit_code,
     }
     await send_pieces(channel, pieces)
-    return dict(result)
+    return result
 
 
 async def replay(channel: Channel, job: int, position: int, limit: int) -> list[int]:

@@ -129,7 +129,7 @@ class Follower:
         self.position = self._transcript.end
         return pieces
 
-    async def relay(self, channel: Channel, is_over: Callable[[], object]) -> None:
+    async def relay(self, channel: Channel, is_over: Callable[[], bool]) -> None:
         """Send the pieces as they come, up to the moment when `is_over()`."""
         while True:
             last = is_over()

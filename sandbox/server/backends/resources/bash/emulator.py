@@ -5,7 +5,7 @@ import pickle
 import re
 import zlib
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any
 
 import pyte
 
@@ -112,8 +112,8 @@ class _Screen(pyte.Screen):
 
 
 class _Stream(pyte.Stream):
-    escape: ClassVar = pyte.Stream.escape | {"7": "remember_cursor", "8": "recall_cursor"}
-    csi: ClassVar = pyte.Stream.csi | {
+    escape = pyte.Stream.escape | {"7": "remember_cursor", "8": "recall_cursor"}
+    csi = pyte.Stream.csi | {
         "S": "scroll_up",
         "T": "scroll_down",
         "Z": "back_tab",

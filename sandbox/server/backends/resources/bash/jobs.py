@@ -10,6 +10,7 @@ from msgspec import Struct
 from sandbox.boxes.channel import Channel
 from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxError
+from sandbox.boxes.limits import LimitName
 from sandbox.boxes.supervisor import wire
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit, ToolError
 from sandbox.server.backends.resources.bash.screen import Screen
@@ -46,6 +47,7 @@ class JobOutput(Struct):
     dropped: int
     truncated: bool
     screen: str | None
+    limit: LimitName | None
 
 
 class Attached(Struct):
@@ -89,6 +91,7 @@ class _Job:
     screen: Screen | None
     #: How far it has been read. Kept on this side, so that a cancelled read loses nothing.
     position: int = 0
+    end_was_read: bool = False
 
 
 class Jobs:
@@ -141,8 +144,12 @@ class Jobs:
                 raise InvalidParams(str(error)) if error.errno == errno.EINVAL else error from None
             reading = await channel.result(_Reading)
         picture = await terminal.text() if terminal else None
-        job.position = max(job.position, reading.position)
         running = reading.exit_code is None
+        limit = None
+        if str(stderr) or (reading.exit_code and not job.end_was_read):
+            limit = await self._box.limit_reached(str(stdout if job.screen else stderr))
+        job.position = max(job.position, reading.position)
+        job.end_was_read |= not running
         return JobOutput(
             stdout=str(stdout),
             stderr=str(stderr),
@@ -153,6 +160,7 @@ class Jobs:
             dropped=reading.dropped,
             truncated=stdout.truncated or stderr.truncated,
             screen=picture,
+            limit=limit,
         )
 
     async def attach(self, number: int, emit: Emit) -> Attached:
@@ -178,11 +186,10 @@ class Jobs:
         return Stopped(await self._box.ask("jobs.stop", int, job=number))
 
     async def summarize(self) -> JobList:
-        summaries = [
-            JobSummary(number, job.command, bool(job.screen), code is None, code)
-            for number, status in (await self._survey()).items()
-            for job, code in [(self._jobs[number], status.exit_code)]
-        ]
+        summaries = []
+        for number, status in (await self._survey()).items():
+            job, code = self._jobs[number], status.exit_code
+            summaries.append(JobSummary(number, job.command, bool(job.screen), code is None, code))
         return JobList(summaries)
 
     async def _launch(self, number: int, command: str | None, size: list[int] | None) -> Channel:
@@ -194,7 +201,8 @@ class Jobs:
             size=size,
         )
         try:
-            await lease.message(str)
+            with self._box.naming_limits():
+                await lease.message(str)
         except BoxError as error:  # such as the shell's directory having been deleted
             raise ToolError(f"The job could not start: {error}") from None
         except BaseException:

@@ -1,0 +1,194 @@
+"""Interpreters that keep their variables from one piece of code to the next.
+
+Beside stdout and stderr, each has these descriptors:
+
+    4  requests    A call's number (1 byte), a length (4) and that much code.
+    5  notes       Values, errors and images, which go to the gateway as they are.
+    6  done        One byte when the code has ended and all that it printed has been written.
+    7  interrupts  The number of a call to abandon.
+    8  source      The program that serves all this.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import children, loop, offshoot, wire
+from .channel import Channel
+from .transcript import Follower, Transcript
+
+#: Seconds that interrupted code has to end, before its interpreter is killed.
+GRACE = 3
+_INTERRUPT_EVERY = 0.5
+#: Room for the last words of interrupted code, which must not have to wait for a slow client.
+_SLACK_WHEN_INTERRUPTED = 8 * 1024 * 1024
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_SIGKILL, _SIGTERM = 9, 15
+
+
+class Interpreter:
+    def __init__(self, command: bytes, source: bytes, exports: bytes) -> None:
+        self.busy = False
+        #: How much of the transcript earlier calls have dealt with.
+        self.position = 0
+        self._call = 0
+        self._done = True
+        self._ours: list[int] = []
+        theirs: list[int] = []
+        try:
+            for they_write in (True, True, False, True, True, False):
+                reading, writing = os.pipe()
+                theirs.append(writing if they_write else reading)
+                self._ours.append(reading if they_write else writing)
+                os.set_blocking(self._ours[-1], False)
+            theirs.append(offshoot.file_of(source))
+            self.process = offshoot.start(command, exports, "", [0, *theirs[:2]], theirs[2:])
+        except OSError:
+            theirs += self._ours
+            raise
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        stdout, stderr, self._requests, notes, self._endings, self._interrupts = self._ours
+        self.transcript = Transcript({stdout: wire.DATA, stderr: wire.STDERR, notes: wire.MESSAGE})
+
+    def close(self) -> None:
+        self.transcript.close()
+        for fd in self._requests, self._endings, self._interrupts:
+            os.close(fd)
+
+    def kill(self) -> None:
+        children.kill_sessions([self.process.pid])
+
+    async def execute(
+        self, code: bytes, timeout: float, channel: Channel, follower: Follower
+    ) -> bool:
+        """Run code until it ends, and say whether it had to be interrupted."""
+        began = _now()
+        self._call, self._done = (self._call + 1) % 256, False
+        request = bytes([self._call]) + len(code).to_bytes(4, "big") + code
+        sending = self._send(request)
+        loop.start(sending)
+        try:
+            if await self._finish(timeout, channel):
+                return False
+            follower.slack = _SLACK_WHEN_INTERRUPTED
+            await self._interrupt(began)
+            return True
+        finally:
+            loop.cancel(sending)
+
+    async def _send(self, request: bytes) -> None:
+        try:
+            await loop.write_all(self._requests, request)
+        except OSError:  # it has died, which `_finish` is about to see
+            return
+
+    async def _finish(self, timeout: float, channel: Channel | None = None) -> bool:
+        """Wait for the code to end, or for the channel to close, and say whether it ended."""
+        deadline = time.monotonic() + timeout
+        listening = [self._endings]
+
+        def give_up() -> bool:
+            return self.process.has_ended() or bool(channel and channel.closed)
+
+        while not self._done and not give_up() and (left := deadline - time.monotonic()) > 0:
+            if await loop.wait(give_up, read=listening, timeout=left):
+                self._done = bool(loop.read_now(self._endings, 64))
+                listening = []  # done, or else closed
+        return self._done or self.process.has_ended()
+
+    async def _interrupt(self, began: tuple[int, int]) -> None:
+        """End the code and the processes that it started. Those of earlier calls live on."""
+        number = _SIGTERM
+        for _ in range(int(GRACE / _INTERRUPT_EVERY)):
+            try:
+                os.write(self._interrupts, bytes([self._call]))
+            except OSError:
+                break
+            children.send_signal(self._processes_since(began), number)
+            number = _SIGKILL
+            if await self._finish(_INTERRUPT_EVERY):
+                children.send_signal(self._processes_since(began), _SIGKILL)
+                return
+        self.kill()
+        await loop.wait(self.process.has_ended)
+
+    def _processes_since(self, began: tuple[int, int]) -> set[int]:
+        table = children.process_table()
+        me, leader = os.getpid(), self.process.pid
+        roots = [
+            entry.pid
+            for entry in table
+            if (entry.started, entry.pid) > began
+            and entry.pid != leader
+            and (entry.parent == leader or (entry.parent == me and entry.session == leader))
+        ]
+        return children.with_descendants(roots, table)
+
+
+def _now() -> tuple[int, int]:
+    """The clock tick and the latest pid, by which later processes are told from earlier ones."""
+    with open("/proc/loadavg", "rb", buffering=0) as file:
+        latest = int(file.read(128).split()[-1])
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND), latest
+
+
+_interpreters: dict[str, Interpreter] = {}
+
+
+async def keep(channel: Channel, name: str, command: bytes, source: bytes) -> None:
+    """Start an interpreter and say so. Closing the channel ends it and all that it started."""
+    _, exports = await offshoot.main_shell_state()
+    interpreter = _interpreters[name] = Interpreter(command, source, exports)
+
+    async def close_when_idle() -> None:
+        while interpreter.busy:
+            await loop.wait(lambda: not interpreter.busy)
+        interpreter.close()
+
+    try:
+        await channel.tell("started")
+        await loop.wait(interpreter.process.has_ended)
+        interpreter.kill()  # now, as its pid may be another's later
+        await loop.wait()
+    finally:
+        del _interpreters[name]
+        if not interpreter.process.has_ended():
+            interpreter.kill()
+        loop.start(close_when_idle())
+
+
+async def run(channel: Channel, name: str, code: bytes, timeout: float) -> dict[str, object]:
+    """Stream some code's output and notes, and return how it ended. Closing interrupts it."""
+    interpreter = _interpreters[name]
+    while interpreter.busy:  # with interrupting code whose caller has left
+        await loop.wait(lambda: not interpreter.busy)
+    began = not interpreter.process.has_ended()
+    transcript = interpreter.transcript
+    follower = Follower(transcript, interpreter.position)
+    ending: dict[str, object] = {}
+
+    async def run_to_the_end() -> None:
+        try:
+            interrupted = await interpreter.execute(code, timeout, channel, follower)
+            transcript.catch_up()
+            interpreter.position = transcript.end
+            ending.update(
+                began=began,
+                timed_out=interrupted,
+                exit_code=interpreter.process.exit_code,
+                dropped=follower.missed > 0,
+            )
+        except Exception as error:
+            channel.fail(error)
+        finally:
+            interpreter.busy = False
+
+    with follower:
+        interpreter.busy = True
+        loop.start(run_to_the_end())  # on its own, as it has work to do after the channel closes
+        await follower.relay(channel, lambda: bool(ending))
+    interpreter.position = follower.position
+    return ending

@@ -1,0 +1,82 @@
+"""The `code:*` tools."""
+
+from typing import Annotated, Any
+
+import anyio
+from msgspec import Meta
+
+from sandbox.server.backends import Backend, Box, Emit
+from sandbox.server.backends.resources.code_executor.interpreter import Interpreter
+from sandbox.server.backends.resources.code_executor.languages import Language, load_launchers
+from sandbox.server.backends.resources.code_executor.outcome import CodeResult, Outcome
+from sandbox.server.core.decorators import tool
+from sandbox.text import RESULT_CHARS
+from schemas.section import Section, Timeout
+
+
+class CodeSettings(Section, frozen=True):
+    default_timeout: Timeout = 120
+    #: At the upper bound, three such texts leave room for images even if JSON escapes them whole.
+    result_chars: Annotated[int, Meta(ge=100, le=40_000)] = RESULT_CHARS
+
+
+class CodeBackend(Backend):
+    name, description, version = "code", "Python and JavaScript in the session's box", "1.0"
+    Settings = CodeSettings
+    needs_box = True
+    settings: CodeSettings
+
+    async def warmup(self) -> None:
+        self._launchers = await anyio.to_thread.run_sync(load_launchers)
+
+    async def initialize(self, worker_id: str, config: dict[str, Any], box: Box) -> dict[str, Any]:
+        return {name: Interpreter(box, launcher) for name, launcher in self._launchers.items()}
+
+    async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
+        for interpreter in session_info.values():
+            interpreter.close()
+
+    @tool("code:run", concurrent=True)
+    async def run(
+        self,
+        code: str,
+        language: Language = "python",
+        timeout: Timeout | None = None,
+        stream: bool = True,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> CodeResult:
+        """Run code as a notebook's cell, and return its output and its last expression's value.
+
+        Variables and imports carry over to the next call, and `await` works at the top level.
+        Matplotlib figures and Pillow images come back as images. The code shares the workspace
+        with the shell, and can import what `pip install` or `npm install` put there. If
+        `restarted` is true, the interpreter ended and earlier variables are lost.
+
+        Args:
+            code: What to run. It may have many lines.
+            language: Each has its own interpreter, and they run side by side.
+            timeout: Seconds until the code is interrupted, by default 120. Variables are kept.
+            stream: Whether to send `stdout`, `stderr` and `image` events as they come.
+        """
+        interpreter: Interpreter = session_info[language]
+        outcome = Outcome(emit, stream, self.settings.result_chars)
+        return await interpreter.run(code, timeout or self.settings.default_timeout, outcome)
+
+    @tool("code:reset", concurrent=True)
+    async def reset(
+        self, language: Language | None = None, *, session_info: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Forget all variables and imports, and end the processes that the code started.
+
+        Files stay. The next code:run starts a new interpreter with the main shell's exported
+        variables, so use this after activating a virtual environment or editing an imported module.
+
+        Args:
+            language: Which interpreter to reset. By default, both.
+        """
+        async with anyio.create_task_group() as tasks:
+            for name in [language] if language else session_info:
+                tasks.start_soon(session_info[name].reset)
+        return {}

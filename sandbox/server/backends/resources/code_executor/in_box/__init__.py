@@ -1,0 +1,1 @@
+"""Programs that run inside a box. They are sent over the wire, never imported."""

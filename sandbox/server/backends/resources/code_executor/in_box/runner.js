@@ -1,0 +1,246 @@
+// Runs cells of JavaScript. The supervisor's `interpreters` module describes the descriptors.
+//
+// V8's own REPL mode, reached through an inspector session that opens no port, gives top-level
+// await and lets a later cell declare a `const` again.
+(() => {
+  "use strict";
+  const { module, require } = globalThis; // ours, whatever a cell declares
+  const fs = require("fs");
+  const inspector = require("inspector");
+  const Module = require("module");
+  const net = require("net");
+  const util = require("util");
+  const vm = require("vm");
+  const { Worker } = require("worker_threads");
+
+  const [REQUESTS, NOTES, DONE, INTERRUPTS, SOURCE] = [4, 5, 6, 7, 8];
+  const LONGEST_TEXT = 200_000;
+  const NOTE_LINE_BYTES = 48 * 1024;
+  const IDLE = -1;
+  const OWN_FRAME = /^\s+at .*(towline:runner|node:(inspector|internal|events|vm)|\[eval]|<anonymous>\)$)/;
+
+  const session = new inspector.Session();
+  const post = util.promisify(session.post).bind(session);
+
+  /** The number of the running call, shared with the thread that interrupts it. */
+  const running = new Int32Array(new SharedArrayBuffer(4)).fill(IDLE);
+  /** The running cell: its name, and the timers that it has set. */
+  let current = null;
+  let count = 0;
+
+  function note(kind, ...texts) {
+    const half = LONGEST_TEXT / 2;
+    const fields = texts.map((text) => {
+      const omitted = Math.max(0, text.length - LONGEST_TEXT);
+      const kept = omitted ? text.slice(0, half) + text.slice(-half) : text;
+      return `${omitted} ${kept.replaceAll("\0", "\\x00")}`;
+    });
+    const content = Buffer.from(fields.join("\0"));
+    let lines = "";
+    for (let start = 0; start < content.length; start += NOTE_LINE_BYTES) {
+      lines += content.toString("base64", start, start + NOTE_LINE_BYTES) + "\n";
+    }
+    fs.writeFileSync(NOTES, `\n@${kind}\n${lines}.\n`);
+  }
+
+  /** The name, message and traceback of whatever was thrown. */
+  function describe(thrown) {
+    if (!util.types.isNativeError(thrown) && !(thrown instanceof Error)) {
+      return ["Error", util.inspect(thrown), `Uncaught ${util.inspect(thrown)}`];
+    }
+    const lines = util.inspect(thrown).split("\n");
+    // The last frame's line also opens the braces around the error's own properties.
+    const kept = lines.flatMap((l) => (!OWN_FRAME.test(l) ? [l] : l.endsWith(" {") ? ["{"] : []));
+    return [String(thrown.name), String(thrown.message), kept.join("\n")];
+  }
+
+  /** End a cell, unless it has ended already. `explain` returns the note to send, if any. */
+  function finish(cell, explain) {
+    if (cell !== current) return;
+    try {
+      const words = explain();
+      if (words) note(...words);
+    } catch (error) {
+      note("error", "Error", "The result could not be described.", String(error?.stack));
+    }
+    current = null;
+    Atomics.store(running, 0, IDLE);
+    fs.writeSync(DONE, ".");
+  }
+
+  const IMPORT =
+    /\bimport\s*(?:(?=\()|(?:([\w$\s,*{}]+?)\s*\bfrom\s*)?("[^"\n]*"|'[^'\n]*'))/g;
+
+  /** Code given to the inspector can't use `import`, so each becomes a call to our `$mport`. */
+  function rewriteImports(code) {
+    const found = [...code.matchAll(IMPORT)];
+    const rewritten = found.map(([, names, specifier]) => {
+      if (!specifier) return "$mport";
+      const load = `await $mport(${specifier})`;
+      const [, first, all, named] = /^([\w$]+)?[\s,]*(?:\*\s*as\s+([\w$]+)|\{([^}]*)\})?/.exec(
+        names ?? "",
+      );
+      const bindings = [
+        first && `{default: ${first}}`,
+        all,
+        named && `{${named.replace(/\s+as\s+/g, ": ")}}`,
+      ].filter(Boolean);
+      return names ? `const ${bindings.map((b) => `${b} = ${load}`).join(", ")}` : `void ${load}`;
+    });
+    const replace = (choose) => {
+      let index = 0;
+      return code.replace(IMPORT, (match) => choose(index++, match));
+    };
+    // V8 tells code from strings, comments and property names: only there is `enum` an error.
+    const isCode = found.map((_, probed) => {
+      try {
+        new vm.Script(`async () => {${replace((i) => (i === probed ? "enum" : rewritten[i]))}\n}`);
+        return false;
+      } catch {
+        return true;
+      }
+    });
+    return replace((i, match) => (isCode[i] ? rewritten[i] : match));
+  }
+
+  /** Turn the inspector's description of a value into the value, in a list lest it be awaited. */
+  async function fetchValue({ objectId, value, unserializableValue }) {
+    const { result } = await post("Runtime.evaluate", { expression: "$mport", objectGroup: "cell" });
+    await post("Runtime.callFunctionOn", {
+      objectId: result.objectId,
+      functionDeclaration: "function (value) { this.held = [value] }",
+      arguments: [{ objectId, value, unserializableValue }],
+    });
+    const { held } = importModule;
+    delete importModule.held;
+    return held;
+  }
+
+  async function run(number, code) {
+    const cell = (current = { name: `cell-${++count}`, timers: new Set() });
+    Atomics.store(running, 0, number);
+    try {
+      const { result, exceptionDetails: failure } = await post("Runtime.evaluate", {
+        expression: `${rewriteImports(code)}\n//# sourceURL=${cell.name}`,
+        objectGroup: "cell",
+        replMode: true,
+        awaitPromise: true,
+      });
+      let [value] = await fetchValue(failure?.exception ?? result);
+      session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
+      if (failure) {
+        if (value instanceof SyntaxError && !String(value.stack).includes(cell.name)) {
+          value.stack += `\n    at ${cell.name}:${failure.lineNumber + 1}:${failure.columnNumber + 1}`;
+        }
+        throw value;
+      }
+      if (util.types.isPromise(value)) value = await value;
+      finish(cell, () => value !== undefined && ["value", util.inspect(value, { depth: 4 })]);
+    } catch (error) {
+      if (error?.code === "ERR_INSPECTOR_COMMAND") abandon(number);
+      finish(cell, () => ["error", ...describe(error)]);
+    }
+  }
+
+  /** Stop waiting for a cell. Without its timers, a loop that sleeps goes no further. */
+  function abandon(number) {
+    if (Atomics.load(running, 0) !== number) return;
+    current.timers.forEach(clearTimeout);
+    const message = "The code was interrupted.";
+    finish(current, () => ["error", "Interrupted", message, `Interrupted: ${message}`]);
+  }
+
+  function trackTimers(name) {
+    globalThis[name] = new Proxy(globalThis[name], {
+      apply(set, self, parameters) {
+        const timer = Reflect.apply(set, self, parameters);
+        if (current && String(new Error().stack).includes(`${current.name}:`)) {
+          const { timers } = current;
+          if (timers.size % 1000 === 999) timers.forEach((t) => t._destroyed && timers.delete(t));
+          timers.add(timer);
+        }
+        return timer;
+      },
+    });
+  }
+
+  /** Runs in a thread of its own, as the main one may be in a loop that never yields. */
+  function relayInterrupts() {
+    const { parentPort, workerData } = require("worker_threads");
+    const { fd, running } = workerData;
+    new (require("net").Socket)({ fd, writable: false }).on("data", (numbers) => {
+      const number = numbers.at(-1);
+      parentPort.postMessage(number);
+      setTimeout(() => {
+        if (Atomics.load(running, 0) !== number) return;
+        const main = new (require("inspector").Session)();
+        main.connectToMainThread();
+        main.post("Runtime.terminateExecution", () => {
+          main.disconnect();
+          parentPort.postMessage(number);
+        });
+      }, 100);
+    });
+  }
+
+  /** Node remembers for good that a package was missing, so it must not look too early. */
+  function requireInstalled(specifier) {
+    const [name] = /^(@[\w.-]+\/)?\w[\w.-]*(?=\/|$)/.exec(specifier) ?? [];
+    if (!name || Module.builtinModules.includes(name) || name === ownPackageName()) return;
+    const places = [...module.paths, ...Module.globalPaths].map((path) => `${path}/${name}`);
+    if (places.some((place) => ["", ".js", ".json"].some((end) => fs.existsSync(place + end)))) return;
+    const error = new Error(`Cannot find module '${name}'. Install it with npm, in the workspace.`);
+    throw Object.assign(error, { code: "MODULE_NOT_FOUND" });
+  }
+
+  function ownPackageName() {
+    try {
+      return JSON.parse(fs.readFileSync(`${process.env.WORKSPACE}/package.json`, "utf8")).name;
+    } catch {
+      return undefined;
+    }
+  }
+
+  function serve() {
+    let pieces = [];
+    let size = 0;
+    let needed = 5;
+    new net.Socket({ fd: REQUESTS, writable: false }).on("data", (data) => {
+      pieces.push(data);
+      if ((size += data.length) < needed) return;
+      const request = Buffer.concat(pieces);
+      pieces = [request];
+      if (size < (needed = 5 + request.readUInt32BE(1))) return;
+      [pieces, size, needed] = [[], 0, 5];
+      setImmediate(run, request[0], request.toString("utf8", 5));
+    });
+  }
+
+  // Made by the script that `node -e` runs, which alone may import relative to the workspace.
+  const importFromWorkspace = globalThis.$mport;
+  const importModule = async (specifier, options) => {
+    requireInstalled(specifier);
+    return importFromWorkspace(specifier, options);
+  };
+  Object.defineProperty(globalThis, "$mport", { value: importModule, enumerable: false });
+  globalThis.require = new Proxy(require, {
+    apply(load, _, [specifier]) {
+      requireInstalled(specifier);
+      return load(specifier);
+    },
+  });
+  module.paths.push(`${process.env.NPM_CONFIG_PREFIX}/lib/node_modules`);
+  process.execArgv = []; // or `fork` and `Worker` would run our loader again
+  // Each write then waits for room, so a cell's output is complete when it ends.
+  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true);
+  process.on("uncaughtException", (error) => console.error(`Uncaught ${describe(error)[2]}`));
+  ["setTimeout", "setInterval"].forEach(trackTimers);
+  fs.closeSync(SOURCE);
+  session.connect();
+  new Worker(`(${relayInterrupts})()`, {
+    eval: true,
+    execArgv: [],
+    workerData: { fd: INTERRUPTS, running },
+  }).on("message", abandon);
+  serve();
+})();
