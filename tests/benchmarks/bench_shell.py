@@ -64,14 +64,14 @@ def empty_calls_per_second(gateway, in_flight):
         return calls_per_second(sessions, lambda session: session.start("nothing"), in_flight)
 
 
-def fresh_session_ms(gateway, method, **params):
+def fresh_session_ms(gateway, method, pause=0.1, **params):
     taken = []
     for _ in range(30):
         began = time.perf_counter()
         with Session(gateway) as session:
             session.call(method, **params)
             taken.append((time.perf_counter() - began) * 1000)
-        time.sleep(0.1)  # the last box's teardown is no part of this one's start
+        time.sleep(pause)  # the last box's teardown is no part of this one's start
     return p50(taken)
 
 

@@ -58,6 +58,9 @@ class Socket:
             self._fill()
         return msgspec.json.decode(self._messages.pop(0))
 
+    def acknowledge_at_once(self):
+        self._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
     def fileno(self):
         return self._tcp.fileno()
 

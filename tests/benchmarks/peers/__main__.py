@@ -1,0 +1,46 @@
+"""Measure Towline, the bare libraries and every peer in one run, and redraw the manual's chart.
+
+OpenHands needs Python 3.12: `python3.12`, or whatever PYTHON312 names.
+"""
+
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks.peers import ours, work
+from tests.benchmarks.peers.chart import chart
+from tests.benchmarks.peers.drivers import PEERS
+from tests.harness import ROOT
+
+
+def spell(name, figure):
+    if figure is None:
+        return ""
+    digits = f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
+    return f"{digits}/s" if name in work.RATES else f"{digits} ms"
+
+
+def main():
+    figures = {}
+    with tempfile.TemporaryDirectory() as directory:
+        for name, driver in (PEERS | {"bare": ours.bare, "Towline": ours.towline}).items():
+            print(f"Measuring {name}", flush=True)
+            figures[name] = driver(Path(directory, driver.__name__))
+
+    print("\n| Work | Towline | Best peer | Times faster | Target | Bare libraries |")
+    print("|---|--:|--:|--:|--:|--:|")
+    rows = []
+    for name, target in work.TARGETS.items():
+        own, is_rate = figures["Towline"][name], name in work.RATES
+        rivals = {peer: figures[peer][name] for peer in PEERS if name in figures[peer]}
+        best = (max if is_rate else min)(rivals, key=rivals.get)
+        ratio = own / rivals[best] if is_rate else rivals[best] / own
+        theirs = f"{best}, {spell(name, rivals[best])}"
+        verdict = f"{target}" if ratio >= target else f"{target}, missed"
+        bare = spell(name, figures["bare"].get(name))
+        print(f"| {name} | {spell(name, own)} | {theirs} | {ratio:.1f} | {verdict} | {bare} |")
+        rows.append((name, ratio, f"{spell(name, own)} against {theirs}"))
+    (ROOT / "docs/images/peers.svg").write_text(chart(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,222 @@
+"""Each peer doing the work that it can. A driver returns {work: figure}."""
+
+import itertools
+import json
+import os
+import threading
+import time
+import uuid
+from contextlib import ExitStack, closing, suppress
+
+from tests.benchmarks.bench_shell import FIFTY_MB, calls_per_second
+from tests.benchmarks.measure import Socket, p50, timings
+from tests.benchmarks.peers import work
+from tests.benchmarks.peers.servers import Http, environment, server
+from tests.rigs import chromium, npm
+
+OPENENV_APP = """
+import sys, uvicorn
+from openenv.core.env_server import Action, Environment, Observation, State, create_app
+
+class Nothing(Environment):
+    SUPPORTS_CONCURRENT_SESSIONS = True
+    state = property(lambda self: State())
+    def reset(self, **_): return Observation()
+    def step(self, action, **_): return Observation()
+    async def step_async(self, action, **_): return Observation()
+
+app = create_app(Nothing, Action, Observation, max_concurrent_envs=200)
+uvicorn.run(app, port=int(sys.argv[1]), loop="uvloop", log_level="warning")
+"""
+
+
+def openenv(directory):
+    python = environment("openenv==0.10.*", "uvloop") / "python"
+    step = {"type": "step", "data": {}}
+    figures = {}
+    with server(directory, [python, "-c", OPENENV_APP, "PORT"]) as port:
+        for name, depth in (work.CALLS, 1), (work.PIPELINED_CALLS, 16):
+            with ExitStack() as stack:
+                sockets = [
+                    stack.enter_context(Socket(f"ws://127.0.0.1:{port}/ws")) for _ in range(32)
+                ]
+                for socket, message in itertools.product(
+                    sockets, [{"type": "reset", "data": {}}, step]
+                ):
+                    socket.send(message)
+                    assert socket.receive()["type"] == "observation"
+                figures[name] = calls_per_second(sockets, lambda socket: socket.send(step), depth)
+    return figures
+
+
+def swe_rex(directory):
+    program = environment("swe-rex==1.4.*", "aiohttp") / "swerex-remote"
+    command = [program, "--host", "127.0.0.1", "--port", "PORT", "--auth-token", "t"]
+    with server(directory, command) as port, closing(Http(port, {"X-API-Key": "t"})) as http:
+
+        def echo(session):
+            action = {
+                "session": session,
+                "action_type": "bash",
+                "command": "echo hi",
+                "check": "silent",
+            }
+            assert "hi" in http.post("/run_in_session", action)["output"]
+
+        def fresh():
+            session = uuid.uuid4().hex
+            http.post("/create_session", {"session": session, "session_type": "bash"})
+            echo(session)
+            return session
+
+        kept = fresh()
+        return {
+            work.ECHO: p50(timings(lambda: echo(kept), 20)),
+            work.FRESH_SHELL: p50(timings(fresh, 8, 1)),
+        }
+
+
+def openhands(directory):
+    """Its socket starts a new shell for each command, so it has no figure for a fresh session."""
+    packages = [f"openhands-{part}==1.58.*" for part in ("agent-server", "tools")]
+    python = environment(*packages, python=os.environ.get("PYTHON312", "python3.12")) / "python"
+    command = [python, "-m", "openhands.agent_server", "--host", "127.0.0.1", "--port", "PORT"]
+    env = {"DO_NOT_TRACK": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    env |= {"OH_ENABLE_VSCODE": "false", "OH_PRELOAD_TOOLS": "false"}
+    with (
+        server(directory, command, env) as port,
+        Socket(f"ws://127.0.0.1:{port}/sockets/bash-events") as socket,
+    ):
+
+        def run(command, size):
+            socket.send({"command": command, "timeout": 120})
+            while True:
+                event = socket.receive()
+                size -= len(event.get("stdout") or "")
+                if event.get("exit_code") is not None:
+                    assert size == 0, size
+                    return
+
+        return {
+            work.ECHO: p50(timings(lambda: run("echo hi", 3), 300)),
+            work.OUTPUT: p50(timings(lambda: run(FIFTY_MB, 50_000_000), 3, 1)),
+        }
+
+
+def jupyter(directory):
+    programs = environment("jupyter-kernel-gateway==3.0.*", "ipykernel")
+    command = [programs / "jupyter-kernelgateway", "--KernelGatewayApp.ip=127.0.0.1"]
+    command += ["--KernelGatewayApp.port=PORT", "--KernelManager.transport=ipc"]
+    env = {"PATH": f"{programs}:{os.environ['PATH']}"}
+    with server(directory, command, env) as port, closing(Http(port)) as http, ExitStack() as stack:
+
+        def execute(socket):
+            id = uuid.uuid4().hex
+            header = {"msg_id": id, "msg_type": "execute_request", "session": "s", "version": "5.3"}
+            content = {"code": "x=1", "silent": False}
+            socket.send(
+                {
+                    "header": header,
+                    "parent_header": {},
+                    "metadata": {},
+                    "content": content,
+                    "channel": "shell",
+                }
+            )
+            while True:
+                socket.acknowledge_at_once()  # or its server waits 40 ms on Nagle's algorithm
+                message = socket.receive()
+                if (
+                    message["msg_type"] == "execute_reply"
+                    and message["parent_header"]["msg_id"] == id
+                ):
+                    assert message["content"]["status"] == "ok"
+                    return
+
+        def fresh():
+            kernel = http.post("/api/kernels", {"name": "python3"})["id"]
+            socket = stack.enter_context(
+                Socket(f"ws://127.0.0.1:{port}/api/kernels/{kernel}/channels")
+            )
+            execute(socket)
+            return socket
+
+        kept = fresh()
+        return {
+            work.PYTHON: p50(timings(lambda: execute(kept), 300)),
+            work.FRESH_PYTHON: p50(timings(fresh, 8, 1)),
+        }
+
+
+class McpSession:
+    """MCP over HTTP, with the GET stream held open and its pings answered."""
+
+    def __init__(self, port):
+        self._port, self._ids = port, itertools.count(1)
+        self._http = Http(
+            port, {"Accept": "application/json, text/event-stream", "Host": f"localhost:{port}"}
+        )
+        client = {"name": "bench", "version": "1"}
+        self._ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+        self._http.request(
+            "POST", "/mcp", {"jsonrpc": "2.0", "method": "notifications/initialized"}
+        ).read()
+        threading.Thread(target=self._answer_pings, daemon=True).start()
+
+    def call(self, name, **arguments):
+        result = self._ask("tools/call", name=name, arguments=arguments)
+        assert not result.get("isError"), result
+        return result
+
+    def close(self):
+        self._http.request("DELETE", "/mcp").read()
+        self._http.close()
+
+    def _ask(self, method, **params):
+        request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
+        response = self._http.request("POST", "/mcp", request)
+        if session := response.getheader("Mcp-Session-Id"):
+            self._http.headers["Mcp-Session-Id"] = session
+        return [*_events(response)][-1]["result"]
+
+    def _answer_pings(self):
+        with suppress(Exception), closing(Http(self._port, self._http.headers)) as stream:
+            for ping in _events(stream.request("GET", "/mcp")):
+                with closing(Http(self._port, self._http.headers)) as http:
+                    http.request("POST", "/mcp", {"jsonrpc": "2.0", "id": ping["id"], "result": {}})
+
+
+def _events(response):
+    return (json.loads(line[5:]) for line in response if line.startswith(b"data: {"))
+
+
+def playwright_mcp(directory):
+    program = npm.install("@playwright/mcp@latest") / "node_modules/.bin/playwright-mcp"
+    command = [program, "--headless", "--isolated", "--executable-path", chromium.executable()]
+    command += ["--host", "127.0.0.1", "--port", "PORT", "--timeout-settle", "0"]
+    if os.geteuid() == 0:
+        command.append("--no-sandbox")
+    with work.site() as url, server(directory, command) as port, closing(McpSession(port)) as kept:
+        kept.call("browser_navigate", url=url)  # which starts Chromium, and keeps it up
+        fresh = []
+        for _ in range(10):
+            began = time.perf_counter()
+            with closing(McpSession(port)) as session:
+                session.call("browser_navigate", url=url)
+                fresh.append((time.perf_counter() - began) * 1000)
+            time.sleep(work.PAUSE)
+        return {
+            work.FRESH_BROWSER: p50(fresh),
+            work.NAVIGATE: p50(timings(lambda: kept.call("browser_navigate", url=url), 30)),
+            work.CLICK: p50(timings(lambda: kept.call("browser_click", target="#count"), 30)),
+            work.SCREENSHOT: p50(timings(lambda: kept.call("browser_take_screenshot"), 30)),
+        }
+
+
+PEERS = {
+    "OpenEnv": openenv,
+    "SWE-ReX": swe_rex,
+    "OpenHands": openhands,
+    "Jupyter": jupyter,
+    "Playwright MCP": playwright_mcp,
+}

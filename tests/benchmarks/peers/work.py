@@ -1,0 +1,47 @@
+"""The rows of the comparison, and what all contestants share."""
+
+from contextlib import contextmanager
+
+from tests.rigs import chromium
+
+ECHO = "`echo hi`"
+PYTHON = "`x=1`"
+FRESH_SHELL = "fresh shell session"
+FRESH_PYTHON = "fresh Python session"
+OUTPUT = "50 MB of output"
+FRESH_BROWSER = "fresh browser session"
+NAVIGATE = "navigate"
+CLICK = "click"
+SCREENSHOT = "screenshot"
+CALLS = "empty calls, 32 sessions"
+PIPELINED_CALLS = "the same, 16 in flight each"
+
+#: How many times better than the best peer Towline means to be.
+TARGETS = {
+    ECHO: 5,
+    PYTHON: 5,
+    FRESH_SHELL: 20,
+    FRESH_PYTHON: 10,
+    OUTPUT: 3,
+    FRESH_BROWSER: 2,
+    NAVIGATE: 2,
+    CLICK: 2,
+    SCREENSHOT: 2,
+    CALLS: 1,
+    PIPELINED_CALLS: 2,
+}
+#: These are calls a second. The others are medians, in milliseconds.
+RATES = (CALLS, PIPELINED_CALLS)
+#: Seconds between fresh browser sessions, so that one's teardown isn't timed as the next's start.
+PAUSE = 0.5
+
+_ROWS = "".join(f'<li><a href="/{n}">Article {n}</a> and a line about it</li>' for n in range(20))
+_PAGE = (
+    f'<title>News</title><button id=count onclick="this.textContent++">0</button><ul>{_ROWS}</ul>'
+)
+
+
+@contextmanager
+def site():
+    with chromium.serve_site() as server:
+        yield server.add(_PAGE)

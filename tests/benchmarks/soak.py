@@ -1,0 +1,154 @@
+"""Mixed use and abuse of every backend, after which the gateway must hold what it held before.
+
+Usage: python -m tests.benchmarks.soak [SECONDS]
+"""
+
+import base64
+import random
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.harness import RpcFailure, alive, run_gateway
+from tests.rigs import chromium
+
+WORKERS = 4
+PROBE = """
+import asyncio, gc
+from sandbox.server.backends.tools import register_api_tool
+
+@register_api_tool("probe")
+async def probe():
+    gc.collect()
+    return {"tasks": len(asyncio.all_tasks()), "objects": len(gc.get_objects())}
+"""
+#: How far each may end above its start. Allocators keep some of what is freed.
+SLACK = {"gateway MB": 25, "all processes MB": 150, "objects": 3000, "disk kB": 200}
+
+
+def calls(url):
+    document = {"id": "a", "text": "A towline is a rope for towing a boat."}
+    return [
+        ("bash:run", {"command": "echo hi; setsid sleep 999 &"}),
+        ("bash:run", {"command": "yes", "timeout": 0.2}),
+        ("bash:run", {"command": f"curl -s {url}"}),
+        ("bash:start", {"command": "seq 100000; cat", "pty": True}),
+        ("bash:read", {"job": 1, "screen": True, "timeout": 0.2}),
+        ("file:upload", {"path": "data", "data": base64.b64encode(bytes(500_000)).decode()}),
+        ("file:download", {"path": "data"}),
+        ("file:search", {"pattern": "x+"}),
+        ("code:run", {"code": "print(sum(range(10**5)))"}),
+        ("code:run", {"code": "while (true);", "language": "javascript", "timeout": 0.3}),
+        ("browser:navigate", {"url": url}),
+        ("browser:screenshot", {}),
+        ("browser:watch", {}),
+        ("vm:screenshot", {}),
+        ("vm:watch", {}),
+        ("rag:index", {"documents": [document], "collection": "session"}),
+        ("rag:search", {"query": "rope", "collection": "session"}),
+        ("visit", {"url": url}),
+        ("session:close", {"resource": "browser"}),
+        ("session:reset", {}),
+    ]
+
+
+def kill_a_box(gateway, chance):
+    boxes = []
+    for process in gateway.descendants():
+        with suppress(psutil.Error):
+            if process.name() == "python3" and process.cmdline()[-1:] == ["towline-supervisor"]:
+                boxes.append(process)
+    with suppress(psutil.Error):
+        if boxes:
+            chance.choice(boxes).kill()
+
+
+def one_session(gateway, menu, chance, outcomes):
+    client = gateway.connect(chance.choice(["", "", "linger=0.2"]), close_timeout=1)
+    for method, params in chance.choices(menu, k=chance.randint(1, 12)):
+        call, fate = client.start(method, **params), chance.random()
+        time.sleep(chance.random() * 0.05)
+        if fate < 0.08:
+            break
+        if fate < 0.1:
+            kill_a_box(gateway, chance)
+        if fate < 0.25 or method.endswith(":watch"):
+            client.call("call:cancel", id=call)
+        try:
+            client.finish(call)
+            outcomes["answered"] += 1
+        except RpcFailure as failure:
+            outcomes[failure.code] += 1
+    client.drop() if chance.random() < 0.5 else client.socket.close()
+    outcomes["sessions"] += 1
+
+
+def use(gateway, menu, seconds, seed):
+    outcomes, deadline = Counter(), time.monotonic() + seconds
+
+    def work(chance):
+        while time.monotonic() < deadline:
+            one_session(gateway, menu, chance, outcomes)
+        outcomes["workers finished"] += 1
+
+    workers = [
+        threading.Thread(target=work, args=[random.Random(seed + n)]) for n in range(WORKERS)
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    return outcomes
+
+
+def holdings(gateway):
+    time.sleep(20)  # for idle threads and kept connections to time out
+    with gateway.connect() as client:
+        inside = client.call("probe")
+    process, others = psutil.Process(gateway.process.pid), alive(gateway.descendants())
+    files = [p for p in gateway.directory.rglob("*") if p.is_file() and p.name != "gateway.log"]
+    return inside | {
+        "descriptors": process.num_fds(),
+        "processes": len(others),
+        "gateway MB": round(process.memory_full_info().pss / 1e6),
+        "all processes MB": round(sum(p.memory_full_info().pss for p in [process, *others]) / 1e6),
+        "files": len(files),
+        "disk kB": sum(path.stat().st_size for path in files) // 1000,
+    }
+
+
+def main(seconds=600):
+    config = {
+        "box": {"network": {"allow": [chromium.SITE_ADDRESS]}},
+        "plugins": ["probe"],
+        "resources": {name: {} for name in ("bash", "file", "code", "browser", "vm", "rag")},
+        "apis": {"visit": {}},
+    }
+    with tempfile.TemporaryDirectory() as name, chromium.serve_site() as site:
+        directory = Path(name)
+        (directory / "probe.py").write_text(PROBE)
+        (directory / "tmp").mkdir()
+        menu = calls(site.add("<h1>Hello</h1><marquee>moving</marquee>"))
+        with run_gateway(directory, config, env={"TMPDIR": f"{name}/tmp"}) as gateway:
+            use(gateway, menu, min(60, seconds), seed=0)  # so that all is loaded before we count
+            before = holdings(gateway)
+            outcomes = use(gateway, menu, seconds, seed=100)
+            after = holdings(gateway)
+            log = gateway.log
+    print(dict(outcomes))
+    faults = [what for what in before if after[what] > before[what] + SLACK.get(what, 0)]
+    for what in before:
+        print(f"  {what:18} {before[what]:8} -> {after[what]:8} {'LEAKED' * (what in faults)}")
+    if "Traceback" in log:
+        print(log[log.index("Traceback") - 300 :][:20_000])
+    return bool(faults) or "Traceback" in log or outcomes["workers finished"] < WORKERS
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(float, sys.argv[1:])))
