@@ -16,7 +16,7 @@ MAX_UNREAD_INPUT = 32 * 1024 * 1024
 #: The kind of a transcript's piece that holds lines of "ROWS COLS", each a new size.
 RESIZED = wire.MESSAGE
 
-_SIGHUP, _SIGTERM, _SIGCONT = 1, 15, 18
+_SIGHUP, _SIGKILL, _SIGTERM, _SIGCONT = 1, 9, 15, 18
 _IUTF8 = 0o40000  # so that Backspace erases a whole character
 _SECONDS_TO_LEAVE = 2
 
@@ -103,9 +103,12 @@ class Job:
             children.send_signal(processes, number)
         deadline = time.monotonic() + _SECONDS_TO_LEAVE
         await loop.wait(self.has_ended, timeout=_SECONDS_TO_LEAVE)
-        while self.processes() and time.monotonic() < deadline:
+        while (processes := _still_living(processes) | self.processes()) and (
+            time.monotonic() < deadline
+        ):
             await loop.wait(timeout=0.05)
         self._kill()
+        children.send_signal(processes, _SIGKILL)  # with those that left and lost their parent
         await loop.wait(self.has_ended)
 
     def close(self) -> None:
@@ -156,6 +159,10 @@ class Job:
     def _close_descriptors(self) -> None:
         self._close_input()
         self._close_theirs()
+
+
+def _still_living(pids: set[int]) -> set[int]:
+    return pids.intersection(entry.pid for entry in children.process_table()) if pids else pids
 
 
 def _set_size(terminal: int, rows: int, cols: int) -> None:

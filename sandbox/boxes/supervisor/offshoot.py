@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from . import children, loop, shell
+from . import children, loop, shell, shell_script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ async def main_shell_state() -> tuple[str, bytes]:
     else:
         # Bash saves its state after it has reported, so it may be halfway through. Ask instead.
         answer: list[bytes] = []
-        loop.start(_ask(main, answer))  # on its own: a cancelled caller must not cut it short
+        # On its own, as a cancelled caller must not cut it short.
+        loop.start(_ask(main, os.memfd_create("answer"), answer))
         await loop.wait(lambda: answer)
         state = answer[0]
     directory, _, exports = state.partition(b"\0")
@@ -46,8 +47,14 @@ async def main_shell_state() -> tuple[str, bytes]:
 def start(
     command: bytes, exports: bytes, cwd: str, stdio: Sequence[int | str], extra: Sequence[int] = ()
 ) -> children.Child:
-    """Have a new bash run a command. `extra` become its descriptors from 4 up."""
-    script = file_of(exports + b"\0" + command + b"\0")
+    """Have a new bash run a command, in `cwd` or else the workspace.
+
+    Args:
+        extra: Its descriptors from 4 up.
+    """
+    # Bash starts there already. This sets PWD, with any symbolic links left in.
+    enter = b"\nbuiltin cd -- " + shell_script.quote(os.fsencode(cwd or os.environ["WORKSPACE"]))
+    script = file_of(exports + enter + b"\0" + command + b"\0")
     try:
         argv = ["bash", "--norc", "-c", _SCRIPT, "bash"]
         return children.Child(argv, [*stdio, script, *extra], cwd=cwd)
@@ -65,15 +72,16 @@ def file_of(content: bytes) -> int:
     return fd
 
 
-async def _ask(main: shell.Shell, answer: list[bytes]) -> None:
+async def _ask(main: shell.Shell, fd: int, answer: list[bytes]) -> None:
     main.busy = True
-    fd = os.memfd_create("answer")
     try:
         await main.bash.run_quietly(
             b"{ builtin printf '%%s\\0' \"${PWD-}\"; builtin export -p; builtin export -pf; "
             b"builtin umask -p; } >|/proc/%d/fd/%d" % (os.getpid(), fd)
         )
-        answer.append(_content(fd))
+        answer.append(_content(fd) or _content(main._state))
+    except OSError:  # the box is out of memory
+        answer.append(_content(main._state))
     finally:
         os.close(fd)
         main.busy = False

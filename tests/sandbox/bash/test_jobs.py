@@ -47,6 +47,11 @@ def test_a_job_starts_where_the_main_shell_is(client):
         assert to_the_end(client, job)["stdout"] == f"d {turn}|it's\n{turn}||\n"
 
 
+def test_a_job_has_exported_functions_and_the_directory_as_it_was_spelt(client):
+    client.sh("mkdir real; ln -s real link; cd link; f() { echo F; }; export -f f")
+    assert to_the_end(client, start(client, "f; basename $(pwd)"))["stdout"] == "F\nlink\n"
+
+
 def test_a_busy_main_shell_still_lends_its_state(client):
     client.sh("mkdir sub; cd sub; export V=1")
     busy = client.start("bash:run", command="echo began; sleep 999")
@@ -163,6 +168,13 @@ def test_stop_kills_what_will_not_leave(client):
     job = start(client, "trap '' TERM; setsid sleep 999 & echo $!; wait")
     pid = expect(client, job, r"\d\n")
     assert client.call("bash:stop", job=job) == {"exit_code": 137}
+    wait_for(lambda: not is_running(client, pid))
+
+
+def test_stop_kills_a_stubborn_child_in_another_session(client):
+    job = start(client, """setsid sh -c 'trap "" TERM; echo $$; exec sleep 999' & wait""")
+    pid = expect(client, job, r"\d\n")
+    assert client.call("bash:stop", job=job) == {"exit_code": 143}
     wait_for(lambda: not is_running(client, pid))
 
 

@@ -42,6 +42,8 @@ def test_imports(cells):
             "[ 1, 2, 3, 3 ]",
         ),
         ("import 'node:os'", None),
+        ("// import it\nimport{b}from'./m.mjs'\nb", "3"),
+        ("import {setImmediate} from 'timers/promises'; await setImmediate(5)", "5"),
         ("`import a from 'b'; import(c)` // import('d')", "\"import a from 'b'; import(c)\""),
         ("const o = { import() { return 4 } }; o.import() + o['import']()", "8"),
         ("['to import', 'x']", "[ 'to import', 'x' ]"),

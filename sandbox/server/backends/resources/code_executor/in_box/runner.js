@@ -4,7 +4,8 @@
 // await and lets a later cell declare a `const` again.
 (() => {
   "use strict";
-  const { module, require } = globalThis; // ours, whatever a cell declares
+  // Taken now, as a cell may declare these names for something else.
+  const { Buffer, clearTimeout, console, module, process, require, setImmediate } = globalThis;
   const fs = require("fs");
   const inspector = require("inspector");
   const Module = require("module");
@@ -17,7 +18,8 @@
   const LONGEST_TEXT = 200_000;
   const NOTE_LINE_BYTES = 48 * 1024;
   const IDLE = -1;
-  const OWN_FRAME = /^\s+at .*(towline:runner|node:(inspector|internal|events|vm)|\[eval]|<anonymous>\)$)/;
+  const OWN_FRAME =
+    /^\s+at .*(towline:runner|node:(inspector|internal|events|vm)|\[eval]|<anonymous>\)$)/;
 
   const session = new inspector.Session();
   const post = util.promisify(session.post).bind(session);
@@ -69,43 +71,47 @@
   }
 
   const IMPORT =
-    /\bimport\s*(?:(?=\()|(?:([\w$\s,*{}]+?)\s*\bfrom\s*)?("[^"\n]*"|'[^'\n]*'))/g;
+    /\bimport(?:(?=\s*\()|(?<=(?:^|;)[ \t]*import)([\w$\s,*{}]+?\bfrom)?\s*("[^"\n]*"|'[^'\n]*'))/gm;
 
   /** Code given to the inspector can't use `import`, so each becomes a call to our `$mport`. */
   function rewriteImports(code) {
     const found = [...code.matchAll(IMPORT)];
-    const rewritten = found.map(([, names, specifier]) => {
-      if (!specifier) return "$mport";
-      const load = `await $mport(${specifier})`;
-      const [, first, all, named] = /^([\w$]+)?[\s,]*(?:\*\s*as\s+([\w$]+)|\{([^}]*)\})?/.exec(
-        names ?? "",
-      );
-      const bindings = [
-        first && `{default: ${first}}`,
-        all,
-        named && `{${named.replace(/\s+as\s+/g, ": ")}}`,
-      ].filter(Boolean);
-      return names ? `const ${bindings.map((b) => `${b} = ${load}`).join(", ")}` : `void ${load}`;
-    });
+    if (!found.length) return code;
+    const rewritten = found.map(([, clause, specifier]) => importAsCall(clause, specifier));
     const replace = (choose) => {
       let index = 0;
       return code.replace(IMPORT, (match) => choose(index++, match));
     };
     // V8 tells code from strings, comments and property names: only there is `enum` an error.
-    const isCode = found.map((_, probed) => {
-      try {
-        new vm.Script(`async () => {${replace((i) => (i === probed ? "enum" : rewritten[i]))}\n}`);
-        return false;
-      } catch {
-        return true;
-      }
-    });
-    return replace((i, match) => (isCode[i] ? rewritten[i] : match));
+    if (compiles(replace(() => "enum"))) return code;
+    const isText = (probed) => compiles(replace((i) => (i === probed ? "enum" : rewritten[i])));
+    return replace((i, match) => (isText(i) ? match : rewritten[i]));
+  }
+
+  function importAsCall(clause, specifier) {
+    if (!specifier) return "$mport";
+    const load = `await $mport(${specifier})`;
+    const [, first, all, named] = /^\s*([\w$]+)?[\s,]*(?:\*\s*as\s+([\w$]+)|\{([^}]*)\})?/.exec(
+      clause ?? "",
+    );
+    const bindings = [first && `{default: ${first}}`, all, named && `{${named}}`]
+      .filter(Boolean)
+      .map((binding) => `${binding.replace(/\s+as\s+/g, ": ")} = ${load}`);
+    return bindings.length ? `const ${bindings.join(", ")};` : `void ${load};`;
+  }
+
+  function compiles(code) {
+    try {
+      return Boolean(new vm.Script(`async () => {${code}\n}`));
+    } catch {
+      return false;
+    }
   }
 
   /** Turn the inspector's description of a value into the value, in a list lest it be awaited. */
-  async function fetchValue({ objectId, value, unserializableValue }) {
-    const { result } = await post("Runtime.evaluate", { expression: "$mport", objectGroup: "cell" });
+  async function fetchValue({ objectId, value, unserializableValue }, objectGroup) {
+    if (!objectId && !unserializableValue) return [value];
+    const { result } = await post("Runtime.evaluate", { expression: "$mport", objectGroup });
     await post("Runtime.callFunctionOn", {
       objectId: result.objectId,
       functionDeclaration: "function (value) { this.held = [value] }",
@@ -122,15 +128,16 @@
     try {
       const { result, exceptionDetails: failure } = await post("Runtime.evaluate", {
         expression: `${rewriteImports(code)}\n//# sourceURL=${cell.name}`,
-        objectGroup: "cell",
+        objectGroup: cell.name,
         replMode: true,
         awaitPromise: true,
       });
-      let [value] = await fetchValue(failure?.exception ?? result);
-      session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
+      let [value] = await fetchValue(failure?.exception ?? result, cell.name);
+      session.post("Runtime.releaseObjectGroup", { objectGroup: cell.name });
       if (failure) {
         if (value instanceof SyntaxError && !String(value.stack).includes(cell.name)) {
-          value.stack += `\n    at ${cell.name}:${failure.lineNumber + 1}:${failure.columnNumber + 1}`;
+          const { lineNumber, columnNumber } = failure;
+          value.stack += `\n    at ${cell.name}:${lineNumber + 1}:${columnNumber + 1}`;
         }
         throw value;
       }
@@ -188,7 +195,7 @@
     const [name] = /^(@[\w.-]+\/)?\w[\w.-]*(?=\/|$)/.exec(specifier) ?? [];
     if (!name || Module.builtinModules.includes(name) || name === ownPackageName()) return;
     const places = [...module.paths, ...Module.globalPaths].map((path) => `${path}/${name}`);
-    if (places.some((place) => ["", ".js", ".json"].some((end) => fs.existsSync(place + end)))) return;
+    if (places.flatMap((p) => [p, `${p}.js`, `${p}.json`]).some(fs.existsSync)) return;
     const error = new Error(`Cannot find module '${name}'. Install it with npm, in the workspace.`);
     throw Object.assign(error, { code: "MODULE_NOT_FOUND" });
   }

@@ -218,13 +218,14 @@ class Cells:
         self._unlisted[name] = code
         if "linecache" in sys.modules:
             self.list_sources(sys.modules["linecache"])
-        self._packages.refresh()
+        self._attempt(self._packages.refresh)
         failure = self._attempt(lambda: self._evaluate(code, name))
         if isinstance(failure, KeyboardInterrupt) and "matplotlib.pyplot" in sys.modules:
             sys.modules["matplotlib.pyplot"].close("all")  # drawing could outlast the grace
         drawing_failure = self._attempt(show_figures)
         if (error := drawing_failure if failure is None else failure) is not None:
-            notes.send_texts(b"error", type(error).__name__, *describe(error))
+            message, traceback = (text_or_nothing(f, error) for f in (str, format_traceback))
+            notes.send_texts(b"error", type(error).__name__, message, traceback)
         for stream in sys.stdout, sys.stderr:
             self._attempt(lambda: stream.flush())  # noqa: B023
 
@@ -236,6 +237,7 @@ class Cells:
             finally:
                 self._interruptible = False
         except BaseException as error:
+            self._interruptible = False  # again, as the interrupt may have struck in `finally`
             if notes.listening_to != os.getpid() and isinstance(error, SystemExit):
                 raise  # in a process that the code forked
             return error
@@ -272,8 +274,15 @@ class Cells:
                 self._loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
 
 
-def describe(error: BaseException) -> tuple[str, str]:
-    """Its message, and a traceback that begins in a cell and has no frame of this file."""
+def text_or_nothing(describe: Callable[[BaseException], str], error: BaseException) -> str:
+    try:
+        return describe(error)
+    except Exception:  # `__str__` is the user's, and memory may be short
+        return ""
+
+
+def format_traceback(error: BaseException) -> str:
+    """It begins in a cell, and has no frame of this file."""
     traceback = own_import("traceback")
     summary = traceback.TracebackException.from_exception(error)
     while summary.stack and not summary.stack[0].filename.startswith(CELL_PREFIX):
@@ -283,11 +292,7 @@ def describe(error: BaseException) -> tuple[str, str]:
         each.stack[:] = [frame for frame in each.stack if frame.filename != OWN_FILE]
         members = getattr(each, "exceptions", None) or ()
         related += [e for e in (each.__cause__, each.__context__, *members) if e is not None]
-    try:
-        message = str(error)
-    except Exception:
-        message = ""
-    return message, "".join(summary.format())
+    return "".join(summary.format())
 
 
 def serve() -> None:
