@@ -73,7 +73,7 @@ class Interpreter:
                 "interpreters.keep",
                 name=launcher.program,
                 command=launcher.command,
-                source=launcher.source,
+                source=launcher.runner,
             )
             try:
                 with self._box.naming_limits():

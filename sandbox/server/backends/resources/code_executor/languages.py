@@ -1,5 +1,7 @@
 """How each language's interpreter is started."""
 
+import importlib.util
+import marshal
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,34 +10,46 @@ from typing import Literal
 Language = Literal["python", "javascript"]
 
 _IN_BOX = Path(__file__).parent / "in_box"
-# Each command reads the interpreter's source from descriptor 8, which keeps it out of `ps`.
-_PYTHON_LOADER = "with open(8, 'rb') as f: exec(compile(f.read(), '<towline>', 'exec'))"
-_NODE_LOADER = (
-    "globalThis.$mport = (name, options) => import(name, options);"
-    "vm.runInThisContext(fs.readFileSync(8, 'utf8'), 'towline:runner')"
-)
+
+# Each loader reads its runner from descriptor 8, which keeps the source out of `ps`.
+# A Python that shares our magic number takes the bytecode, and is spared compiling.
+_PYTHON_LOADER = """\
+import marshal, _frozen_importlib_external as importer
+with open(8, "rb") as file: magic, source, code = marshal.loads(file.read())
+exec(marshal.loads(code) if magic == importer.MAGIC_NUMBER else compile(source, "<towline>", "exec"))
+"""  # noqa: E501
+_NODE_LOADER = """\
+globalThis.$mport = (name, options) => import(name, options);
+vm.runInThisContext(fs.readFileSync(8, "utf8"), "towline:runner");
+"""
 # Ending a loop from another thread skips the bookkeeping that these checks would miss.
-_NODE_OPTIONS = "--no-force-async-hooks-checks"
+_NODE_OPTION = "--no-force-async-hooks-checks"
 
 
 @dataclass(frozen=True)
 class Launcher:
-    program: str
-    command: bytes
-    source: bytes
+    argv: tuple[str, ...]
+    runner: bytes
+
+    @property
+    def program(self) -> str:
+        return self.argv[0]
+
+    @property
+    def command(self) -> bytes:
+        return f"exec {shlex.join(self.argv)}".encode()
 
 
 def load_launchers() -> dict[Language, Launcher]:
-    """This reads files: call it in a thread."""
+    """This reads and compiles: call it in a thread."""
+    source = (_IN_BOX / "runner.py").read_bytes()
+    code = marshal.dumps(compile(source, "<towline>", "exec", dont_inherit=True))
     return {
-        "python": _launcher("python3", f"-u -c {shlex.quote(_PYTHON_LOADER)}", "runner.py"),
-        "javascript": _launcher(
-            "node", f"{_NODE_OPTIONS} -e {shlex.quote(_NODE_LOADER)}", "runner.js"
+        "python": Launcher(
+            ("python3", "-u", "-c", _PYTHON_LOADER),
+            marshal.dumps((importlib.util.MAGIC_NUMBER, source, code), 4),
+        ),
+        "javascript": Launcher(
+            ("node", _NODE_OPTION, "-e", _NODE_LOADER), (_IN_BOX / "runner.js").read_bytes()
         ),
     }
-
-
-def _launcher(program: str, arguments: str, source: str) -> Launcher:
-    return Launcher(
-        program, f"exec {program} {arguments}".encode(), (_IN_BOX / source).read_bytes()
-    )

@@ -320,7 +320,7 @@ def serve() -> None:
     me = os.getpid()
     with open(REQUESTS, "rb") as requests:
         while header := requests.read(5):
-            code = requests.read(int.from_bytes(header[1:], "big")).decode("utf-8-sig")
+            code = requests.read(int.from_bytes(header[1:], "big")).decode().lstrip("\ufeff")
             notes.listening_to = me
             cells.run(code)
             if os.getpid() != me:  # the code forked, and this is its child
