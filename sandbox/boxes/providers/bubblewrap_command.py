@@ -8,7 +8,7 @@ from schemas.config import Mount
 #: Beside /usr, these are directories on some hosts and links into it on others.
 SYSTEM_DIRECTORIES = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 
-#: Glob patterns for what programs need of /etc. The rest of it may hold secrets.
+#: Glob patterns for what programs need of /etc and /var. The rest of them may hold secrets.
 ETC_PATTERNS = (
     "/etc/alternatives",
     "/etc/ld.so.cache",
@@ -27,6 +27,7 @@ ETC_PATTERNS = (
     "/etc/os-release",
     "/etc/protocols",
     "/etc/services",
+    "/var/cache/fontconfig",  # without it, every box scans every font anew
 )
 
 #: What the supervisor writes, so that the box's user and host have names.

@@ -126,7 +126,7 @@ def _make_divisible(own: Path, controllers: Set[str], undo: ExitStack) -> None:
         return
     residents = _members(own)
     ours = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
-    if residents - ours:
+    if (residents - ours) & _members(own):  # read again, as a child of ours may have just ended
         raise OSError(f"other programs run in {own} too")
     leaf = own / _GATEWAY_LEAF
     leaf.mkdir(exist_ok=True)

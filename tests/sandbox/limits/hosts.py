@@ -1,10 +1,27 @@
 """Hosts with and without cgroups."""
 
+import os
+import shutil
+import subprocess
+from functools import cache
 from pathlib import Path
 
-import pytest
-
 from sandbox.boxes.providers.cgroup_mounts import own_cgroups
+from tests.rigs import needs
+
+
+def with_cgroups(command):
+    """Where systemd rules cgroup v2, run a command in a cgroup that is its own to divide."""
+    return [*_delegation(), *command]
+
+
+@cache
+def _delegation():
+    if not (shutil.which("systemd-run") and Path("/sys/fs/cgroup/cgroup.controllers").exists()):
+        return []
+    manager = "--user" if os.geteuid() else "--system"
+    prefix = ["systemd-run", manager, "--quiet", "--scope", "-p", "Delegate=yes"]
+    return [] if subprocess.run([*prefix, "true"], capture_output=True).returncode else prefix
 
 
 def without_cgroups(command):
@@ -16,7 +33,7 @@ def without_cgroups(command):
 def require_cgroups(gateway):
     with gateway.connect() as client:
         if client.sh("ulimit -d") != "unlimited\n":
-            pytest.skip("this host gives the tests no cgroups; the rlimits are tested instead")
+            needs.lacking("this host lets the tests make no cgroups")
 
 
 def cgroups_of(pid):

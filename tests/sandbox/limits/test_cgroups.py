@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from sandbox.boxes.providers.cgroup_mounts import own_cgroups
-from tests.harness import alive, run_gateway, wait_for
-from tests.sandbox.limits.hosts import cgroups_of, cgroups_of_boxes, require_cgroups
+from tests.harness import alive, run_gateway, towline_command, wait_for
+from tests.sandbox.limits.hosts import cgroups_of, cgroups_of_boxes, require_cgroups, with_cgroups
 
 CONFIG = {"box": {"provider": "bubblewrap"}, "resources": {"bash": {}}}
 V2 = "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate"
@@ -37,33 +37,40 @@ def test_own_cgroups_are_found_where_they_are_mounted(memberships, mountinfo, ex
     ] == [(Path("/sys/fs/cgroup", path), *rest) for path, *rest in expected]
 
 
+def serve(directory):
+    return run_gateway(directory, CONFIG, command=with_cgroups(towline_command()))
+
+
 def existing(directories):
     return {directory for directory in directories if directory.exists()}
 
 
-def test_cgroups_are_below_our_own_and_go_with_their_box_and_gateway(tmp_path):
-    with run_gateway(tmp_path, CONFIG) as gateway:
+def test_cgroups_are_below_the_gateways_and_go_with_their_box_and_gateway(tmp_path):
+    with serve(tmp_path) as gateway:
         require_cgroups(gateway)
         with gateway.connect() as client:
             client.sh("setsid sleep 100 &")
             wait_for(lambda: len({box.name for box in cgroups_of_boxes(gateway)}) == 1)
             boxes = cgroups_of_boxes(gateway)
-        ours = [own.directory for own in cgroups_of(os.getpid())]
+        ours = [
+            str(own.directory).removesuffix("/towline-gateway")
+            for own in cgroups_of(gateway.process.pid)
+        ]
         assert all(any(map(box.is_relative_to, ours)) for box in boxes)
         wait_for(lambda: not existing(boxes))
     assert not existing(box.parent for box in boxes)
 
 
 def test_the_next_start_sweeps_up_after_a_killed_gateway_and_spares_a_live_one(tmp_path):
-    with run_gateway(tmp_path / "live", CONFIG) as live:
+    with serve(tmp_path / "live") as live:
         require_cgroups(live)
-        with run_gateway(tmp_path / "killed", CONFIG) as killed, killed.connect() as client:
+        with serve(tmp_path / "killed") as killed, killed.connect() as client:
             client.sh("sleep 100 &")
             boxes, processes = cgroups_of_boxes(killed), killed.descendants()
             killed.process.kill()
             wait_for(lambda: not alive(processes))
         assert boxes
-        with run_gateway(tmp_path / "next", CONFIG):
+        with serve(tmp_path / "next"):
             # Another test's gateway may have got there first, and be at it still.
             wait_for(lambda: not existing(box.parent for box in boxes))
         require_cgroups(live)
@@ -73,7 +80,7 @@ def test_a_box_gets_no_more_cpu_by_running_more_processes(tmp_path):
     core = min(os.sched_getaffinity(0))
     spin = f"taskset -c {core} setsid bash -c 'while ((SECONDS < 60)); do :; done' NAME &"
     with (
-        run_gateway(tmp_path, CONFIG) as gateway,
+        serve(tmp_path) as gateway,
         gateway.connect() as greedy,
         gateway.connect() as modest,
     ):

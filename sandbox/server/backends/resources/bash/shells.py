@@ -3,6 +3,7 @@
 import anyio
 from msgspec import Struct
 
+from sandbox.boxes.limits import LimitName
 from sandbox.boxes.supervisor import wire
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
 from sandbox.text import Output
@@ -25,6 +26,8 @@ class RunResult(Struct):
     timed_out: bool
     truncated: bool
     restarted: bool
+    #: The limit of the box that was met, if one was.
+    limit: LimitName | None
 
 
 class Shells:
@@ -41,26 +44,35 @@ class Shells:
         stdout = Output("stdout", emit, self._result_chars)
         stderr = Output("stderr", emit, self._result_chars)
         async with self._turn(name):
-            with await self._box.open(
-                "shell.run",
-                name=name,
-                command=command.encode(),
-                stdin=None if stdin is None else stdin.encode(),
-                timeout=timeout,
-            ) as channel:
+            with (
+                self._box.naming_limits(),
+                await self._box.open(
+                    "shell.run",
+                    name=name,
+                    command=command.encode(),
+                    stdin=None if stdin is None else stdin.encode(),
+                    timeout=timeout,
+                ) as channel,
+            ):
                 while frame := await channel.next_frame():
                     await (stderr if frame[0] == wire.STDERR else stdout).write(frame[1])
                 ending = await channel.result(_Ending)
             await stdout.write(b"", final=True)
             await stderr.write(b"", final=True)
+            printed, complaints, limit = str(stdout), str(stderr), None
+            if ending.exit_code or complaints:
+                # After `2>&1`, the reason for a failure is on stdout.
+                said = printed + complaints if ending.exit_code else complaints
+                limit = await self._box.limit_reached(said)
         return RunResult(
-            stdout=str(stdout),
-            stderr=str(stderr),
+            stdout=printed,
+            stderr=complaints,
             exit_code=ending.exit_code,
             cwd=ending.cwd,
             timed_out=ending.timed_out,
             truncated=stdout.truncated or stderr.truncated,
             restarted=ending.restarted,
+            limit=limit,
         )
 
     def _turn(self, name: str) -> anyio.Lock:
