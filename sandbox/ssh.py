@@ -1,7 +1,8 @@
 """Logging in to another machine as the `ssh` command would, with its host key always verified."""
 
+import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from os.path import expanduser
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -69,6 +70,9 @@ async def connect(target: SshTarget) -> "AsyncIterator[SSHClientConnection]":
             options["tunnel"] = await stack.enter_async_context(connect(target.jump))
         connection = await _log_in(target, options)
         stack.callback(connection.close)  # never waits, so a dead link can't hold up cleanup
+        # sshd holds back its next reply until we acknowledge its last, which Linux delays by 40 ms.
+        with suppress(AttributeError, OSError):  # not Linux, or not TCP
+            connection.get_extra_info("socket").setsockopt(socket.SOL_TCP, socket.TCP_QUICKACK, 1)
         yield connection
 
 

@@ -3,6 +3,9 @@
 Most tests share one box, since a virtual machine takes long to boot.
 """
 
+import base64
+import hashlib
+import random
 import secrets
 import threading
 from contextlib import contextmanager
@@ -13,7 +16,8 @@ import pytest
 
 from tests.harness import alive, run_gateway, wait_for
 
-RESOURCES = {"bash": {}}
+RESOURCES = {"bash": {}, "file": {}, "code": {}}
+SMALL_LIMITS = {"memory_mb": 250, "disk_mb": 20, "processes": 12}
 
 
 @contextmanager
@@ -126,6 +130,24 @@ class ProviderSuite:
         program = "import os; print(os.ttyname(os.openpty()[1]))"
         assert shared.sh(f"python3 -c '{program}'").startswith("/dev/pts/")
 
+    def test_files_are_shared_with_the_shell(self, shared):
+        shared.call("file:write", path="bin/greet", content="#!/bin/sh\necho 测试 > ~/said\n")
+        shared.sh("chmod +x bin/greet && bin/greet && cp ~/said /tmp/said")
+        assert shared.call("file:read", path="/tmp/said")["content"] == "测试\n"
+
+    def test_megabytes_pass_unchanged_both_ways(self, shared):
+        content = random.Random(0).randbytes(5_000_000)
+        shared.call("file:upload", path="big", data=base64.b64encode(content).decode())
+        assert shared.sh("sha256sum < big").split()[0] == hashlib.sha256(content).hexdigest()
+        shared.finish(call := shared.start("file:download", path="big"))
+        chunks = [event["data"] for event in shared.events(call) if event["type"] == "chunk"]
+        assert b"".join(base64.b64decode(chunk) for chunk in chunks) == content
+
+    def test_code_keeps_its_state_and_shares_the_workspace(self, shared):
+        shared.sh("echo 20 > number")
+        assert shared.call("code:run", code="x = int(open('number').read())")["error"] is None
+        assert shared.call("code:run", code="x + 22")["value"] == "42"
+
     def test_the_proxy_reaches_what_is_allowed(self, shared, allowed):
         url = f"http://127.0.0.1:{allowed.server_port}/"
         assert shared.sh(f"curl -sS --noproxy '' {url}") == "from the host"
@@ -193,3 +215,15 @@ class ProviderSuite:
                 assert "box was lost" in failure.message and "session:reset" in failure.message
             client.call("session:reset")
             assert self.with_box(client).sh("ls") == ""
+
+
+def assert_small_limits_hold(client):
+    """Meet each of SMALL_LIMITS, and check that the result names it."""
+    threads = "import threading; [threading.Timer(0.5, int).start() for _ in range(40)]"
+    for limit, command in {
+        "memory": "python3 -c 'bytearray(300_000_000).upper()'",
+        "processes": f"python3 -c '{threads}'",
+        "disk": "head -c 21M /dev/zero > big",
+    }.items():
+        result = client.call("bash:read", **client.call("bash:start", command=command), timeout=50)
+        assert result["exit_code"] != 0 and result["limit"] == limit, result

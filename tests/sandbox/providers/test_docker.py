@@ -17,7 +17,7 @@ from sandbox.boxes.providers.docker import ownership
 from sandbox.boxes.providers.docker.attachment import Attachment
 from tests.harness import run_gateway, wait_for
 from tests.rigs.dockerd import IMAGE, dockerd, registry
-from tests.sandbox.providers.suite import ProviderSuite
+from tests.sandbox.providers.suite import SMALL_LIMITS, ProviderSuite, assert_small_limits_hold
 
 
 @pytest.fixture(scope="module")
@@ -71,16 +71,13 @@ def test_a_box_is_confined_and_limited(session, engine, tmp_path):
     proxies = {"proxies": {"default": {"ftpProxy": "http://me:hunter2@proxy.invalid"}}}
     (tmp_path / "docker").mkdir()
     (tmp_path / "docker/config.json").write_text(json.dumps(proxies))
-    limits = {"memory_mb": 200, "disk_mb": 20, "processes": 30}
-    with session({"limits": limits}, env={"DOCKER_CONFIG": str(tmp_path / "docker")}) as client:
+    env = {"DOCKER_CONFIG": str(tmp_path / "docker")}
+    with session({"limits": SMALL_LIMITS}, env=env) as client:
         status = client.sh("cat /proc/self/status")
         assert "CapBnd:\t0000000000000000" in status and "NoNewPrivs:\t1" in status
         assert client.sh("ls /sys/class/net") == "lo\n"
         assert "hunter2" not in client.sh("env")
-        assert "No space left" in client.bash("head -c 21M /dev/zero > big")["stderr"]
-        assert client.bash("python3 -c 'b\"x\" * 300_000_000'")["exit_code"] == 137
-        threads = "[threading.Timer(1, int).start() for _ in range(40)]"
-        assert "can't start" in client.bash(f"python3 -c 'import threading; {threads}'")["stderr"]
+        assert_small_limits_hold(client)
         (container,) = containers(engine)
         assert engine.client.inspect_container(container)["LogPath"] == ""
 

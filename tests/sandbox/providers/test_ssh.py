@@ -14,7 +14,13 @@ import pytest
 from tests.harness import alive, run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.sshd import sshd
-from tests.sandbox.providers.suite import ProviderSuite, processes_with, start_daemons
+from tests.sandbox.providers.suite import (
+    SMALL_LIMITS,
+    ProviderSuite,
+    assert_small_limits_hold,
+    processes_with,
+    start_daemons,
+)
 
 
 @pytest.fixture(scope="module")
@@ -110,11 +116,13 @@ def test_unconfined_boxes_end_with_the_gateway(server, tmp_path):
         wait_for(lambda: not alive(daemons) and not workspace.parent.exists())
 
 
-def test_confined_boxes_are_never_root_and_have_a_disk_limit(server, tmp_path):
-    limits = {"disk_mb": 5}
-    with serve(tmp_path, server.target, limits=limits) as gateway, gateway.connect() as client:
+def test_confined_boxes_are_never_root_and_are_limited(server, tmp_path):
+    with (
+        serve(tmp_path, server.target, limits=SMALL_LIMITS) as gateway,
+        gateway.connect() as client,
+    ):
         assert {p.uids().real != 0 for p in processes_with(start_daemons(client))} == {True}
-        assert "No space left" in client.bash("head -c 6M /dev/zero > big")["stderr"]
+        assert_small_limits_hold(client)
 
 
 def test_boxes_spread_over_the_hosts_up_to_their_capacity(tmp_path):
@@ -148,6 +156,13 @@ def test_a_failing_host_is_passed_over(server, tmp_path):
             with gateway.connect() as client:
                 assert client.sh("echo ok") == "ok\n"
         assert gateway.log.count("its host key") == 1
+
+
+def test_a_host_where_bubblewrap_fails_is_passed_over_too(server, tmp_path):
+    hosts, mounts = [server.target] * 2, [{"source": "/no/such/data"}]
+    with serve(tmp_path, *hosts, mounts=mounts) as gateway, gateway.connect() as client:
+        message = client.error("bash:run", command="true").message
+    assert message.count("can't confine a box") == message.count("/no/such/data") == 2
 
 
 def test_what_a_host_lacks_is_named_and_its_chatter_is_ignored(tmp_path):

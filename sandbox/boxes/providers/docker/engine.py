@@ -50,6 +50,8 @@ class Engine:
                 "`ssh -L`, and name the near end in box.providers.docker.url."
             )
         self._limiter = anyio.CapacityLimiter(_PARALLEL_REQUESTS)
+        # Measuring walks a container's files, which must not hold up the starts of others.
+        self._measuring = anyio.Semaphore(2)
 
     def close(self) -> None:
         self._api.close()
@@ -69,7 +71,8 @@ class Engine:
 
         return await self._ask(inspect)
 
-    async def pull(self, name: str) -> None:
+    async def pull(self, name: str) -> str:
+        """Pull an image, and return its id."""
         await report_progress(f"Pulling {name}")
         in_thread = partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
         layers: dict[str, dict[str, int]] = {}
@@ -88,6 +91,7 @@ class Engine:
                         for field in ("current", "total")
                     )
                     await report_progress(f"Pulling {name}: {done:.0f} of {total:.0f} MB")
+            return str((await in_thread(self._api.inspect_image, name))["Id"])
         except _FAILURES as error:
             raise Unavailable(f"Docker can't pull {name}: {_explain(error)}") from None
 
@@ -145,7 +149,8 @@ class Engine:
     async def bytes_written(self, container: str) -> int:
         """How much the container has added to its image."""
         this = {"id": container}
-        found = await self._ask(partial(self._api.containers, size=True, filters=this))
+        async with self._measuring:
+            found = await self._ask(partial(self._api.containers, size=True, filters=this))
         return sum(entry.get("SizeRw", 0) for entry in found)
 
     async def _remove(self, container: str) -> None:

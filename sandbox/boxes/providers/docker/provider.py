@@ -10,6 +10,7 @@ import anyio
 
 from sandbox.background import Background, import_off_loop
 from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.limits import Limits
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.docker.attachment import Attachment
 from sandbox.boxes.providers.mounts import local_mounts, secret_files
@@ -55,6 +56,8 @@ class DockerProvider(Provider):
         if self._user is None and any(mount.writable for mount in mounts):
             # The image's user is often root, and would leave root's files on the host.
             self._user = f"{os.getuid() or _NOBODY}:{os.getgid() or _NOBODY}"
+        # A tmpfs counts as memory, and must leave room for processes.
+        self._tmpfs_mb = min(self.config.limits.disk_mb, self.config.limits.memory_mb // 2)
         self._fetching: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._in_memory: dict[str, list[str]] = {}
 
@@ -80,9 +83,15 @@ class DockerProvider(Provider):
             self._engine.create(image, self._options(), self._host_options(image)) as container,
             self._engine.start(container) as attachment,
         ):
+            limits = Limits(
+                memory_mb=self.config.limits.memory_mb,
+                processes=self.config.limits.processes,
+                disk_mb=self._tmpfs_mb,
+                own_cgroup=True,
+            )
             watch = self._background.start(self._watch_disk, container, attachment)
             try:
-                yield Place(stream=attachment, last_words=attachment.last_words)
+                yield Place(stream=attachment, limits=limits, last_words=attachment.last_words)
             finally:
                 watch.cancel()
 
@@ -96,8 +105,7 @@ class DockerProvider(Provider):
                 f"Choose from: {choices}."
             )
         async with self._fetching[name]:
-            while (image := await self._engine.image_id(name)) is None:
-                await self._engine.pull(name)
+            image = await self._engine.image_id(name) or await self._engine.pull(name)
             if image not in self._in_memory:
                 # A tmpfs would hide what a task's image brings in these directories.
                 own = [Place.workspace, Place.home]
@@ -118,7 +126,7 @@ class DockerProvider(Provider):
     def _host_options(self, image: str) -> dict[str, Any]:
         limits = self.config.limits
         mounted = {target for _, target, _ in self._binds}
-        tmpfs = f"exec,mode=1777,size={limits.disk_mb}m"
+        tmpfs = f"exec,mode=1777,size={self._tmpfs_mb}m"
         return {
             "auto_remove": True,
             "init": False,  # the supervisor is process 1
@@ -133,7 +141,7 @@ class DockerProvider(Provider):
             "memswap_limit": f"{limits.memory_mb}m",
             "pids_limit": limits.processes,
             "cpu_shares": limits.cpu_weight * 1024 // 100,
-            "shm_size": f"{limits.disk_mb * 256}k",
+            "shm_size": f"{self._tmpfs_mb * 1024 // 4}k",
             "tmpfs": {path: tmpfs for path in self._in_memory[image] if path not in mounted},
             "mounts": [
                 {"Type": "bind", "Source": source, "Target": target, "ReadOnly": not writable}

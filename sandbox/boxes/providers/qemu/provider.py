@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from sandbox import ssh
 from sandbox.background import Background
 from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.limits import Limits
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.local import run_locally
 from sandbox.boxes.providers.qemu import seed
@@ -110,7 +111,13 @@ class QemuProvider(Provider):
                     open_keeper(connection, target, self._background)
                 )
                 await keeper.run(_AS_PROCESS_ONE)
-                yield Place(stream=keeper, home="/root", env=_ENV, last_words=keeper.last_words)
+                yield Place(
+                    stream=keeper,
+                    home="/root",
+                    env=_ENV,
+                    limits=Limits(disk_mb=self.config.limits.disk_mb),
+                    last_words=keeper.last_words,
+                )
         finally:
             self._machines -= 1
 

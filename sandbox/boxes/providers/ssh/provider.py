@@ -4,7 +4,7 @@ import logging
 import math
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Annotated, Literal
 
 import anyio
@@ -13,6 +13,7 @@ from msgspec import Meta
 from sandbox import ssh
 from sandbox.background import Background
 from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.limits import Limits
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.bubblewrap_command import (
     ETC_PATTERNS,
@@ -34,6 +35,8 @@ logger = logging.getLogger(__name__)
 _PARALLEL_LOGINS = 6
 #: For this many seconds after it failed, a host is tried last.
 _DISFAVOUR_SECONDS = 60
+#: Before it, RLIMIT_NPROC counts the processes of all of an account's boxes as one.
+_FIRST_KERNEL_TO_COUNT_BY_NAMESPACE = (5, 14)
 
 
 class HostSettings(ssh.SshTarget, frozen=True):
@@ -139,18 +142,39 @@ class SshProvider(Provider):
                 'trusted code only, give that host "confinement": "none".'
             )
         links = {path: to for path, to in survey.links.items() if path in SYSTEM_DIRECTORIES}
+        wanted = self.config.limits
+        memory_mb = min(wanted.memory_mb, survey.memory_mb)
+        disk_mb = min(wanted.disk_mb, memory_mb // 2)  # its files are kept in memory
+        limits = Limits(memory_mb=memory_mb, disk_mb=disk_mb)
+        # An account can't be expected to have cgroups. Where its own rlimit is lower, that stays.
+        rlimits = f"ulimit -d {memory_mb * 1024}"
+        if survey.kernel >= _FIRST_KERNEL_TO_COUNT_BY_NAMESPACE:
+            limits.processes = wanted.processes
+            rlimits += f"; ulimit -u {wanted.processes}"
         command = bubblewrap_command(
             visible=["/usr", *(path for path in survey.paths if path not in links)],
             links=links,
             mounts=self.config.mounts,
             hidden=(),
-            disk_mb=self.config.limits.disk_mb,
+            disk_mb=disk_mb,
             bwrap=bwrap,
+            inner_prefix=["bash", "--norc", "-c", f'{rlimits}; echo; exec "$@"', "bash"],
         )
         await keeper.run(command, env={"PATH": SYSTEM_PATH}, instead_of_root=host.box_user)
-        return Place(
-            stream=keeper, files=IDENTITY_FILES, env=IDENTITY_ENV, last_words=keeper.last_words
-        )
+        # The `echo` tells a working host from a broken one while we can still try the next.
+        with (
+            anyio.move_on_after(host.connect_timeout),
+            suppress(anyio.EndOfStream, anyio.BrokenResourceError),
+        ):
+            await keeper.receive(1)
+            return Place(
+                stream=keeper,
+                files=IDENTITY_FILES,
+                env=IDENTITY_ENV,
+                limits=limits,
+                last_words=keeper.last_words,
+            )
+        raise Unavailable(f"{host} can't confine a box: {await keeper.last_words() or 'no answer'}")
 
     async def _start_unconfined(self, keeper: Keeper, survey: Survey) -> Place:
         scratch = f"{survey.temporary}/{SCRATCH_PREFIX}{secrets.token_hex(8)}"

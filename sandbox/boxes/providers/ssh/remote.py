@@ -33,6 +33,8 @@ class Survey(msgspec.Struct):
     paths: list[str]
     links: dict[str, str]
     programs: dict[str, str | None]
+    kernel: tuple[int, int]
+    memory_mb: int
     temporary: str
 
 

@@ -15,6 +15,7 @@ import glob
 import json
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -65,6 +66,8 @@ def _survey(patterns: list[str], programs: list[str]) -> dict[str, Any]:
         "paths": paths,
         "links": {path: os.readlink(path) for path in paths if os.path.islink(path)},
         "programs": {name: shutil.which(name) for name in programs},
+        "kernel": [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]],
+        "memory_mb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 1024**2,
         "temporary": os.environ.get("TMPDIR") or "/tmp",
     }
 
