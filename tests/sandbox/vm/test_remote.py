@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sandbox.server.backends.resources.vm.in_box.look import OPENBOX_SETTINGS
 from tests.harness import RpcFailure, alive, run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.daemon import daemon, free_port
@@ -60,13 +61,16 @@ def machine(desktop_programs, tmp_path_factory):
     ):
         desktop = {"vnc_port": port, "vnc_password": PASSWORD, "display": f":{number}"}
         machine = Machine(directory, server.target | desktop | {"xauthority": str(authority)})
-        with machine.running(
-            "openbox", "--startup", f"touch {directory}/managed", stderr=subprocess.DEVNULL
-        ):
-            wait_for((directory / "managed").exists)
-            yield machine
-        x_server.terminate()
-        x_server.wait()
+        # Rebinding at each change of the keyboard would slow the tests of typing.
+        (directory / "rc.xml").write_text(OPENBOX_SETTINGS)
+        openbox = ["openbox", "--config-file", directory / "rc.xml", "--startup", "touch managed"]
+        try:
+            with machine.running(*openbox):
+                wait_for((directory / "managed").exists)
+                yield machine
+        finally:
+            x_server.terminate()  # so that it removes its lock
+            x_server.wait()
 
 
 def serving(*desktops, lease_timeout=60):

@@ -19,7 +19,7 @@ from sandbox.boxes.supervisor import children
 from . import programs
 from .catch_up import wait_for_window_manager
 from .keymap import Keymap
-from .server import start_desktop
+from .server import Daemon, start_desktop
 from .waiting import Failure
 from .x11 import Display
 
@@ -31,12 +31,15 @@ class Attendant:
         self._teardown = teardown
         self._directory = tempfile.mkdtemp(prefix="desktop-")
         self._launched = 0
+        self._window_manager: Daemon | None = None
         teardown.callback(shutil.rmtree, self._directory, ignore_errors=True)
         teardown.callback(children.kill_all)
 
     def start(self, width: int, height: int, clipboard_bytes: int) -> str:
         """Make a desktop, and return the path of its VNC socket."""
-        server = start_desktop(self._directory, width, height, clipboard_bytes)
+        server, self._window_manager = start_desktop(
+            self._directory, width, height, clipboard_bytes
+        )
         self._teardown.callback(server.stop, 0.5)  # it removes its socket
         self._connect()
         return f"{self._directory}/vnc"
@@ -60,6 +63,8 @@ class Attendant:
         return self._keymap.provide(keysyms, held)
 
     def launch(self, command: str, timeout: float) -> object:
+        if self._window_manager:
+            self._window_manager.wait_until_ready()
         self._launched += 1
         log = f"{self._directory}/launch-{self._launched}.log"
         return programs.launch(self._display, command, log, timeout)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import time
 
 from .look import OPENBOX_SETTINGS, X_RESOURCES
 from .programs import Program
@@ -14,8 +15,34 @@ _PACKAGES = "tigervnc-standalone-server openbox xterm fonts-dejavu-core"
 _PATIENCE = 60
 
 
-def start_desktop(directory: str, width: int, height: int, clipboard_bytes: int) -> Program:
-    """Start both, with VNC on the socket `vnc` in `directory`. Sets $DISPLAY."""
+class Daemon(Program):
+    """A program that, once ready, writes a line to the descriptor that `{pipe}` stands for."""
+
+    def __init__(self, argv: list[str], log: str) -> None:
+        self._name = argv[0]
+        self._line = ""
+        self._pipe, theirs = os.pipe()
+        os.set_inheritable(theirs, True)
+        super().__init__([part.replace("{pipe}", str(theirs)) for part in argv], log)
+        os.set_inheritable(theirs, False)
+
+    def wait_until_ready(self) -> str:
+        deadline = time.monotonic() + _PATIENCE
+        while not self._line.endswith("\n"):
+            if pause(0.1, self._pipe):
+                self._line += os.read(self._pipe, 64).decode()
+            elif self.exit_code is not None or time.monotonic() > deadline:
+                raise Failure(f"{self._name} did not start. {self.last_words()}")
+        return self._line.strip()
+
+
+def start_desktop(
+    directory: str, width: int, height: int, clipboard_bytes: int
+) -> tuple[Daemon, Daemon]:
+    """Start both, with VNC on the socket `vnc` in `directory`, and set $DISPLAY.
+
+    The window manager may not be ready yet: it loads its fonts while the screen is first seen.
+    """
     server = shutil.which("Xtigervnc") or shutil.which("Xvnc")
     if not server or not shutil.which("openbox"):
         raise Failure(
@@ -30,38 +57,25 @@ def start_desktop(directory: str, width: int, height: int, clipboard_bytes: int)
         os.makedirs("/tmp/.X11-unix", exist_ok=True)
         os.chmod("/tmp/.X11-unix", 0o1777)
 
-    x_server, number = _start_and_hear(
+    x_server = Daemon(
         [
-            *(server, "-displayfd", "{fd}", "-auth", authority_path(), "-nolisten", "tcp"),
+            *(server, "-displayfd", "{pipe}", "-auth", authority_path(), "-nolisten", "tcp"),
             *("-geometry", f"{width}x{height}", "-depth", "24", "-dpi", "96", "-s", "0"),
             *("-rfbport", "-1", "-rfbunixpath", f"{directory}/vnc", "-SecurityTypes", "None"),
             *("-MaxCutText", str(clipboard_bytes), "-SendPrimary=0", "-noreset"),
         ],
         f"{directory}/server.log",
     )
+    number = x_server.wait_until_ready()
     os.environ.update(DISPLAY=f":{number}", XENVIRONMENT=f"{directory}/resources")
-    _start_and_hear(
+    window_manager = Daemon(
         [
             *("openbox", "--sm-disable", "--config-file", f"{directory}/openbox.xml"),
-            *("--startup", f"sh -c 'echo ready >/proc/{os.getpid()}/fd/{{fd}}'"),
+            *("--startup", f"sh -c 'echo ready >/proc/{os.getpid()}/fd/{{pipe}}'"),
         ],
         f"{directory}/openbox.log",
     )
-    return x_server
-
-
-def _start_and_hear(argv: list[str], log: str) -> tuple[Program, str]:
-    """Start a program, and wait for the line that it writes to descriptor `{fd}` once ready."""
-    reading, writing = os.pipe()
-    with open(reading, "rb") as pipe, open(writing, "wb"):
-        os.set_inheritable(writing, True)
-        program = Program([part.replace("{fd}", str(writing)) for part in argv], log)
-        for _ in range(10 * _PATIENCE):
-            if pause(0.1, reading):
-                return program, pipe.readline().decode().strip()
-            if program.exit_code is not None:
-                break
-    raise Failure(f"{argv[0]} did not start. {program.last_words()}")
+    return x_server, window_manager
 
 
 def _write(path: str, content: bytes) -> None:
