@@ -44,7 +44,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
     settings: VmSettings
 
     def __init__(self) -> None:
-        self.needs_box = not self.settings.desktops  # type: ignore[misc]
+        self.needs_box = not self.settings.desktops
         self._leases = Leases(self.settings.desktops, self.settings.lease_timeout)
 
     async def initialize(
