@@ -35,6 +35,7 @@ def test_pieces_may_be_sent_again_but_leave_no_gap(client, disk):
     assert disk["a"] == b"abcdef"
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("megabytes", [128, pytest.param(1024, marks=pytest.mark.slow)])
 def test_a_large_file_moves_in_flat_memory(gateway, client, megabytes):
     client.sh("true")

@@ -13,7 +13,7 @@ from tests.sandbox.limits.hosts import require_cgroups, with_cgroups, without_cg
 LIMITS = {"memory_mb": 256, "disk_mb": 32, "processes": 64, "cpu_weight": 50}
 CONFIG = {
     "box": {"provider": "bubblewrap", "limits": LIMITS},
-    "resources": {"bash": {}, "file": {}},
+    "resources": {"bash": {}, "file": {}, "code": {}},
 }
 
 HOG = """python3 -c 'kept = [b"x" * 2**24 for _ in range(40)]'"""
@@ -80,6 +80,13 @@ def test_a_memory_hog_is_stopped(client, neighbour):
     assert client.bash(f"{HOG}; echo carrying on")["limit"] == "memory"
     assert client.bash("false")["limit"] is None
     assert client.sh("echo $V") == "kept\n"
+
+
+def test_code_that_hogs_is_stopped(client):
+    hog = 'len([b"x" * 2**24 for _ in range(40)])'
+    assert client.call("code:run", code=hog)["limit"] == "memory"
+    result = client.call("code:run", code="6 * 7")
+    assert (result["value"], result["limit"]) == ("42", None)
 
 
 def test_a_shell_that_hogs_is_replaced(client):
