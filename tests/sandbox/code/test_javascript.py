@@ -61,6 +61,13 @@ def test_a_package_installed_later_is_found(cells):
     assert cells.value("require('late').n + (await import('later')).n") == "10"
 
 
+def test_a_global_package_can_be_required(cells):
+    cells.client.sh(
+        "d=$NPM_CONFIG_PREFIX/lib/node_modules/g; mkdir -p $d; echo exports.n=6 >$d/index.js"
+    )
+    assert cells.value("require('g').n") == "6"
+
+
 def test_output_is_whole_and_in_order(cells):
     call = cells.start("""console.log('a'.repeat(1e6)); console.error('e')
         child_process.execSync('echo child', {stdio: 'inherit'}); console.log('z')""")

@@ -84,7 +84,9 @@ def test_what_is_printed_between_calls_comes_with_the_next(cells):
 def test_a_traceback_shows_the_cells_alone(cells):
     cells.client.sh("echo 'raise SystemError' | tee token.py traceback.py")
     cells.run("def f():\n    raise ValueError('no')")
-    assert cells.run("x = 1\nf()")["error"] == {
+    error = cells.run("x = 1\nf()")["error"]
+    error["traceback"] = error["traceback"].replace("    ~^^\n", "")  # from Python 3.13
+    assert error == {
         "name": "ValueError",
         "message": "no",
         "traceback": "Traceback (most recent call last):\n"

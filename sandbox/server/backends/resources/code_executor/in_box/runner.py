@@ -127,6 +127,11 @@ def adapt_pillow(module: Any) -> None:
     module.Image.show = lambda image, title=None: display(image)
 
 
+def adapt_multiprocessing(module: Any) -> None:
+    """Only a fork has the cells' functions. From Python 3.14, the default would wait for ever."""
+    module.context._default_context._default_context = module.get_context("fork")
+
+
 class AfterImport:
     """An import hook that adapts a few modules once the user's code has loaded them."""
 
@@ -308,6 +313,7 @@ def serve() -> None:
     adapters = {
         "linecache": cells.list_sources,
         "matplotlib": adapt_matplotlib,
+        "multiprocessing": adapt_multiprocessing,
         "PIL.Image": adapt_pillow,
     }
     sys.meta_path.insert(0, AfterImport(adapters))
