@@ -1,0 +1,133 @@
+/** Towline's JavaScript client. Times are in seconds. */
+
+/** Open a session. `url` may be ws:, wss:, http: or https:, and in a page it may be relative. */
+export function connect(url: string | URL, options?: ConnectOptions): Promise<Session>;
+
+export interface ConnectOptions {
+  /** A token or a ticket. By default, the URL's `?token=`. */
+  token?: string;
+  /** How long the session outlives a dropped connection. Meanwhile the client resumes it. */
+  linger?: number;
+  /** A name for the session in `session:list` and the console. */
+  label?: string;
+  /** The id of a live session to join, in place of opening one. */
+  join?: string;
+  /** The replica that `ticket:create` or `session:info` named. */
+  replica?: string | null;
+  /** The largest frame that the gateway may send, in bytes. 1 MiB by default. */
+  maxFrame?: number;
+  /** How many bytes a loop may fall behind its stream before it fails. 256 MiB by default. */
+  maxUnread?: number;
+  /** How long to keep trying a gateway that answers 503 or 429. 30 by default. */
+  retryFor?: number;
+  /** How long the gateway may take to answer a handshake or a probe. 15 by default. */
+  timeout?: number;
+  /** Gives up connecting. It has no effect on an open session. */
+  signal?: AbortSignal;
+  /** The implementation to use, such as the `ws` package's. By default, the global one. */
+  WebSocket?: new (url: string, protocols: string[]) => object;
+  /** Told when the connection drops, comes back and ends. */
+  onState?(state: "resuming" | "open" | "closed"): void;
+  /** Shown every JSON-RPC frame, once. */
+  onFrame?(direction: "sent" | "received", frame: Record<string, any>): void;
+}
+
+export interface SessionInfo {
+  id: string;
+  resources: string[];
+  box: boolean;
+  max_frame: number;
+  replica: string | null;
+  /** The seconds granted, which the operator may have capped. */
+  linger: number;
+  resume_key: string | null;
+  read_only: boolean;
+}
+
+export interface StreamEvent {
+  /** `stdout`, `stderr`, `image`, `progress`, `chunk`, or whatever a plugin emits. */
+  type: string;
+  data: any;
+}
+
+export interface Abortable {
+  /** Cancels the call on the gateway, and rejects it with `Cancelled`. */
+  signal?: AbortSignal;
+}
+
+/** A running call's events. Leaving the loop cancels the call, and a failure ends it by throwing. */
+export interface Stream<Result = any> extends AsyncIterable<StreamEvent> {
+  readonly result: Promise<Result>;
+  cancel(): void;
+}
+
+declare global {
+  interface SymbolConstructor {
+    readonly asyncDispose: unique symbol;
+  }
+}
+
+export class Session {
+  private constructor();
+  /** What `session:info` returned on connecting. */
+  readonly info: SessionInfo;
+  /** Resolves when the session is over: to null after `close()`, and otherwise to the reason. */
+  readonly closed: Promise<ConnectionLost | null>;
+
+  /** Call a tool. If `onEvent` throws, the call is cancelled and rejects with that error. */
+  call<Result = any>(
+    method: string,
+    params?: object,
+    options?: Abortable & { onEvent?(event: StreamEvent): void },
+  ): Promise<Result>;
+
+  /** Call a tool, and iterate over its events. */
+  stream<Result = any>(method: string, params?: object, options?: Abortable): Stream<Result>;
+
+  /** Write a file in the box, in pieces. A string is saved as UTF-8. */
+  upload(
+    path: string,
+    data: string | Blob | ArrayBuffer | ArrayBufferView,
+    options?: Abortable & { onProgress?(sent: number, total: number): void },
+  ): Promise<{ path: string; size: number }>;
+
+  /** Read a whole file of the box into memory. */
+  download(
+    path: string,
+    options?: Abortable & { onProgress?(received: number): void },
+  ): Promise<Uint8Array<ArrayBuffer>>;
+
+  /** End the session, or leave a joined one. Running calls reject with `ConnectionLost`. */
+  close(): Promise<void>;
+  [Symbol.asyncDispose](): Promise<void>;
+}
+
+/** Bytes travel as base64. */
+export function toBase64(bytes: Uint8Array): string;
+export function fromBase64(text: string): Uint8Array<ArrayBuffer>;
+
+export class TowlineError extends Error {}
+/** No session was opened. Only the `ws` package reveals the HTTP status. */
+export class ConnectionFailed extends TowlineError {
+  status?: number;
+  retryAfter?: number;
+}
+/** The socket has gone for good. */
+export class ConnectionLost extends TowlineError {
+  /** Whether the network failed, rather than either side closing. */
+  dropped: boolean;
+}
+/** A call failed, and the session goes on. */
+export class RpcError extends TowlineError {
+  code: number;
+}
+export class InvalidRequest extends RpcError {}
+export class UnknownTool extends RpcError {}
+export class InternalError extends RpcError {}
+export class Cancelled extends RpcError {}
+export class ToolError extends RpcError {}
+export class InvalidParams extends ToolError {}
+export class TimedOut extends ToolError {}
+export class Unavailable extends ToolError {}
+export class OverLimit extends ToolError {}
+export class NotPermitted extends ToolError {}
