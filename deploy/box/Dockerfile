@@ -10,3 +10,7 @@ RUN apt-get update \
         tigervnc-standalone-server openbox xterm \
         fonts-dejavu-core fonts-noto-cjk \
     && rm -rf /var/lib/apt/lists/*
+
+# xterm, for one, fails as a root that has no capabilities. The home directory comes with the box.
+RUN useradd --uid 1000 --shell /bin/bash --no-create-home agent
+USER agent

@@ -135,6 +135,10 @@ class ProviderSuite:
         shared.sh("chmod +x bin/greet && bin/greet && cp ~/said /tmp/said")
         assert shared.call("file:read", path="/tmp/said")["content"] == "测试\n"
 
+    def test_an_archive_of_someone_elses_files_unpacks(self, shared):
+        shared.sh("touch theirs; tar -cf theirs.tar --owner=4321 --remove-files theirs")
+        assert shared.sh("tar -xf theirs.tar && ls theirs") == "theirs\n"
+
     def test_megabytes_pass_unchanged_both_ways(self, shared):
         content = random.Random(0).randbytes(5_000_000)
         shared.call("file:upload", path="big", data=base64.b64encode(content).decode())

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from sandbox.boxes.providers.docker.engine import Engine
 
 _NOBODY = 65534
+# As root, tar restores owners, and fails without the capability to.
+_ENV = {"TAR_OPTIONS": "--no-same-owner"}
 
 
 class DockerSettings(Section, frozen=True):
@@ -91,7 +93,9 @@ class DockerProvider(Provider):
             )
             watch = self._background.start(self._watch_disk, container, attachment)
             try:
-                yield Place(stream=attachment, limits=limits, last_words=attachment.last_words)
+                yield Place(
+                    stream=attachment, env=_ENV, limits=limits, last_words=attachment.last_words
+                )
             finally:
                 watch.cancel()
 
