@@ -175,11 +175,10 @@ def test_files_never_take_the_memory_that_processes_need(cramped):
 
 def test_the_supervisor_outlives_hogs_that_are_each_smaller_than_it(cramped):
     with cramped.connect() as client:
-        hogs = (
-            "for _ in {1..40}; do dd if=/dev/zero bs=2M count=1 status=none | sleep 2 & done; wait"
-        )
-        assert client.bash(f"{hogs}; false")["limit"] == "memory"
-        assert client.sh("echo hi") == "hi\n"
+        client.sh("echo kept > a; mkfifo unread; exec 9<> unread")
+        hogs = "for _ in {1..40}; do dd if=/dev/zero bs=2M count=1 >&9 & done"
+        assert client.bash(f"{hogs}; wait -n", timeout=50)["limit"] == "memory"
+        assert client.call("file:read", path="a")["content"] == "kept\n"
 
 
 @pytest.mark.parametrize(
