@@ -4,7 +4,7 @@ Ranking, latency and throughput use 1,500 functions of Python's standard library
 to its docstring's summary. The bare side embeds the query with ONNX Runtime, then makes one
 async hybrid call, with LanceDB's defaults, on a table of the same texts and vectors.
 
-Embedding 100,000 chunks would take half an hour on two cores, so the large collection is made
+Embedding 100,000 chunks would take many minutes, so the large collection is made
 from the small one. Each vector is a real one moved by the differences of two more pairs, and
 each text is lines drawn from those functions. The rows are written and indexed by the engine's
 own code. Queries are real ones, embedded by the gateway.
@@ -44,7 +44,9 @@ class Bare:
         tokenizer.padding = None  # the file asks for 128 tokens always, which would be unfair
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # as the gateway does
+        options.add_session_config_entry(
+            "session.force_spinning_stop", "1"
+        )  # leave LanceDB the cores
         model = hf_hub_download(MODEL, "onnx/model.onnx")
         self._model = onnxruntime.InferenceSession(model, options)
         self._run = loop.run_until_complete

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from sandbox.server.backends.resources.rag.settings import RagSettings
 
 Mode = Literal["hybrid", "vector", "keyword"]
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$(?!\n)", max_length=64)]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
 Where = dict[str, Any]
 
 

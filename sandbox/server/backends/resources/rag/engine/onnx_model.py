@@ -30,8 +30,8 @@ class OnnxModel:
         """Load the model, downloading it if need be. `role` is its key in the configuration."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = min(_CORES, 8)
-        # By default idle threads spin, on cores that the search and the gateway need next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # By default idle threads spin, on cores that searches, boxes and the gateway need.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             tokenizer = Tokenizer.from_file(_fetch(settings.model, "tokenizer.json"))
             tokenizer.padding = None

@@ -16,7 +16,7 @@ from sandbox.server.backends.resources.rag.engine.collection import Collection
 from sandbox.server.backends.resources.rag.engine.resident import Residents
 from sandbox.server.backends.resources.rag.messages import Target
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
-from schemas.errors import OverLimit, ToolError, Unavailable
+from schemas.errors import InvalidParams, OverLimit, ToolError, Unavailable
 
 _SESSION_CACHE_MIB = 64
 
@@ -106,6 +106,8 @@ class Store:
         return collection
 
     async def _shared_table(self, name: str, create: pa.Schema | None) -> AsyncTable | None:
+        if name.endswith("\n"):  # which the `$` in the pattern of names lets through
+            raise InvalidParams("A collection's name can't hold a line break.")
         try:
             return await self._db.open_table(name)
         except ValueError as error:
