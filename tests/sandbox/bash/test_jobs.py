@@ -6,11 +6,6 @@ import pytest
 from tests.harness import wait_for
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", "none"])
-def config(request):
-    return {"box": {"provider": request.param}, "resources": {"bash": {}}}
-
-
 def start(client, command, **params):
     return client.call("bash:start", command=command, **params)["job"]
 

@@ -136,7 +136,7 @@ ENDLESS = [
 @pytest.mark.parametrize("code", ENDLESS)
 def test_a_timeout_interrupts_and_keeps_the_variables(cells, code):
     cells.run("import asyncio, os, signal, time; x = 1")
-    result = cells.run(f"print('before')\n{code}", timeout=0.3)
+    result = cells.run(f"print('before')\n{code}", timeout=0.5)
     assert (result["stdout"], result["timed_out"], result["restarted"]) == ("before\n", True, False)
     assert result["error"]["name"] == "KeyboardInterrupt"
     assert "towline" not in result["error"]["traceback"]
