@@ -18,6 +18,12 @@ _BACKLOG = 10_000
 _SHORTEST_SECRET = 6
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), 127)}
 
+#: Below a warning, these print whole URLs, headers or messages, credentials included.
+_TALKATIVE = (
+    *("websockets", "asyncio", "asyncssh", "docker", "mcp"),
+    *("urllib3", "httpx", "httpcore", "httpx2", "httpcore2"),
+)
+
 _secrets: list[str] = []
 
 
@@ -66,8 +72,7 @@ def logging_to_stderr(config: LogConfig) -> Iterator[None]:
     handler = _DroppingQueueHandler(lines)
     handler.setFormatter(_Formatter(config.format == "json"))
     logging.basicConfig(level=config.level.upper(), handlers=[handler], force=True)
-    # Below a warning, these print whole URLs and headers, credentials included.
-    for library in ("websockets", "asyncio", "asyncssh", "docker", "urllib3", "httpx", "httpcore"):
+    for library in _TALKATIVE:
         logging.getLogger(library).setLevel(logging.WARNING)
     # A port scanner or TCP health check is no error of ours.
     logging.getLogger("websockets.server").addFilter(

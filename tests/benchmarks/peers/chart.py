@@ -14,13 +14,14 @@ def chart(rows):
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" '
         f'width="{_WIDTH}" font-family="system-ui, sans-serif" font-size="13" fill="#1f2933">',
         f'<rect width="{_WIDTH}" height="{height}" rx="6" fill="#fff"/>',
-        '<text x="16" y="26" font-size="15" font-weight="600">Times faster than the best peer</text>',
+        '<text x="16" y="26" font-weight="600">Times faster than the best peer</text>',
     ]
     for index, (work, ratio, caption) in enumerate(rows):
         y, end = 44 + _ROW * index, _LEFT + ratio * scale
         colour = "#1d70b8" if ratio >= 1 else "#c2410c"
+        label = escape(work.strip("`"))
         parts += [
-            f'<text x="{_LEFT - 10}" y="{y + 14}" text-anchor="end">{escape(work.strip("`"))}</text>',
+            f'<text x="{_LEFT - 10}" y="{y + 14}" text-anchor="end">{label}</text>',
             f'<rect x="{_LEFT}" y="{y}" width="{ratio * scale:.1f}" height="18" fill="{colour}"/>',
             f'<text x="{max(end, _LEFT + scale) + 8:.1f}" y="{y + 14}">'
             f'<tspan font-weight="600">{ratio:.1f}×</tspan>'

@@ -1,0 +1,131 @@
+"""`towline call TOOL key=value…`."""
+
+import binascii
+import itertools
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from gateway.cli.remote import add_connection_options, in_session
+from gateway.client import Event, InvalidParams, Session
+from gateway.client.images import replace_images
+
+_EXTENSIONS = {"image/jpeg": "jpg", "image/png": "png", "image/gif": "gif", "image/webp": "webp"}
+_TIMED_OUT = 124
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("tool", help="such as bash:run")
+    parser.add_argument(
+        "params",
+        nargs="*",
+        metavar="key=value",
+        help="text where the tool takes text, and otherwise JSON; key:=value is always JSON",
+    )
+    parser.add_argument("--json", action="store_true", help="print only the whole result")
+    add_connection_options(parser, joins=True)
+
+
+def run(arguments: Namespace) -> int:
+    return in_session(arguments, _call)
+
+
+async def _call(session: Session, arguments: Namespace) -> int:
+    params = await _parse_params(session, arguments.tool, arguments.params)
+    streamed = set()
+    async with session.stream(arguments.tool, **params) as call:
+        while not arguments.json and (event := await call.next_event()):
+            streamed.add(event.type)
+            _show_event(event)
+        result = await call.result()
+    if arguments.json:
+        print(json.dumps(result, ensure_ascii=False))
+    else:
+        _show_result(replace_images(result, _save_image), streamed)
+    if not isinstance(result, dict):
+        return 0
+    if isinstance(result.get("exit_code"), int):
+        return int(result["exit_code"])
+    return _TIMED_OUT if result.get("timed_out") else 1 if result.get("error") else 0
+
+
+async def _parse_params(session: Session, tool: str, words: list[str]) -> dict[str, Any]:
+    for word in words:
+        if "=" not in word:
+            raise InvalidParams(f"Write key=value, not {word!r}.")
+    params = dict(word.split("=", 1) for word in words)
+    # The schema is fetched only if it matters: `command=true` is text, `stream=true` is not.
+    texts = await _text_params(session, tool) if any(map(_is_json, params.values())) else set()
+    parsed = {}
+    for key, value in params.items():
+        if key.endswith(":") and not _is_json(value):
+            raise InvalidParams(f"The value of {key}= is not JSON.")
+        as_json = _is_json(value) and key not in texts
+        parsed[key.removesuffix(":")] = json.loads(value) if as_json else value
+    return parsed
+
+
+async def _text_params(session: Session, tool: str) -> set[str]:
+    return {
+        param["name"]
+        for method in (await session.call("rpc.discover"))["methods"]
+        if method["name"].replace(":", "_") == tool.replace(":", "_")
+        for param in method["params"]
+        if {form.get("type") for form in param["schema"].get("anyOf", [param["schema"]])} - {"null"}
+        == {"string"}
+    }
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _show_event(event: Event) -> None:
+    if event.type in ("stdout", "stderr") and isinstance(event.data, str):
+        print(event.data, end="", file=getattr(sys, event.type), flush=True)
+    elif event.type == "chunk" and isinstance(event.data, str):
+        sys.stdout.buffer.write(binascii.a2b_base64(event.data))
+    elif isinstance(event.data, dict) and "message" in event.data:
+        print(event.data["message"], file=sys.stderr)
+    else:
+        shown = json.dumps(replace_images(event.data, _save_image), ensure_ascii=False)
+        print(f"{event.type}: {shown}", file=sys.stderr)
+
+
+def _show_result(result: Any, streamed: set[str]) -> None:
+    if not (isinstance(result, dict) and {"stdout", "stderr"} <= result.keys()):
+        is_download = "chunk" in streamed or (isinstance(result, dict) and "sha256" in result)
+        file = sys.stderr if is_download else sys.stdout
+        print(json.dumps(result, indent=2, ensure_ascii=False), file=file)
+        return
+    for name in {"stdout", "stderr"} - streamed:
+        _show_event(Event(name, result[name]))
+    if shown := result.get("screen") or result.get("value"):
+        print(shown)
+    if isinstance(error := result.get("error"), dict):
+        print(error.get("traceback") or error.get("message"), file=sys.stderr)
+    if result.get("timed_out"):
+        print("towline: timed out", file=sys.stderr)
+    if result.get("limit"):
+        print(f"towline: the box reached its limit on {result['limit']}", file=sys.stderr)
+
+
+@lru_cache(maxsize=32)  # a picture that was streamed is in the result too
+def _save_image(mime: str, data: str) -> str:
+    for number in itertools.count(1):
+        path = Path(f"towline-{number}.{_EXTENSIONS.get(mime, 'bin')}")
+        try:
+            with path.open("xb") as file:
+                file.write(binascii.a2b_base64(data))
+        except FileExistsError:
+            continue
+        break
+    print(f"Saved {path}", file=sys.stderr)
+    return str(path)

@@ -1,0 +1,47 @@
+"""What the commands that talk to a running gateway share."""
+
+import asyncio
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Awaitable, Callable
+
+from gateway.client import RpcError, Session, connect
+
+#: As `docker run` has it: the failure is ours, not the command's.
+FAILED = 125
+_BROKEN_PIPE = 141
+
+
+def add_connection_options(parser: ArgumentParser, *, joins: bool = False) -> None:
+    parser.add_argument(
+        "--url",
+        help="default: $TOWLINE_URL, else ws://127.0.0.1:8765. "
+        "The token is its ?token=, else $TOWLINE_TOKEN",
+    )
+    parser.set_defaults(session=None)
+    if joins:
+        parser.add_argument("--session", metavar="ID", help="join this live session")
+
+
+def in_session(arguments: Namespace, work: Callable[[Session, Namespace], Awaitable[int]]) -> int:
+    async def connect_and_work() -> int:
+        async with connect(arguments.url, session=arguments.session, label="cli") as session:
+            return await work(session, arguments)
+
+    try:
+        return asyncio.run(connect_and_work())
+    except BrokenPipeError:  # as in `towline tools | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except (RpcError, OSError) as error:
+        print(f"towline: {error}", file=sys.stderr)
+        return FAILED
+
+
+def print_table(rows: list[list[str]]) -> None:
+    """Print aligned columns. Cells may be strangers' text, so control characters are dropped."""
+    rows = [["".join(filter(str.isprintable, cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,39 @@
+"""`towline sessions`."""
+
+from argparse import ArgumentParser, Namespace
+from datetime import timedelta
+from typing import Any
+
+from gateway.cli.remote import add_connection_options, in_session, print_table
+from gateway.client import Session
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_connection_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    return in_session(arguments, _list)
+
+
+async def _list(session: Session, arguments: Namespace) -> int:
+    own = (await session.call("session:info"))["id"]
+    found: list[dict[str, Any]] = []
+    while page := (await session.call("session:list", offset=len(found)))["sessions"]:
+        found += page
+    heading = ["ID", "TOKEN", "LABEL", "AGE", "IDLE", "RESOURCES", "RUNNING"]
+    print_table([heading, *(_row(live) for live in found if live["id"] != own)])
+    return 0
+
+
+def _row(live: dict[str, Any]) -> list[str]:
+    running = ",".join(live["running"]) + ("" if live["connected"] else " (lingering)")
+    times = [str(timedelta(seconds=int(live[name]))) for name in ("age", "idle")]
+    return [
+        live["id"],
+        live["token"],
+        live["label"] or "",
+        *times,
+        ",".join(live["resources"]),
+        running,
+    ]

@@ -1,0 +1,96 @@
+"""Matching the frames that arrive to the calls in flight."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from gateway.client.errors import ConnectionLost, error_from
+from gateway.client.line import Line
+from gateway.client.stream import Event, Stream
+from schemas.errors import OverLimit
+from schemas.rpc import ErrorBody, Request, StreamEvent
+
+#: With this much unread and nobody waiting, we stop reading, and so the producers pause.
+PAUSE_BYTES = 4 * 1024 * 1024
+#: A stream that goes unread while other calls are awaited is given up at this size.
+MAX_BACKLOG_BYTES = 256 * 1024 * 1024
+
+
+class _Incoming(msgspec.Struct):
+    id: int | None = None
+    result: Any = None
+    error: ErrorBody | None = None
+    params: StreamEvent | None = None
+
+
+_decode = msgspec.json.Decoder(_Incoming).decode
+
+
+class Calls:
+    """A request's id is its place among the frames sent, so a response confirms all before it."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._streams: dict[object, Stream] = {}
+        self._loss: ConnectionLost | None = None
+        self._backlog_bytes = self._waiting = 0
+        self._wanted = asyncio.Event()
+        self._cancellations: set[asyncio.Task[None]] = set()
+
+    async def start(self, stream: Stream, method: str, params: dict[str, Any]) -> None:
+        if self._loss:
+            raise ConnectionLost(*self._loss.args)
+        id = self._line.sent + 1
+        frame = msgspec.json.encode(Request("2.0", method, params, id))
+        stream.id, self._streams[id] = id, stream
+        await self._line.send(frame)
+
+    def cancel(self, stream: Stream) -> None:
+        """Never waits, so that it works in a task that is being cancelled."""
+        if self._streams.pop(stream.id, None):
+            frame = msgspec.json.encode(Request("2.0", "call:cancel", {"id": stream.id}))
+            task = asyncio.create_task(self._line.send(frame))
+            self._cancellations.add(task)
+            task.add_done_callback(self._cancellations.discard)
+
+    def note_backlog(self, change: int) -> None:
+        self._backlog_bytes += change
+        self._wanted.set()
+
+    def note_waiting(self, change: int) -> None:
+        self._waiting += change
+        self._wanted.set()
+
+    async def read(self) -> None:
+        """Deliver frames until the session ends or this is cancelled. Then all calls fail."""
+        loss = ConnectionLost("The session was closed.")
+        try:
+            while True:
+                while self._backlog_bytes > PAUSE_BYTES and not self._waiting:
+                    self._wanted.clear()
+                    await self._wanted.wait()
+                self._deliver(await self._line.receive())
+        except ConnectionLost as error:
+            loss = error
+        except msgspec.DecodeError as error:
+            loss = ConnectionLost(f"The server is no Towline gateway: {error}")
+        finally:
+            self._loss = loss
+            while self._streams:
+                self._streams.popitem()[1].end(None, ConnectionLost(*loss.args))
+
+    def _deliver(self, frame: bytes) -> None:
+        message = _decode(frame)
+        if event := message.params:
+            if stream := self._streams.get(event.id):
+                stream.add(Event(event.type, event.data), len(frame))
+                if stream.backlog_bytes > MAX_BACKLOG_BYTES:
+                    self.cancel(stream)
+                    stream.end(None, OverLimit(f"{MAX_BACKLOG_BYTES} bytes of events went unread."))
+        elif message.id is not None:
+            self._line.confirm(message.id)
+            if stream := self._streams.pop(message.id, None):
+                stream.end(message.result, error_from(message.error) if message.error else None)
+        elif message.error:  # a frame that it couldn't read, so nobody can say whose call it was
+            raise ConnectionLost(message.error.message)

@@ -1,0 +1,68 @@
+"""Opening sockets to one gateway."""
+
+import asyncio
+import os
+import random
+import time
+from collections.abc import Mapping
+from ssl import SSLContext
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
+from websockets import InvalidStatus, WebSocketException
+from websockets.asyncio.client import ClientConnection, connect
+
+from gateway.client.errors import ConnectionFailed, Refused
+
+DEFAULT_URL = "ws://127.0.0.1:8765"
+
+
+class Dialler:
+    def __init__(self, url: str | None, token: str | None, ssl: SSLContext | None) -> None:
+        parts = urlsplit(url or os.environ.get("TOWLINE_URL") or DEFAULT_URL)
+        self._query = dict(parse_qsl(parts.query.replace("+", "%2B")))
+        # It travels in a header, so that neither proxies' logs nor our errors hold it.
+        in_url = self._query.pop("token", None) or dict(parse_qsl(parts.fragment)).get("token")
+        self.token = token or in_url or os.environ.get("TOWLINE_TOKEN", "")
+        scheme = {"http": "ws", "https": "wss"}.get(parts.scheme, parts.scheme)
+        self._url = f"{scheme}://{parts.netloc}{parts.path or '/'}"
+        self._is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+        self._tls = {"ssl": ssl} if ssl else {}
+
+    async def dial(
+        self, token: str, query: Mapping[str, object], patience: float
+    ) -> ClientConnection:
+        """Open a socket. While the gateway is full, keep trying for `patience` seconds."""
+        give_up = time.monotonic() + patience
+        while True:
+            try:
+                return await self._dial_once(token, query)
+            except Refused as refusal:
+                if refusal.retry_after is None or time.monotonic() + refusal.retry_after > give_up:
+                    raise
+                # Spread out, or all who were refused together would return together.
+                await asyncio.sleep(refusal.retry_after * random.uniform(1, 1.5))
+
+    async def _dial_once(self, token: str, query: Mapping[str, object]) -> ClientConnection:
+        wanted = self._query | {key: value for key, value in query.items() if value is not None}
+        if not (token.isascii() and token.isprintable()):
+            raise ConnectionFailed("The token holds a character that no header can carry.")
+        try:
+            return await connect(
+                f"{self._url}?{urlencode(wanted, quote_via=quote)}",
+                additional_headers={"Authorization": f"Bearer {token.strip()}".strip()},
+                compression=None,
+                max_size=None,
+                ping_timeout=None,  # a pong waits behind the frames that we are slow to read
+                proxy=None if self._is_local else True,
+                **self._tls,  # type: ignore[arg-type]
+            )
+        except InvalidStatus as error:
+            response = error.response
+            wait = next(iter(response.headers.get_all("Retry-After")), "")
+            cause = response.body.decode(errors="replace").strip()[:500] or response.reason_phrase
+            status = response.status_code
+            raise Refused(
+                f"{cause} ({status})", status, int(wait) if wait.isdecimal() else None
+            ) from None
+        except (OSError, WebSocketException, ValueError) as error:
+            raise ConnectionFailed(f"Can't reach a gateway at {self._url}: {error}") from None

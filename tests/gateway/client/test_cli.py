@@ -1,0 +1,94 @@
+import base64
+import fcntl
+import io
+import json
+import os
+import pty
+import select
+import signal
+import struct
+import subprocess
+import termios
+
+import pytest
+from PIL import Image
+
+from tests.gateway.sample import session_id
+from tests.harness import towline, towline_command, towline_environment
+
+
+@pytest.fixture
+def cli(gateway, tmp_path):
+    env = {"TOWLINE_URL": gateway.url}
+    return lambda *words, **options: towline(tmp_path, *words, env=env, **options)
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "stdout", "stderr"),
+    [
+        (["bash:run", "command=echo a=b; echo e >&2; exit 3"], 3, "a=b\n", "e\n"),
+        (["bash:run", "command=true", "stream=false"], 0, "", ""),
+        (["bash:run", "command=cat", "stdin=123", "stream=false"], 0, "123", ""),
+        (["bash:run", "command=sleep 9", "timeout=0.1"], 124, "", "timed out"),
+        (["code:run", "code=print(1); 2"], 0, "1\n2\n", ""),
+        (["code:run", "code=1/0"], 1, "", "ZeroDivisionError"),
+        (["echo", "value=[1]", "--json"], 0, "[1]\n", ""),
+        (["echo", 'value:="1"'], 0, '"1"\n', ""),
+        (["bash:rnu"], 125, "", "Did you mean bash:run"),
+        (["bash:run", "ls"], 125, "", "key=value"),
+    ],
+)
+def test_call(cli, words, code, stdout, stderr):
+    done = cli("call", *words)
+    assert (done.returncode, done.stdout) == (code, stdout) and stderr in done.stderr
+
+
+def test_images_are_saved_and_downloads_go_to_stdout(cli, client, tmp_path):
+    Image.new("RGB", (3, 2), "red").save(picture := io.BytesIO(), "PNG")
+    client.call("file:upload", path="red.png", data=base64.b64encode(picture.getvalue()).decode())
+    joined = ["path=red.png", "--session", session_id(client)]
+    (tmp_path / "towline-1.png").write_text("mine")
+    assert json.loads(cli("call", "file:read", *joined).stdout)["image"]["data"] == "towline-2.png"
+    assert (tmp_path / "towline-2.png").read_bytes() == picture.getvalue()
+    assert cli("call", "file:download", *joined, text=False).stdout == picture.getvalue()
+
+
+def test_tools_and_sessions(cli, gateway):
+    assert "Unavailable: its warm-up failed" in cli("tools").stdout
+    assert "How much." in cli("tools", "counter:add").stdout
+    with gateway.connect("label=a%1Bb") as client:
+        [row] = [x for x in cli("sessions").stdout.splitlines() if x.startswith(session_id(client))]
+    assert row.split()[1:3] == ["main", "ab"]
+
+
+def test_shell(gateway, tmp_path):
+    keyboard, terminal = pty.openpty()
+    screen = b""
+
+    def type_and_see(keys, text):
+        nonlocal screen
+        os.write(keyboard, keys)
+        while text not in screen:
+            assert select.select([keyboard], [], [], 60)[0], screen
+            screen += os.read(keyboard, 4096)
+
+    before = termios.tcgetattr(terminal)
+    env = towline_environment(
+        tmp_path, {"TOWLINE_URL": gateway.url, "COLUMNS": None, "LINES": None}
+    )
+    with subprocess.Popen(
+        towline_command("shell"), stdin=terminal, stdout=terminal, env=env
+    ) as shell:
+        try:
+            type_and_see(b"", b"$ ")
+            type_and_see("echo é$((6*7)); sleep 99\r".encode(), "é42".encode())
+            fcntl.ioctl(keyboard, termios.TIOCSWINSZ, struct.pack("4H", 33, 111, 0, 0))
+            shell.send_signal(signal.SIGWINCH)
+            type_and_see(b"\x03", b"^C")
+            type_and_see(b"sleep 0.3; stty size\r", b"33 111")
+            os.write(keyboard, b"exit 7\r")
+            assert shell.wait(60) == 7 and termios.tcgetattr(terminal) == before
+        finally:
+            shell.kill()
+            os.close(keyboard)
+            os.close(terminal)

@@ -1,0 +1,156 @@
+import asyncio
+import os
+import random
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gateway import client as towline
+from gateway.client import connect, connect_sync
+from tests.gateway.relay import Relay
+from tests.gateway.sample import journal, sample_gateway
+from tests.harness import ROOT, wait_for
+
+
+async def test_errors_are_typed(url):
+    async with connect(url) as session:
+        for method, params, kind in [
+            ("nope", {}, towline.UnknownTool),
+            ("echo", {"x": 1}, towline.InvalidParams),
+            ("broken:use", {}, towline.Unavailable),
+            ("leak", {"how": "bug"}, towline.InternalError),
+            ("echo", {"value": "x" * 17_000_000}, towline.OverLimit),
+            ("echo", {"value": object()}, TypeError),
+        ]:
+            with pytest.raises(kind):
+                await session.call(method, **params)
+        assert await session.call("echo", value=1) == 1
+    with pytest.raises(towline.ConnectionLost):
+        await session.call("echo")
+
+
+async def test_a_refusal_has_its_status_and_never_the_token(gateway):
+    with pytest.raises(towline.Refused) as refused:
+        async with connect(f"{gateway.url}/?token=wrong-one"):
+            pass
+    assert refused.value.status == 401 and "wrong-one" not in str(refused.value)
+
+
+@pytest.mark.parametrize("way", ["break", "with", "timeout", "cancel"])
+async def test_leaving_a_call_cancels_it(gateway, url, way):
+    async with connect(url) as session:
+        id = (await session.call("session:info"))["id"]
+        await session.call("session:open", resource="counter")
+        if way == "break":
+            async for _ in session.stream("counter:hang"):
+                break
+        elif way == "with":
+            async with session.stream("counter:hang") as call:
+                assert await call.next_event() == towline.Event("progress", "hanging")
+        elif way == "timeout":
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(session.call("counter:hang"), 0.5)
+        else:
+            await (call := session.stream("counter:hang")).next_event()
+            call.cancel()
+            with pytest.raises(towline.Cancelled):
+                await call.result()
+        await asyncio.to_thread(wait_for, lambda: "counter cancelled" in journal(gateway, id))
+
+
+async def test_a_slow_reader_slows_the_producer_and_may_call_meanwhile(gateway, url):
+    async with connect(url) as session, session.stream("count", to=777, padding=100_000) as call:
+        await asyncio.sleep(1)
+        assert "counted 777" not in journal(gateway)
+        assert await session.call("echo", value="meanwhile") == "meanwhile"
+        assert [event.data[0] async for event in call] == list(range(777))
+        assert await call.result() == 777
+
+
+@pytest.mark.parametrize("size", [0, 1, 2**20, 6_000_001])
+def test_transfers_are_exact(url, tmp_path, size):
+    (tmp_path / "out").write_bytes(content := os.urandom(size))
+    with connect_sync(url) as session:
+        assert session.upload(tmp_path / "out", "a/file")["size"] == size
+        session.download("a/file", tmp_path / "back")
+        with pytest.raises(towline.ToolError):
+            session.download("absent", tmp_path / "back")
+    assert (tmp_path / "back").read_bytes() == content and len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_sync_client_streams_cancels_and_serves_threads(gateway, url):
+    with connect_sync(url) as session, ThreadPoolExecutor(8) as threads:
+        id = session.call("session:info")["id"]
+        for _ in session.stream("counter:hang"):
+            break
+        wait_for(lambda: "counter cancelled" in journal(gateway, id))
+        assert list(threads.map(lambda n: session.call("echo", value=n), range(200))) == [
+            *range(200)
+        ]
+    wait_for(lambda: "counter cleaned" in journal(gateway, id))
+
+
+async def test_a_hundred_cuts_lose_and_repeat_nothing(gateway):
+    chance = random.Random(3)
+    with Relay(gateway.port) as relay:
+        async with connect(relay.url, gateway.token, linger=60) as session:
+
+            async def cut():
+                while relay.connections <= 100:
+                    await asyncio.sleep(chance.random() * 0.03)
+                    relay.cut()
+
+            async def append():
+                count = 0
+                while not cutting.done():
+                    await session.call("bash:run", command=f"echo {count} >>appended")
+                    count += 1
+                return count
+
+            cutting = asyncio.create_task(cut())
+            appending = asyncio.create_task(append())
+            expected = 0
+            async for event in session.stream("count", to=10**9, pause=0.0002):
+                assert event.data[0] == expected
+                expected += 1
+                if appending.done():
+                    break
+            lines = (await session.call("bash:run", command="cat appended"))["stdout"].split()
+    assert lines == [str(n) for n in range(appending.result())] and len(lines) > 3
+
+
+@pytest.mark.parametrize("linger", [0, 0.3])
+async def test_a_drop_that_cannot_be_mended_fails_the_calls(gateway, linger):
+    relay = Relay(gateway.port).__enter__()
+    async with connect(relay.url, gateway.token, linger=linger) as session:
+        await (call := session.stream("counter:hang")).next_event()
+        relay.__exit__()
+        with pytest.raises(towline.ConnectionLost):
+            await call.result()
+
+
+def test_a_full_gateway_is_waited_for(tmp_path):
+    with sample_gateway(tmp_path, max_sessions=1) as gateway, ThreadPoolExecutor() as threads:
+
+        def echo(**options):
+            with connect_sync(gateway.url, gateway.token, **options) as session:
+                return session.call("echo", value="in")
+
+        with gateway.connect():
+            with pytest.raises(towline.Refused, match="max_sessions"):
+                echo(wait=0)
+            waiting = threads.submit(echo)
+            time.sleep(0.3)
+        assert waiting.result() == "in"
+
+
+def test_importing_it_loads_nothing_of_the_server():
+    code = "import sys, gateway.client; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    foreign = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert {name for name in foreign if not name.startswith("_")} <= {
+        *("gateway", "schemas", "websockets", "msgspec", "typing_extensions", "sitecustomize")
+    }
