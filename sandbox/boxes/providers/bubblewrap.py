@@ -3,10 +3,8 @@
 import glob
 import os
 import pwd
-import shutil
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from pathlib import Path
 
 import anyio
 from msgspec.structs import replace
@@ -21,7 +19,8 @@ from sandbox.boxes.providers.bubblewrap_command import (
     bubblewrap_command,
 )
 from sandbox.boxes.providers.confinement import Confinement
-from sandbox.boxes.providers.local import SYSTEM_PATH, run_locally
+from sandbox.boxes.providers.local import SYSTEM_PATH, find_program, run_locally
+from sandbox.boxes.providers.mounts import local_mounts, secret_files
 from sandbox.config import ConfigFile
 from schemas.config import Mount
 from schemas.errors import Unavailable
@@ -50,14 +49,7 @@ class BubblewrapProvider(Provider):
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
         self._prepared = ExitStack()
-        self._mounts = []
-        for index, mount in enumerate(self.config.mounts):
-            source = os.path.normpath(file.resolve(mount.source))
-            if not os.path.exists(source):
-                raise file.mistake(("box", "mounts", index, "source"), f"{source} does not exist")
-            if not (mount.target or source).startswith("/"):
-                raise file.mistake(("box", "mounts", index, "target"), "must be an absolute path")
-            self._mounts.append(replace(mount, source=source, target=mount.target or source))
+        self._mounts = local_mounts(file)
 
     async def prepare(self, background: Background) -> None:
         self._command = await anyio.to_thread.run_sync(self._build_command)
@@ -90,14 +82,14 @@ class BubblewrapProvider(Provider):
             )
 
     def _build_command(self) -> list[str]:
-        bwrap = _find("bwrap", "bubblewrap")
+        bwrap = find_program("bwrap", "bubblewrap")
         for program in ("python3", "bash"):
-            _find(program, program, SYSTEM_PATH)
+            find_program(program, program, SYSTEM_PATH)
         system = [path for path in SYSTEM_DIRECTORIES if os.path.exists(path)]
         links = {path: os.readlink(path) for path in system if os.path.islink(path)}
         visible = ["/usr", *(path for path in system if path not in links)]
         visible += [p for pattern in ETC_PATTERNS for p in glob.glob(pattern) if os.path.exists(p)]
-        hidden = self._secret_files([*(Mount(source=p, target=p) for p in visible), *self._mounts])
+        shown = [*(Mount(source=path, target=path) for path in visible), *self._mounts]
 
         prefix, mounts = self._leave_root(bwrap) if os.geteuid() == 0 else ([], self._mounts)
         self._confinement = Confinement(self.config.limits)
@@ -106,22 +98,11 @@ class BubblewrapProvider(Provider):
             visible=visible,
             links=links,
             mounts=mounts,
-            hidden=hidden,
+            hidden=secret_files(self.file, shown),
             disk_mb=self._confinement.disk_mb,
             bwrap=bwrap,
             inner_prefix=self._confinement.inner_prefix(),
         )
-
-    def _secret_files(self, mounts: list[Mount]) -> list[str]:
-        """Where the configuration and the TLS key would show in a box."""
-        tls = self.file.config.server.tls
-        secrets = [self.file.path, *([self.file.resolve(tls.key)] if tls else [])]
-        return [
-            str(Path(mount.target or "", secret.relative_to(source)))
-            for secret in (path.resolve() for path in secrets)
-            for mount in mounts
-            if secret.is_relative_to(source := Path(mount.source).resolve())
-        ]
 
     def _leave_root(self, bwrap: str) -> tuple[list[str], list[Mount]]:
         """Return a prefix that drops to the boxes' user, and the mounts as that user finds them."""
@@ -131,7 +112,7 @@ class BubblewrapProvider(Provider):
             user = None
         if user is None or user.pw_uid == 0:
             raise Unavailable("box.providers.bubblewrap.user must name a user other than root.")
-        prefix = [_find("setpriv", "util-linux"), "--clear-groups", "--pdeathsig=keep"]
+        prefix = [find_program("setpriv", "util-linux"), "--clear-groups", "--pdeathsig=keep"]
         prefix += [f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}"]
         if not self._mounts:
             return prefix, []
@@ -142,12 +123,6 @@ class BubblewrapProvider(Provider):
         for mount, shown in zip(self._mounts, staged, strict=True):
             staging += ["--bind", mount.source, shown.source]
         return [*staging, "--", *prefix], staged
-
-
-def _find(program: str, package: str, path: str | None = None) -> str:
-    if found := shutil.which(program, path=path):
-        return found
-    raise Unavailable(f"{program} is not installed. Install the system package {package}.")
 
 
 PROVIDER = BubblewrapProvider

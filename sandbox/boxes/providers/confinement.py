@@ -23,7 +23,7 @@ _SHARE_OF_HOST = 3 / 4
 #: Files are kept in memory, and no kill frees them. They must leave room for processes.
 _FILES_SHARE_OF_MEMORY = 1 / 2
 #: Before it, RLIMIT_NPROC counts a user's processes in all boxes and on the host as one.
-_FIRST_KERNEL_TO_COUNT_BY_NAMESPACE = (5, 14)
+FIRST_KERNEL_TO_COUNT_BY_NAMESPACE = (5, 14)
 
 _JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"'
 _CGROUP_CURE = (
@@ -145,7 +145,7 @@ def _about_self(name: str) -> str:
 
 def _rlimits_that_work() -> list[str]:
     kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    return ["memory", "pids"] if kernel >= _FIRST_KERNEL_TO_COUNT_BY_NAMESPACE else ["memory"]
+    return ["memory", "pids"] if kernel >= FIRST_KERNEL_TO_COUNT_BY_NAMESPACE else ["memory"]
 
 
 def _within_ours(limit: int, wanted: int) -> int:

@@ -1,6 +1,7 @@
 """A supervisor that runs as a child of the gateway."""
 
 import os
+import shutil
 import socket
 import subprocess
 from collections.abc import AsyncIterator, Sequence
@@ -13,6 +14,12 @@ from anyio.abc import ByteStream, SocketStream
 from schemas.errors import Unavailable
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def find_program(program: str, package: str, path: str | None = None) -> str:
+    if found := shutil.which(program, path=path):
+        return found
+    raise Unavailable(f"{program} is not installed. Install the system package {package}.")
 
 
 @dataclass
