@@ -43,7 +43,7 @@ class LiveSession:
     @property
     def busy(self) -> bool:
         """Whether a call is running. Live views don't count, as they never end."""
-        return any(not call.method.endswith(":watch") for call in self.calls)
+        return any(not call.method.endswith((":watch", ":attach")) for call in self.calls)
 
     def forget(self, call: Call) -> None:
         self.calls.discard(call)

@@ -26,7 +26,7 @@ class Bash:
         """`state` is a file where bash keeps what a successor would need."""
         self._orders_end, self._orders = os.pipe()
         self.reports, self._reports_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._command = os.memfd_create("command")
+        self._command = children.memory_file()
         script = shell_script.script(
             orders=self._orders_end, command=self._command, reports=self._reports_end, state=state
         )

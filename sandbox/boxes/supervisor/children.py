@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the same module, without its import of `enum`
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_CHILD_SUBREAPER, _MFD_CLOEXEC, _ENOENT, _EINVAL = 36, 1, 2, 22
 # Whatever this process or its parent ignores, a child starts as it would from a login shell.
 _RESET_SIGNALS = [n for n in range(1, 32) if n not in (signal.SIGKILL, signal.SIGSTOP)]
 
@@ -38,34 +38,77 @@ class Child:
     ) -> None:
         #: Once it has ended, its status as a shell reports it: 128 + N for signal N.
         self.exit_code: int | None = None
-        # Sources go through spare numbers, lest one be overwritten before it is used.
-        spare = max([len(stdio), *(fd for fd in stdio if isinstance(fd, int))]) + 1
-        actions: list[tuple[int | str, ...]] = [
-            (os.POSIX_SPAWN_OPEN, spare + fd, source, os.O_RDWR, 0)
-            if isinstance(source, str)
-            else (os.POSIX_SPAWN_DUP2, source, spare + fd)
-            for fd, source in enumerate(stdio)
-        ]
-        for fd in range(len(stdio)):
-            actions += [(os.POSIX_SPAWN_DUP2, spare + fd, fd), (os.POSIX_SPAWN_CLOSE, spare + fd)]
         enter_workspace()
+        # Not posix_spawn: Pythons built for old systems, as conda's are, lack its `setsid`.
+        failure, failure_end = os.pipe()
         try:
-            os.chdir(cwd or ".")
-            self.pid = os.posix_spawnp(
-                argv[0],
-                list(argv),
-                {**os.environ, "PWD": os.getcwd(), **(env or {})},
-                file_actions=actions,
-                setsid=True,
-                setsigdef=_RESET_SIGNALS,
-            )
+            try:
+                self.pid = os.fork()
+                if self.pid == 0:
+                    _become(argv, stdio, env or {}, cwd, failure_end)
+            finally:
+                os.close(failure_end)
+            errno, _, path = os.read(failure, 8192).partition(b" ")  # empty once it has started
         finally:
-            enter_workspace()
+            os.close(failure)
+        if errno:
+            raise OSError(int(errno), os.strerror(int(errno)), os.fsdecode(path))
         _unreaped[self.pid] = self
-        put_before_supervisor(self.pid)
 
     def has_ended(self) -> bool:
         return self.exit_code is not None
+
+
+def _become(
+    argv: Sequence[str],
+    stdio: Sequence[int | str],
+    env: Mapping[str, str],
+    cwd: str | None,
+    failure: int,
+) -> None:
+    """Turn a fork into the program, or write to `failure` why not. Never returns."""
+    try:
+        os.setsid()
+        put_before_supervisor(os.getpid())
+        for number in _RESET_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        sources = [os.open(fd, os.O_RDWR) if isinstance(fd, str) else fd for fd in stdio]
+        # All move out of the way first, lest one be overwritten before it is used.
+        spare = max(len(stdio), failure, *sources) + 1
+        failure, *sources = (
+            os.dup2(fd, spare + n, False) for n, fd in enumerate([failure, *sources])
+        )
+        for target, source in enumerate(sources):
+            os.dup2(source, target)
+        os.chdir(cwd or ".")
+        os.execve(_find(argv[0]), list(argv), {**os.environ, "PWD": os.getcwd(), **env})
+    except Exception as error:
+        errno, path = getattr(error, "errno", None), getattr(error, "filename", None)
+        os.write(failure, b"%d %s" % (errno or _EINVAL, os.fsencode(path or argv[0])[:4096]))
+    finally:
+        os._exit(127)
+
+
+def _find(program: str) -> str:
+    """Search PATH. `os.execvpe` would, but it imports `warnings` to do so."""
+    for directory in () if "/" in program else os.environ["PATH"].split(":"):
+        if os.access(path := f"{directory}/{program}", os.X_OK) and os.path.isfile(path):
+            return path
+    if "/" in program:
+        return program
+    raise FileNotFoundError(_ENOENT, "", program)
+
+
+def memory_file() -> int:
+    """Open a file that has no name, and can be written when the disk is full."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("towline")
+    import ctypes  # conda's Pythons were built without it
+
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"towline", _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 def put_before_supervisor(pid: int) -> None:

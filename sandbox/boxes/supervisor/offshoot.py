@@ -22,22 +22,22 @@ _SCRIPT = (
 
 async def main_shell_state() -> tuple[str, bytes]:
     """Its directory, and the commands that give a new bash its exports. Empty if it is unused."""
-    main = shell._shells.get("main")
+    main = shell.shells.get("main")
     if main is None:
         return "", b""
     if main.busy:
         await loop.wait(lambda: not main.busy, timeout=_WAIT_FOR_SHELL)
-    if shell._shells.get("main") is not main:  # closed meanwhile
+    if shell.shells.get("main") is not main:  # closed meanwhile
         return "", b""
     if main.busy or main.bash.process.has_ended():
-        state = _content(main._state)
+        state = _content(main.state)
     elif main.bash.report is None:
         return "", b""
     else:
         # Bash saves its state after it has reported, so it may be halfway through. Ask instead.
         answer: list[bytes] = []
         # On its own, as a cancelled caller must not cut it short.
-        loop.start(_ask(main, os.memfd_create("answer"), answer))
+        loop.start(_ask(main, children.memory_file(), answer))
         await loop.wait(lambda: answer)
         state = answer[0]
     directory, _, exports = state.partition(b"\0")
@@ -63,7 +63,7 @@ def start(
 
 
 def file_of(content: bytes) -> int:
-    fd = os.memfd_create("script")
+    fd = children.memory_file()
     try:
         os.pwrite(fd, content, 0)
     except OSError:
@@ -79,9 +79,9 @@ async def _ask(main: shell.Shell, fd: int, answer: list[bytes]) -> None:
             b"{ builtin printf '%%s\\0' \"${PWD-}\"; builtin export -p; builtin export -pf; "
             b"builtin umask -p; } >|/proc/%d/fd/%d" % (os.getpid(), fd)
         )
-        answer.append(_content(fd) or _content(main._state))
+        answer.append(_content(fd) or _content(main.state))
     except OSError:  # the box is out of memory
-        answer.append(_content(main._state))
+        answer.append(_content(main.state))
     finally:
         os.close(fd)
         main.busy = False

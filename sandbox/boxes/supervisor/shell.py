@@ -26,14 +26,14 @@ class Shell:
         self.busy = False
         #: Every bash so far. Their background jobs stay in their sessions.
         self.leaders: list[int] = []
-        self._state = os.memfd_create("state")
+        self.state = children.memory_file()
         self.bash = self._start_bash()
 
     async def revive(self) -> bool:
         """Replace bash if it has ended, and say whether it had."""
         if not self.bash.process.has_ended():
             return False
-        state = os.pread(self._state, os.fstat(self._state).st_size, 0)
+        state = os.pread(self.state, os.fstat(self.state).st_size, 0)
         old, self.bash = self.bash, self._start_bash()
         old.close()
         if state:
@@ -43,20 +43,20 @@ class Shell:
     def close(self) -> None:
         children.kill_sessions(self.leaders)
         self.bash.close()
-        os.close(self._state)
+        os.close(self.state)
 
     def _start_bash(self) -> Bash:
-        bash = Bash(self._state)
+        bash = Bash(self.state)
         self.leaders.append(bash.process.pid)
         return bash
 
 
-_shells: dict[str, Shell] = {}
+shells: dict[str, Shell] = {}
 
 
 async def prepare(channel: Channel, name: str) -> None:
     """Start a shell ahead of its first command."""
-    _shells[name] = Shell()
+    shells[name] = Shell()
 
 
 async def keep(channel: Channel) -> None:
@@ -70,17 +70,17 @@ async def keep(channel: Channel) -> None:
     try:
         await loop.wait()
     finally:
-        while _shells:
-            loop.start(close_when_idle(_shells.popitem()[1]))
+        while shells:
+            loop.start(close_when_idle(shells.popitem()[1]))
 
 
 async def run(
     channel: Channel, name: str, command: bytes, stdin: bytes | None, timeout: float
 ) -> None:
     """Stream a command's output, and return how it ended. Closing the channel interrupts it."""
-    if name not in _shells:
+    if name not in shells:
         await prepare(channel, name)
-    shell = _shells[name]
+    shell = shells[name]
     while shell.busy:  # with interrupting a command whose caller has left
         await loop.wait(lambda: not shell.busy)
 
@@ -144,7 +144,7 @@ class _Run:
         }
 
     def _make_streams(self, stdin: bytes | None) -> None:
-        self._lent.append(os.dup(0) if stdin is None else os.memfd_create("stdin"))
+        self._lent.append(os.dup(0) if stdin is None else children.memory_file())
         if stdin:
             os.write(self._lent[0], stdin)
         for kind in (wire.DATA, wire.STDERR):
