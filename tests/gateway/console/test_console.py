@@ -109,6 +109,15 @@ def test_the_terminal_follows_the_window_and_survives_a_drop(page, gateway):
     expect(page.locator(".badge")).to_have_text("Reconnecting")
 
 
+def test_the_terminal_outlasts_a_flood_and_echoes_each_key_once(page, gateway):
+    sign_in(page, gateway)
+    type_line(page, "yes 'a line of output' | head -c 6000000; clear; PS1='ready> '")
+    expect(terminal(page)).to_have_text("ready>")
+    for count in range(1, 4):
+        page.keyboard.press("x")
+        expect(terminal(page)).to_have_text(f"ready> {'x' * count}")
+
+
 def test_a_joined_session_can_be_joined_again_after_a_drop(page, gateway, agent):
     with Relay(gateway.port) as relay:
         join(page, SimpleNamespace(url=relay.url, token=gateway.token), agent)

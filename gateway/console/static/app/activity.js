@@ -58,7 +58,11 @@ export function activity(link) {
   link.on("gap", (missed) => {
     abandonAll("may have ended");
     for (const [call, card] of running) if (!card.element.isConnected) running.delete(call);
-    append(h("p.hint", {}, `${missed} frames came too fast to show.`));
+    if (!cards.lastChild?.matches(".hint")) append(h("p.hint", { "data-missed": 0 }));
+    const note = cards.lastChild;
+    note.dataset.missed = Number(note.dataset.missed) + missed;
+    note.textContent = `${note.dataset.missed} frames came too fast to show.`;
+    follow();
   });
   link.on("state", () => link.state === "closed" && abandonAll("cut off"));
 

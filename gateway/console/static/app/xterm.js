@@ -1,6 +1,9 @@
 // Makes an xterm.js terminal that works under the console's content security policy.
 
 const FONT = '"JetBrains Mono", ui-monospace, monospace';
+const BACKLOG = 512 * 1024;
+/** It starts by cancelling whatever escape sequence was cut short. */
+const SKIPPED = "\x18\r\n\x1b[0;90mSome output came too fast to show.\x1b[0m\r\n";
 const THEME = {
   background: "#0b0e14",
   foreground: "#d9dee8",
@@ -44,6 +47,25 @@ export async function createTerminal(parent, options) {
   terminal.loadAddon(fitter);
   terminal.open(parent);
   return { terminal, fit: () => parent.clientWidth && fitter.fit() };
+}
+
+/** A page can't slow a job down. So when drawing falls behind, it skips to the newest output. */
+export function skippingWriter(terminal) {
+  let backlog = "";
+  let skipped = false;
+  let busy = false;
+
+  function drain() {
+    const text = skipped ? SKIPPED + backlog : backlog;
+    [backlog, skipped, busy] = ["", false, text !== ""];
+    if (busy) terminal.write(text, drain); // which, just after a key, calls back at once
+  }
+
+  return (text) => {
+    backlog += text;
+    if (backlog.length > 2 * BACKLOG) [backlog, skipped] = [backlog.slice(-BACKLOG), true];
+    if (!busy) drain();
+  };
 }
 
 // The policy forbids <style> elements and style attributes, and xterm.js writes both. So it gets

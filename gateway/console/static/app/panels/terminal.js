@@ -1,10 +1,7 @@
 // The session's jobs, each as a terminal. Someone else's job is only watched, until taken over.
 
 import { button, choose, fill, h, placeholder } from "../dom.js";
-import { createTerminal } from "../xterm.js";
-
-/** How much output xterm.js is given before it is waited for. */
-const WRITE_AHEAD = 256 * 1024;
+import { createTerminal, skippingWriter } from "../xterm.js";
 
 export function terminalPanel(link, { own }) {
   const views = new Map();
@@ -145,19 +142,11 @@ class JobView {
     const { terminal, fit } = await this.#made;
     fit();
     new ResizeObserver(fit).observe(this.element);
-    const { signal } = this.#stop;
-    const output = this.#link.session.stream("bash:attach", { job: this.job }, { signal });
-    let ahead = 0;
+    const write = skippingWriter(terminal);
+    const options = { signal: this.#stop.signal, onEvent: ({ data }) => write(data) };
     try {
-      for await (const { data } of output) {
-        const written = new Promise((resolve) => terminal.write(data, resolve));
-        ahead += data.length;
-        if (ahead < WRITE_AHEAD) continue;
-        await written;
-        ahead = 0;
-      }
-      const { exit_code } = await output.result;
-      terminal.write(`\r\n\x1b[0;90mEnded with exit code ${exit_code}.\x1b[0m\x1b[?25l`);
+      const { exit_code } = await this.#link.call("bash:attach", { job: this.job }, options);
+      write(`\r\n\x1b[0;90mEnded with exit code ${exit_code}.\x1b[0m\x1b[?25l`);
     } finally {
       terminal.options.disableStdin = true;
     }
