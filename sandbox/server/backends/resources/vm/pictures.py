@@ -1,7 +1,6 @@
 """From a frame's pixels to an image that fits a WebSocket frame."""
 
 import struct
-import zlib
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
@@ -87,6 +86,8 @@ def _encode(
 
 def _png(picture: "Picture") -> bytes:
     """Pillow tries every filter on every row. For windows and text, none is best and quickest."""
+    from isal import isal_zlib as zlib  # the same format, several times as fast
+
     # Each row is led by a zero, for "no filter". Padding each row's end gives all but the first.
     rows = b"\0" + picture.tobytes("raw", "RGB", 3 * picture.width + 1)
     chunks = (
