@@ -1,0 +1,105 @@
+"""A pod for each session. lightkube is optional, so the modules that use it are imported late."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from sandbox.background import Background, import_off_loop
+from sandbox.boxes.limits import Limits
+from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.providers.images import chosen_image
+from sandbox.boxes.providers.kubernetes.manifest import has_own_user, pod_manifest, template_mistake
+from sandbox.boxes.providers.kubernetes.settings import KubernetesOptions, KubernetesSettings
+from sandbox.config import ConfigFile
+from schemas.errors import ToolError, Unavailable
+
+if TYPE_CHECKING:
+    from sandbox.boxes.providers.kubernetes.api import Cluster
+
+logger = logging.getLogger(__name__)
+
+
+class KubernetesProvider(Provider):
+    Settings = KubernetesSettings
+    Options = KubernetesOptions
+
+    settings: KubernetesSettings
+    _cluster: "Cluster"
+
+    def __init__(self, name: str, file: ConfigFile) -> None:
+        super().__init__(name, file)
+        if self.config.mounts and self.config.provider == name:
+            raise file.mistake(
+                ("box", "mounts"),
+                "a pod can't see the gateway's files. Give it volumes in "
+                "box.providers.kubernetes.pod_template",
+            )
+        if mistake := template_mistake(self.settings.pod_template):
+            raise file.mistake(("box", "providers", name, "pod_template", "spec"), mistake)
+
+    async def prepare(self, background: Background) -> None:
+        if not find_spec("lightkube"):
+            raise Unavailable(
+                "Its client library is missing. Install Towline's `kubernetes` extra, or run "
+                "`pip install lightkube`."
+            )
+        await import_off_loop(f"{__package__}.pod")
+        from sandbox.boxes.providers.kubernetes.api import Cluster
+        from sandbox.boxes.providers.kubernetes.pod import check
+
+        settings = self.settings
+        kubeconfig = self.file.resolve(settings.kubeconfig) if settings.kubeconfig else None
+        self._cluster = await anyio.to_thread.run_sync(
+            Cluster, kubeconfig, settings.context, settings.namespace
+        )
+        # A full quota or a restarting server must not disable this gateway for good.
+        if hindrance := await check(self._cluster, self._manifest(None)):
+            logger.warning("No box can start just now: %s", hindrance)
+        self._background = background
+        background.start(self._keep_sweeping)
+
+    def describe(self) -> list[str]:
+        settings = self.settings
+        lines = [
+            f"Kubernetes at {self._cluster.server}, namespace {settings.namespace}",
+            f"boxes start from {settings.image}",
+        ]
+        if not has_own_user(settings.pod_template):
+            lines.append("box.limits.processes does not apply, as the pod template sets the user")
+        return lines
+
+    @asynccontextmanager
+    async def open(self, options: KubernetesOptions) -> AsyncIterator[Place]:
+        from sandbox.boxes.providers.kubernetes.pod import running_pod
+
+        manifest = self._manifest(options.image)
+        # The kernel's count of processes is an rlimit here, and a full disk is an eviction.
+        counted = has_own_user(self.settings.pod_template)
+        limits = Limits(
+            memory_mb=self.config.limits.memory_mb,
+            processes=self.config.limits.processes if counted else None,
+        )
+        async with running_pod(self._cluster, manifest, self.settings) as stream:
+            heartbeat = self._background.start(stream.keep_alive)
+            try:
+                yield Place(stream=stream, limits=limits, last_words=stream.last_words)
+            finally:
+                heartbeat.cancel()
+
+    def _manifest(self, wanted: str | None) -> dict[str, Any]:
+        image = chosen_image(wanted, self.settings.image, self.settings.images, self.name)
+        return pod_manifest(image, self.settings, self.config.limits)
+
+    async def _keep_sweeping(self) -> None:
+        from sandbox.boxes.providers.kubernetes.pod import sweep
+
+        while True:
+            try:
+                await sweep(self._cluster)
+            except ToolError as error:
+                logger.warning("Can't sweep up ended pods: %s", error)
+            await anyio.sleep(self.settings.sweep_interval)
