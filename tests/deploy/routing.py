@@ -1,0 +1,55 @@
+"""What a router must do, whatever it is made of. Inherit, and supply a `front` fixture."""
+
+import json
+from contextlib import ExitStack, contextmanager
+
+from tests.harness import PATIENCE, Gateway, wait_for
+
+
+def front_door(address):
+    """The router, as a client sees it."""
+    return Gateway(None, f"ws://{address}", None, "")
+
+
+@contextmanager
+def session_on_each_replica(front, query=""):
+    """Yield {replica: client}, from connections that name no replica."""
+    with ExitStack() as stack:
+        clients = {}
+
+        def has_reached_both():
+            client = stack.enter_context(front.connect(query))
+            if clients.setdefault(client.call("session:info")["replica"], client) is not client:
+                client.socket.close()
+            return len(clients) == 2
+
+        wait_for(has_reached_both)
+        yield clients
+
+
+class RoutingSuite:
+    def test_a_resume_finds_its_replica(self, front):
+        with session_on_each_replica(front, "linger=60") as clients:
+            for replica, client in clients.items():
+                key = client.call("session:info")["resume_key"]
+                client.call("bash:run", command=f"name={replica}", stream=False)
+                # Progress events may have come too; the two answers to session:info are certain.
+                received = 3 + len(client.events(3))
+                for _ in range(3):  # or luck could have found it
+                    client.drop()
+                    client = front.connect(f"received={received}&replica={replica}", token=key)
+                    assert json.loads(client.socket.recv(PATIENCE))["method"] == "session:resumed"
+                    assert client.sh("echo $name", stream=False) == f"{replica}\n"
+                    received += 1
+                client.socket.close()
+
+    def test_a_ticket_and_a_watcher_find_their_replica(self, front):
+        with session_on_each_replica(front) as clients:
+            for replica, client in clients.items():
+                id = client.call("session:info")["id"]
+                for _ in range(3):
+                    ticket = client.call("ticket:create", watch=id)
+                    assert ticket["replica"] == replica
+                    with front.connect(f"replica={replica}", token=ticket["ticket"]) as watcher:
+                        event = watcher.next_event(watcher.start("session:watch"))
+                        assert event == {"type": "ready", "data": {"session": id}}
