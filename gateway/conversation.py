@@ -170,7 +170,7 @@ class Conversation:
         method = self.methods.get(call.method)
         entry = Entry(method) if method else state.runtime.registry.find(call.method, self.methods)
         call.method, call.known = entry.tool.name, True
-        if state.audit:
+        if state.audit and call.method != "session:list":  # which the console polls
             state.audit.started(call, self.live.session.id, self.grant.owner, params)
             call.audited = True
         if method:

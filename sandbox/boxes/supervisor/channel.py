@@ -13,18 +13,25 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-#: The supervisor's end of the stream, once `main` has moved it out of its children's way.
-output_fd = 1
+_outbox: list[bytes] = []
 
 
 def write_frame(channel: int, kind: int, payload: bytes = b"") -> None:
-    """Blocking is safe: the gateway always reads, as it has granted room for all that we send."""
-    rest = memoryview(wire.header(channel, kind, len(payload)) + payload)
+    _outbox.extend((wire.header(channel, kind, len(payload)), payload))
+
+
+def flush(fd: int) -> None:
+    """Send a round's frames in one write, so that the gateway wakes once for all of them.
+
+    Blocking is safe: the gateway always reads, as it has granted room for all that we send.
+    """
+    rest = memoryview(b"".join(_outbox))
+    _outbox.clear()
     while rest:
         try:
-            rest = rest[os.write(output_fd, rest) :]
+            rest = rest[os.write(fd, rest) :]
         except BlockingIOError:
-            select.select([], [output_fd], [])
+            select.select([], [fd], [])
         except OSError:
             return  # the gateway is gone, which the reading side is about to learn
 

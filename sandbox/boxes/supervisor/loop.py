@@ -54,10 +54,11 @@ def cancel(task: Task) -> None:
         task.close()
 
 
-def run(main: Task) -> None:
+def run(main: Task, before_sleep: Callable[[], None]) -> None:
     """Run tasks until `main` returns."""
     start(main)
     while main in _waiting:
+        before_sleep()
         events = _poll()
         now = time.monotonic()
         for task, need in list(_waiting.items()):

@@ -18,14 +18,14 @@ _LARGEST_FRAME = 0xFFFFFFFF  # the gateway is trusted
 
 
 def main() -> None:
-    input_fd, channels.output_fd = os.dup(0), os.dup(1)
+    input_fd, output_fd = os.dup(0), os.dup(1)
     null = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(null, standard)
     os.close(null)
     try:
         children.adopt_orphans()
-        loop.run(_serve(input_fd))
+        loop.run(_serve(input_fd), before_sleep=lambda: channels.flush(output_fd))
     finally:
         # As process 1, leaving is enough: the kernel ends all the others.
         if os.getpid() != 1:
