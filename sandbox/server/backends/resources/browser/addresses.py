@@ -18,7 +18,7 @@ from sandbox.server.backends import Box, InvalidParams, NotPermitted, ToolError
 from sandbox.server.backends.resources.browser.tab import clean
 
 if TYPE_CHECKING:
-    from playwright.async_api import BrowserContext, Route
+    from playwright.async_api import BrowserContext, Request, Route
 
 MAX_URL_CHARS = 2000
 MAX_FILE_BYTES = 32 * 2**20
@@ -84,6 +84,8 @@ class WorkspaceSite:
 
     async def _serve(self, route: Route) -> None:
         path = self._root + posixpath.normpath(unquote(urlsplit(route.request.url).path))
+        if not self._may_see(route.request):
+            return await route.abort("accessdenied")
         status = 200
         try:
             path, body = await self._read(path)
@@ -92,15 +94,20 @@ class WorkspaceSite:
             status, body, kind = 404, str(error).encode(), "text/plain"
         if kind.startswith("text/") and _is_utf8(body):
             kind += "; charset=utf-8"
-        headers = {
-            "Content-Type": kind,
-            "Referrer-Policy": "same-origin",
-            "Cross-Origin-Resource-Policy": "same-origin",
-            "Content-Security-Policy": "frame-ancestors 'self'",
-            # Playwright would otherwise let any origin read it.
-            "Access-Control-Allow-Origin": self._origin,
-        }
-        await route.fulfill(status=status, headers=headers, body=body)
+        headers = {"Content-Type": kind, "Referrer-Policy": "same-origin"}
+        return await route.fulfill(status=status, headers=headers, body=body)
+
+    def _may_see(self, request: Request) -> bool:
+        """Other sites may not load or frame the files, even if they have learned the name."""
+        from playwright.async_api import Error
+
+        if request.headers.get("referer", "").startswith(f"{self._origin}/"):
+            return True
+        try:
+            asker = request.frame.parent_frame if request.is_navigation_request() else request.frame
+        except Error:  # a new tab's first page, or a service worker's request
+            return request.is_navigation_request()
+        return asker is None or asker.url.startswith(f"{self._origin}/")
 
     async def _read(self, path: str) -> tuple[str, bytes]:
         try:

@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 #: Seconds that a result waits for all that its action began, before it says `loading`.
 _SETTLE_TIMEOUT = 10
-_STOP_PATIENCE = 0.1
 _CRASHED = "The page or Chromium crashed during the call. The next call gets a working tab."
 
 
@@ -170,15 +169,19 @@ class Calls:
                 else dialog.dismiss()
             )
 
-    async def dismiss_dialogs(self) -> None:
-        """Make way for leaving the page, even if it would ask again for ever."""
+    async def dismiss_dialog(self) -> None:
+        """Make way for leaving the page. One that would only ask again gives way to a new tab."""
+        from playwright.async_api import Error
+
         if self.window.dialogs:
-            tab = await self.current()
-            with anyio.move_on_after(_STOP_PATIENCE):
-                await tab.stop_script()
-            for _ in range(len(self.window.dialogs)):
-                if self.window.dialogs:
-                    await self.answer_dialog(False, None)
+            await self.answer_dialog(False, None)
+            with suppress(DialogOpen):
+                await self.run(Tab.read_title)
+        for page in {dialog.page for dialog in self.window.dialogs if dialog.page}:
+            with suppress(Error):
+                await page.close()
+            if self.window.active:  # or `current` will open one
+                await self.run(lambda _: self.window.new_tab())
 
     def _open_dialog(self) -> OpenDialog | None:
         if not self.window.dialogs:

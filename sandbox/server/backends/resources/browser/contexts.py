@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
-from anyio.abc import ByteStream, ObjectSendStream
+from anyio.abc import ByteStream
+from anyio.streams.memory import MemoryObjectSendStream
 
 from sandbox.background import Background, open_background
 from sandbox.boxes.egress import Connect
@@ -144,8 +145,9 @@ class Contexts:
             if self._chromium is None or self._chromium.gone.is_set():
                 with anyio.CancelScope(shield=self._run is not None):  # others wait for it too
                     self._chromium = await self._launch()
-                self._spares.clear()
-                self._refill(self._chromium)
+                    self._spares.clear()
+                    self._refill(self._chromium)
+            assert self._chromium
             return self._chromium
 
     async def _launch(self) -> Chromium:
@@ -164,7 +166,7 @@ class Contexts:
         raise Unavailable(f"{' '.join(problems.values())} See Confinement in docs/browser.md.")
 
     async def _keep(
-        self, confinement: Confinement, outcome: ObjectSendStream[Chromium | Exception]
+        self, confinement: Confinement, outcome: MemoryObjectSendStream[Chromium | Exception]
     ) -> None:
         chromium = None
         try:

@@ -25,11 +25,17 @@ FIELD_VALUES = """() => {
       if (element.shadowRoot) roots.push(element.shadowRoot);
       if (element.matches("input, textarea"))
         (element.type === "password" ? secret : open).push(element.value);
-      else if (element.matches("[role=textbox]")) open.push(element.textContent);
+      else if (element.matches("[role=textbox]"))  // a rich editor, or its placeholder
+        open.push(element.textContent, getComputedStyle(element, "::before").content.slice(1, -1));
     }
   }
   return [open, secret];
 }"""
+
+#: An iframe that has not loaded, such as a lazy one, runs no script until something touches it.
+WAKE_FRAMES = """(function wake(parent) {
+  for (let index = 0; index < parent.length; index++) wake(parent[index]);
+})(window)"""
 
 #: The title, once what an input event queued has run, such as the submission of a form.
 TITLE_AFTER_TASKS = "scheduler.postTask(() => document.title.slice(0, 1000))"
@@ -49,6 +55,7 @@ EVALUATE = r"""async (element, [source, limit]) => {
   const json = JSON.stringify(value, (_, item) =>
     typeof item === "bigint" || item instanceof Error ? String(item)
     : typeof item === "string" ? item.toWellFormed()
+    : item && item.window === item || item === document ? String(item)
     : item instanceof Element ? item.outerHTML
     : item instanceof Map ? Object.fromEntries(item)
     : item instanceof Set || item instanceof NodeList || item instanceof HTMLCollection ? [...item]

@@ -13,7 +13,7 @@ import anyio
 
 from sandbox.server.backends import InvalidParams, OverLimit
 from sandbox.server.backends.resources.browser.refs import Moment, Refs
-from sandbox.server.backends.resources.browser.scripts import FIELD_VALUES
+from sandbox.server.backends.resources.browser.scripts import FIELD_VALUES, WAKE_FRAMES
 from sandbox.server.backends.resources.browser.tab import Tab, clean
 
 if TYPE_CHECKING:
@@ -21,12 +21,15 @@ if TYPE_CHECKING:
 
 HIDDEN = "[hidden]"
 MAX_SNAPSHOT_CHARS = 16_000_000
-_FRAME_TIMEOUT = 2
+#: DevTools can't send a tree that is much deeper.
+MAX_DEPTH = 120
+_FRAME_TIMEOUT = 3
 
 # The tree is YAML. A key is in single quotes if it holds ": ", and a field's value follows either
 # the key or, among the field's properties, `- text:`.
 _FIELD = re.compile(
-    r"""^(?P<indent>\ *)-\ (?:'textbox\b(?:[^'\n]|'')*+'|textbox\b(?:[^:\n]|:(?![ \n]))*+):
+    r"""^(?P<indent>\ *)-\ (?='?(?P<role>textbox|searchbox|combobox|spinbutton)\b)
+        (?:'(?:[^'\n]|'')*+'|(?:[^:\n]|:(?![ \n]))*+):
         (?:(?:\n(?P=indent)\ \ -\ /.*)*\n(?P=indent)\ \ -\ text:)?\ (?P<value>.+)""",
     re.MULTILINE | re.VERBOSE,
 )
@@ -51,33 +54,48 @@ def part_of(text: str, offset: int, limit: int) -> Part:
 
 async def take_snapshot(tab: Tab, refs: Refs) -> str:
     moment = Moment.of(tab)
-    tree = await tab.page.aria_snapshot(mode="ai")
+    tree = await _tree_of(tab)
     if tab.documents != moment.documents:  # it is unknown which document that was
         moment = Moment.of(tab)
-        tree = await tab.page.aria_snapshot(mode="ai")
+        tree = await _tree_of(tab)
     if len(tree) > MAX_SNAPSHOT_CHARS:
         raise OverLimit(
             f"The snapshot is longer than {MAX_SNAPSHOT_CHARS} characters. "
             "Pass snapshot: false, and use selectors or browser:evaluate."
         )
-    if "textbox" in tree and _FIELD.search(tree):
+    if _FIELD.search(tree):
         tree = hide_passwords(tree, *await _field_values(tab))
     return refs.rename(clean(tree), moment)
 
 
+async def _tree_of(tab: Tab) -> str:
+    """Playwright waits for every iframe, and leaves out those that miss its deadline."""
+    from playwright.async_api import TimeoutError
+
+    frames = tab.page.frames
+    if not all(frame.url for frame in frames):
+        await tab.evaluate(WAKE_FRAMES)
+    patience = _FRAME_TIMEOUT * 1000 if len(frames) > 1 else 10_000
+    while True:
+        with suppress(TimeoutError):
+            return await tab.page.aria_snapshot(mode="ai", depth=MAX_DEPTH, timeout=patience)
+        patience *= 4  # it is the page itself that is slow
+
+
 def hide_passwords(tree: str, open_values: list[str], passwords: list[str]) -> str:
-    """Hide each field's value unless it is known to be no password.
+    """Hide the passwords, and each text box's value unless it is known to be none.
 
     The values are read after the tree, by when a login form may be gone: hence "unless".
     """
-    showable = set(map(_squeeze, open_values)) - set(map(_squeeze, passwords))
+    showable, secret = set(map(_squeeze, open_values)), set(map(_squeeze, passwords))
     lines = tree.split("\n")
     number = position = 0
     for field in _FIELD.finditer(tree):
         number += tree.count("\n", position, field.start("value"))
         position = field.start("value")
         value = _unquote(field["value"])
-        if _squeeze(value) in showable:
+        squeezed = _squeeze(value)
+        if squeezed not in secret and (squeezed in showable or field["role"] != "textbox"):
             continue
         lines[number] = lines[number].removesuffix(field["value"]) + HIDDEN
         # A table's cell or row is named after all that it holds.

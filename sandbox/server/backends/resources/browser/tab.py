@@ -54,7 +54,7 @@ class Tab:
         await devtools.send("Page.enable")
         return tab
 
-    def on(self, event: str, listener: Callable[[dict[str, Any]], object]) -> None:
+    def on(self, event: str, listener: Callable[[dict[str, Any]], None]) -> None:
         self.devtools.on(event, listener)
 
     async def evaluate(self, expression: str) -> object:
@@ -89,10 +89,7 @@ class Tab:
         if self.loading:
             await self._order("Page.stopLoading")
         if not await self._answers():
-            await self.stop_script()
-
-    async def stop_script(self) -> None:
-        await self._order("Runtime.terminateExecution")
+            await self._order("Runtime.terminateExecution")
 
     async def _order(self, command: str) -> None:
         from playwright.async_api import Error

@@ -16,6 +16,7 @@ from sandbox.server.backends.resources.browser.tab import Tab
 
 MAX_WATCHERS = 8
 _DETACH_TIMEOUT = 2
+_RETRY_DELAY = 0.1
 
 
 class Watcher:
@@ -41,8 +42,10 @@ class Watcher:
             tab = await self._calls.current()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(cancel_when_left, tab, tasks.cancel_scope)
-                with suppress(Error):  # the tab is closing, and another will be active
+                with suppress(Error):  # the tab is closing, or between two documents
                     await self._show(tab)
+                await anyio.sleep(_RETRY_DELAY)
+                tasks.cancel_scope.cancel()
 
     async def _show(self, tab: Tab) -> None:
         from playwright.async_api import Error

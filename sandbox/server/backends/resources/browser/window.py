@@ -168,7 +168,9 @@ class Window:
             self.context.background.start(run)
 
     def _on_page(self, page: Page) -> None:
-        if len(self.tabs) + len(self._adopting) >= self.settings.max_tabs:
+        if not page.url:  # it turned out to be a download, and would stay empty
+            self._start(page.close)
+        elif len(self.tabs) + len(self._adopting) >= self.settings.max_tabs:
             limit = f"A popup was closed, as a session may have {self.settings.max_tabs} tabs."
             self.note(Event("tab_closed", url=self.site.shown(page.url), message=limit))
             self._start(page.close)
@@ -226,7 +228,7 @@ class Window:
     def _on_dialog(self, dialog: Dialog) -> None:
         tab = self.tab_of(dialog.page)
         message = clean(dialog.message, MAX_MESSAGE_CHARS)
-        self.note(Event("dialog", tab and tab.id, kind=dialog.type, message=message))
+        self.note(Event("dialog", tab.id if tab else None, kind=dialog.type, message=message))
         self._alerts += 1
         if dialog.type == "beforeunload" or (
             dialog.type == "alert" and self._alerts <= _MAX_ALERTS
@@ -248,7 +250,7 @@ class Window:
         self._has_downloaded = True
         self.loads.begin(source, _LOAD)
         self.loads.end("download")
-        self.loads.end("popup")  # which closes unannounced when it turns out to be a download
+        self.loads.end("popup")  # if that is what it began as
         self._start(self._save, source)
 
     async def _save(self, source: async_api.Download) -> None:

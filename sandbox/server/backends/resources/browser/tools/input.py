@@ -20,7 +20,11 @@ _MAX_KEYSTROKES = 200
 _DRAG_STEPS = 5
 _DOWNLOAD_LINK = "xpath=ancestor-or-self::a[@download]"
 _KEY_ALIASES = {
-    "ctrl": "Control", "cmd": "Meta", "super": "Meta", "esc": "Escape", "return": "Enter",
+    "ctrl": "Control",
+    "cmd": "Meta",
+    "super": "Meta",
+    "esc": "Escape",
+    "return": "Enter",
     **{way.lower(): f"Arrow{way}" for way in ("Up", "Down", "Left", "Right")},
     **{name.lower(): name for name in ("Control", "Shift", "Alt", "Meta", "Enter", "Tab")},
     **{name.lower(): name for name in ("Escape", "Space", "Backspace", "Delete", "Home", "End")},

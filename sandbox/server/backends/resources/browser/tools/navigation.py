@@ -241,5 +241,5 @@ async def _travel(
             raise refusal
         return None
 
-    await calls.dismiss_dialogs()
+    await calls.dismiss_dialog()
     return await calls.act(travel, snapshot, timeout)

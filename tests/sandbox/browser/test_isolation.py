@@ -1,0 +1,195 @@
+"""What a browser can reach, and what can reach it."""
+
+import os
+import socket
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from websockets.sync.server import serve
+
+from tests.harness import run_gateway, wait_for
+from tests.rigs.chromium import SITE_ADDRESS, browser_config, serve_site
+
+#: Servers that these tests start here are not on the allowlist.
+UNLISTED = "127.0.0.3"
+SECRET = "only-the-gateway-may-know"
+
+ECHO = """url => new Promise(done => {{
+    const socket = new WebSocket('{}');
+    socket.onopen = () => socket.send('ping');
+    socket.onmessage = event => done(event.data);
+    socket.onerror = () => done('refused') }})"""
+
+
+@pytest.fixture(scope="module")
+def gateway(config, tmp_path_factory):
+    with run_gateway(tmp_path_factory.mktemp("gateway"), config, env={"SECRET": SECRET}) as running:
+        yield running
+
+
+def chromium_processes(gateway):
+    found = [p for p in gateway.descendants() if "chrom" in p.name()]
+    assert found
+    return found
+
+
+def test_two_sessions_each_see_their_own_port_3000_tabs_and_cookies(gateway, client):
+    with gateway.connect() as other:
+        sessions = {"ann": client, "bob": other}
+        for name, session in sessions.items():
+            session.sh(f"""echo "<title>{name}</title><script>
+                document.cookie = '{name}=1'; localStorage.{name} = 1</script>" > index.html
+                python3 -m http.server 3000 --bind 127.0.0.1 >/dev/null 2>&1 &
+                until (: </dev/tcp/127.0.0.1/3000) 2>/dev/null; do sleep 0.05; done""")
+        for name, session in sessions.items():
+            for host in ("127.0.0.1", "[::1]", "app.localhost", "localhost"):
+                assert session.call("browser:navigate", url=f"{host}:3000")["title"] == name
+        for name, session in sessions.items():
+            seen = "[document.cookie, Object.keys(localStorage)]"
+            assert session.call("browser:evaluate", expression=seen)["value"] == [
+                f"{name}=1",
+                [name],
+            ]
+            assert [tab["title"] for tab in session.call("browser:tabs")["tabs"]] == [name]
+
+
+def test_localhost_is_not_the_host(client):
+    with serve_site("127.0.0.1") as host_site:
+        failure = client.error("browser:navigate", url=host_site.add("host"))
+    assert "in the session's box" in failure.message and not host_site.visits
+
+
+def test_browsing_starts_no_box(client, show):
+    show("hello")
+    client.call("browser:screenshot")
+    assert client.call("session:info")["box"] is False
+
+
+def test_the_policy_judges_pages_redirects_and_requests(client, site, show, js):
+    with serve_site(UNLISTED) as unlisted:
+        url = unlisted.add("no")
+        redirect = site.add("", status=302, headers={"Location": url})
+        for address in (url, redirect, url.replace("http:", "https:")):
+            failure = client.error("browser:navigate", url=address)
+            assert failure.code == -32005 and "box.network.allow" in failure.message
+        show(f"<img src='{url}/image'><iframe src='{url}'></iframe>")
+        assert js(f"fetch('{url}').then(() => 'read', () => 'refused')") == "refused"
+    image = next(r for r in client.call("browser:network")["requests"] if r["type"] == "image")
+    assert "box.network.allow" in image["error"] and not unlisted.visits
+
+
+@pytest.mark.parametrize(("address", "answer"), [(SITE_ADDRESS, "ping"), (UNLISTED, "refused")])
+def test_the_policy_judges_websockets(show, js, address, answer):
+    with serve(lambda peer: peer.send(peer.recv()), address, 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        show("")
+        assert js(ECHO.format(f"ws://{address}:{server.socket.getsockname()[1]}")) == answer
+
+
+def assert_webrtc_stays_in(client, site):
+    with (
+        closing(socket.socket(type=socket.SOCK_DGRAM)) as udp,
+        socket.create_server((UNLISTED, 0)) as tcp,
+    ):
+        udp.bind((UNLISTED, 0))
+        servers = [
+            f"stun:{UNLISTED}:{udp.getsockname()[1]}",
+            f"turn:{UNLISTED}:{tcp.getsockname()[1]}?transport=tcp",
+        ]
+        client.call("browser:navigate", url=site.add(""))
+        gather = f"""const peer = new RTCPeerConnection(
+                {{iceServers: [{{urls: {servers}, username: 'u', credential: 'c'}}]}});
+            const found = [];
+            peer.onicecandidate = event => event.candidate && found.push(event.candidate.candidate);
+            peer.createDataChannel('x');
+            await peer.setLocalDescription();
+            await new Promise(done => setTimeout(done, 700));
+            return found"""
+        assert client.call("browser:evaluate", expression=gather)["value"] == []
+        for server, hear in (udp, lambda: udp.recv(1)), (tcp, tcp.accept):
+            server.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                hear()
+
+
+def test_webrtc_does_not_go_round_the_proxy(client, site):
+    assert_webrtc_stays_in(client, site)
+
+
+def test_host_files_stay_closed(client, show, js, tmp_path):
+    file = tmp_path / "host.txt"
+    file.write_text(SECRET)
+    for url in (
+        f"file://{file}",
+        f" FILE://{file}",
+        str(file),
+        f"file:///workspace/..{file}",
+        f"file:///workspace/%2e%2e{file}",
+        f"view-source:file://{file}",
+        "chrome://version",
+        "about:version",
+        "javascript:alert(1)",
+    ):
+        assert client.error("browser:navigate", url=url).code == -32005, url
+    url = show(f"<iframe src='file://{file}'></iframe><a href='file://{file}'>go</a>")["url"]
+    state = client.call("browser:click", selector="a")
+    assert state["url"] == url and SECRET not in state["snapshot"]
+
+
+def test_workspace_files_open_and_other_sites_cannot_read_them(client, show, js):
+    client.sh("""mkdir 'my app'; cd 'my app'; echo 'document.title = "ran"' > app.js
+        echo '<p>café</p><script type=module src=app.js></script>' > index.html""")
+    for url in ("my app/index.html", "/workspace/my app/", "file:///workspace/my%20app/index.html"):
+        state = client.call("browser:navigate", url=url)
+        assert state["title"] == "ran" and "café" in state["snapshot"]
+    assert state["url"] == "file:///workspace/my%20app/index.html"
+    assert "No such file" in client.error("browser:navigate", url="absent.html").message
+    script = f"{js('location.origin')}/my%20app/app.js"
+    assert show(f"<title>t</title><script src='{script}'></script>")["title"] == "t"
+    assert js(f"fetch('{script}').then(() => 'read', () => 'refused')") == "refused"
+
+
+def test_chromium_has_no_privilege_network_host_files_or_secrets(gateway):
+    for process in chromium_processes(gateway):
+        assert process.uids().real != 0
+        devices = Path(f"/proc/{process.pid}/net/dev").read_text().splitlines()[2:]
+        routes = Path(f"/proc/{process.pid}/net/route").read_text().splitlines()[1:]
+        assert "lo:" in devices[0] and not routes
+    browser = chromium_processes(gateway)[0]
+    assert "PATH" in browser.environ() and SECRET not in str(browser.environ())
+    assert os.path.exists(f"/proc/{browser.pid}/root/usr")
+    assert not os.path.exists(f"/proc/{browser.pid}/root{gateway.directory}")
+
+
+def listening_ports(gateway):
+    connections = psutil.Process(gateway.process.pid).net_connections("tcp")
+    return {c.laddr.port for c in connections if c.status == "LISTEN"} - {gateway.port}
+
+
+def test_no_proxy_listens_on_the_host(gateway, show):
+    show("")
+    assert not listening_ports(gateway)
+
+
+def test_on_the_hosts_network_a_proxy_needs_its_password(tmp_path, site):
+    config = browser_config(confinement="none", spare_contexts=0)
+    with run_gateway(tmp_path, config) as gateway:
+        with gateway.connect() as client:
+            url = site.add("<title>through</title>")
+            assert client.call("browser:navigate", url=url)["title"] == "through"
+            assert_webrtc_stays_in(client, site)
+            (port,) = listening_ports(gateway)
+            visits = len(site.visits)
+            for login in ("", "Proxy-Authorization: Basic c2Vzc2lvbjp4\r\n"):
+                with socket.create_connection(("127.0.0.1", port)) as stranger:
+                    stranger.sendall(f"GET {url} HTTP/1.1\r\nHost: x\r\n{login}\r\n".encode())
+                    assert stranger.recv(100).startswith(b"HTTP/1.1 407")
+            assert len(site.visits) == visits
+            file = site.add("saved", headers={"Content-Disposition": "attachment; filename=f"})
+            client.call("browser:navigate", url=file)
+            (download,) = client.call("browser:downloads")["downloads"]
+            assert client.sh(f"cat {download['path']}") == "saved"
+        wait_for(lambda: not listening_ports(gateway))

@@ -1,0 +1,141 @@
+"""Starting, crashing, hanging, limits and ending."""
+
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.harness import ROOT, alive, run_gateway, wait_for
+from tests.rigs.chromium import browser_config, executable
+
+
+@pytest.fixture(scope="module")
+def config():
+    return browser_config(spare_contexts=0, max_tabs=2, element_timeout=1, max_download_mb=128)
+
+
+def processes(gateway, sign):
+    found = []
+    for process in alive(gateway.descendants()):
+        with suppress(psutil.Error):
+            if sign in " ".join(process.cmdline()) and process.name() not in ("bwrap", "sh"):
+                found.append(process)
+    return found
+
+
+def kill(victims):
+    assert victims
+    for process in victims:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def start_hanging(client, site):
+    """Start a call that never ends, and return once it is under way."""
+    mark = f"/mark{len(site.visits)}"
+    code = f"const r = new XMLHttpRequest; r.open('GET', '{mark}', false); r.send(); for (;;);"
+    call = client.start("browser:evaluate", expression=code, timeout=100)
+    wait_for(lambda: mark in site.visits)
+    return call
+
+
+def test_importing_the_backend_imports_nothing_heavy():
+    code = "import sys, sandbox.server.backends.resources.browser; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {"playwright", "PIL", "selectolax"} & set(modules)
+
+
+def test_a_hung_page_holds_up_nobody_and_goes_with_its_session(gateway, client, site, show):
+    show("")
+    start_hanging(client, site)
+    with gateway.connect() as other:
+        assert other.call("browser:navigate", url=site.add("<title>ok</title>"))["title"] == "ok"
+    client.drop()
+    wait_for(lambda: not processes(gateway, "--type=renderer"))
+
+
+def test_a_page_that_hangs_while_loading_is_stopped(client, site, show):
+    url = site.add("<script>for (;;);</script>")
+    assert client.error("browser:navigate", url=url, timeout=1).code == -32002
+    assert show("<title>ok</title>")["title"] == "ok"
+
+
+def test_a_slow_server_times_out_and_a_slow_image_does_not(client, site, show):
+    gate = threading.Event()
+    slow = site.add("", gate=gate)
+    assert client.error("browser:navigate", url=slow, timeout=0.3).code == -32002
+    state = show(f"<h1>Early</h1><img src='{slow}'>", timeout=5)
+    assert state["loading"] and "Early" in state["snapshot"]
+    gate.set()
+
+
+@pytest.mark.parametrize("victim", ["--type=renderer", "--remote-debugging-pipe", "run-driver"])
+def test_after_a_crash_the_call_fails_clearly_and_the_next_works(
+    gateway, client, site, show, victim
+):
+    show("")
+    watch = client.start("browser:watch")
+    client.next_event(watch)
+    call = start_hanging(client, site)
+    kill(processes(gateway, victim))
+    assert "crashed" in client.failure(call).message
+    state = show("<title>again</title><body bgcolor=red>")
+    assert state["title"] == "again"
+    assert "crash" in [event["type"] for event in state["events"]]
+    while client.next_event(watch)["data"]["url"] != state["url"]:
+        pass
+    assert "Traceback" not in gateway.log
+
+
+def test_an_element_that_cannot_be_used_says_why(client, show):
+    show("<button disabled>a</button>")
+    assert "not enabled" in client.error("browser:click", selector="button").message
+    assert "no element matches" in client.error("browser:click", selector="nav").message
+
+
+def test_tabs_are_limited(client, show, js):
+    show("")
+    js("for (let n = 0; n < 4; n++) open()")
+    wait_for(lambda: len(client.call("browser:tabs")["tabs"]) == 2)
+    assert client.error("browser:new_tab").code == -32004
+    assert len(client.call("browser:tabs")["tabs"]) == 2
+
+
+def test_downloads_are_limited(client, site):
+    file = site.add(bytes(129 * 2**20), headers={"Content-Disposition": "attachment"})
+    client.call("browser:navigate", url=file)
+    (download,) = client.call("browser:downloads", timeout=100)["downloads"]
+    site.pages.clear()
+    assert download["state"] == "failed" and "max_download_mb" in download["error"]
+
+
+def test_chromium_from_playwrights_cache_dies_with_a_killed_gateway(tmp_path, site):
+    cached = tmp_path / "cache/chromium_headless_shell-1/linux/chrome-headless-shell"
+    cached.parent.mkdir(parents=True)
+    cached.write_text(f'#!/bin/sh\nexec {executable()} --from-the-cache "$@"\n')
+    cached.chmod(0o755)
+    programs, scratch = tmp_path / "bin", tmp_path / "tmp"
+    programs.mkdir()
+    scratch.mkdir()
+    for name in ("bwrap", "setpriv"):
+        (programs / name).symlink_to(shutil.which(name))
+    env = {"PATH": programs, "PLAYWRIGHT_BROWSERS_PATH": tmp_path / "cache", "TMPDIR": scratch}
+    with run_gateway(tmp_path, browser_config(), env=env) as gateway, gateway.connect() as client:
+        client.call("browser:navigate", url=site.add(""))
+        start_hanging(client, site)
+        assert processes(gateway, "--from-the-cache")
+        everything = gateway.descendants()
+        gateway.process.kill()
+        wait_for(lambda: not alive(everything))
+    assert not list(scratch.iterdir())
+
+
+def test_a_missing_chromium_is_named(tmp_path):
+    config = {"resources": {"browser": {"config": {"executable": "/no/chromium"}}}}
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+        failure = client.error("browser:snapshot")
+    assert failure.code == -32003 and "/no/chromium" in failure.message
