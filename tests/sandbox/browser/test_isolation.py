@@ -6,12 +6,17 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import anyio
 import psutil
 import pytest
 from websockets.sync.server import serve
 
+from sandbox.background import open_background
+from sandbox.server.backends.resources.browser.contexts import Contexts
+from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
+from schemas.errors import NotPermitted
 from tests.harness import run_gateway, wait_for
-from tests.rigs.chromium import SITE_ADDRESS, browser_config, serve_site
+from tests.rigs.chromium import SITE_ADDRESS, browser_config, executable, serve_site
 
 #: Servers that these tests start here are not on the allowlist.
 UNLISTED = "127.0.0.3"
@@ -117,6 +122,25 @@ def assert_webrtc_stays_in(client, site):
 
 def test_webrtc_does_not_go_round_the_proxy(client, site):
     assert_webrtc_stays_in(client, site)
+
+
+async def test_chromium_asks_for_nothing_but_what_pages_do(site):
+    asked = set()
+
+    async def connect(host, port):
+        asked.add(host)
+        if host != SITE_ADDRESS:
+            raise NotPermitted("Only the site.")
+        return await anyio.connect_tcp(host, port)
+
+    async with open_background() as background:
+        contexts = Contexts(executable(), BrowserSettings(spare_contexts=0), background)
+        page = (await contexts.take(BrowserOptions(), connect)).first_tab.page
+        await page.goto(site.add("<form><input name=email><input type=password></form>"))
+        await page.fill("[name=email]", "mispeled")
+        await anyio.sleep(1)
+        await contexts.stop()
+    assert asked == {SITE_ADDRESS}
 
 
 def test_host_files_stay_closed(client, show, js, tmp_path):

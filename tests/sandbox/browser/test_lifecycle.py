@@ -15,7 +15,9 @@ from tests.rigs.chromium import browser_config, executable
 
 @pytest.fixture(scope="module")
 def config():
-    return browser_config(spare_contexts=0, max_tabs=2, element_timeout=1, max_download_mb=128)
+    return browser_config(
+        spare_contexts=0, max_tabs=2, element_timeout=1, max_download_mb=128, max_heap_mb=64
+    )
 
 
 def processes(gateway, sign):
@@ -103,6 +105,13 @@ def test_tabs_are_limited(client, show, js):
     wait_for(lambda: len(client.call("browser:tabs")["tabs"]) == 2)
     assert client.error("browser:new_tab").code == -32004
     assert len(client.call("browser:tabs")["tabs"]) == 2
+
+
+def test_a_page_that_hoards_memory_crashes_alone(client, show):
+    show("")
+    hoard = "const all = []; for (let n = 0; n < 200; n++) all.push(Array(1e6).fill(0.5)); 0"
+    assert "crashed" in client.error("browser:evaluate", expression=hoard).message
+    assert show("<title>ok</title>")["title"] == "ok"
 
 
 def test_downloads_are_limited(client, site):

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import threading
 import time
 
 import PIL.Image
@@ -215,6 +216,18 @@ def test_watching_follows_changes_and_tabs(client, site, show, js):
         client.next_event(watch, timeout=1)
     client.call("call:cancel", id=watch)
     assert client.failure(watch).code == -32800
+
+
+def test_watching_can_start_during_a_navigation(client, site):
+    gate = threading.Event()
+    url = site.add("<body bgcolor=red>", gate=gate)
+    navigation = client.start("browser:navigate", url=url)
+    wait_for(lambda: site.visits and url.endswith(site.visits[-1]))
+    watch = client.start("browser:watch")
+    gate.set()
+    client.finish(navigation)
+    while picture(client.next_event(watch)["data"]).getpixel((9, 9))[1] > 50:
+        pass
 
 
 def test_watching_keeps_to_its_rate(client, show):

@@ -10,6 +10,7 @@ import mimetypes
 import posixpath
 import re
 import secrets
+from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
 
@@ -83,6 +84,12 @@ class WorkspaceSite:
         return self._origin + parts._replace(scheme="", netloc="", path=inner or "/").geturl()
 
     async def _serve(self, route: Route) -> None:
+        from playwright.async_api import Error
+
+        with suppress(Error):  # the page has gone
+            await self._answer(route)
+
+    async def _answer(self, route: Route) -> None:
         path = self._root + posixpath.normpath(unquote(urlsplit(route.request.url).path))
         if not self._may_see(route.request):
             return await route.abort("accessdenied")

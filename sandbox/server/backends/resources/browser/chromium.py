@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -107,18 +108,19 @@ async def run_chromium(
             playwright = await async_playwright().start()
         stack.push_async_callback(_stop, playwright)
         await playwright.selectors.register("ready", READY_ENGINE, content_script=True)
+        launch = partial(_launch, playwright, confinement, settings)
         enclosed = downloads = None
         if confinement.enclosed:
             with (
                 tempfile.TemporaryDirectory(prefix="towline-browser-") as directory,
                 closing(Enclosure(Path(directory), executable, settings)) as enclosure,
             ):
-                browser = await _launch(playwright, enclosure.script, confinement, directory)
+                browser = await launch(enclosure.script, directory)
                 listener, downloads = enclosure.ways_in()
             stack.callback(os.close, downloads)
             enclosed = EnclosedProxies(stack.enter_context(listener))
         else:
-            browser = await _launch(playwright, executable, confinement, None)
+            browser = await launch(executable, None)
         background = await stack.enter_async_context(open_background())
         if enclosed:
             background.start(enclosed.serve)
@@ -129,14 +131,18 @@ async def run_chromium(
 
 
 async def _launch(
-    playwright: Playwright, program: Path, confinement: Confinement, downloads: str | None
+    playwright: Playwright,
+    confinement: Confinement,
+    settings: BrowserSettings,
+    program: Path,
+    downloads: str | None,
 ) -> Browser:
     from playwright.async_api import Error
 
     try:
         return await playwright.chromium.launch(
             executable_path=program,
-            args=_SWITCHES,
+            args=[*_SWITCHES, f"--js-flags=--max-old-space-size={settings.max_heap_mb}"],
             env=_ENVIRONMENT,
             chromium_sandbox=confinement.own_sandbox,
             downloads_path=downloads,

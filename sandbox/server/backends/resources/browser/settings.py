@@ -20,6 +20,8 @@ class BrowserSettings(Section, frozen=True):
     element_timeout: Timeout = 5
     result_chars: ResultChars = RESULT_CHARS
     max_tabs: Count = 20
+    #: A page whose scripts hold more crashes.
+    max_heap_mb: Annotated[int, Meta(ge=64)] = 2048
     #: The limit is on every file that Chromium writes, and its shared memory is files too.
     max_download_mb: Annotated[int, Meta(ge=128)] = 512
 

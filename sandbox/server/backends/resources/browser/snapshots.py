@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,6 +23,7 @@ MAX_SNAPSHOT_CHARS = 16_000_000
 #: DevTools can't send a tree that is much deeper.
 MAX_DEPTH = 120
 _FRAME_TIMEOUT = 3
+_OFF_LOOP_CHARS = 50_000
 
 # The tree is YAML. A key is in single quotes if it holds ": ", and a field's value follows either
 # the key or, among the field's properties, `- text:`.
@@ -63,9 +63,12 @@ async def take_snapshot(tab: Tab, refs: Refs) -> str:
             f"The snapshot is longer than {MAX_SNAPSHOT_CHARS} characters. "
             "Pass snapshot: false, and use selectors or browser:evaluate."
         )
-    if _FIELD.search(tree):
-        tree = hide_passwords(tree, *await _field_values(tab))
-    return refs.rename(clean(tree), moment)
+    values = await _field_values(tab) if _FIELD.search(tree) else None
+
+    def finish() -> str:
+        return refs.rename(clean(hide_passwords(tree, *values) if values else tree), moment)
+
+    return await anyio.to_thread.run_sync(finish) if len(tree) > _OFF_LOOP_CHARS else finish()
 
 
 async def _tree_of(tab: Tab) -> str:
@@ -89,6 +92,7 @@ def hide_passwords(tree: str, open_values: list[str], passwords: list[str]) -> s
     """
     showable, secret = set(map(_squeeze, open_values)), set(map(_squeeze, passwords))
     lines = tree.split("\n")
+    parents = _parents(lines)
     number = position = 0
     for field in _FIELD.finditer(tree):
         number += tree.count("\n", position, field.start("value"))
@@ -100,17 +104,23 @@ def hide_passwords(tree: str, open_values: list[str], passwords: list[str]) -> s
         lines[number] = lines[number].removesuffix(field["value"]) + HIDDEN
         # A table's cell or row is named after all that it holds.
         spelled = json.dumps(value, ensure_ascii=False)[1:-1]
-        for ancestor in _ancestors(lines, number, len(field["indent"])):
+        ancestor = number
+        while (ancestor := parents[ancestor]) >= 0:
             lines[ancestor] = _hide_in_name(lines[ancestor], spelled)
     return "\n".join(lines)
 
 
-def _ancestors(lines: list[str], number: int, indent: int) -> Iterator[int]:
-    while number and indent:
-        number -= 1
-        if not lines[number].startswith(" " * indent):
-            indent = len(lines[number]) - len(lines[number].lstrip(" "))
-            yield number
+def _parents(lines: list[str]) -> list[int]:
+    """For each line, the number of the line that it is nested in, or -1."""
+    parents = []
+    open_lines = [(-1, -1)]
+    for number, line in enumerate(lines):
+        indent = len(line) - len(line.lstrip(" "))
+        while open_lines[-1][0] >= indent:
+            open_lines.pop()
+        parents.append(open_lines[-1][1])
+        open_lines.append((indent, number))
+    return parents
 
 
 def _hide_in_name(line: str, secret: str) -> str:

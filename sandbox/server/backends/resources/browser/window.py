@@ -30,7 +30,7 @@ MAX_MESSAGE_CHARS = 2000
 _MAX_ALERTS = 10
 
 # Seconds that a result waits for what its action began.
-_ANNOUNCED = 1  # for a load or download, once the page has asked for it
+_ANNOUNCED = 2  # for a load or download, once the page has asked for it
 _FRAME_LOAD = 2
 _LOAD = 10
 FETCH_PATIENCE = 1
@@ -77,7 +77,7 @@ class Window:
         context.on("request", self._on_request)
         context.on("response", self._on_response)
         context.on("requestfinished", lambda request: self.fetches.end(request))
-        context.on("requestfailed", lambda request: self.fetches.end(request))
+        context.on("requestfailed", self._on_request_failed)
         self.context.background.start(self._await_crash)
         self._add(self.context.first_tab)
 
@@ -169,6 +169,7 @@ class Window:
 
     def _on_page(self, page: Page) -> None:
         if not page.url:  # it turned out to be a download, and would stay empty
+            self.expect_download()
             self._start(page.close)
         elif len(self.tabs) + len(self._adopting) >= self.settings.max_tabs:
             limit = f"A popup was closed, as a session may have {self.settings.max_tabs} tabs."
@@ -205,6 +206,11 @@ class Window:
 
     def _on_navigated(self, tab: Tab, frame: Frame) -> None:
         if not frame.parent_frame:
+            if self._events and (self._events[-1].type, self._events[-1].tab) == (
+                "navigation",
+                tab.id,
+            ):
+                self._events.pop()  # or a URL that keeps changing would crowd out the rest
             self.note(Event("navigation", tab.id, self.site.shown(frame.url)))
 
     def _on_request(self, request: Request) -> None:
@@ -216,6 +222,12 @@ class Window:
     def _on_response(self, response: Response) -> None:
         if tab := self._tab_loaded_by(response.request):
             tab.status = response.status
+
+    def _on_request_failed(self, request: Request) -> None:
+        self.fetches.end(request)
+        response = request.existing_response
+        if response and response.status == 200 and request.is_navigation_request():
+            self.expect_download()  # a load that ends as it is answered has become one
 
     def _tab_loaded_by(self, request: Request) -> Tab | None:
         from playwright.async_api import Error

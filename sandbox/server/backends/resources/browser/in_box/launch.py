@@ -23,4 +23,10 @@ with socket.socket(socket.AF_UNIX) as gateway:
 # Python ignores SIGXFSZ and Chromium inherits that, so a larger download fails and no more.
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(max_file_bytes),) * 2)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+# RenderDocument rebuilds a tab's frame and compositor for each page, which slows navigation.
+# Chromium heeds only one list of features, so it has to be added to Playwright's.
+command = [
+    f"{argument},RenderDocument" if argument.startswith("--disable-features=") else argument
+    for argument in command
+]
 os.execv(command[0], command)

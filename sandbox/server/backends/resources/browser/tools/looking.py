@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -118,7 +119,10 @@ class LookingTools:
                     full_page=True,
                     clip={"x": 0, "y": 0, "width": MAX_SIDE, "height": MAX_SIDE},
                 )
-            return await tab.page.screenshot(type=format, quality=jpeg_quality, caret="initial")
+            # Playwright's own would first wait for every iframe and font.
+            request = {"format": format, "quality": quality}
+            answer = await tab.devtools.send("Page.captureScreenshot", request)
+            return base64.b64decode(answer["data"])
 
         return await fit_image(await target.calls.run(capture), emit.max_frame)
 
