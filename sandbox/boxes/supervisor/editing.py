@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 
 from . import forked, storage
 from .channel import Channel
@@ -10,13 +11,15 @@ from .text_file import TextFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     Span = tuple[int, int]
 
 _SHOWN_MATCHES, _SHOWN_LINES, _SHOWN_CHARS = 5, 12, 200
 #: How far a near miss is looked for.
 _COMPARED_LINES = 200_000
+#: Where counting stops, for an `old` that had to occur only once.
+_COUNTED_MATCHES = 1000
 
 
 async def edit(channel: Channel, path: str, **arguments: object) -> object:
@@ -35,21 +38,23 @@ def _edit(
             raise ValueError(f"{path} is not text. If it is, pass its `encoding`.")
         body = file.body()
     text, errors = _decode_reversibly(body, file.encoding, path)
-    if not (old + new).isascii() and not _is_valid(body, file.encoding):
+    if not encoding and not (old + new).isascii() and not _is_valid(body, file.encoding):
         raise ValueError(
             f"{path} is not {file.encoding}, so characters beyond ASCII can't be found or written "
-            "in it. Pass its `encoding`, such as cp1252."
+            f"in it. Pass its `encoding`: cp1252, say, or {file.encoding} if it is only damaged."
         )
 
     # Unless the caller spells out carriage returns, a newline means whichever the file has.
     lenient = "\r" not in old and "\r\n" in text
     find = _finder(text, old, lenient)
-    spans = _spans(find, overlapping=not replace_all)
+    found = _spans(find, overlapping=not replace_all)
+    spans = list(itertools.islice(found, None if replace_all else _COUNTED_MATCHES))
     if not spans:
         raise ValueError(f"`old` is not in {path}. {_nearest_lines(text, old)}")
     if len(spans) > 1 and not replace_all:
+        count = f"at least {len(spans)}" if len(spans) == _COUNTED_MATCHES else len(spans)
         raise ValueError(
-            f"`old` is in {path} {len(spans)} times. Add lines around it to single one out, or "
+            f"`old` is in {path} {count} times. Add lines around it to single one out, or "
             f"set `replace_all`.\n{_matching_lines(text, spans)}"
         )
     try:
@@ -94,12 +99,11 @@ def _finder(text: str, old: str, lenient: bool) -> Callable[[int], Span | None]:
     return lambda start: (at, at + len(old)) if (at := text.find(old, start)) >= 0 else None
 
 
-def _spans(find: Callable[[int], Span | None], overlapping: bool) -> list[Span]:
-    spans, start = [], 0
+def _spans(find: Callable[[int], Span | None], overlapping: bool) -> Iterator[Span]:
+    start = 0
     while span := find(start):
-        spans.append(span)
+        yield span
         start = span[0] + 1 if overlapping else span[1]
-    return spans
 
 
 def _splice(text: str, spans: list[Span], new: str, lenient: bool) -> str:

@@ -85,6 +85,7 @@ class Replacement:
             old: os.stat_result | None = os.stat(self.path)
         except FileNotFoundError:
             old = None
+        self._old = old
         if old:
             _require_regular(old.st_mode, self.path)
             if not os.access(self.path, os.W_OK):  # which renaming over it would not ask
@@ -110,10 +111,18 @@ class Replacement:
         try:
             self.file.close()
             if error_type is None:
+                self._outdate_bytecode()
                 os.replace(self._draft, self.path)
         finally:
             if os.path.lexists(self._draft):
                 os.unlink(self._draft)
+
+    def _outdate_bytecode(self) -> None:
+        """Python and pytest run their cached copy of a source with the same size and second."""
+        if self._old and self.path.endswith(".py"):
+            new, second = os.stat(self._draft), int(self._old.st_mtime)
+            if new.st_size == self._old.st_size and int(new.st_mtime) <= second:
+                os.utime(self._draft, (new.st_atime, second + 1))
 
 
 def _require_regular(mode: int, path: str) -> None:

@@ -77,9 +77,10 @@ async def read(
         facts = {"path": path, "size": file.size, "encoding": file.encoding}
         if file.is_image or file.is_binary:
             return {**facts, "kind": "image" if file.is_image else "binary"}
-        text, lines, characters = "", offset - 1, column - 1
+        text, lines, characters, last = "", offset - 1, column - 1, "\n"
         for index, block in enumerate(file.blocks()):
             if lines:
+                last = block[-1:] or last
                 breaks = block.count("\n")
                 block = "" if breaks < lines else block.split("\n", lines)[-1]
                 lines = max(lines - breaks, 0)
@@ -93,7 +94,8 @@ async def read(
             if index > 2:
                 await loop.wait(timeout=0)  # the way to a far line is long: let others run
     if lines:
-        raise ValueError(f"{path} ends before line {offset}, at line {offset - lines}.")
+        count = offset - lines - (last == "\n")
+        raise ValueError(f"{path} ends before line {offset}, at line {count}.")
     page = _first_page(text, limit, max_chars)
     following = None
     if len(page) < len(text):

@@ -110,3 +110,25 @@ def test_a_huge_line_is_edited_and_a_huge_file_is_refused(client):
     assert client.sh("tail -c 4 a; truncate -s 1G a") == "xnew"
     failure = client.error("file:edit", path="a", old="new", new="")
     assert (failure.code, "128 MB" in failure.message) == (-32004, True)
+
+
+def test_python_runs_an_edit_made_within_the_same_second(client):
+    # A date ahead stands for "this very second", however slow the machine is.
+    client.sh("echo 'print(0)' > m.py; touch -d '1 hour' m.py; python3 -m compileall -q m.py")
+    for n in 1, 2:
+        before = int(client.sh("stat -c %Y m.py"))
+        client.call("file:edit", path="m.py", old=str(n - 1), new=str(n))
+        assert int(client.sh("stat -c %Y m.py")) == before + 1
+        assert client.sh("python3 -c 'import m'") == f"{n}\n"
+
+
+def test_utf_8_with_a_stray_byte_is_edited_once_its_encoding_is_named(client, disk):
+    disk["a"] = "café ".encode() + b"\xff"
+    assert "utf-8 if" in client.error("file:edit", path="a", old="café", new="thé").message
+    client.call("file:edit", path="a", old="café", new="thé", encoding="utf-8")
+    assert disk["a"] == "thé ".encode() + b"\xff"
+
+
+def test_millions_of_ambiguous_matches_are_not_all_counted(client):
+    client.sh("yes | head -c 30000000 > a")
+    assert "at least 1000 times" in client.error("file:edit", path="a", old="y", new="").message

@@ -151,3 +151,9 @@ def test_no_link_or_dots_reach_the_host(client, tmp_path):
             assert "No such file" in client.error(method, path=path).message
     client.call("file:write", path="link", content="the box's")
     assert secret.read_text() == "the host's"
+
+
+@pytest.mark.parametrize("content", ["a\nb", "a\nb\n"])
+def test_reading_past_the_end_names_the_last_line(client, content):
+    client.call("file:write", path="a", content=content)
+    assert client.error("file:read", path="a", offset=9).message.endswith("at line 2.")
