@@ -19,7 +19,7 @@ LimitName = Literal["memory", "processes", "disk"]
 _COMPLAINTS: dict[LimitName, tuple[str, ...]] = {
     "memory": ("MemoryError", "annot allocate", "ut of memory", "bad_alloc", "allocation failed"),
     "processes": ("Resource temporarily unavailable", "Cannot fork", "can't start new thread"),
-    "disk": ("No space left on device", "ENOSPC"),
+    "disk": ("o space left on device",),
 }
 
 

@@ -21,3 +21,7 @@ def test_a_job_names_the_limit_that_it_met(client, code, limit):
     job = client.call("bash:start", command=f'python3 -c "{code}"')["job"]
     result = client.call("bash:read", job=job, timeout=60)
     assert result["exit_code"] and result["limit"] == limit
+
+
+def test_an_error_that_only_mentions_enospc_is_no_full_disk(client):
+    assert client.call("code:run", code="assert False, 'test_handles_ENOSPC'")["limit"] is None
