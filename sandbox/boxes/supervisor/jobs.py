@@ -19,6 +19,8 @@ RESIZED = wire.MESSAGE
 _SIGHUP, _SIGKILL, _SIGTERM, _SIGCONT = 1, 9, 15, 18
 _IUTF8 = 0o40000  # so that Backspace erases a whole character
 _SECONDS_TO_LEAVE = 2
+#: Linux drops the rest of a longer line, unless the program reads key by key.
+_LONGEST_TYPED_LINE = 4095
 
 
 class Job:
@@ -75,6 +77,12 @@ class Job:
         if len(self._unread) + len(data) > MAX_UNREAD_INPUT:
             limit = f"{MAX_UNREAD_INPUT >> 20} MiB"
             raise OSError(errno.ENOBUFS, f"A job may have {limit} of input that it hasn't read.")
+        if self._would_cut(data):
+            raise OSError(
+                errno.ENOBUFS,
+                f"Nothing was typed: the terminal would cut a line at {_LONGEST_TYPED_LINE} bytes. "
+                "Wait for the program's prompt, or use a file or a job without `pty`.",
+            )
         self._unread += data
         if eof and self.is_terminal:
             # Ctrl-D ends the input only at the start of a line. Elsewhere it sends the line.
@@ -138,6 +146,12 @@ class Job:
         modes[0] |= _IUTF8
         termios.tcsetattr(terminal, termios.TCSANOW, modes)
         return [os.ttyname(terminal)] * 3
+
+    def _would_cut(self, data: bytes) -> bool:
+        if not self.is_terminal or len(data) <= _LONGEST_TYPED_LINE:
+            return False
+        by_line = termios.tcgetattr(self._input)[3] & termios.ICANON
+        return bool(by_line) and max(map(len, data.splitlines())) > _LONGEST_TYPED_LINE
 
     def _write_unread(self) -> None:
         try:

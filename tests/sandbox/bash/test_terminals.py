@@ -147,3 +147,13 @@ def test_the_screen_is_the_same_wherever_the_output_is_cut(fragments, cut):
     output = "".join(fragments)
     state, _ = advance(b"", [(4, 10), output[:cut]])
     assert advance(state, [output[cut:]])[1] == advance(b"", [(4, 10), output])[1]
+
+
+def test_a_line_that_the_terminal_would_cut_is_refused(client):
+    terminal = Terminal(client, "head -1 | wc -c; stty -icanon; echo keys; head -1 | wc -c")
+    failure = client.error("bash:input", job=terminal.job, data="x" * 4096 + "\n")
+    assert (failure.code, "4095" in failure.message) == (-32004, True)
+    terminal.type("x" * 4095 + "\n")
+    assert terminal.expect("keys\n").endswith("4096\nkeys\n")
+    terminal.type("x" * 6000 + "\n")
+    terminal.expect("6001")
