@@ -15,15 +15,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import re
     from collections.abc import Callable, Iterator
-    from typing import Any
 
-#: Directories that nobody wrote by hand. So is any that holds a `pyvenv.cfg`.
-_GENERATED = {".git", ".hg", ".svn", "node_modules", "__pycache__", ".mypy_cache", ".ruff_cache"}
+#: Directories that nobody wrote by hand, known by their name or by a file that they hold.
+_GENERATED = {".git", ".hg", ".svn", "node_modules", "__pycache__"}
+_MARKS_OF_GENERATED = ("/pyvenv.cfg", "/CACHEDIR.TAG")
 _TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 _LINE_CHARS = 400
 _SKIPPED_SHOWN, _SKIPPED_CHARS = 20, 300
 #: What an entry or a match is charged to the result's size, beside its text.
 _OVERHEAD_CHARS = 20
+_GLOB_ADVICE = (
+    "No name matches `glob`. One with a slash must match all of a file's name from `path`, as in "
+    "src/**/*.py or **/tests/*. Write alternatives as *.{js,ts}. It can't exclude."
+)
 
 
 async def list_entries(channel: Channel, path: str, **arguments: object) -> object:
@@ -40,7 +44,13 @@ class _Walk:
     def __init__(self, glob: str | None) -> None:
         #: What was left out, and why.
         self.skipped: list[dict[str, str]] = []
-        self._wanted = _glob_matcher(glob) if glob else bool
+        #: Advice for the caller, for as long as no name has matched its glob.
+        self.note: str | None = None
+        self._wanted: Callable[[str], object] = bool
+        if glob:
+            from .patterns import glob_matcher  # only here, as `re` is a heavy import
+
+            self._wanted, self.note = glob_matcher(glob), _GLOB_ADVICE
 
     def entries(
         self, directory: str, depth: int, prefix: str = ""
@@ -48,9 +58,10 @@ class _Walk:
         for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
             name = prefix + entry.name
             if self._wanted(name):
+                self.note = None
                 yield name, entry
             if depth > 1 and entry.is_dir(follow_symlinks=False):
-                if entry.name in _GENERATED or os.path.exists(entry.path + "/pyvenv.cfg"):
+                if _is_generated(entry):
                     self.skip(entry.path, "generated")
                     continue
                 try:
@@ -61,6 +72,11 @@ class _Walk:
     def skip(self, path: str, reason: str | None) -> None:
         if len(self.skipped) < _SKIPPED_SHOWN:
             self.skipped.append({"path": _shown(path)[:_SKIPPED_CHARS], "reason": reason or ""})
+
+
+def _is_generated(directory: os.DirEntry[str]) -> bool:
+    marks = (directory.path + mark for mark in _MARKS_OF_GENERATED)
+    return directory.name in _GENERATED or any(map(os.path.exists, marks))
 
 
 def _list(
@@ -86,7 +102,13 @@ def _list(
             yield facts, len(name) + len(target or "")
 
     entries, truncated = _take(described(), limit, max_chars)
-    return {"path": path, "entries": entries, "truncated": truncated, "skipped": walk.skipped}
+    return {
+        "path": path,
+        "entries": entries,
+        "truncated": truncated,
+        "skipped": walk.skipped,
+        "note": walk.note,
+    }
 
 
 def _search(
@@ -101,13 +123,16 @@ def _search(
 ) -> dict[str, object]:
     import re
 
+    from . import patterns
+
+    flags = re.IGNORECASE if ignore_case else 0
     try:
-        regex = re.compile(re.escape(pattern) if literal else pattern, re.I if ignore_case else 0)
-    except (re.error, RecursionError, OverflowError) as error:
-        problem = f"`pattern` is no regular expression: {error}. For plain text, set `literal`."
-        raise OSError(errno.EDOM, problem) from None
-    plain = literal or not re.search(r"[][\\.^$*+?{}|()]", pattern)
-    walk = _Walk(glob)
+        regex = patterns.for_finding(re.escape(pattern) if literal else pattern, flags)
+    except ValueError as error:
+        raise OSError(errno.EDOM, f"{error} For plain text, set `literal`.") from None
+    plain = literal or not re.search(r"[][\\.^$*+?{}|()]", regex.pattern)
+    is_tree = os.path.isdir(path)
+    walk = _Walk(glob if is_tree else None)
 
     def in_file(path: str, named: bool) -> Iterator[tuple[object, int]]:
         with TextFile(path, encoding) as file:
@@ -130,9 +155,10 @@ def _search(
                 except OSError as error:
                     walk.skip(entry.path, error.strerror)
 
-    found = in_tree() if os.path.isdir(path) else in_file(path, named=True)
+    found = in_tree() if is_tree else in_file(path, named=True)
     matches, truncated = _take(found, limit, max_chars)
-    return {"matches": matches, "truncated": truncated, "skipped": walk.skipped}
+    note = None if matches else walk.note or patterns.likely_mistake(pattern, literal)
+    return {"matches": matches, "truncated": truncated, "skipped": walk.skipped, "note": note}
 
 
 def _matching_lines(
@@ -179,27 +205,3 @@ def _shown(path: str) -> str:
     """A path as the other tools take it: from the workspace, if it is in there."""
     workspace = os.environ["WORKSPACE"] + "/"
     return path[len(workspace) :] if path.startswith(workspace) else path
-
-
-def _glob_matcher(glob: str) -> Callable[[str], Any]:
-    """As in .gitignore, a glob without a slash matches at any depth. `{a,b}` is either."""
-    import re
-
-    meanings = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-    def translate(part: str) -> str:
-        return re.sub(r"\*\*/?|\[!?[^][!\\][^][\\]*\]|\{[^{}]*\}|.", translate_token, part)
-
-    def translate_token(match: re.Match[str]) -> str:
-        token = match[0]
-        if token[0] == "{" and len(token) > 1:
-            return "(?:" + "|".join(map(translate, token[1:-1].split(","))) + ")"
-        if token[0] == "[" and len(token) > 1:
-            return token.replace("[!", "[^")
-        return meanings.get(token) or re.escape(token)
-
-    anchored = glob[2:] if glob.startswith("./") else glob if "/" in glob else "**/" + glob
-    try:
-        return re.compile(translate(anchored), re.DOTALL).fullmatch
-    except re.error as error:
-        raise OSError(errno.EDOM, f"`glob` is malformed: {error.msg}.") from None

@@ -7,7 +7,7 @@ import re
 import signal
 import time
 
-from . import escapes, loop, wire
+from . import escapes, loop, patterns, wire
 from .channel import Channel
 from .jobs import RESIZED, Job, jobs
 from .transcript import Follower, send_pieces
@@ -91,9 +91,9 @@ class _Search:
     def __init__(self, pattern: str, is_terminal: bool) -> None:
         try:
             with _CpuLimit():
-                self._pattern = re.compile(pattern, re.MULTILINE)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise OSError(errno.EINVAL, f"`pattern` is no regular expression: {error}.") from None
+                self._pattern = patterns.for_finding(pattern, re.MULTILINE)
+        except ValueError as error:
+            raise OSError(errno.EINVAL, str(error)) from None
         self._is_terminal = is_terminal
         self._seen = {wire.DATA: "", wire.STDERR: ""}
 
@@ -126,5 +126,5 @@ class _CpuLimit:
         raise OSError(
             errno.EINVAL,
             f"`pattern` took over {_SEARCH_CPU_SECONDS} s to search the output. "
-            "Leave out nested repeats and any leading `.*`.",
+            "Leave out nested repeats, and begin it with plain text.",
         )

@@ -223,3 +223,8 @@ def test_an_unattended_flood_is_held_back_in_the_box(gateway, client, pty):
     wait_for(is_calm)
     wait_for(lambda: client.call("bash:read", job=job, timeout=0.2)["dropped"])
     client.call("bash:stop", job=job)
+
+
+def test_a_leading_wildcard_costs_nothing_on_long_lines(client):
+    job = start(client, "head -c 500000 /dev/zero | tr '\\0' x; echo; echo ready; read")
+    assert client.call("bash:read", job=job, pattern=".*(ready|error).*", timeout=60)["matched"]

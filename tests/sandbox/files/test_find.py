@@ -120,3 +120,40 @@ def test_a_pattern_that_never_ends_wedges_nothing(tmp_path):
         failure = client.error("file:search", pattern="(a+)+$")
         assert (failure.code, "nested repeats" in failure.message) == (-32002, True)
         wait_for(lambda: not forks())
+
+
+@pytest.mark.parametrize(
+    ("params", "advice"),
+    [
+        ({"pattern": "a\nb", "literal": True}, "one line"),
+        ({"pattern": r"a\nb"}, "one line"),
+        ({"pattern": r"a\|b"}, "not grep's"),
+        ({"pattern": "[[:alpha:]]"}, "not grep's"),
+        ({"pattern": "a", "glob": "/workspace/*.py"}, "No name matches"),
+        ({"pattern": "a", "glob": "!*.js"}, "No name matches"),
+        ({"pattern": r"z[^\n]*\\n", "glob": "*.py"}, None),
+        ({"pattern": "z", "glob": "*.js", "path": "a.py"}, None),
+    ],
+)
+def test_an_empty_search_names_a_likely_mistake(client, disk, params, advice):
+    disk["a.py"] = b"a\nb\n"
+    found = client.call("file:search", **params)
+    assert found["matches"] == []
+    assert advice in found["note"] if advice else found["note"] is None
+
+
+def test_an_empty_listing_explains_its_glob(client):
+    client.sh(TREE)
+    assert "No name matches" in client.call("file:list", glob="deep/*")["note"]
+    assert client.call("file:list", glob="**/deep/*")["note"] is None
+
+
+def test_tagged_caches_are_left_out(client):
+    client.sh("mkdir target; echo needle | tee a target/b target/CACHEDIR.TAG")
+    assert places(client, "needle") == [("a", 1)]
+
+
+@pytest.mark.parametrize("pattern", [".*needle.*", "(?i).*?NEEDLE"])
+def test_a_leading_wildcard_costs_nothing_on_a_minified_file(client, pattern):
+    client.sh("{ seq 900000 | tr -d '\\n'; echo; echo needle; } > a")
+    assert places(client, pattern) == [("a", 2)]

@@ -55,6 +55,8 @@ class Listing(Struct):
     entries: list[Entry]
     truncated: bool
     skipped: list[Skipped]
+    #: Why nothing was found, if the call may be at fault.
+    note: str | None
 
 
 class Match(Struct):
@@ -68,6 +70,8 @@ class Matches(Struct):
     matches: list[Match]
     truncated: bool
     skipped: list[Skipped]
+    #: Why nothing was found, if the call may be at fault.
+    note: str | None
 
 
 class Downloaded(Struct):
