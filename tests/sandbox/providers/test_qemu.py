@@ -57,6 +57,15 @@ class TestQemu(ProviderSuite):
         assert int(shared.sh("df -m --output=avail /workspace").split()[1]) > 2700
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(1900)
+def test_the_default_accelerator_works_whatever_the_state_of_kvm(tmp_path):
+    box = qemu_box(disk_image(), tmp_path, accelerator="auto", boot_timeout=900)
+    config = {"box": box, "resources": {"bash": {}}}
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+        assert TestQemu.with_box(client).sh("nproc") == "2\n"
+
+
 def digest(path):
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()

@@ -1,5 +1,6 @@
 """Booting the operator's disk image on a throwaway overlay, and reaching it over SSH."""
 
+import logging
 import os
 import shutil
 import socket
@@ -21,7 +22,7 @@ from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.local import run_locally
 from sandbox.boxes.providers.qemu import seed
 from sandbox.boxes.providers.qemu.console import Console
-from sandbox.boxes.providers.ssh.remote import open_keeper
+from sandbox.boxes.providers.ssh.remote import Keeper, open_keeper
 from sandbox.config import ConfigFile
 from sandbox.context import report_progress
 from schemas.errors import OverLimit, Unavailable
@@ -29,6 +30,8 @@ from schemas.section import Count, Seconds, Section
 
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection
+
+logger = logging.getLogger(__name__)
 
 # Runs QEMU until stdin ends, as it does even if the gateway is killed. Then deletes its files.
 _LIFELINE = """
@@ -62,6 +65,10 @@ class QemuSettings(Section, frozen=True):
 class _Disk(msgspec.Struct, rename="kebab"):
     format: str
     virtual_size: int
+
+
+class _KvmFailed(Unavailable):
+    """/dev/kvm opens, but can't run the machine."""
 
 
 class QemuProvider(Provider):
@@ -105,11 +112,14 @@ class QemuProvider(Provider):
         self._machines += 1
         try:
             async with AsyncExitStack() as stack:
-                target, console = await stack.enter_async_context(self._power_on())
-                connection = await self._log_in(target, console, stack)
-                keeper, _ = await stack.enter_async_context(
-                    open_keeper(connection, target, self._background)
-                )
+                try:
+                    keeper = await stack.enter_async_context(self._boot())
+                except _KvmFailed:
+                    if self.settings.accelerator != "auto":
+                        raise
+                    logger.warning("KVM fails on this host, so machines are emulated, slowly")
+                    self._accelerator = "tcg"
+                    keeper = await stack.enter_async_context(self._boot())
                 await keeper.run(_AS_PROCESS_ONE)
                 yield Place(
                     stream=keeper,
@@ -120,6 +130,13 @@ class QemuProvider(Provider):
                 )
         finally:
             self._machines -= 1
+
+    @asynccontextmanager
+    async def _boot(self) -> AsyncIterator[Keeper]:
+        async with self._power_on() as (target, console), AsyncExitStack() as stack:
+            connection = await self._log_in(target, console, stack)
+            async with open_keeper(connection, target, self._background) as (keeper, _):
+                yield keeper
 
     @asynccontextmanager
     async def _power_on(self) -> AsyncIterator[tuple[ssh.SshTarget, Console]]:
@@ -165,7 +182,7 @@ class QemuProvider(Provider):
             if console.closed:
                 raise Unavailable(f"The virtual machine stopped:\n{console.last_lines(10)}")
             if console.shows_kvm_failure():
-                raise Unavailable(
+                raise _KvmFailed(
                     "This host's KVM failed to run the virtual machine. Set "
                     'box.providers.qemu.accelerator to "tcg", for software emulation.'
                 )
