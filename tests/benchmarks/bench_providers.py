@@ -29,7 +29,18 @@ def bench_docker(report, directory):
     with dockerd() as engine:
         measure(report, directory, "docker", {"url": engine.url, "image": IMAGE})
         api = engine.client
-        api.start(container := api.create_container(IMAGE, ["sleep", "600"]))
+        api.start(container := api.create_container(IMAGE, ["cat"], stdin_open=True))
+        attached = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stream": 1})
+
+        def bounce():
+            attached._sock.send(b"x")
+            assert attached.read(100)
+
+        report(
+            "docker: the engine's part (a byte through `cat`), p50",
+            p50(timings(bounce, 1000)),
+            "ms",
+        )
 
         def docker_exec():
             assert api.exec_start(api.exec_create(container, ["bash", "-c", "echo hi"])) == b"hi\n"

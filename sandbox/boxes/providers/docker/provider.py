@@ -13,9 +13,10 @@ from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.docker.attachment import Attachment
+from sandbox.boxes.providers.images import chosen_image
 from sandbox.boxes.providers.mounts import local_mounts, secret_files
 from sandbox.config import ConfigFile
-from schemas.errors import NotPermitted, Unavailable
+from schemas.errors import Unavailable
 from schemas.section import Seconds, Section
 
 if TYPE_CHECKING:
@@ -80,7 +81,8 @@ class DockerProvider(Provider):
 
     @asynccontextmanager
     async def open(self, options: DockerOptions) -> AsyncIterator[Place]:
-        image = await self._fetch(options.image or self.settings.image)
+        name = chosen_image(options.image, self.settings.image, self.settings.images, self.name)
+        image = await self._fetch(name)
         async with (
             self._engine.create(image, self._options(), self._host_options(image)) as container,
             self._engine.start(container) as attachment,
@@ -101,13 +103,6 @@ class DockerProvider(Provider):
 
     async def _fetch(self, name: str) -> str:
         """Return an image's id, pulling it if need be."""
-        offered = dict.fromkeys((self.settings.image, *self.settings.images))
-        if name not in offered:
-            choices = ", ".join(list(offered)[:20]) + (", …" if len(offered) > 20 else "")
-            raise NotPermitted(
-                f"The image {name[:200]!r} is not in box.providers.docker.images. "
-                f"Choose from: {choices}."
-            )
         async with self._fetching[name]:
             image = await self._engine.image_id(name) or await self._engine.pull(name)
             if image not in self._in_memory:

@@ -19,7 +19,7 @@ from sandbox.background import Background
 from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.local import run_locally
+from sandbox.boxes.providers.local import find_program, run_locally
 from sandbox.boxes.providers.qemu import seed
 from sandbox.boxes.providers.qemu.console import Console
 from sandbox.boxes.providers.ssh.remote import Keeper, open_keeper
@@ -92,7 +92,7 @@ class QemuProvider(Provider):
 
     async def prepare(self, background: Background) -> None:
         self._background = background
-        self._qemu = _find("qemu-system-x86_64", "qemu-system-x86")
+        self._qemu = find_program("qemu-system-x86_64", "qemu-system-x86")
         self._disk = msgspec.json.decode(
             await _qemu_img("info", "--output=json", str(self._image)), type=_Disk
         )
@@ -203,14 +203,10 @@ class QemuProvider(Provider):
         )
 
 
-def _find(program: str, package: str) -> str:
-    if found := shutil.which(program):
-        return found
-    raise Unavailable(f"{program} is not installed. Install the system package {package}.")
-
-
 async def _qemu_img(*arguments: str) -> bytes:
-    done = await anyio.run_process([_find("qemu-img", "qemu-utils"), *arguments], check=False)
+    done = await anyio.run_process(
+        [find_program("qemu-img", "qemu-utils"), *arguments], check=False
+    )
     if done.returncode:
         raise Unavailable(done.stderr.decode(errors="replace").strip())
     return done.stdout

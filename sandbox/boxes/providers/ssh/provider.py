@@ -22,6 +22,7 @@ from sandbox.boxes.providers.bubblewrap_command import (
     SYSTEM_DIRECTORIES,
     bubblewrap_command,
 )
+from sandbox.boxes.providers.confinement import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
 from sandbox.boxes.providers.local import SYSTEM_PATH
 from sandbox.boxes.providers.ssh.remote import Keeper, Survey, open_keeper
 from sandbox.boxes.supervisor.place import SCRATCH_PREFIX
@@ -35,8 +36,6 @@ logger = logging.getLogger(__name__)
 _PARALLEL_LOGINS = 6
 #: For this many seconds after it failed, a host is tried last.
 _DISFAVOUR_SECONDS = 60
-#: Before it, RLIMIT_NPROC counts the processes of all of an account's boxes as one.
-_FIRST_KERNEL_TO_COUNT_BY_NAMESPACE = (5, 14)
 
 
 class HostSettings(ssh.SshTarget, frozen=True):
@@ -148,7 +147,7 @@ class SshProvider(Provider):
         limits = Limits(memory_mb=memory_mb, disk_mb=disk_mb)
         # An account can't be expected to have cgroups. Where its own rlimit is lower, that stays.
         rlimits = f"ulimit -d {memory_mb * 1024}"
-        if survey.kernel >= _FIRST_KERNEL_TO_COUNT_BY_NAMESPACE:
+        if survey.kernel >= FIRST_KERNEL_TO_COUNT_BY_NAMESPACE:
             limits.processes = wanted.processes
             rlimits += f"; ulimit -u {wanted.processes}"
         command = bubblewrap_command(
