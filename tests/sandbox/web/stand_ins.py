@@ -59,9 +59,10 @@ def searxng(request, body):
     asked = dict(parse_qsl(body.decode())) if form and request.path == "/search" else {}
     if "q" not in asked or asked.get("format") != "json":
         return 400, {"error": "No query"}
+    first = 22 * (int(asked.get("pageno", 1)) - 1)  # as engines' rankings differ, pages overlap
     results = [
         {"url": f"https://{n}.example/", "title": asked["q"], "content": "…", "publishedDate": None}
-        for n in range(25)
+        for n in range(first, min(first + 25, 64))
     ]
     return 200, {"query": asked["q"], "results": results, "unresponsive_engines": []}
 

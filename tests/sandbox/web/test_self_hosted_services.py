@@ -33,12 +33,24 @@ def config(searxng, libre):
 
 def test_search(client, searxng):
     query = "a&format=csv 潮"
-    results = client.call("search", query=query, page=2, recency="year")["results"]
+    results = client.call("search", query=query, recency="year")["results"]
     assert len(results) == 10
     assert results[0] == {"title": query, "url": "https://0.example/", "snippet": "…"}
     sent = dict(parse_qsl(searxng.bodies[-1].decode()))
-    assert sent == {"q": query, "format": "json", "pageno": "2", "time_range": "year"}
+    assert sent == {"q": query, "format": "json", "pageno": "1", "time_range": "year"}
     assert searxng.seen[-1].headers["Authorization"] == "Basic bWU6cHc="
+
+
+def test_paging_skips_nothing_and_repeats_nothing(client, searxng):
+    searxng.reset()
+    pages = [client.call("search", query="a", page=page)["results"] for page in range(1, 8)]
+    assert [len(page) for page in pages] == [10] * 6 + [4]
+    urls = [hit["url"] for page in pages for hit in page]
+    assert urls == [f"https://{n}.example/" for n in range(64)]
+    assert len(searxng.bodies) == 4  # its three pages, and the empty one after them
+    assert client.call("search", query="a", page=8) == {"results": []}
+    later = client.call("search", query="b", page=5, count=6)["results"]
+    assert [hit["url"] for hit in later] == urls[24:30]
 
 
 def test_failed_engines_are_not_mistaken_for_no_results(client, searxng):

@@ -225,4 +225,6 @@ def test_kept_documents_are_few_and_go_with_the_session(tmp_path, site, put):
             for _ in range(10):
                 client.call("visit", url=put(b"a" * 30_000))
             assert watcher.call("kept") == 8
+            client.call("visit", url=put(b"a" * 10_000_001))
+            assert watcher.call("kept") == 1
         wait_for(lambda: watcher.call("kept") == 0, 20)

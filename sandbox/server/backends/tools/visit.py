@@ -87,7 +87,8 @@ async def visit(
 
 def _keep(kept: dict[str, Visit], url: str, whole: Visit) -> None:
     kept[url] = whole
-    while len(kept) > _KEPT_DOCUMENTS or sum(v.total_chars for v in kept.values()) > _KEPT_CHARS:
+    room = max(_KEPT_CHARS, whole.total_chars)  # or each part of a huge one would cost a download
+    while len(kept) > _KEPT_DOCUMENTS or sum(v.total_chars for v in kept.values()) > room:
         del kept[next(iter(kept))]
 
 

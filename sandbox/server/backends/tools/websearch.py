@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import Meta, Struct
 
+from sandbox.boxes.box import Box
 from sandbox.server.backends.tools import register_api_tool
 from sandbox.server.backends.tools.web.fetch import deadline
 from sandbox.server.backends.tools.web.service import Service, ServiceSettings
@@ -13,6 +15,7 @@ from schemas.errors import ToolError
 
 _SECTION = "apis.websearch"
 _MAX_TEXT_CHARS = 1000
+_KEPT_LISTINGS = 8
 
 Recency = Literal["day", "week", "month", "year"]
 ResultCount = Annotated[int, Meta(ge=1, le=100)]
@@ -49,6 +52,8 @@ async def search(
     page: Annotated[int, Meta(ge=1, le=100)] = 1,
     recency: Recency | None = None,
     language: Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}(-[A-Za-z]{2,4})?$")] | None = None,
+    *,
+    box: Box,
     **config: Any,
 ) -> SearchResult:
     """Search the web. Returns titles, URLs and snippets; read a result in full with `visit`.
@@ -56,16 +61,17 @@ async def search(
     Args:
         query: What to search for. Operators such as `site:` and quotes work as usual.
         count: The most results to return. The operator's maximum, usually 10, is the default.
-        page: Which page of results.
+        page: Which page of results, each `count` long.
         recency: Only results from the last day, week, month or year.
         language: The language to search in, such as `en` or `pt-BR`.
     """
     settings = msgspec.convert(config, SearchSettings)
     count = min(count or settings.max_results, settings.max_results)
-    ask = _ask_serper if settings.provider == "serper" else _ask_searxng
+    asked = _Query(query, count, page, recency, language)
     with deadline(settings.timeout, f"{_SECTION}.timeout"):
-        hits = await ask(_Query(query, count, page, recency, language), settings)
-    return SearchResult(hits[:count])
+        if settings.provider == "serper":
+            return SearchResult((await _ask_serper(asked, settings))[:count])
+        return SearchResult(await _page_searxng(asked, settings, box))
 
 
 def _hit(title: str | None, url: str, snippet: str | None, date: str | None) -> Hit:
@@ -114,20 +120,53 @@ class _SearxngAnswer(Struct):
     unresponsive_engines: tuple[tuple[str, str], ...] = ()
 
 
-async def _ask_searxng(query: _Query, settings: SearchSettings) -> list[Hit]:
+class _Listing(Struct):
+    """The hits on SearXNG's first `pages` pages, by URL: its pages overlap."""
+
+    hits: dict[str, Hit] = {}
+    pages: int = 0
+
+
+# Each session's latest searches, so that their pages fit together and are asked for once.
+_kept: WeakKeyDictionary[Box, dict[object, _Listing]] = WeakKeyDictionary()
+
+
+async def _page_searxng(query: _Query, settings: SearchSettings, box: Box) -> list[Hit]:
+    """SearXNG sizes its own pages, so ours are cut from all of its pages in a row."""
+    kept, key = _kept.setdefault(box, {}), (query.text, query.recency, query.language)
+    earlier = kept.pop(key, None)
+    listing = kept[key] = earlier if earlier and query.page > 1 else _Listing()
+    if len(kept) > _KEPT_LISTINGS:
+        del kept[next(iter(kept))]
+
+    start, end = (query.page - 1) * query.count, query.page * query.count
+    while (known := len(listing.hits)) < end:
+        number = listing.pages + 1
+        answer = await _ask_searxng(query, number, settings)
+        for h in answer.results:
+            if h.url:
+                listing.hits.setdefault(h.url, _hit(h.title, h.url, h.content, h.published_date))
+        if len(listing.hits) == known:
+            if answer.unresponsive_engines and known <= start:
+                failures = ", ".join(f"{name} ({why})" for name, why in answer.unresponsive_engines)
+                raise ToolError(
+                    f"SearXNG found nothing, but some of its engines failed: {failures}."
+                )
+            break
+        listing.pages = max(listing.pages, number)
+    return list(listing.hits.values())[start:end]
+
+
+async def _ask_searxng(query: _Query, page: int, settings: SearchSettings) -> _SearxngAnswer:
     cure = "The operator must add json to search.formats in its settings.yml."
     searxng = Service("SearXNG", _SECTION, settings, forbidden_means=cure)
     fields = _present(
         q=query.text,
         format="json",
-        pageno=query.page,
+        pageno=page,
         language=query.language,
         time_range=query.recency,
     )
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     body = urlencode(fields).encode()
-    answer = await searxng.post(searxng.url("/search"), body, _SearxngAnswer, headers)
-    if answer.unresponsive_engines and not answer.results:
-        failures = ", ".join(f"{name} ({why})" for name, why in answer.unresponsive_engines)
-        raise ToolError(f"SearXNG found nothing, but some of its engines failed: {failures}.")
-    return [_hit(h.title, h.url, h.content, h.published_date) for h in answer.results if h.url]
+    return await searxng.post(searxng.url("/search"), body, _SearxngAnswer, headers)
