@@ -31,6 +31,11 @@ class Embeddings(BaseHTTPRequestHandler):
         if self.headers["Authorization"] != f"Bearer {self.server.key}":
             said = f"Incorrect API key provided: {self.headers['Authorization'][7:]}"
             return self.answer(401, {"error": {"message": said, "code": "invalid_api_key"}})
+        if request["input"] == ["query: spent"]:
+            said = "You exceeded your current quota, please check your plan and billing details."
+            return self.answer(429, {"error": {"message": said, "code": "insufficient_quota"}})
+        if request["input"] == ["query: silence"]:
+            return self.rfile.read(1)  # until the gateway hangs up
         assert (self.path, request["model"]) == ("/v1/embeddings", "words")
         data = [
             {"object": "embedding", "index": index, "embedding": self.vector(text)}
@@ -82,6 +87,21 @@ def test_a_refused_key_is_explained_and_never_shown(api, gateway, client, monkey
     failure = client.error("rag:index", documents=DOCUMENTS, collection="session")
     assert failure.code == -32003 and "embedder.api_key" in failure.message
     assert KEY not in failure.message + gateway.log
+
+
+def test_a_spent_quota_is_not_taken_for_throttling(client):
+    client.call("rag:index", documents=DOCUMENTS, collection="session")
+    failure = client.error("rag:search", query="spent", collection="session")
+    assert "quota is spent" in failure.message and "billing" in failure.message
+
+
+def test_an_api_that_falls_silent_fails_one_call_only(config, tmp_path):
+    embedder = config["resources"]["rag"]["config"]["embedder"] | {"timeout": 5}
+    with run_gateway(tmp_path, serving(embedder=embedder)) as gateway, gateway.connect() as client:
+        client.call("rag:index", documents=DOCUMENTS)
+        failure = client.error("rag:search", query="silence")
+        assert failure.code == -32002 and "embedder.timeout" in failure.message
+        assert ids(client, "kitten purrs")[0] == "cats"
 
 
 def test_another_embedder_s_collection_is_refused_by_name_but_stays_readable(gateway, client):

@@ -19,6 +19,7 @@ Answer = TypeVar("Answer")
 Retries = Annotated[int, Meta(ge=0, le=10)]
 
 _MAX_ANSWER_BYTES = 4 * 2**20
+_SPENT = ("not enough credits", "exceeded your current quota")  # Serper's 400, and OpenAI's 429
 
 
 class ServiceSettings(Section, frozen=True):
@@ -32,7 +33,7 @@ class ServiceSettings(Section, frozen=True):
 
 class _Complaint(msgspec.Struct):
     message: str = ""
-    error: str = ""
+    error: "str | _Complaint" = ""  # OpenAI nests it
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Service:
     def _explain(self, reply: Reply) -> ToolError:
         complaint = self._complaint(reply)
         said = f"HTTP {reply.status}: {complaint}" if complaint else f"HTTP {reply.status}"
-        if reply.status in (402, 456) or "not enough credits" in complaint.lower():
+        if reply.status in (402, 456) or any(words in complaint.lower() for words in _SPENT):
             return OverLimit(
                 f"The {self.name} quota is spent ({said}). The operator must add more."
             )
@@ -96,7 +97,8 @@ class Service:
             complaint = msgspec.json.decode(reply.body, type=_Complaint)
         except (msgspec.DecodeError, RecursionError):
             return ""
-        text = complaint.message or complaint.error
+        error = complaint.error
+        text = complaint.message or (error if isinstance(error, str) else error.message)
         if key := self.settings.api_key.strip():
             text = text.replace(key, "[key]")
         return text[:300]

@@ -5,6 +5,7 @@ import numpy as np
 
 from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
 from sandbox.server.backends.resources.rag.settings import EmbedderSettings
+from sandbox.server.backends.tools.web.fetch import deadline
 from sandbox.server.backends.tools.web.service import Service, ServiceSettings
 from schemas.errors import ToolError
 
@@ -37,7 +38,8 @@ class Endpoint:
             batch = texts[at : at + _TEXTS_A_REQUEST]
             body = msgspec.json.encode({"model": self._model, "input": batch})
             url = self._service.url("/embeddings")
-            answer = await self._service.post(url, body, _Answer, self._headers)
+            with deadline(self._service.settings.timeout, f"{self._service.section}.timeout"):
+                answer = await self._service.post(url, body, _Answer, self._headers)
             items = sorted(answer.data, key=lambda item: item.index)
             if [item.index for item in items] != list(range(len(batch))):
                 raise ToolError("The embedding service did not send one vector for each text.")
