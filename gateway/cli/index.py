@@ -63,7 +63,7 @@ async def _index(settings: RagSettings, target: Target, files: list[File]) -> In
 
     with tqdm(unit="B", unit_scale=True, leave=False, disable=None) as bar:
         async with open_background() as background:
-            load = Load(Engine(settings, background.start), target, {}, report)
+            load = Load(Engine(settings, background.start), target, {}, report, replace=True)
             try:
                 return await load.run([], files, lambda path: anyio.Path(path).read_bytes())
             except RpcError as error:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import ExitStack
 
 import pytest
 
@@ -85,6 +86,25 @@ def test_cells_are_numbers_only_where_that_is_beyond_doubt(client):
     assert found["metadata"] == {"path": "t.csv", "size": 15, "zip": "10115", "price": "1.234"}
 
 
+@pytest.mark.parametrize(
+    ("table", "value", "warned"),
+    [
+        ("a;n\nx;1.200\ny;7\n", "1.200", True),
+        ("a\tn\nx\t1.200\n2,5\t7\n", "1.200", True),
+        ("a;n\nx;1.200\ny;7.5\n", 1.2, False),
+        ("a,n\nx,1.200\n", 1.2, False),
+        ("a,n\nx,1e-05\n", 0.00001, False),
+        ("a,n\nx,31/01/2024\n", "31/01/2024", True),
+        ("a,n\nx,2024-01-31\n", "2024-01-31", False),
+        ('a\tn\nx\t"Big" 5" screen\n', '"Big" 5" screen', False),
+    ],
+)
+def test_a_cell_is_read_rightly_or_warned_of(client, table, value, warned):
+    warnings = index(client, {"t.csv": table})["warnings"]
+    assert best(client, "x")["metadata"]["n"] == value
+    assert any("column 'n'" in warning for warning in warnings) == warned
+
+
 def test_each_skipped_file_is_named_with_its_cause(client):
     causes = {
         "tool.bin": (b"\x7fELF\x02\x01\0\0", "not text"),
@@ -121,6 +141,43 @@ def test_a_file_indexed_again_loses_its_old_records_unless_it_is_broken(client):
     assert index(client, {"t.csv": 'beast\n"eel\n'}, ["t.csv"])["documents"] == 0
     assert ids(client, "bee", collection="session") == ["t.csv#1"]
     assert client.call("rag:delete", ids=["t.csv"], collection="session") == {"deleted": 1}
+
+
+@pytest.mark.parametrize(("path", "blank"), [("n.md", "\n"), ("t.csv", "beast\n")])
+def test_a_file_that_was_emptied_is_found_no_more(client, path, blank):
+    index(client, {path: "beast\nant\n", "other.md": "ant"})
+    assert len(index(client, {path: blank}, [path])["skipped"]) == 1
+    assert ids(client, "ant", collection="session") == ["other.md"]
+
+
+def test_a_file_replaces_another_session_s_only_when_told_to(gateway, client, collection):
+    at = {"collection": collection}
+    index(client, {"n.md": "ant", "t.csv": "beast\nbee\ncow\n", "e.md": "eel"}, **at)
+    client.call("rag:index", documents=[{"id": "inline.md", "text": "fox"}], **at)
+    with gateway.connect() as other:
+        files = {"n.md": "gnu", "t.csv": "id,beast\nx,gnu\n", "inline.md": "gnu", "e.md": ""}
+        result = index(other, files | {"new.md": "gnu"}, **at)
+        told = [skip["path"] for skip in result["skipped"] if "`replace: true`" in skip["reason"]]
+        assert (told, result["documents"]) == (["inline.md", "n.md", "t.csv"], 1)
+        assert ids(other, "gnu", **at) == ["new.md"]
+        assert len(ids(other, "ant bee cow eel fox", **at)) == 5
+
+        assert index(other, {}, replace=True, **at)["documents"] == 4
+        assert ids(other, "ant bee cow eel fox", **at) == []
+    for text in ("gnu", "hen"):  # the same bytes are the same file, which it may then update
+        assert index(client, {"n.md": text}, ["n.md"], **at)["replaced"] == 1
+
+
+def test_of_sessions_that_index_one_path_at_once_one_is_stored(gateway, collection):
+    with ExitStack() as stack:
+        clients = [stack.enter_context(gateway.connect()) for _ in range(3)]
+        for n, client in enumerate(clients):
+            index(client, {"n.md": prose(f"word{n}", 2000)}, [])
+        calls = [c.start("rag:index", paths=["n.md"], collection=collection) for c in clients]
+        stored = [c.finish(call)["documents"] for c, call in zip(clients, calls, strict=True)]
+        assert sorted(stored) == [0, 0, 1]
+        text = whole(clients[0], "n.md", collection=collection)
+        assert text == prose(f"word{stored.index(1)}", 2000)
 
 
 def test_paths_are_the_box_s_and_never_the_host_s(client, gateway):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sandbox.server.backends.resources.rag.engine import chunking, layout, metadata
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
 from sandbox.server.backends.resources.rag.engine.formats import Parser
-from sandbox.server.backends.resources.rag.engine.records import read_csv, read_json_lines
+from sandbox.server.backends.resources.rag.engine.records import Table, read_csv, read_json_lines
 from schemas.errors import ToolError
 
 quick = settings(max_examples=150, derandomize=True, deadline=None)
@@ -62,13 +62,14 @@ cells = st.text(" ,;\t|\"'\nab1é", min_size=1, max_size=8).map(str.strip).filte
 def test_csv_is_read_back_whatever_its_separator(rows, delimiter):
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows([("a", "b", "c"), *rows])
-    assert read_csv(file.getvalue()) == ([dict(zip("abc", row, strict=True)) for row in rows], "")
+    records = [dict(zip("abc", row, strict=True)) for row in rows]
+    assert read_csv(file.getvalue()) == Table(records, "", delimiter)
 
 
 @quick
 @given(st.text(' ,;\t"\n\0a{}[]:1sep=', max_size=60))
 def test_any_text_is_read_or_refused_in_words(text):
-    for read in (lambda text: read_csv(text)[0], read_json_lines):
+    for read in (lambda text: read_csv(text).records, read_json_lines):
         try:
             assert all(isinstance(record, dict) for record in read(text))
         except ToolError as error:

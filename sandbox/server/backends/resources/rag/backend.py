@@ -77,6 +77,7 @@ class RagBackend(Backend):
         paths: Annotated[list[str], Meta(max_length=MAX_FILES)] | None = None,
         collection: Name = "default",
         metadata: dict[str, Any] | None = None,
+        replace: bool = False,
         *,
         session_info: dict[str, Any],
         box: Box,
@@ -91,6 +92,8 @@ class RagBackend(Backend):
             collection: Collections last, and all sessions share them, except `session`, which
                 is yours alone and ends with your session. A new name makes a new one.
             metadata: Added to the metadata of every document.
+            replace: Let a file take the place of a different one that another session indexed
+                under the same path. Otherwise it is skipped, and theirs stays.
         """
         if documents is None and paths is None:
             raise InvalidParams("Give `documents`, `paths` or both.")
@@ -109,7 +112,7 @@ class RagBackend(Backend):
                 raise OSError(str(error)) from None
 
         found = await _list_files(box, paths) if paths else []
-        load = Load(self._engine, target, metadata or {}, report)
+        load = Load(self._engine, target, metadata or {}, report, replace=replace)
         indexed = await load.run(documents or [], found, read)
         lists: list[list[Any]] = [indexed.skipped, indexed.warnings]
         indexed.truncated = _cut(lists, _SKIPPED_BYTES)

@@ -46,11 +46,14 @@ class Load:
         target: Target,
         metadata: dict[str, Any],
         report: Callable[[Progress], Awaitable[None]],
+        *,
+        replace: bool,
     ) -> None:
         self._engine = engine
         self._target = target
         self._metadata = metadata
         self._report = report
+        self._replace = replace
         self._result = Indexed()
         self._done = self._total = 0
 
@@ -96,7 +99,7 @@ class Load:
         async def advance(share: float) -> None:
             await self._report(Progress(self._done + int(share * size), self._total))
 
-        request = Index(self._target, documents, list(files), self._metadata)
+        request = Index(self._target, documents, list(files), self._metadata, self._replace)
         indexed = await self._engine.call(request, Indexed, list(files.values()), advance)
         self._done += size
         self._result.documents += indexed.documents

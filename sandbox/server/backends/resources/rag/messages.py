@@ -101,6 +101,7 @@ class Index(Struct, tag=True):
     documents: list[Document]
     paths: list[str]
     metadata: dict[str, Any]
+    replace: bool  # whether files may take the place of other sessions' files
 
 
 class Settle(Struct, tag=True):

@@ -1,6 +1,7 @@
 """One open collection, and every change to it. Each change is one commit: all of it, or none."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
@@ -36,6 +37,7 @@ class Collection:
         self._residents = residents
         self._snapshot: Snapshot | None = None
         self._refreshing = anyio.Lock(fast_acquire=True)
+        self._claims: dict[str, anyio.Event] = {}
 
     @classmethod
     async def open(
@@ -86,6 +88,30 @@ class Collection:
                         self._snapshot.close()
                     self._snapshot = Snapshot(table, version, size, self._residents)
         return self._snapshot
+
+    @asynccontextmanager
+    async def claim(self, digests: dict[str, str], writer: str | None) -> AsyncIterator[set[str]]:
+        """Keep other loads off some paths. Yield those where others stored a different file."""
+        while busy := self._claims.keys() & digests.keys():
+            await self._claims[busy.pop()].wait()
+        released = anyio.Event()
+        self._claims |= dict.fromkeys(digests, released)
+        try:
+            yield await self._taken(digests, writer) if digests else set()
+        finally:
+            for path in digests:
+                del self._claims[path]
+            released.set()
+
+    async def _taken(self, digests: dict[str, str], writer: str | None) -> set[str]:
+        taken = set()
+        for column in ("source", "id"):  # an inline document may have a path for its id
+            columns = [column, "digest", "writer"]
+            query = self.table.query().where(col(column).isin(list(digests))).select(columns)
+            for row in (await query.to_arrow()).group_by(columns).aggregate([]).to_pylist():
+                if row["writer"] != writer and row["digest"] != digests[row[column]]:
+                    taken.add(row[column])
+        return taken
 
     async def put(
         self,

@@ -1,5 +1,6 @@
 """Turns files and inline documents into chunked documents."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -11,6 +12,7 @@ import msgspec
 from sandbox.documents import PAGE_BREAK, html_to_markdown, pdf_to_text
 from sandbox.documents.plain import decode
 from sandbox.server.backends.resources.rag.engine import chunking, metadata
+from sandbox.server.backends.resources.rag.engine.cells import with_types
 from sandbox.server.backends.resources.rag.engine.layout import Chunked
 from sandbox.server.backends.resources.rag.engine.records import Record, read_csv, read_json_lines
 from sandbox.server.backends.resources.rag.messages import Document, Skipped
@@ -18,20 +20,22 @@ from schemas.errors import OverLimit, ToolError
 
 _BLANK = "it holds no text"
 _BINARY = re.compile("[\0-\x06]")
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
-_CODE = re.compile(r"0[0-9]+|[0-9]{20,}")  # digits that are a name, such as a postcode
-_FORMATTED = re.compile(
-    r"[-+]?([$€£¥] ?-?\d[\d.,]*|\d[\d.,]* ?[%€]|\d[\d.]*([,\xa0\u202f][\d.]+)+)"
-)
 _SHORT = 256  # a longer value of a record is text to search, and not something to filter by
 _MAX_FIELDS_BYTES = 4096
 
 
+class _Blank(ToolError):
+    """A file was read, and there is nothing in it."""
+
+
 @dataclass
 class Parsed:
+    """`digests` has the path of each file that could be read, even if it was blank."""
+
     documents: list[Chunked] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)
 
 
 class Parser:
@@ -41,7 +45,27 @@ class Parser:
         self._chunk_bytes = chunk_bytes
         self._shared = shared
 
-    def inline(self, documents: list[Document]) -> Parsed:
+    async def parse(self, documents: list[Document], files: dict[str, bytes]) -> Parsed:
+        parsed = await anyio.to_thread.run_sync(self._inline, documents)
+        for path, data in files.items():
+            try:
+                file = await self._file(path, data)
+            except _Blank as blank:
+                file = Parsed(skipped=[Skipped(path, str(blank))])
+            except (ToolError, RecursionError) as error:
+                parsed.skipped.append(Skipped(path, str(error)))
+                continue
+            digest = (await anyio.to_thread.run_sync(hashlib.sha256, data)).hexdigest()
+            parsed.digests[path] = digest
+            for document in file.documents:
+                document.digest = digest
+            parsed.documents += file.documents
+            parsed.skipped += file.skipped
+            parsed.warnings += file.warnings
+        parsed.documents = list({document.id: document for document in parsed.documents}.values())
+        return parsed
+
+    def _inline(self, documents: list[Document]) -> Parsed:
         parsed = Parsed()
         for document in {document.id: document for document in documents}.values():
             try:
@@ -54,7 +78,7 @@ class Parser:
                 parsed.skipped.append(Skipped(document.id, _BLANK))
         return parsed
 
-    async def file(self, path: str, data: bytes) -> Parsed:
+    async def _file(self, path: str, data: bytes) -> Parsed:
         """Raises ToolError with the reason to skip the file."""
         suffix = PurePosixPath(path).suffix.lower()
         if suffix == ".pdf" or data.startswith(b"%PDF-"):
@@ -69,7 +93,7 @@ class Parser:
     def _whole(self, path: str, text: str, fields: Record, paged: bool = False) -> Parsed:
         document = self.chunk(path, path, text, fields, paged)
         if not document.spans:
-            raise ToolError(_BLANK)
+            raise _Blank(_BLANK)
         return Parsed([document])
 
     def _text_file(self, path: str, suffix: str, data: bytes) -> Parsed:
@@ -84,16 +108,12 @@ class Parser:
             return self._records(path, records, records)
         if suffix not in (".csv", ".tsv"):
             return self._whole(path, text, {})
-        records, heading = read_csv(text)
-        typed, formatted = _with_numbers(records)
-        parsed = self._records(path, records, typed)
-        parsed.warnings = [
-            f"{path}: column {name[:_SHORT]!r} holds {cell!r}, so `where` sees it as strings. To "
-            "filter it by range, write its numbers like 1234.5."
-            for name, cell in formatted.items()
-        ]
-        if heading:
-            parsed.documents.append(self.chunk(path, path, heading, {}))
+        table = read_csv(text)
+        typed, warnings = with_types(table)
+        parsed = self._records(path, table.records, typed)
+        parsed.warnings = [f"{path}: {warning}" for warning in warnings]
+        if table.heading:
+            parsed.documents.append(self.chunk(path, path, table.heading, {}))
         return parsed
 
     def _records(self, path: str, records: list[Record], typed: list[Record]) -> Parsed:
@@ -106,7 +126,7 @@ class Parser:
             else:
                 parsed.skipped.append(Skipped(document.id, _BLANK))
         if not parsed.documents:
-            raise ToolError("it holds no records")
+            raise _Blank("it holds no records")
         return parsed
 
     def chunk(
@@ -164,24 +184,3 @@ def _lines(record: Record) -> str:
 
 def _plain(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def _with_numbers(records: list[Record]) -> tuple[list[Record], dict[str, str]]:
-    """CSV has no types, so cells that look like `12` or `-3.5` are taken for numbers.
-
-    Not so in a column that also holds `007`, or `1,234`, which could mean two things. Such
-    formatted numbers are returned too, one for each column.
-    """
-    codes, formatted = set(), {}
-    for record in reversed(records):
-        for name, cell in record.items():
-            if _CODE.fullmatch(cell):
-                codes.add(name)
-            elif len(cell) < 32 and _FORMATTED.fullmatch(cell):
-                formatted[name] = cell
-    strings = codes | formatted.keys()
-
-    def typed(name: str, cell: str) -> Any:
-        return cell if name in strings or not _NUMBER.fullmatch(cell) else msgspec.json.decode(cell)
-
-    return [{name: typed(name, cell) for name, cell in r.items()} for r in records], formatted

@@ -40,6 +40,8 @@ class Chunked:
     text: str
     metadata: Metadata
     spans: list[tuple[int, int, int | None]]  # start, end and page of each chunk
+    digest: str | None = None  # the SHA-256 of that file
+    writer: str | None = None  # the session that indexed it; the operator has none
 
     def chunks(self) -> list[str]:
         return [self.text[start:end] for start, end, _ in self.spans]
@@ -63,6 +65,8 @@ def schema(embedder: Embedder | None) -> pa.Schema:
         pa.field("key", pa.string(), nullable=False, metadata=primary),
         pa.field("id", pa.string()),
         pa.field("source", pa.string()),
+        pa.field("digest", pa.string()),
+        pa.field("writer", pa.string()),
         pa.field("chunk", pa.int32()),
         pa.field("start", pa.int64()),
         pa.field("stop", pa.int64()),
@@ -101,6 +105,8 @@ def rows(stored: pa.Schema, documents: list[Chunked], vectors: Floats | None) ->
             f"{chunk}:{document.id}",
             document.id,
             document.source,
+            document.digest,
+            document.writer,
             chunk,
             start,
             stop,

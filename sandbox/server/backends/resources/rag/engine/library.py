@@ -9,7 +9,7 @@ from lancedb.expr import col
 from sandbox.server.backends.resources.rag import messages
 from sandbox.server.backends.resources.rag.engine import layout, metadata
 from sandbox.server.backends.resources.rag.engine.collection import Collection
-from sandbox.server.backends.resources.rag.engine.formats import Parsed, Parser
+from sandbox.server.backends.resources.rag.engine.formats import Parser
 from sandbox.server.backends.resources.rag.engine.layout import Chunked
 from sandbox.server.backends.resources.rag.engine.models import Embedder, load_reranker
 from sandbox.server.backends.resources.rag.engine.onnx_model import OnnxModel
@@ -21,6 +21,10 @@ from schemas.errors import NotPermitted, OverLimit, ToolError, Unavailable
 
 _COMMIT_CHUNKS = 2_048  # a commit holds whole documents, until it has this many chunks
 _ALWAYS_THERE = ("default", SESSION)  # before their first write they are empty, not missing
+_TAKEN = (
+    "another session indexed a different file under this path. If yours is its new version, pass "
+    "`replace: true`; to keep both, move yours to another path or use another collection"
+)
 
 
 class Library:
@@ -54,43 +58,48 @@ class Library:
         existing = await self._store.find(request.target)
         if existing:
             self._check_embedder(existing)
+        parser = Parser(self._settings.chunk_bytes, request.metadata)
+        files = dict(zip(request.paths, contents, strict=True))
         async with self._parsing:
-            parsed = await self._parse(request, contents)
-        total = sum(len(document.spans) for document in parsed.documents)
+            parsed = await parser.parse(request.documents, files)
         result = messages.Indexed(skipped=parsed.skipped, warnings=parsed.warnings)
-        if not total:
+        if not parsed.documents and not (existing and parsed.digests):
             return result
-
-        async def advance(chunks: int) -> None:
-            await report((result.chunks + chunks) / total)
 
         collection = await self._store.find_or_create(request.target, layout.schema(self._embedder))
         self._check_embedder(collection)
-        if collection.name == SESSION:
-            await self._check_room(collection, parsed.documents, total)
-        for documents in _commits(parsed.documents):
-            result.replaced += await collection.put(documents, self._embedder, advance)
-            result.documents += len(documents)
-            result.chunks += sum(len(document.spans) for document in documents)
-            await advance(0)
-        if paths := {document.source for document in parsed.documents if document.source}:
-            await collection.prune(list(paths), {d.id for d in parsed.documents})
+        writer = request.target.session
+        async with collection.claim(parsed.digests, writer) as taken:
+            # Every workspace has its own notes.md, so a path doesn't say that a file is the same.
+            spared = set() if request.replace else taken
+            sources = {document.source for document in parsed.documents}
+            result.skipped += [Skipped(path, _TAKEN) for path in sorted(spared) if path in sources]
+            documents = [document for document in parsed.documents if document.source not in spared]
+            for document in documents:
+                document.writer = writer
+            await self._put(collection, documents, result, report)
+            if paths := parsed.digests.keys() - spared:
+                await collection.prune(list(paths), {document.id for document in documents})
         return result
 
-    async def _parse(self, request: messages.Index, contents: list[bytes]) -> Parsed:
-        parser = Parser(self._settings.chunk_bytes, request.metadata)
-        parsed = await anyio.to_thread.run_sync(parser.inline, request.documents)
-        for path, data in zip(request.paths, contents, strict=True):
-            try:
-                file = await parser.file(path, data)
-            except (ToolError, RecursionError) as error:
-                parsed.skipped.append(Skipped(path, str(error)))
-            else:
-                parsed.documents += file.documents
-                parsed.skipped += file.skipped
-                parsed.warnings += file.warnings
-        parsed.documents = list({document.id: document for document in parsed.documents}.values())
-        return parsed
+    async def _put(
+        self,
+        collection: Collection,
+        documents: list[Chunked],
+        result: messages.Indexed,
+        report: Callable[[float], Awaitable[None]],
+    ) -> None:
+        async def advance(chunks: int) -> None:
+            await report((result.chunks + chunks) / total)
+
+        total = sum(len(document.spans) for document in documents)
+        if collection.name == SESSION and documents:
+            await self._check_room(collection, documents, total)
+        for commit in _commits(documents):
+            result.replaced += await collection.put(commit, self._embedder, advance)
+            result.documents += len(commit)
+            result.chunks += sum(len(document.spans) for document in commit)
+            await advance(0)
 
     async def settle(self, target: Target) -> None:
         collection = await self._store.find(target)

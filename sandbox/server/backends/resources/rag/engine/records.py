@@ -20,6 +20,14 @@ _DECLARED = re.compile(r"sep=(.)$", re.IGNORECASE | re.MULTILINE)  # Excel's way
 _SAMPLE_ROWS = 200
 
 
+class Table(msgspec.Struct):
+    """The rows under a header, and any title or notes above it."""
+
+    records: list[Record]
+    heading: str
+    delimiter: str
+
+
 def read_json_lines(text: str) -> list[Record]:
     records = []
     for number, line in enumerate(io.StringIO(text), 1):
@@ -34,16 +42,21 @@ def read_json_lines(text: str) -> list[Record]:
     return records
 
 
-def read_csv(text: str) -> tuple[list[Record], str]:
-    """The rows under the header, and any title or notes above it."""
+def read_csv(text: str) -> Table:
     if declared := _DECLARED.match(text):
         text, delimiter = text[declared.end() :], declared[1]
     else:
         delimiter = max(",\t;|", key=lambda delimiter: _evenness(text, delimiter))
-    rows = list(islice(_rows(text, delimiter), MAX_RECORDS + 2))
+    try:
+        rows = list(islice(_rows(text, delimiter, '"'), MAX_RECORDS + 2))
+    except ToolError:
+        if delimiter != "\t":
+            raise
+        # Spreadsheets quote between tabs too, but to databases and data sets a quote is text.
+        rows = list(islice(_rows(text, delimiter, None), MAX_RECORDS + 2))
     _check_count(len(rows) - 1)
     if not rows:
-        return [], ""
+        return Table([], "", delimiter)
 
     # A title fills a cell or two. A header reaches about as far as the rows below it.
     width = Counter(len(cells) for _, cells in rows[:_SAMPLE_ROWS]).most_common(1)[0][0]
@@ -57,12 +70,15 @@ def read_csv(text: str) -> tuple[list[Record], str]:
                 f"{len(names)}; name every column, and quote cells that contain {delimiter!r}"
             )
         records.append({name: cell for name, cell in zip(names, cells, strict=False) if cell})
-    return records, "\n".join(" ".join(filter(None, cells)) for _, cells in rows[:top])
+    heading = "\n".join(" ".join(filter(None, cells)) for _, cells in rows[:top])
+    return Table(records, heading, delimiter)
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, delimiter: str, quote: str | None) -> Iterator[tuple[int, list[str]]]:
     """Each row that isn't blank, with its line number and without empty cells at its end."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True
+    )
     line = 1
     try:
         for row in reader:
