@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import psutil
@@ -58,6 +59,16 @@ def test_a_hung_page_holds_up_nobody_and_goes_with_its_session(gateway, client, 
         assert other.call("browser:navigate", url=site.add("<title>ok</title>"))["title"] == "ok"
     client.drop()
     wait_for(lambda: not processes(gateway, "--type=renderer"))
+
+
+@pytest.mark.parametrize("flood", ["log(n)", "history.replaceState(0, '', `#${n}`)"])
+def test_a_page_that_floods_the_browser_holds_up_nobody(gateway, client, site, show, js, flood):
+    show("")
+    js(f"setTimeout(() => {{ const log = console.log; for (let n = 0; ; n++) {flood} }})")
+    time.sleep(1)  # long enough to queue minutes of work
+    with gateway.connect() as other:
+        assert other.call("browser:navigate", url=site.add("<title>ok</title>"))["title"] == "ok"
+    assert show("<title>left</title>")["title"] == "left"
 
 
 def test_a_page_that_hangs_while_loading_is_stopped(client, site, show):

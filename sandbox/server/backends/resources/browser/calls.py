@@ -45,7 +45,7 @@ class Calls:
 
     async def run(self, work: Callable[[Tab], Awaitable[T]], timeout: float | None = None) -> T:
         """Do work on the active tab. Raises DialogOpen if a dialog is, or gets, in its way."""
-        from playwright.async_api import Error
+        from playwright.async_api import Error, TimeoutError
 
         window = self.window
         timeout = timeout or window.settings.default_timeout
@@ -64,6 +64,9 @@ class Calls:
             tasks.start_soon(cancel_when_blocked)
             try:
                 return await work(tab)
+            except TimeoutError as error:
+                await tab.evaluate("0")  # if a script is the cause, it has until the deadline
+                failure = error
             except Exception as error:
                 failure = error  # raised outside, where no exception group wraps it
             finally:
@@ -214,6 +217,8 @@ def _explain(error: Error) -> ToolError:
     message, _, log = clean(error.message).partition("\nCall log:")
     message = re.sub(r"^\w+\.\w+: (Error: )?", "", message.partition("\n    at ")[0]).strip()
     if isinstance(error, TimeoutError):
+        if re.search(r"performing \w+ action\s*$", log):
+            return TimedOut("The action was done, but the page was slow to take it. Look again.")
         causes = re.findall(
             r"element is (?:not|outside) .+|<.+ pointer events|did not find .+", log
         )

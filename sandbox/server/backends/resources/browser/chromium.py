@@ -143,6 +143,7 @@ async def _launch(
         return await playwright.chromium.launch(
             executable_path=program,
             args=[*_SWITCHES, f"--js-flags=--max-old-space-size={settings.max_heap_mb}"],
+            ignore_default_args=["--disable-ipc-flooding-protection"],  # sessions share it
             env=_ENVIRONMENT,
             chromium_sandbox=confinement.own_sandbox,
             downloads_path=downloads,

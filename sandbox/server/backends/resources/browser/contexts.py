@@ -20,6 +20,7 @@ from sandbox.server.backends.resources.browser.chromium import (
     Confinement,
     run_chromium,
 )
+from sandbox.server.backends.resources.browser.scripts import RATION_CONSOLE
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
 from sandbox.server.backends.resources.browser.tab import Tab
 from schemas.errors import NotPermitted, ToolError, Unavailable
@@ -81,6 +82,7 @@ class Context:
             )
             try:
                 self.context.set_default_timeout(0)  # each call brings its own deadline
+                await self.context.add_init_script(RATION_CONSOLE)
                 self.first_tab = await Tab.attach(await self.context.new_page())
                 async with open_background() as self.background:
                     self.is_open = True

@@ -85,7 +85,7 @@ class Tab:
             self.title = clean(entry["title"], MAX_TITLE_CHARS)
 
     async def interrupt(self) -> None:
-        """Stop a load or a script that has outlasted a call, so that the next call can work."""
+        """Stop the page's load, and its script if that is stuck, so that the next step can work."""
         if self.loading:
             await self._order("Page.stopLoading")
         if not await self._answers():

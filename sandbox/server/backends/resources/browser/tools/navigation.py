@@ -223,6 +223,7 @@ async def _travel(
     window = calls.window
 
     async def travel(tab: Tab) -> None:
+        await tab.interrupt()  # a stuck page would never let go
         window.last_requested = ""
         try:
             response = await go(tab)
