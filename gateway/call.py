@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import math
 from collections.abc import Awaitable, Callable, Collection
 
 import anyio
@@ -12,6 +11,7 @@ from gateway import jsonrpc
 from gateway.logs import redact
 from gateway.watching import Watcher
 from gateway.websocket import Line
+from sandbox.background import is_failure
 from sandbox.context import current_call
 from schemas.errors import Cancelled, InternalError, OverLimit, RpcError, TimedOut
 from schemas.rpc import Request
@@ -67,10 +67,8 @@ class Call:
                 if not self._scope.cancel_called:
                     response = self._success(await work(self))
             response = response or self._failure(Cancelled("The call was cancelled."))
-        except BaseException as error:  # a plugin may call sys.exit, or leak a CancelledError
-            if isinstance(error, GeneratorExit) or (
-                not isinstance(error, Exception) and anyio.current_effective_deadline() == -math.inf
-            ):
+        except BaseException as error:
+            if not is_failure(error):
                 raise
             response = self._failure(error)
         finally:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gateway import __version__
+from gateway.logs import redact
 from sandbox.server.core.tool import Tool
 
 
@@ -13,7 +14,7 @@ def definitions(tools: list[tuple[Tool, str | None]], format: str | None) -> lis
         return [
             _definition(tool, tool.name, "input_schema")
             | {"available": problem is None}
-            | ({"reason": problem} if problem else {})
+            | ({"reason": redact(problem)} if problem else {})
             for tool, problem in tools
         ]
     available = [tool for tool, problem in tools if problem is None]

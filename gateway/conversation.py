@@ -25,6 +25,8 @@ from schemas.rpc import Id, Request
 
 #: How many frames that never had to wait are served before other sessions get a turn.
 _FAIR_SHARE = 64
+#: Each one costs the watched session a little, so a viewer can't have many.
+MAX_WATCHES = 8
 
 
 class Conversation:
@@ -60,12 +62,12 @@ class Conversation:
         """Serve until the client leaves or is hung up on. Then cancel its calls and clean up."""
         current_session_id.set(self.live.session.id)
         async with anyio.create_task_group() as self._tasks:
-            self.live.participants.add(self._hang_up)
+            self.live.participants[self._hang_up] = self.grant
             try:
                 self._start_reading()
                 await anyio.sleep_forever()
             finally:
-                self.live.participants.remove(self._hang_up)
+                del self.live.participants[self._hang_up]
                 if self.is_owner:
                     await self.live.end()
 
@@ -173,6 +175,8 @@ class Conversation:
         if state.audit and call.method != "session:list":  # which the console polls
             state.audit.started(call, self.live.session.id, self.grant.owner, params)
             call.audited = True
+        if call.method.endswith(":watch"):
+            self._check_room_to_watch()
         if method:
             return await method.run(method.check(params), {"conversation": self, "call": call})
         self._check_permission(entry)
@@ -180,6 +184,10 @@ class Conversation:
         if self.is_owner or not call.method.endswith(":watch"):
             call.show_to(self.live.watchers)
         return await self.live.session.call(entry, params, call)
+
+    def _check_room_to_watch(self) -> None:
+        if sum(c.running and c.method.endswith(":watch") for c in self.in_flight) > MAX_WATCHES:
+            raise OverLimit(f"A socket may have {MAX_WATCHES} live views. Cancel one.")
 
     def _check_permission(self, entry: Entry) -> None:
         name, grant = entry.tool.name, self.grant

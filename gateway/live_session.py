@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 HangUp = Callable[[int, str], None]
 
+_ENDED = "The session has ended."
+
 
 class LiveSession:
     """It stays the same through `session:reset`, which replaces only its `session`."""
@@ -35,8 +37,8 @@ class LiveSession:
         #: The running calls, of the owner's socket and of any that joined it.
         self.calls: set[Call] = set()
         self.watchers: set[Watcher] = set()
-        #: A way to end each socket's part.
-        self.participants: set[HangUp] = set()
+        #: A way to end each socket's part, with what that socket may do.
+        self.participants: dict[HangUp, Grant] = {}
         self._runtime = runtime
         self._call_ended = Change()
 
@@ -58,13 +60,16 @@ class LiveSession:
     async def reset(self, caller: Call) -> None:
         """Give later calls a new session, and end the old one with its calls."""
         old, self.session = self.session, Session(self._runtime)
+        for hang_up, grant in self.participants.items():
+            if grant.views:  # it was given the old session, and nothing of the new
+                hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
         logger.info("Session reset, and now %s", self.session.id)
         await self._end(
             old, {c for c in self.calls if c is not caller and c.method != "session:watch"}
         )
 
     async def end(self) -> None:
-        self.hang_up(CloseCode.NORMAL_CLOSURE, "The session has ended.")
+        self.hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
         await self._end(self.session, set(self.calls))
         logger.info("Session closed")
 

@@ -5,6 +5,7 @@ TCP. So only the kernel's silence counts. TCP_USER_TIMEOUT won't do: it also end
 whose receiver is there but has let its buffer fill.
 """
 
+import select
 import socket
 import struct
 import sys
@@ -42,3 +43,10 @@ def has_vanished(connection: socket.socket, timeout: float) -> bool:
         return False
     retransmits, probes, silent_ms = _TCP_INFO.unpack(info)
     return bool((retransmits > 1 or probes > 1) and silent_ms > timeout * 1000)
+
+
+def has_hung_up(connection: socket.socket) -> bool:
+    """Whether the peer has closed or reset the connection, however much is still unread."""
+    poller = select.poll()
+    poller.register(connection.fileno(), getattr(select, "POLLRDHUP", 0))
+    return bool(poller.poll(0))

@@ -1,6 +1,7 @@
 """Tasks that outlive the call that started them."""
 
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVarTuple
@@ -12,6 +13,13 @@ from anyio.abc import TaskGroup
 logger = logging.getLogger(__name__)
 
 Args = TypeVarTuple("Args")
+
+
+def is_failure(error: BaseException) -> bool:
+    """Tell a fault from a real cancellation. Plugins call `sys.exit`, and leak CancelledErrors."""
+    if isinstance(error, Exception | SystemExit):
+        return True
+    return not isinstance(error, GeneratorExit) and anyio.current_effective_deadline() != -math.inf
 
 
 class Background:
@@ -29,7 +37,9 @@ class Background:
         async def guarded() -> None:
             try:
                 await function(*args)
-            except Exception:
+            except BaseException as error:
+                if not is_failure(error):
+                    raise
                 logger.exception("A background task failed")
             finally:
                 self._running.discard(task)

@@ -1,6 +1,7 @@
 """Matching the frames that arrive to the calls in flight."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from schemas.rpc import ErrorBody, Request, StreamEvent
 PAUSE_BYTES = 4 * 1024 * 1024
 #: A stream that goes unread while other calls are awaited is given up at this size.
 MAX_BACKLOG_BYTES = 256 * 1024 * 1024
+_DROP_CHECK_SECONDS = 0.2
 
 
 class _Incoming(msgspec.Struct):
@@ -68,8 +70,12 @@ class Calls:
         try:
             while True:
                 while self._backlog_bytes > PAUSE_BYTES and not self._waiting:
+                    if self._line.has_dropped:
+                        break  # reading on is what resumes it
                     self._wanted.clear()
-                    await self._wanted.wait()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_DROP_CHECK_SECONDS):
+                            await self._wanted.wait()
                 self._deliver(await self._line.receive())
         except ConnectionLost as error:
             loss = error

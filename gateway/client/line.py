@@ -43,6 +43,12 @@ class Line:
     def sent(self) -> int:
         return self._sent
 
+    @property
+    def has_dropped(self) -> bool:
+        """Whether the socket is gone. While we aren't reading, only the kernel knows."""
+        tcp: socket.socket | None = self._socket.transport.get_extra_info("socket")
+        return self._socket.transport.is_closing() or not tcp or liveness.has_hung_up(tcp)
+
     async def send(self, frame: bytes) -> None:
         """A drop isn't raised here: `receive` either mends it or reports it."""
         self._sent += 1

@@ -46,6 +46,8 @@ class Counter(Backend):
         note(self.name, "initializing", worker_id)
         await pass_gate(f"{self.name}-initialize")
         await anyio.sleep(config.get("pause", 0))
+        if options.start == 666:
+            sys.exit("a plugin gives up")
         if options.start < 0:
             raise ToolError("start must not be negative")
         note(self.name, "initialized", worker_id)
@@ -57,7 +59,7 @@ class Counter(Backend):
         await anyio.sleep(self.config.get("pause", 0))
         note(self.name, "cleaned", worker_id)
         if session_info["total"] == 13:
-            raise RuntimeError("unlucky cleanup")
+            raise asyncio.CancelledError  # as `task.cancel(); await task` does
 
     @tool("counter:add")
     async def add(self, amount: int, session_info: dict, pause: float = 0) -> dict:
@@ -93,7 +95,7 @@ class Broken(Backend):
     name = "broken"
 
     async def warmup(self):
-        raise OSError("no such device")
+        raise OSError("no such device as key-of-the-forecast")
 
     @tool("broken:use")
     async def use(self):

@@ -150,6 +150,16 @@ def test_a_view_follows_calls_and_can_do_nothing(gateway):
         viewer.finish(0)
 
 
+def test_a_view_is_bounded_and_ends_at_a_reset(gateway, client):
+    ticket = client.call("ticket:create", watch=session_id(client))["ticket"]
+    with gateway.connect(token=ticket) as viewer:
+        watches = [viewer.start("session:watch") for _ in range(9)]
+        assert viewer.failure(watches[-1]).code == -32004
+        client.call("session:reset")
+        with pytest.raises(ConnectionClosed, match="session has ended"):
+            viewer.finish(watches[0])
+
+
 def test_a_stalled_watcher_misses_frames_and_slows_nobody(gateway, client):
     with gateway.connect(f"session={session_id(client)}", max_queue=1, close_timeout=0) as watcher:
         watch = watcher.start("session:watch")

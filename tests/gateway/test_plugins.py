@@ -104,6 +104,11 @@ def test_an_unavailable_tool_says_why(client, name, cause):
     assert not listed(client)[name]["available"] and cause in listed(client)[name]["reason"]
 
 
+def test_a_hook_that_exits_ends_only_its_call(client):
+    assert client.error("session:open", resource="counter", options={"start": 666}).code == -32603
+    assert client.call("counter:add", amount=1) == {"total": 1}
+
+
 def test_opening_with_options_and_closing(gateway, client):
     assert "start" in client.error("session:open", resource="counter", options={"step": 5}).message
     assert (

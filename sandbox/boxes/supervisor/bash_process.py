@@ -8,7 +8,7 @@ import time
 from . import children, loop, shell_script
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_SIGKILL, _SIGTERM = 9, 15
+_SIGKILL, _SIGTERM, _SIGCONT, _SIGSTOP = 9, 15, 18, 19
 #: Seconds after an interrupt at which the command's processes are killed, and then bash itself.
 _KILL_AFTER, _GIVE_UP_AFTER = 0.3, 1.0
 
@@ -37,6 +37,8 @@ class Bash:
             raise
         #: How the last command ended, or None while it runs or if bash died of it.
         self.report: Report | None = None
+        self._own_pipes = _name_pipes([self._orders, self.reports])
+        self._terminated = False
         self._heard = b""
         self._began = (0, 0)
 
@@ -71,7 +73,7 @@ class Bash:
         return self.is_done()
 
     async def run_quietly(self, command: bytes) -> None:
-        """Run a quick command of our own."""
+        """Run a command that should be quick, without its output."""
         if not self.process.has_ended():
             self.begin(command)
             if not await self.finish(10):
@@ -79,33 +81,58 @@ class Bash:
 
     async def interrupt(self, pipes: list[int]) -> None:
         """End the command and its processes. Bash and earlier jobs live on if they can."""
-        marks = {f"pipe:[{os.fstat(fd).st_ino}]" for fd in pipes}
+        marks = _name_pipes(pipes)
         began = time.monotonic()
         warned: set[int] = set()
         while (elapsed := time.monotonic() - began) < _GIVE_UP_AFTER:
-            if not self.is_done():
-                children.send_signal([self.process.pid], shell_script.INTERRUPT_SIGNAL)
             # Asked first: once bash is done, it starts nothing that the list could miss.
             done = self.is_done()
-            processes = self._processes_of_command(marks)
+            processes = self._processes_of_command(marks) if done else self._halt(marks)
             if done and not processes:
                 break
             if elapsed < _KILL_AFTER:
-                children.send_signal(processes - warned, _SIGTERM)
-                warned |= processes
+                children.send_signal((pid for pid in processes if pid not in warned), _SIGTERM)
+                warned.update(processes)
             else:
                 children.send_signal(processes, _SIGKILL)
             await (loop.wait(timeout=0.01) if done else self.finish(0.02))
         if not self.is_done():
             await self._kill()
         await self.run_quietly(shell_script.AFTER_INTERRUPT)
+        if trap := self.pending_exit_trap():
+            await self.run_quietly(trap)
+
+    def pending_exit_trap(self) -> bytes | None:
+        """The command that runs the EXIT trap, if the last command left one of its own."""
+        report = self.report
+        if report is None or report.exit_trap == shell_script.EXIT_TRAP_LISTING:
+            return None
+        return shell_script.running_exit_trap(report.exit_trap, report.status)
+
+    def _halt(self, pipes: set[str]) -> list[int]:
+        """Tell bash to go no further, and list the command's processes as of that moment."""
+        bash = self.process.pid
+        children.send_signal([bash], _SIGSTOP)  # or it could begin a substitution as we look
+        processes = self._processes_of_command(pipes)
+        # A trap waits for the end of the simple command. So killing the inside of
+        # `rm -r "dir/$(slow)"` would have bash go on to remove `dir/`. It must end instead.
+        expanding = processes and _pipes_held_by(bash) - pipes - self._own_pipes
+        number = shell_script.TERMINATE_SIGNAL if expanding else shell_script.INTERRUPT_SIGNAL
+        if not self._terminated:
+            children.send_signal([bash], number)
+        self._terminated |= bool(expanding)
+        children.send_signal([bash], _SIGCONT)
+        return processes
 
     async def _kill(self) -> None:
         children.send_signal([self.process.pid], _SIGKILL)
         await loop.wait(self.process.has_ended)
 
-    def _processes_of_command(self, pipes: set[str]) -> set[int]:
-        """Bash's new children, orphans that hold the command's pipes, and their descendants."""
+    def _processes_of_command(self, pipes: set[str]) -> list[int]:
+        """Bash's new children, orphans that hold the command's pipes, and their descendants.
+
+        Parents come first: one that saw its child die would go on to its next step.
+        """
         table = children.process_table()
         me, bash = os.getpid(), self.process.pid
         roots = [
@@ -114,13 +141,23 @@ class Bash:
             # A tick is long enough to hold the last command's jobs too. Their pids are lower.
             if (entry.started, entry.pid) > self._began
             and entry.pid != bash
-            and (entry.parent == bash or (entry.parent == me and _holds(entry.pid, pipes)))
+            and (entry.parent == bash or (entry.parent == me and _pipes_held_by(entry.pid) & pipes))
         ]
         return children.with_descendants(roots, table)
 
 
-def _holds(pid: int, pipes: set[str]) -> bool:
+def _name_pipes(fds: list[int]) -> set[str]:
+    return {f"pipe:[{os.fstat(fd).st_ino}]" for fd in fds}
+
+
+def _pipes_held_by(pid: int) -> set[str]:
+    held = set()
     try:
-        return any(os.readlink(entry.path) in pipes for entry in os.scandir(f"/proc/{pid}/fd"))
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            try:
+                held.add(os.readlink(f"/proc/{pid}/fd/{fd}"))
+            except FileNotFoundError:  # closed meanwhile
+                continue
     except OSError:
-        return False
+        pass
+    return {name for name in held if name.startswith("pipe:")}

@@ -186,14 +186,15 @@ def process_table() -> list[Entry]:
     return [entry for entry in table if not entry.dead]
 
 
-def with_descendants(roots: Iterable[int], table: list[Entry]) -> set[int]:
+def with_descendants(roots: Iterable[int], table: list[Entry]) -> list[int]:
+    """Each parent comes before the children that were found through it."""
     offspring: dict[int, list[int]] = {}
     for entry in table:
         offspring.setdefault(entry.parent, []).append(entry.pid)
     family = list(roots)
     for pid in family:
         family += offspring.pop(pid, [])
-    return set(family)
+    return list(dict.fromkeys(family))
 
 
 def send_signal(pids: Iterable[int], number: int) -> None:
@@ -211,7 +212,7 @@ def kill_sessions(leaders: Sequence[int]) -> None:
     # Signalling a group as well catches what its members fork meanwhile.
     groups = {-entry.session for entry in members}
     family = with_descendants([entry.pid for entry in members], table)
-    send_signal(groups | family, signal.SIGKILL)
+    send_signal([*groups, *family], signal.SIGKILL)
 
 
 def kill_all() -> None:
@@ -219,7 +220,7 @@ def kill_all() -> None:
     me = os.getpid()
     give_up = time.monotonic() + 5
     while time.monotonic() < give_up:
-        descendants = with_descendants([me], process_table()) - {me}
+        descendants = with_descendants([me], process_table())[1:]
         _reap()
         if not descendants:
             return

@@ -15,8 +15,9 @@ from .channel import Channel
 from .process import send_remains
 
 TIMED_OUT_STATUS = 124
-#: How long output is awaited after a command, for the likes of `> >(tee log)`.
-_STRAGGLER_SECONDS = 0.02
+#: How long output is awaited after a command, while something still holds its pipes. That may be
+#: a background job, which must not delay the result, or the likes of `> >(tee log)`.
+_STRAGGLER_SECONDS, _SUBSTITUTION_SECONDS = 0.02, 1.0
 
 
 class Shell:
@@ -110,18 +111,22 @@ class _Run:
         shell = self._shell
         restarted = await shell.revive()
         bash = shell.bash
+        if b"trap" in command or b"exec" in command:  # either can disarm our EXIT trap
+            await bash.run_quietly(shell_script.SAVE)
         deadline = time.monotonic() + timeout
         try:
             self._make_streams(stdin)
             finished = await self._follow(command, deadline)
-            report = bash.report
-            status = report.status if report else bash.process.exit_code
-            if report and report.exit_trap != shell_script.EXIT_TRAP_LISTING:
-                # Under `bash -c`, the end of the command is the end of the shell.
-                trap = shell_script.running_exit_trap(report.exit_trap, report.status)
+            status = bash.report.status if bash.report else None
+            # Under `bash -c`, the end of the command is the end of the shell.
+            if finished and (trap := bash.pending_exit_trap()):
                 finished = await self._follow(trap, deadline)
+            if bash.report is None:
+                status = bash.process.exit_code
             if finished:
-                await self._send_last_output()
+                await self._send_last_output(
+                    _SUBSTITUTION_SECONDS if b">(" in command else _STRAGGLER_SECONDS
+                )
             else:
                 # Read first: what comes later is the noise of processes being killed.
                 remains = [
@@ -179,7 +184,7 @@ class _Run:
                     channel.send_now(data, self._outputs[fd])
         return True
 
-    async def _send_last_output(self) -> None:
+    async def _send_last_output(self, patience: float) -> None:
         self._take_back_streams()
         deadline = None
         ready = list(self._outputs)
@@ -188,7 +193,7 @@ class _Run:
                 if await send_remains(self._channel, fd, self._outputs[fd]):
                     del self._outputs[fd]
                     os.close(fd)
-            deadline = deadline or time.monotonic() + _STRAGGLER_SECONDS
+            deadline = deadline or time.monotonic() + patience
             if not self._outputs or (left := deadline - time.monotonic()) <= 0:
                 return
             ready = await loop.wait(read=list(self._outputs), timeout=left)

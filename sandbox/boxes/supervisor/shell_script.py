@@ -14,19 +14,26 @@ INTERRUPT_SIGNAL = 62
 EXIT_TRAP = "{ __towline_save; } 2>/dev/null"
 EXIT_TRAP_LISTING = f"trap -- '{EXIT_TRAP}' EXIT\n".encode()
 
+#: Ends bash on the spot, by way of its EXIT trap. SIGVTALRM, which no script thinks to trap either.
+TERMINATE_SIGNAL = 26
+
 # Bash has no way to abandon a command and live. So the interrupt sets a DEBUG trap, which runs
 # before every further step, and leaves functions, sourced files and loops one by one until it is
-# back in ours. Under `extdebug`, a trap that fails also skips the step. The outer loop is there to
-# catch a `break`.
+# back in ours. Under `extdebug`, a trap that fails also skips the step. A compound command's
+# redirections come before the trap, so `noclobber` keeps them from emptying files. The outer loop
+# is there to catch a `break`.
 _SCRIPT = r"""
 __towline_save() {
-    builtin set +euxv;
-    { builtin printf '%s\0' "${PWD-}"; builtin declare -p; builtin declare -f; } >|@FD@/@STATE@;
+    builtin set +euxva;
+    { builtin printf '%s\0' "${PWD-}"; builtin umask -p; builtin shopt -p;
+      builtin declare -p; builtin declare -f; builtin alias -p; } >|@FD@/@STATE@;
 };
 builtin trap '@EXIT_TRAP@' EXIT;
 builtin trap '{
-    if [[ ! ${__towline_idle-} ]]; then
+    if [[ ! ${__towline_idle-} && ! ${__towline_flags-} ]]; then
         __towline_save;
+        __towline_flags=$-;
+        builtin set -C;
         builtin shopt -s extdebug;
         builtin trap "
             if ((BASHPID != $$)); then builtin exit 124;
@@ -36,14 +43,18 @@ builtin trap '{
     fi; } 2>/dev/null' @SIGNAL@;
 __towline_idle=1;
 while __towline_status=0; do while
-    { __towline_status=$?; builtin set +euxv; } 2>/dev/null;
+    { __towline_status=$?; builtin set +euxva +o pipefail; builtin trap - ERR DEBUG RETURN; }
+        &>/dev/null;
     if [[ ! ${__towline_idle-} ]]; then
         __towline_idle=1;
-        command exec <&- >|@FD@/@REPORTS@ 2>/dev/null;
+        builtin unset -f command;
+        command exec <&- >|@FD@/@REPORTS@ 2>/dev/null || builtin exit "$__towline_status";
         builtin trap -p EXIT;
         builtin printf '\0%s\0%s\0%s\0' "$__towline_status" "${PWD-}" "${!:-0}";
-        command exec >|@FD@/@STATE@;
-        builtin printf '%s\0' "${PWD-}"; builtin export -p;
+        if [[ ${__towline_command-} != __towline_save ]]; then
+            command exec >|@FD@/@STATE@;
+            builtin printf '%s\0' "${PWD-}"; builtin export -p;
+        fi;
     fi;
     TMOUT= IFS=' ' builtin read -r __towline_in __towline_out __towline_err <@FD@/@ORDERS@
         || builtin exit;
@@ -84,7 +95,9 @@ def restoring(state: bytes) -> bytes:
             b"builtin cd -- " + quote(directory),
             b"builtin unset $(builtin compgen -e)",
             b"builtin eval -- " + quote(declarations),
-            b"__towline_idle=",
+            b"builtin shopt -u extdebug",
+            b'[[ . -ef $PWD ]] || builtin cd -- "$WORKSPACE"',  # it has been deleted
+            b"__towline_idle= __towline_flags= __towline_command=",
         ]
     )
 
@@ -96,5 +109,10 @@ def running_exit_trap(listing: bytes, status: int) -> bytes:
     return b"builtin %s; (builtin exit %d); builtin eval -- %s" % (ours, status, handler)
 
 
+#: Saves all that `restoring` can bring back. After other commands, only exports are saved.
+SAVE = b"__towline_save"
 #: Undoes the interrupt, and takes the notices of killed jobs, which the next command would print.
-AFTER_INTERRUPT = b"builtin shopt -u extdebug; builtin jobs"
+AFTER_INTERRUPT = (
+    b"builtin shopt -u extdebug; [[ ${__towline_flags:-C} == *C* ]] || builtin set +C; "
+    b"__towline_flags=; builtin jobs"
+)

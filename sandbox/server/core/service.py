@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from sandbox.background import Background
+from sandbox.background import Background, is_failure
 from sandbox.readiness import Readiness
 from sandbox.server.backends.base import Backend
 
@@ -34,10 +34,15 @@ class Service:
         method = getattr(self.backend, hook)
         declared: Mapping[str, object] = inspect.signature(method).parameters if offered else {}
         call = partial(method, *args, **{k: v for k, v in offered.items() if k in declared})
-        result = (
-            call() if inspect.iscoroutinefunction(method) else await anyio.to_thread.run_sync(call)
-        )
-        return await result if inspect.isawaitable(result) else result
+        try:
+            if inspect.iscoroutinefunction(method):
+                return await call()
+            result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+            return await result if inspect.isawaitable(result) else result
+        except BaseException as error:
+            if is_failure(error) and not isinstance(error, Exception):
+                raise RuntimeError(f"{hook} raised {error!r}") from error
+            raise
 
     async def warm_up(self, background: Background) -> None:
         self.backend.background = background

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import threading
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from functools import cached_property, partial
@@ -19,6 +20,7 @@ from schemas.rpc import Params
 
 SUPPLIED = frozenset({"session_info", "worker_id", "emit", "box"})
 MAX_THREADS_PER_TOOL = 64
+_THREAD_PATIENCE = 10
 
 _NAME = re.compile(r"[A-Za-z][\w-]*([:.][A-Za-z][\w-]*)?", re.ASCII)
 _LONGEST_NAME = 64  # what model APIs accept
@@ -123,12 +125,21 @@ class Tool:
             return await self._function(**arguments, **self._settings)
         if emit := arguments.get("emit"):
             arguments["emit"] = partial(anyio.from_thread.run, emit.__call__)
-        result = await anyio.to_thread.run_sync(
-            partial(self._function, **arguments, **self._settings),
-            limiter=self._threads,
-            # A thread can't be stopped. One that holds its backend's turn must be waited for.
-            abandon_on_cancel=not self.ordered,
-        )
+        running = threading.Lock()
+
+        def work() -> Any:
+            with running:
+                return self._function(**arguments, **self._settings)
+
+        try:
+            result = await anyio.to_thread.run_sync(
+                work, limiter=self._threads, abandon_on_cancel=True
+            )
+        finally:
+            # A thread can't be stopped. One that holds its backend's turn gets time to finish.
+            with anyio.move_on_after(_THREAD_PATIENCE, shield=True):
+                while self.ordered and running.locked():  # noqa: ASYNC110 (a thread can't tell us)
+                    await anyio.sleep(0.01)
         # A plain decorator around an async function hands back its coroutine.
         return await result if inspect.isawaitable(result) else result
 

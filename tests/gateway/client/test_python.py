@@ -10,6 +10,7 @@ import pytest
 
 from gateway import client as towline
 from gateway.client import connect, connect_sync
+from gateway.client.calls import PAUSE_BYTES
 from tests.gateway.relay import Relay
 from tests.gateway.sample import journal, sample_gateway
 from tests.harness import ROOT, wait_for
@@ -120,6 +121,19 @@ async def test_a_hundred_cuts_lose_and_repeat_nothing(gateway):
                     break
             lines = (await session.call("bash:run", command="cat appended"))["stdout"].split()
     assert lines == [str(n) for n in range(appending.result())] and len(lines) > 3
+
+
+async def test_it_resumes_while_its_reader_is_behind(gateway):
+    with Relay(gateway.port) as relay:
+        async with (
+            connect(relay.url, gateway.token, linger=60) as session,
+            session.stream("count", to=100, padding=100_000) as call,
+        ):
+            while call.backlog_bytes <= PAUSE_BYTES:
+                await asyncio.sleep(0.05)
+            relay.cut()
+            await asyncio.to_thread(wait_for, lambda: relay.connections == 2, 15)
+            assert [event.data[0] async for event in call] == list(range(100))
 
 
 @pytest.mark.parametrize("linger", [0, 0.3])

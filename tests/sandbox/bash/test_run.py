@@ -45,6 +45,8 @@ def is_running(client, pid):
         "trap 'echo bye $?' EXIT; echo hi; false",
         "trap 'echo bye' EXIT; exit 4",
         "trap - EXIT; echo hi",
+        "trap 'echo bye; exit 5' EXIT; echo hi",
+        "echo slow > >(sleep 0.2; cat)",
         "exec echo replaced",
         "echo late > >(cat)",
         "echo direct >/dev/stderr; echo too >/dev/stdout",
@@ -123,7 +125,7 @@ def test_a_background_job_lives_on_and_is_never_heard_again(client):
         "while :; do :; done",
         "f() { while :; do sleep 0.01; done; }; for i in 1 2; do f; done",
         "trap '' INT TERM; sleep 30",
-        "set -e; x=$(sleep 30)",
+        "set -e; sleep 30 | cat",
         "(sleep 300 &); setsid sleep 300 | cat",
         "source <(echo 'while :; do :; done')",
     ],
@@ -139,9 +141,50 @@ def test_a_timeout_ends_the_command_and_nothing_else(client, hang):
     assert client.bash(sleepers)["stdout"] == ""
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        'rm -rf "d/$(sleep 30; echo sub)"',
+        '(rm -rf "d/$(sleep 30; echo sub)"); :',
+        'f() { rm -rf "d/$(sleep 30)"; }; f | cat',
+        'echo "$(sleep 30)" >d/keep',
+        "while read -r line; do :; done < <(sleep 30); rm -r d",
+        "sleep 30; { echo a; } >d/keep",
+        "f() { sleep 30; }; f; (echo a) >d/keep",
+        "sleep 30 || for i in $(rm -r d); do :; done",
+    ],
+)
+def test_nothing_more_of_an_interrupted_command_runs(client, command):
+    client.sh("mkdir -p d/sub; echo kept >d/keep; plain=1; g() { echo G; }; sleep 600 & job=$!")
+    assert client.bash(command, timeout=0.4)["timed_out"]
+    assert (
+        client.sh("cat d/keep; echo $plain; g; kill -0 $job; echo over >d/keep") == "kept\n1\nG\n"
+    )
+
+
+def test_an_interrupted_commands_exit_trap_runs_then_and_not_later(client):
+    assert client.bash("mkdir w; trap 'rm -r w; echo bye' EXIT; sleep 30", timeout=0.4)["timed_out"]
+    assert client.sh("mkdir w") == "" and client.sh("ls") == "w\n"
+
+
+def test_a_scripts_header_ends_with_its_call(client):
+    client.sh("set -a -o pipefail; trap 'exit 1' ERR")
+    assert (
+        client.sh(f"false; yes | grep -q y && env true && echo found # {'x' * 200_000}")
+        == "found\n"
+    )
+
+
+def test_a_new_shell_takes_over_options_and_a_lost_directory(client):
+    client.sh("shopt -s extglob; umask 077; mkdir d; cd d; rmdir ../d")
+    client.sh("f() { case 12 in +([0-9])) echo number;; esac; }")
+    assert client.bash("trap 'echo bye' EXIT; exit 1")["cwd"] == client.sh("pwd -P").strip()
+    assert client.sh("f; umask") == "number\n0077\n"
+
+
 def test_a_bash_that_cannot_be_interrupted_is_replaced(client):
     client.sh("export V=1")
-    result = client.bash("kill -STOP $$", timeout=0.3)
+    result = client.bash("trap '' 62; while :; do :; done", timeout=0.3)
     assert result["timed_out"] and result["restarted"]
     assert client.sh("echo $V") == "1\n"
 
@@ -164,6 +207,10 @@ def test_a_bash_that_cannot_be_interrupted_is_replaced(client):
         "read() { :; }; printf() { :; }; eval() { :; }",
         "shopt -s expand_aliases; alias builtin=false",
         "break",
+        "set -r",
+        "ulimit -n 5",
+        "command() { :; }",
+        "trap 'echo D' DEBUG",
         "continue",
         "break 5",
         'rm -rf "$PWD"',
