@@ -115,7 +115,7 @@ class Interpreter:
         self.kill()
         await loop.wait(self.process.has_ended)
 
-    def _processes_since(self, began: tuple[int, int]) -> set[int]:
+    def _processes_since(self, began: tuple[int, int]) -> list[int]:
         table = children.process_table()
         me, leader = os.getpid(), self.process.pid
         roots = [

@@ -96,9 +96,9 @@ class Job:
         _set_size(self._input, rows, cols)
         self.transcript.add(RESIZED, f"{rows} {cols}\n")
 
-    def processes(self) -> set[int]:
+    def processes(self) -> list[int]:
         if not self.inhabited:
-            return set()
+            return []
         table = children.process_table()
         members = [entry.pid for entry in table if entry.session == self._process.pid]
         self.inhabited = bool(members)
@@ -107,11 +107,11 @@ class Job:
     async def stop(self) -> None:
         processes = self.processes()
         # An interactive shell ignores SIGTERM, and a suspended process acts on nothing.
-        for number in [_SIGTERM, _SIGHUP, _SIGCONT] if self.is_terminal else [_SIGTERM, _SIGCONT]:
+        for number in [_SIGHUP, _SIGTERM, _SIGCONT] if self.is_terminal else [_SIGTERM, _SIGCONT]:
             children.send_signal(processes, number)
         deadline = time.monotonic() + _SECONDS_TO_LEAVE
         await loop.wait(self.has_ended, timeout=_SECONDS_TO_LEAVE)
-        while (processes := _still_living(processes) | self.processes()) and (
+        while (processes := _still_living([*processes, *self.processes()])) and (
             time.monotonic() < deadline
         ):
             await loop.wait(timeout=0.05)
@@ -175,8 +175,9 @@ class Job:
         self._close_theirs()
 
 
-def _still_living(pids: set[int]) -> set[int]:
-    return pids.intersection(entry.pid for entry in children.process_table()) if pids else pids
+def _still_living(pids: list[int]) -> list[int]:
+    living = {entry.pid for entry in children.process_table()} if pids else set()
+    return [pid for pid in dict.fromkeys(pids) if pid in living]
 
 
 def _set_size(terminal: int, rows: int, cols: int) -> None:
