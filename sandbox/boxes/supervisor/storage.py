@@ -9,6 +9,10 @@ import stat
 from . import children, wire
 from .channel import Channel
 
+# Once glibc has freed a block this large, it keeps a transfer's buffers for the next piece, rather
+# than hand them back to the kernel and fault them in again. The block itself is never touched.
+bytes(2 * wire.WINDOW)
+
 
 def resolve(path: str) -> str:
     """Expand `~`, and start a relative path at the workspace."""
