@@ -133,3 +133,21 @@ def test_languages_are_reset_apart(cells):
     cells.client.call("code:reset", language="javascript")
     assert cells.run("x")["error"]["name"] == "ReferenceError"
     assert cells.client.call("code:run", code="x")["value"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        (
+            "import {\n  sep, // it's {one}\n  /* or */ join as j,\n} from 'path'\nj('a', sep)",
+            "'a/'",
+        ),
+        ("import data from './d.json' with { type: 'json' }\ndata.a", "1"),
+        ("const s = `\n" + "import a from 'b'\n" * 9000 + "`; import 'os'; s.length", "162001"),
+    ],
+    ids=["comments", "attributes", "many in a string"],
+)
+def test_imports_as_people_write_them(client, language, code, value):
+    client.sh("""echo '{"a": 1}' > d.json""")
+    result = client.call("code:run", code=code, language=language)
+    assert (result["error"], result["value"]) == (None, value)

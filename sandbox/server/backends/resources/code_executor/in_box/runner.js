@@ -70,29 +70,42 @@
     fs.writeSync(DONE, ".");
   }
 
-  const IMPORT =
-    /\bimport(?:(?=\s*\()|(?<=(?:^|;)[ \t]*import)([\w$\s,*{}]+?\bfrom)?\s*("[^"\n]*"|'[^'\n]*'))/gm;
+  const COMMENT = /\/\/.*\n|\/\*(?:[^*]|\*(?!\/))*\*\//g;
+  const IMPORT = new RegExp(
+    String.raw`\bimport(?:(?=\s*\()|(?<=(?:^|;)[ \t]*import)` +
+      String.raw`((?:[\w$\s,*{}]|${COMMENT.source})+?\bfrom)?\s*("[^"\n]*"|'[^'\n]*')` +
+      String.raw`(?:\s*with\s*(\{[^}]*\}))?)`,
+    "gm",
+  );
 
   /** Code given to the inspector can't use `import`, so each becomes a call to our `$mport`. */
   function rewriteImports(code) {
     const found = [...code.matchAll(IMPORT)];
     if (!found.length) return code;
-    const rewritten = found.map(([, clause, specifier]) => importAsCall(clause, specifier));
+    const rewritten = found.map(([, ...parts]) => importAsCall(...parts));
     const replace = (choose) => {
       let index = 0;
       return code.replace(IMPORT, (match) => choose(index++, match));
     };
     // V8 tells code from strings, comments and property names: only there is `enum` an error.
-    if (compiles(replace(() => "enum"))) return code;
-    const isText = (probed) => compiles(replace((i) => (i === probed ? "enum" : rewritten[i])));
-    return replace((i, match) => (isText(i) ? match : rewritten[i]));
+    const isText = found.map(() => false);
+    const sift = (from, to) => {
+      const probe = replace((i) => (from <= i && i < to ? "enum" : rewritten[i]));
+      if (compiles(probe)) isText.fill(true, from, to);
+      else if (to - from > 1) {
+        sift(from, (from + to) >> 1);
+        sift((from + to) >> 1, to);
+      }
+    };
+    sift(0, found.length);
+    return replace((i, match) => (isText[i] ? match : rewritten[i]));
   }
 
-  function importAsCall(clause, specifier) {
+  function importAsCall(clause, specifier, attributes) {
     if (!specifier) return "$mport";
-    const load = `await $mport(${specifier})`;
+    const load = `await $mport(${specifier}${attributes ? `, {with: ${attributes}}` : ""})`;
     const [, first, all, named] = /^\s*([\w$]+)?[\s,]*(?:\*\s*as\s+([\w$]+)|\{([^}]*)\})?/.exec(
-      clause ?? "",
+      clause?.replace(COMMENT, (comment) => comment.replace(/./g, " ")) ?? "",
     );
     const bindings = [first && `{default: ${first}}`, all, named && `{${named}}`]
       .filter(Boolean)
