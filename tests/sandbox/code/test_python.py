@@ -206,3 +206,14 @@ def test_a_missing_interpreter_is_named(client):
     assert (failure.code, "python3" in failure.message) == (-32003, True)
     client.sh("PATH=$old")
     assert client.call("code:run", code="1")["value"] == "1"
+
+
+def test_an_imported_module_that_was_edited_is_pointed_out_once(client):
+    client.sh("echo 'x = 1' > lib.py; touch -d @1000 lib.py")
+    client.call("code:run", code="import lib")
+    assert client.call("code:run", code="lib.x")["stderr"] == ""
+    client.sh("echo 'x = 2' > lib.py")
+    stale = client.call("code:run", code="import lib; lib.x")
+    assert (stale["value"], "/workspace/lib.py has changed" in stale["stderr"]) == ("1", True)
+    fresh = client.call("code:run", code="import importlib; importlib.reload(lib).x")
+    assert (fresh["value"], fresh["stderr"]) == ("2", "")

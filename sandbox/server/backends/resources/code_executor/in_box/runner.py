@@ -194,6 +194,35 @@ class Packages:
         return {(path, n) for path in present for n in os.listdir(path) if n.endswith(".pth")}
 
 
+class OwnModules:
+    """Notices when a module of the workspace is edited, which importing it again doesn't."""
+
+    def __init__(self) -> None:
+        self._workspace = os.environ["WORKSPACE"] + "/"
+        self._names = set(sys.modules)
+        self._stamps: dict[str, int] = {}
+
+    def note_new(self) -> None:
+        if len(sys.modules) == len(self._names):
+            return
+        known, self._names = self._names, set(sys.modules)
+        for module in map(sys.modules.get, self._names - known):
+            # Asking another type of module, such as a lazy one, could run its code.
+            path = vars(module).get("__file__") if type(module) is Module else None
+            if str(path).startswith(self._workspace) and "/site-packages/" not in str(path):
+                self._stamps[str(path)] = self._stamp(str(path))
+
+    def report_edited(self) -> None:
+        for path, before in self._stamps.items():
+            if (now := self._stamp(path)) != before:
+                self._stamps[path] = now
+                advice = "To load it anew, use importlib.reload or code:reset."
+                os.write(2, os.fsencode(f"[{path} has changed since its import. {advice}]\n"))
+
+    def _stamp(self, path: str) -> int:
+        return os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0
+
+
 class Cells:
     def __init__(self) -> None:
         # A real module, so that pickle finds the classes and functions that cells define.
@@ -205,6 +234,7 @@ class Cells:
         self._interruptible = False
         self._loop: Any = None
         self._packages = Packages()
+        self._own_modules = OwnModules()
 
     def interrupt(self, *_: object) -> None:
         if self._interruptible:
@@ -224,7 +254,9 @@ class Cells:
         if "linecache" in sys.modules:
             self.list_sources(sys.modules["linecache"])
         self._attempt(self._packages.refresh)
+        self._attempt(self._own_modules.report_edited)
         failure = self._attempt(lambda: self._evaluate(code, name))
+        self._attempt(self._own_modules.note_new)
         if isinstance(failure, KeyboardInterrupt) and "matplotlib.pyplot" in sys.modules:
             sys.modules["matplotlib.pyplot"].close("all")  # drawing could outlast the grace
         drawing_failure = self._attempt(show_figures)
