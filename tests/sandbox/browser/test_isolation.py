@@ -16,6 +16,7 @@ from sandbox.server.backends.resources.browser.contexts import Contexts
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
 from schemas.errors import NotPermitted
 from tests.harness import run_gateway, wait_for
+from tests.rigs import needs
 from tests.rigs.chromium import SITE_ADDRESS, browser_config, executable, serve_site
 
 #: Servers that these tests start here are not on the allowlist.
@@ -124,7 +125,9 @@ def test_webrtc_does_not_go_round_the_proxy(client, site):
     assert_webrtc_stays_in(client, site)
 
 
-async def test_chromium_asks_for_nothing_but_what_pages_do(site):
+@pytest.mark.parametrize("full", [False, pytest.param(True, marks=pytest.mark.slow)])
+async def test_chromium_asks_for_nothing_but_what_pages_do(site, full):
+    program = Path(needs.program("chromium", "chromium")) if full else executable()
     asked = set()
 
     async def connect(host, port):
@@ -134,11 +137,11 @@ async def test_chromium_asks_for_nothing_but_what_pages_do(site):
         return await anyio.connect_tcp(host, port)
 
     async with open_background() as background:
-        contexts = Contexts(executable(), BrowserSettings(spare_contexts=0), background)
+        contexts = Contexts(program, BrowserSettings(spare_contexts=0), background)
         page = (await contexts.take(BrowserOptions(), connect)).first_tab.page
         await page.goto(site.add("<form><input name=email><input type=password></form>"))
         await page.fill("[name=email]", "mispeled")
-        await anyio.sleep(1)
+        await anyio.sleep(5 if full else 1)
         await contexts.stop()
     assert asked == {SITE_ADDRESS}
 

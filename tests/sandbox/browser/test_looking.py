@@ -23,6 +23,11 @@ def picture(image):
     return decoded.convert("RGB")
 
 
+def test_a_new_browser_is_blank(client):
+    state = client.call("browser:snapshot")
+    assert (state["url"], state["snapshot"], state["events"]) == ("about:blank", "", [])
+
+
 def test_snapshots_reach_into_iframes_and_shadow_roots(client, show):
     with serve_site() as elsewhere:
         frame = elsewhere.add("<button onclick='this.innerText = `Pressed`'>Framed</button>")

@@ -35,6 +35,8 @@ logger = logging.getLogger(__name__)
 # Beside Playwright's own, which turn off updates, metrics and other background traffic.
 _SWITCHES = (
     "--disable-quic",
+    # The full browser asks this server about every form. It never dials port 1.
+    "--autofill-server-url=http://nowhere.invalid:1/",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",  # the full browser's name for it
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",

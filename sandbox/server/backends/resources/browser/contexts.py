@@ -44,8 +44,9 @@ class Context:
     #: Tasks that end with the context.
     background: Background
 
-    def __init__(self, chromium: Chromium, options: BrowserOptions) -> None:
+    def __init__(self, chromium: Chromium, options: BrowserOptions, spare: bool = False) -> None:
         self.chromium = chromium
+        self._spare = spare
         self.connect: Connect | None = None
         self.is_open = False
         self._settled = anyio.Event()
@@ -84,6 +85,8 @@ class Context:
                 self.context.set_default_timeout(0)  # each call brings its own deadline
                 await self.context.add_init_script(RATION_CONSOLE)
                 self.first_tab = await Tab.attach(await self.context.new_page())
+                if self._spare:
+                    await self.first_tab.warm_up()
                 async with open_background() as self.background:
                     self.is_open = True
                     self._settled.set()
@@ -187,4 +190,4 @@ class Contexts:
 
     def _refill(self, chromium: Chromium) -> None:
         while len(self._spares) < self._settings.spare_contexts and not chromium.gone.is_set():
-            self._spares.append(Context(chromium, BrowserOptions()))
+            self._spares.append(Context(chromium, BrowserOptions(), spare=True))

@@ -56,6 +56,12 @@ WAKE_FRAMES = """(function wake(parent) {
   for (let index = 0; index < parent.length; index++) wake(parent[index]);
 })(window)"""
 
+#: Shows a sample for a frame, so that a new renderer has loaded its fonts and its layout code.
+SHOW_SAMPLE = """new Promise(done => {
+  document.body.innerHTML = "<h1>A</h1><p>b <a href=c>d</a><input><button>e</button>";
+  requestAnimationFrame(() => setTimeout(done));
+})"""
+
 #: The title, once what an input event queued has run, such as the submission of a form.
 TITLE_AFTER_TASKS = "scheduler.postTask(() => document.title.slice(0, 1000))"
 

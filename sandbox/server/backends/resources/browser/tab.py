@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from sandbox.server.backends.resources.browser.scripts import TITLE_AFTER_TASKS
+from sandbox.server.backends.resources.browser.scripts import SHOW_SAMPLE, TITLE_AFTER_TASKS
 
 if TYPE_CHECKING:
     from playwright.async_api import CDPSession, FileChooser, Frame, Page
@@ -53,6 +53,12 @@ class Tab:
         tab = cls(page, devtools, target["targetInfo"]["targetId"])
         await devtools.send("Page.enable")
         return tab
+
+    async def warm_up(self) -> None:
+        """Do a blank tab's first layout and snapshot, which are slow, before anybody waits."""
+        await self.evaluate(SHOW_SAMPLE)
+        await self.page.aria_snapshot(mode="ai")
+        await self.evaluate("document.body.replaceChildren()")
 
     def on(self, event: str, listener: Callable[[dict[str, Any]], None]) -> None:
         self.devtools.on(event, listener)
