@@ -83,12 +83,15 @@ def _parse(file: ConfigFile) -> object:
             members[key] = value
         return members
 
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not a JSON number")
+
     try:
         with file.path.open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise ValueError(f"larger than {MAX_FILE_BYTES} bytes")
-        return json.loads(content, object_pairs_hook=without_duplicates)
+        return json.loads(content, object_pairs_hook=without_duplicates, parse_constant=refuse)
     except OSError as error:
         raise ConfigError(f"{file.path}: {error.strerror}") from None
     except json.JSONDecodeError as error:

@@ -42,6 +42,7 @@ def test_a_variable_is_only_ever_text(tmp_path_factory, value):
         (b'{\n"server": {},\n}', "trailing commas"),
         (b'{"box": {}, "box": {}}', '"box" appears twice'),
         ('{"_": "café"}'.encode("cp1252"), "UTF-8"),
+        (b'{"apis": {"a": {"b": NaN}}}', "NaN is not"),
         (b"[" * 100_000, "nested"),
         ([], "Expected `object`"),
         ({"sever": {}}, "unknown field `sever`"),
