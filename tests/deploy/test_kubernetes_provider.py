@@ -158,6 +158,12 @@ def test_a_deleted_pod_is_told_so(session, cluster):
         assert "its pod was deleted" in client.failure(call).message
 
 
+def test_a_box_that_kills_its_own_stream_is_told_so(session):
+    with session() as client:
+        failure = client.error("bash:run", command="pkill -9 -x towline-stream; sleep 600")
+        assert "its stream to the gateway was cut" in failure.message
+
+
 def test_an_idle_box_outlasts_the_runtimes_patience(session):
     with session() as client:
         client.sh("kept=yes; pkill -9 sleep; true")

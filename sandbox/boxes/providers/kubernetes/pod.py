@@ -20,8 +20,11 @@ from schemas.errors import ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 
-#: How long a request may hold up a teardown. What it leaves is swept up later.
-_SHIELDED_SECONDS = 10
+#: The API server queues creations when sessions start by the hundred.
+_SECONDS_TO_CREATE = 30
+#: A pod that takes longer is swept up later.
+_SECONDS_TO_DELETE = 10
+_SECONDS_TO_CHECK = 10
 #: A kubelet reports a container's end a moment after its stream has closed.
 _SECONDS_TO_EXPLAIN = 5
 
@@ -35,7 +38,7 @@ async def running_pod(
     async with cluster.pods() as pods:
         try:
             # Shielded, so that the deletion can't overtake it.
-            with anyio.move_on_after(_SHIELDED_SECONDS, shield=True) as creation:
+            with anyio.move_on_after(_SECONDS_TO_CREATE, shield=True) as creation:
                 await pods.create(manifest)
             if creation.cancelled_caught:
                 raise Unavailable("The Kubernetes API server is too slow to create a pod.")
@@ -44,7 +47,7 @@ async def running_pod(
                 stream.explain = partial(_why_lost, pods, name)
                 yield stream
         finally:
-            with anyio.move_on_after(_SHIELDED_SECONDS, shield=True):
+            with anyio.move_on_after(_SECONDS_TO_DELETE, shield=True):
                 try:
                     await pods.delete(name)
                 except ToolError as error:
@@ -63,7 +66,7 @@ async def sweep(cluster: Cluster) -> None:
 async def check(cluster: Cluster, manifest: dict[str, Any]) -> str | None:
     """Raise Refused if no such pod could ever be made. Return a hindrance that may pass."""
     try:
-        with anyio.fail_after(_SHIELDED_SECONDS):
+        with anyio.fail_after(_SECONDS_TO_CHECK):
             async with cluster.pods() as pods:
                 await pods.create(manifest, dry_run=True)
     except Refused:

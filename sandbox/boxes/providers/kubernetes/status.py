@@ -46,6 +46,8 @@ def why_ended(pod: Pod) -> str | None:
         if waiting and waiting.reason in _HOPELESS and _THROTTLED not in (waiting.message or ""):
             return quote(waiting.reason, waiting.message)
         ended = container.state and container.state.terminated
+        if ended and container.name == CONTAINER and not ended.exitCode:
+            return "its stream to the gateway was cut, from inside it or on the way"
         if ended and (container.name == CONTAINER or (ended.exitCode and status.phase == "Failed")):
             return quote(f"{ended.reason} (exit code {ended.exitCode})", ended.message)
     return None
