@@ -207,6 +207,20 @@ def test_the_documented_template_and_a_runtime_class_apply(session, cluster):
         assert os.path.exists(f"/proc/{cluster.pid}/root/run/{OTHER_RUNTIME}/k8s.io/{container}")
 
 
+def test_a_template_may_choose_root_where_the_namespace_allows(session, cluster):
+    def enforce(standard):
+        label = f"pod-security.kubernetes.io/enforce={standard}"
+        cluster.kubectl("label", "namespace", "towline-boxes", "--overwrite", label)
+
+    enforce("baseline")
+    root = {"spec": {"securityContext": {"runAsUser": 0, "runAsNonRoot": False}}}
+    try:
+        with session(pod_template=root) as client:
+            client.sh("touch /etc/mine theirs && tar cf a.tar --owner=1000 theirs && tar xf a.tar")
+    finally:
+        enforce("restricted")
+
+
 def test_a_template_may_choose_the_user(session):
     with session(pod_template={"spec": {"securityContext": {"runAsUser": 33}}}) as client:
         assert client.sh("touch mine; stat -c %U mine") == "www-data\n"

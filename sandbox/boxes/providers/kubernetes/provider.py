@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+# For a template that runs boxes as root: tar would restore owners, and lacks the capability to.
+_ENV = {"TAR_OPTIONS": "--no-same-owner"}
+
 
 class KubernetesProvider(Provider):
     Settings = KubernetesSettings
@@ -86,7 +89,7 @@ class KubernetesProvider(Provider):
         async with running_pod(self._cluster, manifest, self.settings) as stream:
             heartbeat = self._background.start(stream.keep_alive)
             try:
-                yield Place(stream=stream, limits=limits, last_words=stream.last_words)
+                yield Place(stream=stream, env=_ENV, limits=limits, last_words=stream.last_words)
             finally:
                 heartbeat.cancel()
 
