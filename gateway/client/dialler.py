@@ -5,8 +5,10 @@ import os
 import random
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
 from ssl import SSLContext
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
 from websockets import InvalidStatus, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
@@ -16,14 +18,23 @@ from gateway.client.errors import ConnectionFailed, Refused
 DEFAULT_URL = "ws://127.0.0.1:8765"
 
 
+def _split(url: str) -> SplitResult:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("ws", "wss", "http", "https") and parts.hostname:
+            return parts
+    # It isn't quoted, as it may hold the token.
+    raise ConnectionFailed(f"The gateway's URL must look like {DEFAULT_URL} or wss://HOST.")
+
+
 class Dialler:
     def __init__(self, url: str | None, token: str | None, ssl: SSLContext | None) -> None:
-        parts = urlsplit(url or os.environ.get("TOWLINE_URL") or DEFAULT_URL)
+        parts = _split(url or os.environ.get("TOWLINE_URL") or DEFAULT_URL)
         self._query = dict(parse_qsl(parts.query.replace("+", "%2B")))
         # It travels in a header, so that neither proxies' logs nor our errors hold it.
         in_url = self._query.pop("token", None) or dict(parse_qsl(parts.fragment)).get("token")
         self.token = token or in_url or os.environ.get("TOWLINE_TOKEN", "")
-        scheme = {"http": "ws", "https": "wss"}.get(parts.scheme, parts.scheme)
+        scheme = parts.scheme.replace("http", "ws")
         self._url = f"{scheme}://{parts.netloc}{parts.path or '/'}"
         self._is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
         self._tls = {"ssl": ssl} if ssl else {}
@@ -61,6 +72,8 @@ class Dialler:
             wait = next(iter(response.headers.get_all("Retry-After")), "")
             cause = response.body.decode(errors="replace").strip()[:500] or response.reason_phrase
             status = response.status_code
+            if status == HTTPStatus.UNAUTHORIZED and not token:
+                cause = "No token was given. Set TOWLINE_TOKEN to the one that the gateway uses."
             raise Refused(
                 f"{cause} ({status})", status, int(wait) if wait.isdecimal() else None
             ) from None

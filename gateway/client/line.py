@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from websockets import ConnectionClosed
+from websockets import ConnectionClosed, State
 from websockets.asyncio.client import ClientConnection
 
 from gateway import liveness
@@ -16,6 +16,7 @@ from gateway.client.dialler import Dialler
 from gateway.client.errors import ConnectionFailed, ConnectionLost, Refused
 
 _DEAD_GATEWAY_SECONDS = 30
+_GOODBYE_SECONDS = 2
 _LONGEST_PAUSE = 2
 #: What a proxy, or a gateway that is busy, may answer for a while.
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -83,18 +84,28 @@ class Line:
             await asyncio.sleep(_DEAD_GATEWAY_SECONDS / 6)
 
     async def close(self) -> None:
+        """End the session. If it lingers after a drop, that takes one more socket."""
+        with suppress(TimeoutError, ConnectionFailed):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                await self._say_goodbye()
+                if self._info.get("resume_key") and not self._socket.protocol.close_rcvd:
+                    await self._redial()
+                    await self._say_goodbye()
+
+    async def _say_goodbye(self) -> None:
         async def discard_frames() -> None:  # the gateway's goodbye comes behind them
             with suppress(ConnectionClosed):
                 while True:
                     await self._socket.recv(decode=False)
+                    self._received += 1
 
+        if self._socket.state is State.CLOSED:
+            return  # asyncio can fail to abort a transport that has closed already
         try:
-            async with asyncio.timeout(2):
-                await asyncio.gather(self._socket.close(), discard_frames())
-        except TimeoutError:
-            pass
-        finally:
+            await asyncio.gather(self._socket.close(), discard_frames())
+        except asyncio.CancelledError:
             self._socket.transport.abort()
+            raise
 
     async def _resume(self) -> None:
         self._resuming = True
@@ -111,10 +122,13 @@ class Line:
             await asyncio.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    async def _catch_up(self) -> None:
+    async def _redial(self) -> ClientConnection:
         query = {"received": self._received, "replica": self._info["replica"]}
-        fresh = await self._dialler.dial(self._info["resume_key"], query, patience=0)
-        self._socket = fresh
+        self._socket = await self._dialler.dial(self._info["resume_key"], query, patience=0)
+        return self._socket
+
+    async def _catch_up(self) -> None:
+        fresh = await self._redial()
         delivered = msgspec.json.decode(await fresh.recv(decode=False))["params"]["received"]
         self.confirm(delivered)
         while delivered < self._sent:  # more may be added meanwhile

@@ -4,9 +4,10 @@ import asyncio
 import binascii
 import hashlib
 import os
+import shutil
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,14 @@ async def upload(stream: StartCall, source: Path, target: str) -> dict[str, Any]
 
 async def download(stream: StartCall, source: str, target: Path) -> dict[str, Any]:
     """The target is replaced only once all of the file has arrived and its checksum agrees."""
+    target = await asyncio.to_thread(_replaceable, target)
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}")
     digest = hashlib.sha256()
     with ExitStack() as stack:
         stack.callback(draft.unlink, missing_ok=True)
         file = stack.enter_context(await asyncio.to_thread(draft.open, "xb"))
+        with suppress(FileNotFoundError):  # a private file stays private
+            await asyncio.to_thread(shutil.copymode, target, draft)
 
         def append(encoded: str) -> None:
             data = binascii.a2b_base64(encoded)
@@ -60,3 +64,10 @@ async def download(stream: StartCall, source: str, target: Path) -> dict[str, An
         await asyncio.to_thread(file.close)
         await asyncio.to_thread(draft.replace, target)
     return result
+
+
+def _replaceable(target: Path) -> Path:
+    """Renaming onto a link or a device would destroy it, where writing to it would not."""
+    if target.exists() and not target.is_file():
+        raise OSError(f"{target} is not a regular file. Name the file to download to.")
+    return target.resolve()

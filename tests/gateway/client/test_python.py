@@ -40,6 +40,27 @@ async def test_a_refusal_has_its_status_and_never_the_token(gateway):
     assert refused.value.status == 401 and "wrong-one" not in str(refused.value)
 
 
+@pytest.mark.parametrize("address", ["localhost:1/?token=secret", "ws://[?token=secret", "ws://"])
+async def test_a_malformed_url_is_told_its_form(address):
+    with pytest.raises(towline.ConnectionFailed, match="must look like") as failed:
+        async with connect(address):
+            pass
+    assert "secret" not in str(failed.value)
+
+
+async def test_a_missing_token_is_told_where_it_goes(gateway, monkeypatch):
+    monkeypatch.delenv("TOWLINE_TOKEN", raising=False)
+    with pytest.raises(towline.Refused, match="TOWLINE_TOKEN"):
+        async with connect(gateway.url):
+            pass
+
+
+async def test_a_session_that_was_cut_off_in_mid_frame_closes_quietly(url):
+    async with connect(url) as session:
+        with pytest.raises(towline.ConnectionLost, match="exceeds limit"):
+            await session.call("echo", value="x" * 70_000_000)
+
+
 @pytest.mark.parametrize("way", ["break", "with", "timeout", "cancel"])
 async def test_leaving_a_call_cancels_it(gateway, url, way):
     async with connect(url) as session:
@@ -80,6 +101,20 @@ def test_transfers_are_exact(url, tmp_path, size):
         with pytest.raises(towline.ToolError):
             session.download("absent", tmp_path / "back")
     assert (tmp_path / "back").read_bytes() == content and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_download_changes_only_the_content_of_its_target(url, tmp_path):
+    (private := tmp_path / "private").touch(0o600)
+    (link := tmp_path / "link").symlink_to(private)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with connect_sync(url) as session:
+        session.call("file:write", path="new", content="new")
+        session.download("new", link)
+        for target in (pipe, tmp_path):
+            with pytest.raises(OSError, match="not a regular file"):
+                session.download("new", target)
+    assert (private.read_text(), private.stat().st_mode & 0o777) == ("new", 0o600)
+    assert link.is_symlink() and pipe.is_fifo()
 
 
 def test_the_sync_client_streams_cancels_and_serves_threads(gateway, url):
@@ -134,6 +169,15 @@ async def test_it_resumes_while_its_reader_is_behind(gateway):
             relay.cut()
             await asyncio.to_thread(wait_for, lambda: relay.connections == 2, 15)
             assert [event.data[0] async for event in call] == list(range(100))
+
+
+async def test_leaving_during_a_drop_does_not_leave_the_session_lingering(gateway):
+    with Relay(gateway.port) as relay:
+        async with connect(relay.url, gateway.token, linger=300) as session:
+            id = (await session.call("session:info"))["id"]
+            await session.call("counter:add", amount=1)
+            relay.cut()
+        await asyncio.to_thread(wait_for, lambda: "counter cleaned" in journal(gateway, id))
 
 
 @pytest.mark.parametrize("linger", [0, 0.3])
