@@ -41,7 +41,8 @@ def main(model: str, task: str) -> None:
     messages: list[Any] = [{"role": "user", "content": task}]
     with connect_sync(label="agent") as session:
         offered = session.call("tools:list", format="anthropic")["tools"]
-        tools = [tool for tool in offered if not tool["name"].endswith("_watch")]  # those never end
+        endless = ("_watch", "bash_attach")
+        tools = [tool for tool in offered if not tool["name"].endswith(endless)]
         for _ in range(MAX_TURNS):
             reply = api.messages.create(
                 model=model, max_tokens=4096, tools=tools, messages=messages

@@ -22,27 +22,31 @@ Context = ServerRequestContext[Any, Any]
 
 
 async def serve_stdio(session: Session) -> None:
+    # A live view or a terminal never returns, and a model sees only what is returned.
+    endless = {
+        tool["name"].replace(":", "_")
+        for tool in (await session.call("tools:list"))["tools"]
+        if tool["name"].endswith(":watch") or tool["name"] == "bash:attach"
+    }
+
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
         tools = (await session.call("tools:list", format="anthropic"))["tools"]
-        # A live view never returns, and MCP can't stream pictures.
-        endless = {
-            tool["name"].replace(":", "_")
-            for tool in (await session.call("tools:list"))["tools"]
-            if tool["name"].endswith(":watch")
-        }
         return types.ListToolsResult(
-            tools=[types.Tool(**t) for t in tools if t["name"] not in endless]
+            tools=[types.Tool(**tool) for tool in tools if tool["name"] not in endless]
         )
 
     async def call_tool(
         context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            if ":" in params.name:  # such as `ticket:create`: the gateway's methods are no tools
+            # The gateway's own methods, such as `ticket:create`, are no tools.
+            if ":" in params.name or params.name in endless:
                 raise RpcError(f"No tool is named {params.name!r}.")
             content = await _call(session, context, params.name, params.arguments or {})
-        except (RpcError, ConnectionError) as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        except RpcError as error:
+            return _failure(str(error))
+        except ConnectionError as error:
+            return _failure(f"The session has ended; restart this MCP server for another. {error}")
         return types.CallToolResult(content=content)
 
     server = Server(
@@ -50,6 +54,10 @@ async def serve_stdio(session: Session) -> None:
     )
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def _failure(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
 async def _call(

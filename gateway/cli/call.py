@@ -19,12 +19,14 @@ _TIMED_OUT = 124
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("tool", help="such as bash:run")
-    parser.add_argument(
+    params = parser.add_argument(
         "params",
-        nargs="*",
+        nargs="+",
+        default=[],
         metavar="key=value",
         help="text where the tool takes text, and otherwise JSON; key:=value is always JSON",
     )
+    params.required = False  # with "*", argparse would refuse `TOOL --json key=value`
     parser.add_argument("--json", action="store_true", help="print only the whole result")
     add_connection_options(parser, joins=True)
 
@@ -56,6 +58,8 @@ async def _parse_params(session: Session, tool: str, words: list[str]) -> dict[s
     for word in words:
         if "=" not in word:
             raise InvalidParams(f"Write key=value, not {word!r}.")
+        if word.encode(errors="replace").decode() != word:
+            raise InvalidParams(f"{word.partition('=')[0]!r} holds bytes that are not UTF-8.")
     params = dict(word.split("=", 1) for word in words)
     # The schema is fetched only if it matters: `command=true` is text, `stream=true` is not.
     texts = await _text_params(session, tool) if any(map(_is_json, params.values())) else set()

@@ -36,6 +36,8 @@ def cli(gateway, tmp_path):
         (["echo", 'value:="1"'], 0, '"1"\n', ""),
         (["bash:rnu"], 125, "", "Did you mean bash:run"),
         (["bash:run", "ls"], 125, "", "key=value"),
+        (["echo", "--json", "value=1"], 0, "1\n", ""),
+        (["echo", os.fsdecode(b"value=\xff")], 125, "", "not UTF-8"),
     ],
 )
 def test_call(cli, words, code, stdout, stderr):

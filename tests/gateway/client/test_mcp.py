@@ -11,7 +11,7 @@ from mcp import Client, StdioServerParameters
 from PIL import Image
 
 from tests.gateway.sample import journal
-from tests.harness import alive, towline_command, towline_environment, wait_for
+from tests.harness import alive, run_gateway, towline_command, towline_environment, wait_for
 
 
 def bridge(directory, *arguments, **options):
@@ -50,6 +50,8 @@ async def test_tools_images_progress_errors_and_cancelling(gateway, tmp_path, mo
         failed = await client.call_tool("bash_run", {})
         assert failed.is_error and "command" in failed.content[0].text
         assert (await client.call_tool("ticket:create", {})).is_error
+        assert "bash_attach" not in tools
+        assert "No tool" in (await client.call_tool("bash_attach", {"job": 1})).content[0].text
 
         await client.call_tool("counter_add", {"amount": 1})
         before = sum("cancelled" in line for line in journal(gateway))
@@ -58,6 +60,15 @@ async def test_tools_images_progress_errors_and_cancelling(gateway, tmp_path, mo
         await anyio.to_thread.run_sync(
             wait_for, lambda: sum("cancelled" in line for line in journal(gateway)) > before
         )
+
+
+async def test_the_model_is_told_when_the_session_has_ended(tmp_path):
+    with run_gateway(tmp_path / "gateway", {"resources": {"bash": {}}}) as gateway:
+        async with bridge(tmp_path, "--url", gateway.url) as client:
+            await client.list_tools()
+            gateway.process.terminate()
+            await anyio.to_thread.run_sync(gateway.process.wait)
+            assert "restart" in (await client.call_tool("bash_jobs", {})).content[0].text
 
 
 async def test_without_a_url_it_runs_a_gateway_that_ends_with_it(tmp_path):
