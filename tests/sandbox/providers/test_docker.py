@@ -82,6 +82,12 @@ def test_a_box_is_confined_and_limited(session, engine, tmp_path):
         assert engine.client.inspect_container(container)["LogPath"] == ""
 
 
+def test_a_user_other_than_root_owns_its_directories(session):
+    # git refuses a repository in a directory of someone else's.
+    with session(user="nobody") as client:
+        assert client.sh("stat -c %U:%G /workspace ~") == "nobody:nogroup\n" * 2
+
+
 def test_a_box_that_fills_its_image_is_ended(session):
     with session({"limits": {"disk_mb": 5}}, disk_check_interval=0.1) as client:
         failure = client.error("bash:run", command="head -c 6M /dev/zero > /opt/big; sleep 50")

@@ -1,6 +1,7 @@
 """What a box's container is made of."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _NOBODY = 65534
 # As root, tar restores owners, and fails without the capability to.
 _ENV = {"TAR_OPTIONS": "--no-same-owner"}
+_TELL_OWNER = "import os; os.write(1, b'uid=%d,gid=%d' % (os.getuid(), os.getgid()))"
 
 
 class DockerSettings(Section, frozen=True):
@@ -62,7 +64,8 @@ class DockerProvider(Provider):
         # A tmpfs counts as memory, and must leave room for processes.
         self._tmpfs_mb = min(self.config.limits.disk_mb, self.config.limits.memory_mb // 2)
         self._fetching: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
-        self._in_memory: dict[str, list[str]] = {}
+        #: For each image, the options of each tmpfs, by its path.
+        self._in_memory: dict[str, dict[str, str]] = {}
 
     async def prepare(self, background: Background) -> None:
         await import_off_loop(f"{__package__}.engine")
@@ -83,8 +86,9 @@ class DockerProvider(Provider):
     async def open(self, options: DockerOptions) -> AsyncIterator[Place]:
         name = chosen_image(options.image, self.settings.image, self.settings.images, self.name)
         image = await self._fetch(name)
+        host_options = self._host_options(self._in_memory[image])
         async with (
-            self._engine.create(image, self._options(), self._host_options(image)) as container,
+            self._engine.create(image, self._options(), host_options) as container,
             self._engine.start(container) as attachment,
         ):
             limits = Limits(
@@ -106,11 +110,30 @@ class DockerProvider(Provider):
         async with self._fetching[name]:
             image = await self._engine.image_id(name) or await self._engine.pull(name)
             if image not in self._in_memory:
-                # A tmpfs would hide what a task's image brings in these directories.
-                own = [Place.workspace, Place.home]
-                brought = await self._engine.paths_in_image(image, own)
-                self._in_memory[image] = ["/tmp", *(path for path in own if path not in brought)]
+                self._in_memory[image] = await self._plan_tmpfs(image)
         return image
+
+    async def _plan_tmpfs(self, image: str) -> dict[str, str]:
+        # A tmpfs would hide what a task's image brings in these directories.
+        own = [Place.workspace, Place.home]
+        brought = await self._engine.paths_in_image(image, own)
+        shared = f"exec,mode=1777,size={self._tmpfs_mb}m"
+        # git refuses a repository in a directory that another user owns.
+        owned = f"{shared},{await self._owner(image)}"
+        return {"/tmp": shared} | {path: owned for path in own if path not in brought}
+
+    async def _owner(self, image: str) -> str:
+        """Whom a box runs as, in a mount's terms. Only the image knows what a user's name means."""
+        options = self._options() | {"entrypoint": ["python3", "-I", "-S", "-c", _TELL_OWNER]}
+        async with (
+            self._engine.create(image, options, self._host_options({})) as container,
+            self._engine.start(container) as attachment,
+        ):
+            with suppress(anyio.EndOfStream, anyio.BrokenResourceError):
+                if owner := re.fullmatch(rb"uid=\d+,gid=\d+", await attachment.receive()):
+                    return owner[0].decode()
+            words = await attachment.last_words()
+            raise Unavailable(f"The image can't run python3, which boxes need. {words}".strip())
 
     def _options(self) -> dict[str, Any]:
         return {
@@ -122,10 +145,9 @@ class DockerProvider(Provider):
             "healthcheck": {"test": ["NONE"]},
         }
 
-    def _host_options(self, image: str) -> dict[str, Any]:
+    def _host_options(self, tmpfs: dict[str, str]) -> dict[str, Any]:
         limits = self.config.limits
         mounted = {target for _, target, _ in self._binds}
-        tmpfs = f"exec,mode=1777,size={self._tmpfs_mb}m"
         return {
             "auto_remove": True,
             "init": False,  # the supervisor is process 1
@@ -141,7 +163,7 @@ class DockerProvider(Provider):
             "pids_limit": limits.processes,
             "cpu_shares": limits.cpu_weight * 1024 // 100,
             "shm_size": f"{self._tmpfs_mb * 1024 // 4}k",
-            "tmpfs": {path: tmpfs for path in self._in_memory[image] if path not in mounted},
+            "tmpfs": {path: options for path, options in tmpfs.items() if path not in mounted},
             "mounts": [
                 {"Type": "bind", "Source": source, "Target": target, "ReadOnly": not writable}
                 for source, target, writable in self._binds
