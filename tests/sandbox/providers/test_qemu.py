@@ -1,11 +1,16 @@
 import hashlib
+import os
 
+import psutil
 import pytest
 
 from tests.harness import alive, run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.qemu import disk_image
 from tests.sandbox.providers.suite import ProviderSuite
+
+# Even the quick ones need QEMU, which only `make test-slow` installs.
+pytestmark = pytest.mark.slow
 
 
 def qemu_box(image, directory, **settings):
@@ -15,7 +20,6 @@ def qemu_box(image, directory, **settings):
     return {"provider": "qemu", "limits": limits, "providers": {"qemu": settings}}
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(1900)
 class TestQemu(ProviderSuite):
     start_timeout = 900
@@ -57,7 +61,6 @@ class TestQemu(ProviderSuite):
         assert int(shared.sh("df -m --output=avail /workspace").split()[1]) > 2700
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(1900)
 def test_the_default_accelerator_works_whatever_the_state_of_kvm(tmp_path):
     box = qemu_box(disk_image(), tmp_path, accelerator="auto", boot_timeout=900)
@@ -106,3 +109,28 @@ def test_a_booting_machine_counts_and_is_cleaned_up(blank_disk, tmp_path, ending
         assert machine
         {"drop": first.drop, "kill": gateway.process.kill}[ending]()
         wait_for(lambda: not alive(machine) and not list((tmp_path / "overlays").iterdir()))
+
+
+def test_a_start_sweeps_only_overlays_that_nobody_is_left_to_delete(tmp_path):
+    needs.program("qemu-img", "qemu-utils")
+    (overlays := tmp_path / "overlays").mkdir()
+    (tmp_path / "blank").write_bytes(bytes(1024 * 1024))
+    (idle := tmp_path / "qemu-system-x86_64").write_text("#!/bin/sh\nexec sleep 600\n")
+    idle.chmod(0o755)
+    config = {"box": qemu_box(tmp_path / "blank", overlays), "resources": {"bash": {}}}
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+    def left_by_a_start():
+        with run_gateway(tmp_path / "next", config, env=env):
+            return list(overlays.iterdir())
+
+    with run_gateway(tmp_path, config, env=env) as gateway, gateway.connect() as client:
+        client.next_event(client.start("bash:run", command="true"))
+        assert len(left_by_a_start()) == 1
+        # As a power cut would: none of them gets to clean up after another.
+        everything = [psutil.Process(gateway.process.pid), *gateway.descendants()]
+        for stop in psutil.Process.suspend, psutil.Process.kill:
+            for process in everything:
+                stop(process)
+        wait_for(lambda: not alive(everything))
+    assert list(overlays.iterdir()) and not left_by_a_start()

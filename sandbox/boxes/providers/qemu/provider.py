@@ -1,5 +1,6 @@
 """Booting the operator's disk image on a throwaway overlay, and reaching it over SSH."""
 
+import fcntl
 import logging
 import os
 import shutil
@@ -23,6 +24,7 @@ from sandbox.boxes.providers.local import find_program, run_locally
 from sandbox.boxes.providers.qemu import seed
 from sandbox.boxes.providers.qemu.console import Console
 from sandbox.boxes.providers.ssh.remote import Keeper, open_keeper
+from sandbox.boxes.supervisor.place import SCRATCH_PREFIX, sweep_scratch
 from sandbox.config import ConfigFile
 from sandbox.context import report_progress
 from schemas.errors import OverLimit, Unavailable
@@ -96,6 +98,7 @@ class QemuProvider(Provider):
         self._disk = msgspec.json.decode(
             await _qemu_img("info", "--output=json", str(self._image)), type=_Disk
         )
+        await anyio.to_thread.run_sync(sweep_scratch, str(self._directory))
         await ssh.load_library()
 
     def describe(self) -> list[str]:
@@ -140,8 +143,14 @@ class QemuProvider(Provider):
 
     @asynccontextmanager
     async def _power_on(self) -> AsyncIterator[tuple[ssh.SshTarget, Console]]:
-        directory = Path(tempfile.mkdtemp(prefix="towline-vm-", dir=self._directory))
+        # It takes the name that a starting gateway sweeps only once it is locked against that.
+        directory = Path(tempfile.mkdtemp(prefix=f".{SCRATCH_PREFIX}", dir=self._directory))
+        lock = os.open(directory, os.O_RDONLY)
         try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            swept = directory.with_name(directory.name[1:])
+            os.rename(directory, swept)
+            directory = swept
             size = self._disk.virtual_size + self.config.limits.disk_mb * 1024 * 1024
             backing = ("-b", str(self._image), "-F", self._disk.format)
             await _qemu_img("create", "-f", "qcow2", *backing, f"{directory}/overlay", str(size))
@@ -156,6 +165,7 @@ class QemuProvider(Provider):
         finally:
             with anyio.CancelScope(shield=True):  # in case QEMU never ran
                 await anyio.to_thread.run_sync(shutil.rmtree, directory, True)
+            os.close(lock)
 
     def _command(self, directory: Path, port: int) -> list[str]:
         files = str(directory).replace(",", ",,")
