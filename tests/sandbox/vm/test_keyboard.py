@@ -109,6 +109,16 @@ def test_text_follows_a_click_to_the_other_window(client):
     becomes(typed(client, "right"), "r" * 10)
 
 
+def test_text_follows_alt_tab_to_the_other_window(client):
+    open_terminal(client, "first")
+    open_terminal(client, "second")
+    for _ in range(5):
+        for text in "12":
+            client.start("vm:key", key="alt+Tab")
+            client.start("vm:type", text=text)
+    becomes(lambda: (typed(client, "first")(), typed(client, "second")()), ("11111", "22222"))
+
+
 def test_chords_arrive_with_their_modifiers(client):
     events = Events(client)
     expected = {

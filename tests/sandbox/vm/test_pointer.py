@@ -5,8 +5,10 @@ def clicks(button, at, count=1):
     return [("Press", button, at), ("Release", button, at)] * count
 
 
-def test_clicks_land_where_they_are_aimed(client):
+def test_clicks_land_where_they_are_aimed_though_the_window_manager_lags(client):
     events = Events(client)
+    pid = client.sh("pgrep -x openbox").strip()
+    client.sh(f"while kill -STOP {pid}; do sleep 0.05; kill -CONT {pid}; sleep 0.002; done &")
     client.call("vm:click", x=100, y=200)
     client.call("vm:double_click", x=300, y=400)
     client.call("vm:right_click", x=1270, y=700)

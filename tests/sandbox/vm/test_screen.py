@@ -97,6 +97,12 @@ def test_launch_reports_failure_and_programs_without_a_window(client):
     assert client.call("vm:launch", command=f"{ORANGE_WINDOW} &", timeout=60)["window"] == "Orange"
 
 
+def test_programs_still_start_after_tmp_is_emptied(client):
+    client.call("vm:launch", command="true")
+    client.sh("rm -rf /tmp/*")
+    assert client.call("vm:launch", command=ORANGE_WINDOW, timeout=60)["window"] == "Orange"
+
+
 def test_the_shell_can_use_the_display_and_strangers_cannot(client):
     display = client.call("vm:launch", command="true")["display"]
     assert "1280x800" in client.sh(f"DISPLAY={display} xdpyinfo")

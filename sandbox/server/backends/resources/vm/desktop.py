@@ -49,6 +49,17 @@ class Desktop:
                 self.pointer.release(self.pointer.held - buttons)
                 self.keyboard.release(self.keyboard.held.keys() - keys)
 
+    async def let_window_manager_act(self, presses: int = 1) -> None:
+        """Wait until it has dealt with some presses, each of which it sees only after the last.
+
+        Until then, a move would shift the clicks that it holds back. And if it missed the release
+        of Alt+Tab's Alt, it would swallow the keys that follow.
+        """
+        if self.attendant:
+            await self.vnc.flush()
+            for _ in range(presses):
+                await self.attendant.ask("wait_for_window_manager", object)
+
     async def settle(self) -> tuple[Frame, bool]:
         """Return the screen once it is still, or else once patience ends, and which it was."""
         frame = await self.vnc.look()

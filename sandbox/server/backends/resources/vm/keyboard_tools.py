@@ -57,6 +57,7 @@ class KeyboardTools:
         for _ in range(repeat):
             with desktop.letting_go():
                 await desktop.keyboard.press(chord)
+                await desktop.let_window_manager_act()
         return await outcome(desktop, screenshot, emit)
 
     @tool("vm:key_down")
@@ -77,6 +78,7 @@ class KeyboardTools:
         desktop = desktop_of(session_info)
         with desktop.letting_go(on_failure_only=True):
             await desktop.keyboard.press(keysyms_of_chord(key))
+            await desktop.let_window_manager_act()
             return await outcome(desktop, screenshot, emit)
 
     @tool("vm:key_up")

@@ -136,6 +136,7 @@ class PointerTools:
         await desktop.pointer.move(x, y)
         with desktop.letting_go():
             desktop.pointer.press(button)
+            await desktop.let_window_manager_act()
             await desktop.pointer.glide(to_x, to_y)
         return await outcome(desktop, screenshot, emit)
 
@@ -189,6 +190,7 @@ class PointerTools:
         await desktop.pointer.move(x, y)
         with desktop.letting_go(on_failure_only=True):
             desktop.pointer.press(button)
+            await desktop.let_window_manager_act()
             return await outcome(desktop, screenshot, emit)
 
     @tool("vm:mouse_up")
@@ -231,6 +233,7 @@ async def _click(
         for _ in range(count):
             desktop.pointer.press(button)
             desktop.pointer.release([button])
+        await desktop.let_window_manager_act(count)
 
 
 def _notches(pixels: float) -> int:

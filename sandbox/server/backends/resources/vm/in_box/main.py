@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from sandbox.boxes.supervisor import children
 
@@ -46,6 +46,8 @@ class Attendant:
 
     def attach(self, display: str, xauthority: str | None) -> None:
         """Serve a desktop that already runs."""
+        with suppress(OSError):
+            os.chdir(os.path.expanduser("~"))
         os.environ["DISPLAY"] = display
         if xauthority:
             os.environ["XAUTHORITY"] = os.path.expanduser(xauthority)
@@ -58,14 +60,18 @@ class Attendant:
             raise Failure("a session of another gateway is using it.") from None
         self._teardown.callback(self._keymap.restore)
 
-    def provide(self, keysyms: list[int], held: list[int]) -> object:
+    def wait_for_window_manager(self) -> None:
         wait_for_window_manager(self._display)
+
+    def provide(self, keysyms: list[int], held: list[int]) -> object:
+        self.wait_for_window_manager()
         return self._keymap.provide(keysyms, held)
 
     def launch(self, command: str, timeout: float) -> object:
         if self._window_manager:
             self._window_manager.wait_until_ready()
         self._launched += 1
+        os.makedirs(self._directory, 0o700, exist_ok=True)  # an agent may have emptied /tmp
         log = f"{self._directory}/launch-{self._launched}.log"
         return programs.launch(self._display, command, log, timeout)
 
