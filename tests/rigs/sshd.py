@@ -2,7 +2,10 @@
 
 import getpass
 import os
-from contextlib import contextmanager
+import select
+import socket
+import threading
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,3 +68,26 @@ def sshd(directory):
     command = [program, "-D", "-e", "-f", directory / "sshd_config"]
     with daemon(command, directory / "sshd.log", ready="Server listening") as process:
         yield Sshd(directory, port, process.pid)
+
+
+@contextmanager
+def cable(port):
+    """Relay one connection. Yield the port, and an event that halts it but closes nothing."""
+    cut = threading.Event()
+
+    def relay():
+        near = sockets.enter_context(listener.accept()[0])
+        far = sockets.enter_context(socket.create_connection(("127.0.0.1", port)))
+        with suppress(OSError):
+            while not cut.is_set():
+                for source in select.select([near, far], [], [], 0.05)[0]:
+                    if not (data := source.recv(65536)):
+                        return
+                    (far if source is near else near).sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as sockets:
+        thread = threading.Thread(target=relay, daemon=True)
+        thread.start()
+        yield listener.getsockname()[1], cut
+        cut.set()
+        thread.join()

@@ -1,11 +1,8 @@
 import os
 import pwd
-import select
 import signal
-import socket
-import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -13,7 +10,7 @@ import pytest
 
 from tests.harness import alive, run_gateway, wait_for
 from tests.rigs import needs
-from tests.rigs.sshd import sshd
+from tests.rigs.sshd import cable, sshd
 from tests.sandbox.providers.suite import (
     SMALL_LIMITS,
     ProviderSuite,
@@ -38,29 +35,6 @@ def serve(directory, *hosts, **box):
     return run_gateway(directory, {"box": ssh_box(*hosts) | box, "resources": {"bash": {}}})
 
 
-@contextmanager
-def cable(server):
-    """Relay one connection. Yield the port, and an event that halts it but closes nothing."""
-    cut = threading.Event()
-
-    def relay():
-        near = sockets.enter_context(listener.accept()[0])
-        far = sockets.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-        with suppress(OSError):
-            while not cut.is_set():
-                for source in select.select([near, far], [], [], 0.05)[0]:
-                    if not (data := source.recv(65536)):
-                        return
-                    (far if source is near else near).sendall(data)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as sockets:
-        thread = threading.Thread(target=relay, daemon=True)
-        thread.start()
-        yield listener.getsockname()[1], cut
-        cut.set()
-        thread.join()
-
-
 class TestSsh(ProviderSuite):
     @pytest.fixture(scope="class")
     @classmethod
@@ -74,7 +48,7 @@ class TestSsh(ProviderSuite):
 
 @pytest.mark.parametrize("confinement", ["bubblewrap", "none"])
 def test_a_silent_link_ends_the_box_at_both_ends(server, tmp_path, confinement):
-    with cable(server) as (port, cut):
+    with cable(server.port) as (port, cut):
         host = server.target | {"port": port, "silence_timeout": 3, "confinement": confinement}
         with serve(tmp_path, host) as gateway, gateway.connect() as client:
             daemons = processes_with(start_daemons(client))

@@ -1,7 +1,9 @@
 """Desktops that already run: a real VNC server behind a real sshd."""
 
+import json
 import os
 import secrets
+import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +12,10 @@ import psutil
 import pytest
 
 from sandbox.server.backends.resources.vm.in_box.look import OPENBOX_SETTINGS
-from tests.harness import RpcFailure, alive, run_gateway, wait_for
+from tests.harness import RpcFailure, alive, run_gateway, towline_command, wait_for
 from tests.rigs import needs
 from tests.rigs.daemon import daemon, free_port
-from tests.rigs.sshd import sshd
+from tests.rigs.sshd import cable, sshd
 from tests.sandbox.vm.applications import CHINESE, becomes, open_terminal, picture
 
 PASSWORD = "open sesame"
@@ -93,6 +95,9 @@ def test_a_remote_desktop_is_used_and_then_left_as_it_was_found(machine, gateway
         client.call(
             "vm:launch", command=f"setsid -f sh -c 'echo $$ >{tmp_path}/pid; exec sleep 600'"
         )
+        for helper in terminal.parents()[:2]:  # as an agent's `pkill python` would
+            assert helper.name().startswith("python")
+            helper.terminate()
         stray = psutil.Process(int(wait_for(text_of(tmp_path / "pid"))))
         client.call("vm:type", text=f"测试中文 ÀÉ ß\n{CHINESE}")
         becomes(text_of(tmp_path / "typed"), f"测试中文 ÀÉ ß\n{CHINESE}")
@@ -115,6 +120,40 @@ def test_a_dropped_session_lets_go_of_keys_and_buttons(machine, gateway, tmp_pat
             assert "Release" not in log.read_text()
             client.drop()
         wait_for(lambda: "ButtonRelease" in log.read_text() and "KeyRelease" in log.read_text())
+
+
+def test_a_silent_link_ends_the_lease_at_the_far_end(machine, client, tmp_path):
+    with cable(machine.settings["port"]) as (port, cut):
+        desktop = machine.settings | {"port": port, "silence_timeout": 3}
+        with run_gateway(tmp_path, serving(desktop)) as other, other.connect() as first:
+            terminal = psutil.Process(open_terminal(first, tmp_path / "typed"))
+            cut.set()
+            wait_for(lambda: not alive([terminal]), 30)
+            wait_for(lambda: succeeds(client))
+
+
+def test_what_the_account_prints_at_login_is_ignored(machine, tmp_path):
+    with sshd(tmp_path / "ssh") as server:
+        (server.directory / "home/.bashrc").write_text("echo Welcome")
+        with (
+            run_gateway(tmp_path, serving(machine.settings | server.target)) as gateway,
+            gateway.connect() as client,
+        ):
+            wait_for(lambda: succeeds(client), 20)  # an earlier lease may still be ending
+            log = client.call("vm:launch", command="pwd")["log"]
+            assert Path(log).read_text() == f"{server.directory}/home\n"
+
+
+def test_paths_start_at_the_configuration(machine, tmp_path):
+    shutil.copy(machine.settings["key"], tmp_path / "key")
+    desktop = machine.settings | {"key": "key", "display": None}
+    (tmp_path / "config.json").write_text(json.dumps(serving(desktop)))
+    elsewhere = ["sh", "-c", 'exec "$@" --config ../config.json', "sh", *towline_command()]
+    with (
+        run_gateway(tmp_path / "elsewhere", None, command=elsewhere) as gateway,
+        gateway.connect() as client,
+    ):
+        assert client.call("vm:screenshot")["width"] == 1024
 
 
 def test_a_second_session_waits_for_the_lease(gateway):

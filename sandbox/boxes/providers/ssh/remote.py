@@ -1,4 +1,4 @@
-"""The gateway's side of the keeper, which holds one box at the far end of an SSH connection."""
+"""The gateway's side of the keeper, which holds a box or a desktop's attendant over SSH."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -115,10 +115,10 @@ async def open_keeper(
             except (anyio.IncompleteRead, anyio.BrokenResourceError):
                 words = await remote.last_words() or "the connection closed"
                 raise Unavailable(
-                    f"{target} can't run python3, which boxes need: {words}"
+                    f"{target} can't run python3, which must be installed: {words}"
                 ) from None
     except (asyncssh.Error, OSError, anyio.DelimiterNotFound, msgspec.DecodeError) as error:
-        raise Unavailable(f"{target} can't start a box: {str(error) or 'no answer'}") from None
+        raise Unavailable(f"{target} can't start a process: {str(error) or 'no answer'}") from None
     heartbeat = background.start(remote.beat, target.silence_timeout / _HEARTBEATS_PER_TIMEOUT)
     try:
         yield remote, survey

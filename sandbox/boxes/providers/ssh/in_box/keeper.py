@@ -28,12 +28,13 @@ if TYPE_CHECKING:
 
 GREETING = b"\0towline-keeper\0"
 
-_ENDINGS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGHUP, signal.SIGTERM)
+_ENDINGS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGHUP)
 
 
 def main(silence_timeout: float) -> None:
     for number in _ENDINGS:
         signal.signal(number, _leave)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # an agent's `pkill python` is not meant for us
     frames = _frames(silence_timeout)
     answer = _survey(**json.loads(next(frames)))
     sys.stdout.buffer.write(GREETING + json.dumps(answer).encode() + b"\n")

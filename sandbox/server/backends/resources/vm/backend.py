@@ -45,7 +45,8 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
 
     def __init__(self) -> None:
         self.needs_box = not self.settings.desktops
-        self._leases = Leases(self.settings.desktops, self.settings.lease_timeout)
+        desktops = [each.with_paths_from(self.config_directory) for each in self.settings.desktops]
+        self._leases = Leases(desktops, self.settings.lease_timeout)
 
     async def initialize(
         self, worker_id: str, config: dict[str, Any], box: Box, options: VmOptions

@@ -1,13 +1,13 @@
 """Desktops that already run on other machines, each leased to one session at a time."""
 
 import logging
-import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
 from sandbox.background import Background
+from sandbox.boxes.providers.ssh.remote import open_keeper
 from sandbox.context import report_progress
 from sandbox.server.backends.resources.vm.attendant import ATTENDANT_ARGV, Attendant
 from sandbox.server.backends.resources.vm.desktop import Desktop
@@ -70,11 +70,11 @@ async def _reach(remote: RemoteDesktop, background: Background) -> AsyncIterator
         attendant = None
         try:
             if remote.display:
-                process: asyncssh.SSHClientProcess[bytes] = await connection.create_process(
-                    f"exec {shlex.join(ATTENDANT_ARGV)}", stderr=asyncssh.DEVNULL, encoding=None
-                )
-                stream = ChannelStream(process.stdout, process.stdin)
-                attendant = await stack.enter_async_context(Attendant(stream))
+                # The keeper ends the attendant, and so its claim, even if the link goes silent.
+                keeping = open_keeper(connection, remote, background)
+                keeper, _ = await stack.enter_async_context(keeping)
+                await keeper.run(ATTENDANT_ARGV)
+                attendant = await stack.enter_async_context(Attendant(keeper))
                 await attendant.ask(
                     "attach", object, display=remote.display, xauthority=remote.xauthority
                 )
