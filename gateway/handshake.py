@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from http import HTTPStatus
 from urllib.parse import parse_qsl, urlsplit
 
@@ -10,6 +10,8 @@ from websockets import Subprotocol
 from websockets.datastructures import Headers
 
 SUBPROTOCOL = Subprotocol("towline")
+#: A page can't see an HTTP refusal. One that offers this is told "not now" over a socket instead.
+BUSY_SUBPROTOCOL = Subprotocol("towline.busy")
 DEFAULT_MAX_FRAME = 1024 * 1024
 LARGEST_MAX_FRAME = 256 * 1024 * 1024
 
@@ -33,14 +35,15 @@ def presented_token(headers: Headers, query: Mapping[str, str]) -> str | None:
         scheme, _, token = value.partition(" ")
         if scheme.lower() == "bearer":
             return token.strip()
-    for offer in ",".join(headers.get_all("Sec-WebSocket-Protocol")).split(","):
-        if offer.strip().startswith("bearer."):
-            return offer.strip().removeprefix("bearer.")
+    for offer in offered_subprotocols(headers):
+        if offer.startswith("bearer."):
+            return offer.removeprefix("bearer.")
     return query.get("token")
 
 
-def select_subprotocol(_: object, offers: Sequence[Subprotocol]) -> Subprotocol | None:
-    return SUBPROTOCOL if SUBPROTOCOL in offers else None
+def offered_subprotocols(headers: Headers) -> list[str]:
+    offers = ",".join(headers.get_all("Sec-WebSocket-Protocol"))
+    return [offer.strip() for offer in offers.split(",")]
 
 
 def check_origin(headers: Headers, allowed: Collection[str]) -> None:

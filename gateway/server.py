@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from http import HTTPStatus
 from typing import cast
 from weakref import WeakKeyDictionary
 
 import anyio
-from websockets import CloseCode, Request, Response
+from websockets import CloseCode, Request, Response, Subprotocol
 from websockets.asyncio.server import Server as Listener
 from websockets.asyncio.server import ServerConnection, serve
 
@@ -38,6 +38,7 @@ class Server:
         self._config = file.config.server
         self._tls = tls_context(file)
         self._admitted: WeakKeyDictionary[ServerConnection, Admission] = WeakKeyDictionary()
+        self._put_off: WeakKeyDictionary[ServerConnection, Rejection] = WeakKeyDictionary()
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[int]:
@@ -77,7 +78,7 @@ class Server:
                 ssl=self._tls,
                 create_connection=WebSocket,
                 process_request=self._route,
-                select_subprotocol=handshake.select_subprotocol,
+                select_subprotocol=self._select_subprotocol,
                 max_size=config.max_frame_bytes * _OVERSIZE_TOLERANCE,
                 compression=None,
                 ping_timeout=None,  # pings only keep proxies awake; see `liveness`
@@ -104,8 +105,18 @@ class Server:
             self.state.metrics.rejections.labels(rejection.status.value).inc()
             response = connection.respond(rejection.status, f"{rejection}\n")
             if rejection.status in _RETRYABLE:
+                if handshake.BUSY_SUBPROTOCOL in handshake.offered_subprotocols(request.headers):
+                    self._put_off[connection] = rejection
+                    return None
                 response.headers["Retry-After"] = "1"
             return response
+
+    def _select_subprotocol(
+        self, connection: ServerConnection, offers: Sequence[Subprotocol]
+    ) -> Subprotocol | None:
+        if connection in self._put_off:
+            return handshake.BUSY_SUBPROTOCOL
+        return handshake.SUBPROTOCOL if handshake.SUBPROTOCOL in offers else None
 
     def _answer_http(
         self, connection: ServerConnection, request: Request, path: str, query: dict[str, str]
@@ -127,6 +138,9 @@ class Server:
         return console_response(path) or connection.respond(HTTPStatus.NOT_FOUND, "Not found\n")
 
     async def _serve(self, connection: ServerConnection) -> None:
+        if rejection := self._put_off.pop(connection, None):
+            await cast(WebSocket, connection).say_goodbye(4000 + rejection.status, str(rejection))
+            return
         liveness.keep_probing(
             connection.transport.get_extra_info("socket"), self._config.dead_peer_timeout
         )

@@ -57,6 +57,8 @@ function cancelled(signal) {
 // ---- Connecting --------------------------------------------------------------------------------
 
 const AT_CAPACITY = [429, 503];
+/** The subprotocol that a full gateway chooses, if offered. It then closes with 4000 + status. */
+const BUSY = "towline.busy";
 
 export async function connect(url, options = {}) {
   const { signal, retryFor = 30 } = options;
@@ -100,10 +102,13 @@ function createSocket(Implementation, url, secret, query) {
     .filter(([, value]) => value != null)
     .map((pair) => pair.map(encodeURIComponent).join("="))
     .join("&");
-  return new Implementation(address.href, offered ? ["towline", `bearer.${secret}`] : ["towline"]);
+  const protocols = ["towline"];
+  if (!Implementation.prototype.on) protocols.push(BUSY); // `ws` can read the HTTP answer itself
+  if (offered) protocols.push(`bearer.${secret}`);
+  return new Implementation(address.href, protocols);
 }
 
-/** Resolves when the socket opens. Only the `ws` package tells why one didn't. */
+/** Resolves when the socket opens. Only the `ws` package always tells why one didn't. */
 function opening(socket, seconds) {
   let timer;
   return new Promise((resolve, reject) => {
@@ -114,10 +119,12 @@ function opening(socket, seconds) {
     timer = setTimeout(fail, seconds * 1000, `The gateway didn't answer in ${seconds} s.`);
     socket.onopen = () => {
       socket.onerror = () => {}; // `close` follows, and says more
-      resolve();
+      if (socket.protocol !== BUSY) return resolve();
+      socket.onclose = ({ code, reason }) =>
+        fail(reason || "The gateway is full.", { status: code === 4429 ? 429 : 503 });
     };
     socket.onerror = ({ error }) => {
-      const why = error?.message || error?.code || "it is down or full, or refused the credential";
+      const why = error?.message || error?.code || "it is down, or refused the token or origin";
       fail(`Can't connect to the gateway: ${why}.`);
     };
     socket.on?.("unexpected-response", (_, response) => {

@@ -180,11 +180,12 @@ def test_a_refusal_says_what_the_platform_knows(node):
     assert status.strip() == {"ws": "401", "builtin": "undefined"}[node.implementation]
 
 
-def test_it_waits_for_room(ws_node):
-    ws_node.run("""
+def test_it_waits_for_room(node):
+    node.run("""
         const single = { token: "the-token-with-one-session" };
         const first = await open(single);
-        await assert.rejects(open({ ...single, retryFor: 0 }), { status: 429, retryAfter: 1 });
+        const refusal = { name: "ConnectionFailed", status: 429, message: /max_sessions/ };
+        await assert.rejects(open({ ...single, retryFor: 0 }), refusal);
         const signal = AbortSignal.timeout(100);
         await assert.rejects(open({ ...single, signal }), towline.Cancelled);
         setTimeout(() => first.close(), 300);

@@ -269,3 +269,23 @@ def test_a_shared_view_is_read_only_and_opens_once(new_page, gateway, agent):
 
     viewer.goto(link)
     expect(viewer.locator(".problem")).to_contain_text("the link is used")
+
+
+def test_a_page_is_told_that_the_gateway_is_full(page, tmp_path):
+    with run_gateway(tmp_path, {"server": {"max_sessions": 1}, "resources": {}}) as gateway:
+        with gateway.connect():
+            sign_in(page, gateway)
+            expect(page.locator(".problem")).to_contain_text("server.max_sessions")
+            sockets = []
+            page.on("websocket", lambda socket: sockets.append(socket))
+            page.evaluate(
+                """async (token) => {
+                    const { connect } = await import("/towline.js");
+                    window.waiting = connect("/", { token }).then((session) => session.close());
+                }""",
+                gateway.token,
+            )
+            wait_for(lambda: page.evaluate("1") and len(sockets) > 1)  # it has tried again
+        page.evaluate("waiting")
+        page.reload()
+        expect(page.get_by_role("heading", level=1)).to_have_text("Your session")

@@ -24,6 +24,7 @@ export class Link extends EventTarget {
     link.session = await connect(GATEWAY, {
       ...options,
       maxFrame: MAX_FRAME,
+      retryFor: 0, // someone is looking, and would rather be told
       onFrame: (direction, frame) => link.#note(direction, frame),
       onState: (state) => state !== "closed" && link.#become(state),
     });

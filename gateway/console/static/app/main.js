@@ -16,8 +16,10 @@ async function enter(credential) {
   let link;
   try {
     link = await Link.open({ ...credential, label: "console", linger: LINGER_SECONDS });
-  } catch {
-    return fill(root, signInForm(enter, await whyRefused()));
+  } catch (error) {
+    if (!error.status) return fill(root, signInForm(enter, await whyRefused()));
+    keepCredential(credential); // it was good, and the gateway is only full
+    return fill(root, signInForm(enter, `${error.message} Reload to try again.`));
   }
   if (link.readOnly) {
     forgetCredential();
@@ -35,7 +37,7 @@ async function whyRefused() {
   const health = await fetch("healthz").catch(() => null);
   if (!health?.ok) return "The gateway doesn't answer. Is it still running?";
   forgetCredential();
-  return "The gateway refused. The token is wrong, the link is used or expired, or no session is free.";
+  return "The gateway refused. The token is wrong, or the link is used or expired.";
 }
 
 // Panels let a failed call reject, and it is reported here.
