@@ -1,10 +1,13 @@
 """Chromium, and a web site for it to visit."""
 
 import re
+import ssl
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+import trustme
 
 from sandbox.server.backends.resources.browser.executable import find_chromium
 from schemas.errors import Unavailable
@@ -30,9 +33,15 @@ def browser_config(**settings):
 
 
 class Site(ThreadingHTTPServer):
-    def __init__(self, address):
+    def __init__(self, address, https):
         super().__init__((address, 0), _Handler)
-        self.origin = f"http://{address}:{self.server_port}"
+        self.origin = f"{'https' if https else 'http'}://{address}:{self.server_port}"
+        if https:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            trustme.CA().issue_cert(address).configure_cert(tls)
+            self.socket = tls.wrap_socket(
+                self.socket, server_side=True, do_handshake_on_connect=False
+            )
         self.pages = {}
         self.visits = []
 
@@ -69,8 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serve_site(address=SITE_ADDRESS):
-    with Site(address) as site:
+def serve_site(address=SITE_ADDRESS, *, https=False):
+    with Site(address, https) as site:
         threading.Thread(target=site.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield site

@@ -72,6 +72,26 @@ def test_hover_drag_and_double_click(client, show, js):
     assert js("r.value") == "100"
 
 
+def test_a_click_holds_keys_and_lets_them_go(client, site, show):
+    show(f"""<body style="height:3000px"><a href="{site.add("next")}">Next</a>
+        <button onclick="confirm('Sure?')">Ask</button><p style="position:fixed;inset:99px"
+          onclick="document.title = [event.ctrlKey, event.shiftKey].map(Number)">""")
+
+    def held(**params):
+        return client.call("browser:click", **params)["title"]
+
+    assert held(selector="p", hold="ctrl+Shift") == "1,1"
+    assert held(x=300, y=300, hold="shift") == "0,1"
+    assert client.call("browser:click", selector="button", hold="ctrl+shift")["dialog"]
+    client.call("browser:dialog")
+    assert client.error("browser:press", key="ctrl+nothing").code == -32602
+    assert held(selector="p") == "0,0"
+    assert "`hold` takes" in client.error("browser:click", selector="p", hold="a").message
+    client.call("browser:press", key="page_down")
+    wait_for(lambda: client.call("browser:evaluate", expression="scrollY")["value"])
+    assert events(client.call("browser:click", selector="a", hold="Control"), "tab_opened")
+
+
 def test_a_click_waits_for_its_element_to_be_uncovered(client, show):
     state = show("""<button onclick="document.title = 'hit'">Go</button><div id=veil
         style="position:fixed;inset:0" onmousedown="document.title = 'veil'"></div>
@@ -174,6 +194,21 @@ def test_uploads_come_from_the_workspace(client, show, js):
     client.call("browser:upload", paths=["a.txt"])
     assert js(chosen) == ["a.txt one\n"]
     assert "No such file" in client.error("browser:upload", selector="#f", paths=["c"]).message
+
+
+def test_a_large_upload_arrives_whole(client, js):
+    client.sh("head -c 20000001 /dev/urandom > big; touch empty; echo end > c.txt")
+    client.sh("truncate -s 50M full")
+    client.sh("echo '<input type=file id=f multiple><input type=file id=g>' >u.html")
+    client.call("browser:navigate", url="u.html")
+    client.call("browser:upload", selector="#f", paths=["big", "empty", "c.txt"])
+    digests = js("""Promise.all([...f.files].map(async file =>
+        [...new Uint8Array(await crypto.subtle.digest('SHA-256', await file.arrayBuffer()))]))""")
+    expected = client.sh("sha256sum big empty c.txt").split()[::2]
+    assert [bytes(digest).hex() for digest in digests] == expected
+    assert "one file" in client.error("browser:upload", selector="#g", paths=["c.txt"] * 2).message
+    for paths in (["full", "c.txt"], ["c.txt", "full"]):
+        assert "50 MiB" in client.error("browser:upload", selector="#f", paths=paths).message
 
 
 def test_state_carries_a_login_to_another_session(gateway, client, show, js):

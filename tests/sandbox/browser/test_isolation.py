@@ -146,6 +146,17 @@ async def test_chromium_asks_for_nothing_but_what_pages_do(site, full):
     assert asked == {SITE_ADDRESS}
 
 
+def test_an_untrusted_certificate_is_accepted_only_by_the_session_that_asks(gateway, client):
+    with serve_site(https=True) as site, gateway.connect() as lenient:
+        url = site.add("<script>document.title = isSecureContext</script>")
+        lenient.call("session:open", resource="browser", options={"ignore_https_errors": True})
+        assert lenient.call("browser:navigate", url=url)["title"] == "true"
+        site.visits.clear()
+        message = client.error("browser:navigate", url=f"{site.origin}/strict").message
+        assert "ERR_CERT_AUTHORITY_INVALID" in message and "ignore_https_errors" in message
+        assert "/strict" not in site.visits
+
+
 def test_host_files_stay_closed(client, show, js, tmp_path):
     file = tmp_path / "host.txt"
     file.write_text(SECRET)

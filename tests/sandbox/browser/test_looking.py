@@ -60,6 +60,16 @@ def test_passwords_are_hidden(client, show, js, password):
     assert "a: visible one" in snapshot and "two lines" in snapshot
 
 
+def test_passwords_stay_out_of_other_elements_names_and_out_of_errors(client, show):
+    state = show("""<label><input type=checkbox> Use <input type=password value=hunter1></label>
+        <button aria-labelledby=key></button><input type=password id=key value='hunter"2'>
+        <label>Own <input type=password value=admin></label><a href=/>admin</a>""")
+    assert "hunter" not in state["snapshot"] and 'link "admin"' in state["snapshot"]
+    message = client.error("browser:click", selector="input").message
+    assert "hunter" not in message and "4 elements" in message
+    client.call("browser:click", selector="input >> nth=0")
+
+
 def test_a_ref_means_its_own_element_or_is_stale(client, site, show, js):
     def is_stale(ref):
         return "Stale ref" in client.error("browser:click", ref=ref).message

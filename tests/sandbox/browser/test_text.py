@@ -45,4 +45,4 @@ def test_parts_are_bounded_and_add_up(text, limit):
 
 def test_a_value_stays_hidden_when_its_field_has_gone():
     tree = '- cell "Key s3cret":\n  - textbox: s3cret\n- textbox "Name": Ada'
-    assert hide_passwords(tree, ["Ada"], []) == tree.replace("s3cret", "[hidden]")
+    assert hide_passwords(tree, ["Ada"], [], []) == tree.replace("s3cret", "[hidden]")

@@ -214,8 +214,11 @@ def _explain(error: Error) -> ToolError:
     """Keep the cause from one of Playwright's messages, and drop its log of steps."""
     from playwright.async_api import TimeoutError
 
-    message, _, log = clean(error.message).partition("\nCall log:")
-    message = re.sub(r"^\w+\.\w+: (Error: )?", "", message.partition("\n    at ")[0]).strip()
+    # It quotes elements with their attributes and names, either of which can hold a password.
+    text = re.sub(r"(?m) aka (get_by_\w+|locator)\(.*$", "", clean(error.message))
+    text = re.sub(r'(?i)<input (?=.*type="password").*/>', '<input type="password"/>', text)
+    message, _, log = text.partition("\nCall log:")
+    message = re.sub(r"^(\w+\.\w+: )?(Error: )*", "", message.partition("\n    at ")[0]).strip()
     if isinstance(error, TimeoutError):
         if re.search(r"performing \w+ action\s*$", log):
             return TimedOut("The action was done, but the page was slow to take it. Look again.")
@@ -224,6 +227,9 @@ def _explain(error: Error) -> ToolError:
         )
         cause = causes[-1] if causes else "no element matches"
         return TimedOut(f"The element could not be used in time: {cause[:500]}.")
-    if re.search(r"while parsing|Unknown (key|engine)|not a valid|strict mode violation", message):
+    if message.startswith("strict mode violation: "):
+        matches = message.partition(": ")[2][:MAX_MESSAGE_CHARS]
+        return InvalidParams(f"{matches}\nPass a ref, or end the selector with ` >> nth=0`.")
+    if re.search(r"while parsing|Unknown (key|engine)|not a valid", message):
         return InvalidParams(message[:MAX_MESSAGE_CHARS])
     return ToolError(message[:MAX_MESSAGE_CHARS])

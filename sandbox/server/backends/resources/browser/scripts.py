@@ -36,19 +36,24 @@ RATION_CONSOLE = """(() => {
       console[name] = new Proxy(method, ration);
 })()"""
 
-#: The values of a document's fields: [those that may be shown, passwords].
+#: The values of a document's fields: [those that may be shown, passwords, and those passwords
+#: that lie in another element's label and so are part of its name].
 FIELD_VALUES = """() => {
-  const open = [], secret = [], roots = [document];
+  const open = [], secret = [], labels = [], roots = [document];
   for (const root of roots) {
     for (const element of root.querySelectorAll("*")) {
       if (element.shadowRoot) roots.push(element.shadowRoot);
-      if (element.matches("input, textarea"))
-        (element.type === "password" ? secret : open).push(element.value);
+      if (element.matches("label")) labels.push([element, element.control]);
+      for (const label of element.ariaLabelledByElements ?? []) labels.push([label, element]);
+      if (element.matches("input[type=password]")) secret.push(element);
+      else if (element.matches("input, textarea")) open.push(element.value);
       else if (element.matches("[role=textbox]"))  // a rich editor, or its placeholder
         open.push(element.textContent, getComputedStyle(element, "::before").content.slice(1, -1));
     }
   }
-  return [open, secret];
+  const lent = secret.filter(field =>
+    labels.some(([label, named]) => named !== field && label.contains(field)));
+  return [open, secret.map(field => field.value), lent.map(field => field.value)];
 }"""
 
 #: An iframe that has not loaded, such as a lazy one, runs no script until something touches it.
@@ -86,6 +91,25 @@ EVALUATE = r"""async (element, [source, limit]) => {
     : item instanceof Set || item instanceof NodeList || item instanceof HTMLCollection ? [...item]
     : item) ?? "null";
   return json.length > limit ? json.length : json;
+}"""
+
+#: Adds some base64 to the pieces of an upload.
+ADD_PIECE = """(pieces, base64) => {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  pieces.push(bytes);
+}"""
+
+#: Cuts the pieces into the listed files, and puts those in a file input.
+CHOOSE_FILES = """(input, [pieces, listing]) => {
+  if (listing.length > 1 && !input.multiple) throw new Error("This input takes only one file.");
+  const all = new Blob(pieces.splice(0)), chosen = new DataTransfer();
+  let start = 0;
+  for (const [name, type, size] of listing)
+    chosen.items.add(new File([all.slice(start, start += size)], name, {type}));
+  input.files = chosen.files;
+  input.dispatchEvent(new Event("input", {bubbles: true, composed: true}));
+  input.dispatchEvent(new Event("change", {bubbles: true}));
 }"""
 
 #: The wheel takes effect at the next frame, and scripts hear of it in the one after.

@@ -28,7 +28,7 @@ _OFF_LOOP_CHARS = 50_000
 # The tree is YAML. A key is in single quotes if it holds ": ", and a field's value follows either
 # the key or, among the field's properties, `- text:`.
 _FIELD = re.compile(
-    r"""^(?P<indent>\ *)-\ (?='?(?P<role>textbox|searchbox|combobox|spinbutton)\b)
+    r"""^(?P<indent>\ *)-\ (?='?(?P<role>textbox|searchbox|combobox|spinbutton|slider)\b)
         (?:'(?:[^'\n]|'')*+'|(?:[^:\n]|:(?![ \n]))*+):
         (?:(?:\n(?P=indent)\ \ -\ /.*)*\n(?P=indent)\ \ -\ text:)?\ (?P<value>.+)""",
     re.MULTILINE | re.VERBOSE,
@@ -85,7 +85,9 @@ async def _tree_of(tab: Tab) -> str:
         patience *= 4  # it is the page itself that is slow
 
 
-def hide_passwords(tree: str, open_values: list[str], passwords: list[str]) -> str:
+def hide_passwords(
+    tree: str, open_values: list[str], passwords: list[str], in_labels: list[str]
+) -> str:
     """Hide the passwords, and each text box's value unless it is known to be none.
 
     The values are read after the tree, by when a login form may be gone: hence "unless".
@@ -103,10 +105,11 @@ def hide_passwords(tree: str, open_values: list[str], passwords: list[str]) -> s
             continue
         lines[number] = lines[number].removesuffix(field["value"]) + HIDDEN
         # A table's cell or row is named after all that it holds.
-        spelled = json.dumps(value, ensure_ascii=False)[1:-1]
         ancestor = number
         while (ancestor := parents[ancestor]) >= 0:
-            lines[ancestor] = _hide_in_name(lines[ancestor], spelled)
+            lines[ancestor] = _hide_in_name(lines[ancestor], value)
+    for password in filter(None, {" ".join(value.split()) for value in in_labels}):
+        lines = [_hide_in_name(line, password) for line in lines]
     return "\n".join(lines)
 
 
@@ -124,6 +127,7 @@ def _parents(lines: list[str]) -> list[int]:
 
 
 def _hide_in_name(line: str, secret: str) -> str:
+    secret = json.dumps(secret, ensure_ascii=False)[1:-1]
     if line.lstrip(" ").startswith("- '"):
         secret = secret.replace("'", "''")
     start, end = line.find('"') + 1, line.rfind('"')
@@ -143,21 +147,23 @@ def _squeeze(value: str) -> str:
     return re.sub(r"[\s\u200b\u00ad\ufeff]+", "", value)
 
 
-async def _field_values(tab: Tab) -> tuple[list[str], list[str]]:
+async def _field_values(tab: Tab) -> tuple[list[str], list[str], list[str]]:
     from playwright.async_api import Error
 
     open_values: list[str] = []
     passwords: list[str] = []
+    in_labels: list[str] = []
 
     async def ask(frame: Frame) -> None:
         patience = _FRAME_TIMEOUT if frame.parent_frame else None
         with anyio.move_on_after(patience), suppress(Error, TypeError, ValueError):
-            shown, hidden = await frame.evaluate(FIELD_VALUES)
+            shown, hidden, lent = await frame.evaluate(FIELD_VALUES)
             passwords.extend(map(str, hidden))
+            in_labels.extend(map(str, lent))
             open_values.extend(map(str, shown))
 
     async with anyio.create_task_group() as tasks:
         for frame in tab.page.frames:
             if frame.url:  # a lazy iframe has none until it loads, and would never answer
                 tasks.start_soon(ask, frame)
-    return open_values, passwords
+    return open_values, passwords, in_labels

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from sandbox.server.backends import ToolError
 from sandbox.server.backends.resources.browser.calls import Calls
+from sandbox.server.backends.resources.browser.keys import holding, keys_of, modifiers_of
 from sandbox.server.backends.resources.browser.results import PageState, Pixels, Ref, Selector
 from sandbox.server.backends.resources.browser.scripts import SCROLL_END
 from sandbox.server.backends.resources.browser.tab import Tab
@@ -19,16 +19,6 @@ from sandbox.server.core.decorators import tool
 _MAX_KEYSTROKES = 200
 _DRAG_STEPS = 5
 _DOWNLOAD_LINK = "xpath=ancestor-or-self::a[@download]"
-_KEY_ALIASES = {
-    "ctrl": "Control",
-    "cmd": "Meta",
-    "super": "Meta",
-    "esc": "Escape",
-    "return": "Enter",
-    **{way.lower(): f"Arrow{way}" for way in ("Up", "Down", "Left", "Right")},
-    **{name.lower(): name for name in ("Control", "Shift", "Alt", "Meta", "Enter", "Tab")},
-    **{name.lower(): name for name in ("Escape", "Space", "Backspace", "Delete", "Home", "End")},
-}
 
 
 class InputTools:
@@ -41,6 +31,7 @@ class InputTools:
         y: Pixels | None = None,
         button: Literal["left", "middle", "right"] = "left",
         count: Annotated[int, Meta(ge=1, le=3)] = 1,
+        hold: Annotated[str, Meta(max_length=64)] | None = None,
         snapshot: bool = True,
         *,
         session_info: dict[str, Any],
@@ -54,9 +45,11 @@ class InputTools:
             y: Pixels from its top.
             button: Which button to press.
             count: 2 for a double click.
+            hold: Keys to hold meanwhile, such as `Shift` or `Control+Alt`.
             snapshot: Whether to return the accessibility tree.
         """
         target = Target(session_info["calls"], ref, selector, x, y)
+        modifiers = modifiers_of(hold or "")
 
         async def click(tab: Tab) -> None:
             if target.point:
@@ -74,7 +67,11 @@ class InputTools:
             )
             return target.calls.window.expect_download() if downloads else None
 
-        return await target.calls.act(click, snapshot)
+        async def hold_and_click(tab: Tab) -> None:
+            async with holding(tab.page.keyboard, modifiers):
+                await click(tab)
+
+        return await target.calls.act(hold_and_click, snapshot)
 
     @tool("browser:type")
     async def type_text(
@@ -88,6 +85,9 @@ class InputTools:
         session_info: dict[str, Any],
     ) -> PageState:
         """Replace a field's text. With no ref or selector, type key by key where the focus is.
+
+        For a field that reacts only to keys, as some suggestion lists do, click it and then type
+        with no ref.
 
         Args:
             text: What to type.
@@ -132,22 +132,16 @@ class InputTools:
         from playwright.async_api import Error
 
         target = Target(session_info["calls"], ref, selector)
-        keys = [
-            _KEY_ALIASES.get(name.lower(), name) for name in re.findall(r"(?s)(.[^+]*)\+?", key)
-        ]
+        *held, last = keys_of(key)
 
         async def press(tab: Tab) -> None:
             if element := await target.element(tab):
                 await element.focus(timeout=target.patience)
             try:
-                await tab.page.keyboard.press("+".join(keys))
+                async with holding(tab.page.keyboard, held):
+                    await tab.page.keyboard.press(last)
             except Error as error:
-                if "Unknown key" not in error.message:
-                    raise
-                for held in keys[:-1]:  # or Control would stay down for good
-                    if held in ("Control", "Shift", "Alt", "Meta"):
-                        await tab.page.keyboard.up(held)
-                if len(key) > 1:
+                if "Unknown key" not in error.message or len(key) > 1:
                     raise
                 await tab.page.keyboard.insert_text(key)  # a letter that the US layout lacks
 

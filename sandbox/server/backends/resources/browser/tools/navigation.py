@@ -25,6 +25,10 @@ Url = Annotated[str, Meta(min_length=1, max_length=2_000_000)]
 
 _POLL_INTERVAL = 0.05
 _FRAME_PATIENCE = 2
+_UNTRUSTED = (
+    " If this is a test server's own certificate, session:close the browser and session:open it"
+    ' with the options {"ignore_https_errors": true}.'
+)
 
 
 class NavigationTools:
@@ -235,8 +239,9 @@ async def _travel(
             if not (failure := re.search(r"net::\w+", error.message)):
                 raise
             await window.loads.wait(anyio.current_time() + _FRAME_PATIENCE)  # for the error page
+            advice = _UNTRUSTED if "ERR_CERT" in failure[0] else ""
             raise window.traffic.refusal(window.last_requested) or ToolError(
-                f"Could not open {window.site.shown(window.last_requested)}: {failure[0]}."
+                f"Could not open {window.site.shown(window.last_requested)}: {failure[0]}.{advice}"
             ) from None
         if response and not response.ok and (refusal := window.traffic.refusal(response.url)):
             raise refusal

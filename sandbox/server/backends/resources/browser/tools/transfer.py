@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mimetypes
-import posixpath
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import anyio
@@ -24,14 +22,13 @@ from sandbox.server.backends.resources.browser.results import (
 )
 from sandbox.server.backends.resources.browser.tab import Tab
 from sandbox.server.backends.resources.browser.targets import Target
+from sandbox.server.backends.resources.browser.uploads import choose_files, read_files
 from sandbox.server.core.decorators import tool
 from schemas.section import Timeout
 
 if TYPE_CHECKING:
     from playwright import async_api
 
-#: Playwright takes no more.
-MAX_UPLOAD_BYTES = 50 * 2**20 - 1
 MAX_STATE_BYTES = 32 * 2**20
 
 
@@ -52,19 +49,20 @@ class TransferTools:
         With no ref or selector, they go to the file chooser that the last click opened.
 
         Args:
-            paths: The files, under 50 MiB in all.
+            paths: The files, up to 50 MiB in all.
             ref: A file input, or a button that opens a file chooser.
             selector: The same, as a CSS or Playwright selector.
             snapshot: Whether to return the accessibility tree.
         """
         target = Target(session_info["calls"], ref, selector)
-        files = await _read_files(box, paths)
+        files = await read_files(box, paths)
 
         async def upload(tab: Tab) -> None:
             element = await target.element(tab)
             if element:
                 if await element.get_attribute("type", timeout=target.patience) == "file":
-                    return await element.set_input_files(files, timeout=target.patience)
+                    field = await element.element_handle(timeout=target.patience)
+                    return await choose_files(field, files)
                 tab.file_chooser = None
                 await element.click(timeout=target.patience)
                 with anyio.move_on_after(target.patience / 1000):
@@ -75,7 +73,7 @@ class TransferTools:
                 raise InvalidParams(
                     "No file chooser is open. Name a file input, or a button that opens one."
                 )
-            return await chooser.set_files(files, timeout=target.patience)
+            return await choose_files(chooser.element, files)
 
         return await target.calls.act(upload, snapshot)
 
@@ -154,17 +152,3 @@ class TransferTools:
 
         await calls.run(replace)
         return Imported(len(state.cookies), len(state.origins))
-
-
-async def _read_files(box: Box, paths: list[str]) -> list[async_api.FilePayload]:
-    files: list[async_api.FilePayload] = []
-    room = MAX_UPLOAD_BYTES
-    for path in paths:
-        try:
-            content = await box.read_file(path, max_bytes=room)
-        except OverLimit:
-            raise OverLimit("The files of one upload must be under 50 MiB in all.") from None
-        room -= len(content)
-        kind = mimetypes.guess_type(path)[0] or "application/octet-stream"
-        files.append({"name": posixpath.basename(path), "mimeType": kind, "buffer": content})
-    return files
