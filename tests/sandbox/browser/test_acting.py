@@ -48,6 +48,13 @@ def test_a_person_takes_over_with_points_and_keys(client, site, show, js):
     assert client.call("browser:press", key="Enter")["url"].startswith(f"{done}?q=a")
 
 
+def test_a_date_in_the_wrong_format_is_refused_and_loses_nothing(client, show, js):
+    field = ref_of(show("<input type=date id=d aria-label=Due>"), "Due")
+    client.call("browser:type", ref=field, text="2027-01-02")
+    assert "like 2030-12-31" in client.error("browser:type", ref=field, text="01/02/2027").message
+    assert js("d.value") == "2027-01-02"
+
+
 def test_history(client, show, site):
     first, second = show("<title>1</title>"), show("<title>2</title>")
     assert client.call("browser:back")["url"] == first["url"]

@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import anyio
@@ -37,7 +37,10 @@ def gateway(config, tmp_path_factory):
 
 
 def chromium_processes(gateway):
-    found = [p for p in gateway.descendants() if "chrom" in p.name()]
+    found = []
+    for process in gateway.descendants():
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * ("chrom" in process.name())
     assert found
     return found
 
@@ -188,14 +191,32 @@ def test_workspace_files_open_and_other_sites_cannot_read_them(client, show, js)
     script = f"{js('location.origin')}/my%20app/app.js"
     assert show(f"<title>t</title><script src='{script}'></script>")["title"] == "t"
     assert js(f"fetch('{script}').then(() => 'read', () => 'refused')") == "refused"
+    client.sh("echo 'Private' > framed.html")
+    framed = script.replace("my%20app/app.js", "framed.html")
+    assert "may not read" in show(f"<iframe src='{framed}'></iframe>")["snapshot"]
+
+
+def test_workspace_files_come_whole_and_fresh(client, js):
+    client.sh("head -c 20000000 /dev/zero > model.bin; echo one > a.txt")
+    client.sh("echo '<iframe src=a.txt></iframe><a href=a.txt download>Save</a>' > index.html")
+    assert "one" in client.call("browser:navigate", url="index.html")["snapshot"]
+    assert js("(await (await fetch('model.bin?v=1')).blob()).size") == 20_000_000
+    assert js("(await fetch('model.bin', {method: 'HEAD'})).status") == 200
+    assert js("(await fetch('%2e%2e%2fetc/passwd')).status") == 404
+    client.sh("echo two > a.txt")
+    assert "two" in client.call("browser:reload")["snapshot"]
+    client.call("browser:click", selector="a")
+    wait_for(lambda: client.call("browser:downloads")["downloads"])
+    assert client.sh("cat downloads/a.txt") == "two\n"
 
 
 def test_chromium_has_no_privilege_network_host_files_or_secrets(gateway):
     for process in chromium_processes(gateway):
-        assert process.uids().real != 0
-        devices = Path(f"/proc/{process.pid}/net/dev").read_text().splitlines()[2:]
-        routes = Path(f"/proc/{process.pid}/net/route").read_text().splitlines()[1:]
-        assert "lo:" in devices[0] and not routes
+        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):  # a closed tab
+            assert process.uids().real != 0
+            devices = Path(f"/proc/{process.pid}/net/dev").read_text().splitlines()[2:]
+            routes = Path(f"/proc/{process.pid}/net/route").read_text().splitlines()[1:]
+            assert "lo:" in devices[0] and not routes
     browser = chromium_processes(gateway)[0]
     assert "PATH" in browser.environ() and SECRET not in str(browser.environ())
     assert os.path.exists(f"/proc/{browser.pid}/root/usr")

@@ -93,6 +93,10 @@ EVALUATE = r"""async (element, [source, limit]) => {
   return json.length > limit ? json.length : json;
 }"""
 
+#: An input's type, if it would drop this value.
+REFUSING_TYPE = """({type}, value) =>
+  Object.assign(document.createElement("input"), {type, value}).value ? null : type"""
+
 #: Adds some base64 to the pieces of an upload.
 ADD_PIECE = """(pieces, base64) => {
   const text = atob(base64), bytes = new Uint8Array(text.length);

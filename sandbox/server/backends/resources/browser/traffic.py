@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -13,6 +12,7 @@ from sandbox.server.backends import Box, ToolError
 from sandbox.server.backends.resources.browser.addresses import is_in_box
 from sandbox.server.backends.resources.browser.results import Exchange
 from sandbox.server.backends.resources.browser.tab import clean
+from sandbox.server.backends.resources.browser.workspace import WorkspaceSite
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Request, Response
@@ -21,9 +21,9 @@ MAX_LOGGED = 300
 
 
 class Traffic:
-    def __init__(self, box: Box, shown: Callable[[str], str]) -> None:
+    def __init__(self, box: Box, site: WorkspaceSite) -> None:
         self._box = box
-        self._shown = shown
+        self._site = site
         self.log: dict[Request, Exchange] = {}
         # Of a refused tunnel Chromium tells only that it failed, so the causes are kept here.
         self._refusals: dict[tuple[str, int], ToolError] = {}
@@ -53,6 +53,8 @@ class Traffic:
         return self._refusals.get((parts.hostname or "", port))
 
     async def _dial(self, host: str, port: int) -> ByteStream:
+        if (host, port) == (self._site.host, 80):
+            return self._site.connect()
         if not is_in_box(host):
             return await self._box.egress.connect(host, port)
         try:
@@ -65,7 +67,7 @@ class Traffic:
 
     def _on_request(self, request: Request) -> None:
         method = clean(request.method, 20)
-        self.log[request] = Exchange(method, self._shown(request.url), request.resource_type)
+        self.log[request] = Exchange(method, self._site.shown(request.url), request.resource_type)
         _trim(self.log)
 
     def _on_response(self, response: Response) -> None:

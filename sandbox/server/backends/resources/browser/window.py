@@ -12,13 +12,13 @@ import anyio
 
 from sandbox.server.backends import Box, OverLimit
 from sandbox.server.backends.resources.browser.activity import Activity, Signal
-from sandbox.server.backends.resources.browser.addresses import WorkspaceSite
 from sandbox.server.backends.resources.browser.contexts import Context, Contexts
 from sandbox.server.backends.resources.browser.downloads import Downloader
 from sandbox.server.backends.resources.browser.results import Download, Event
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
 from sandbox.server.backends.resources.browser.tab import Tab, clean
 from sandbox.server.backends.resources.browser.traffic import Traffic
+from sandbox.server.backends.resources.browser.workspace import WorkspaceSite
 
 if TYPE_CHECKING:
     from playwright import async_api
@@ -45,7 +45,7 @@ class Window:
         self.settings = settings
         self.options = options
         self.site = WorkspaceSite(box)
-        self.traffic = Traffic(box, self.site.shown)
+        self.traffic = Traffic(box, self.site)
         self.downloader = Downloader(box, settings.max_download_mb)
         self.tabs: dict[int, Tab] = {}
         self.active: Tab | None = None

@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
 
-from sandbox.server.backends import ToolError
+from sandbox.server.backends import InvalidParams, ToolError
 from sandbox.server.backends.resources.browser.calls import Calls
 from sandbox.server.backends.resources.browser.keys import holding, keys_of, modifiers_of
 from sandbox.server.backends.resources.browser.results import PageState, Pixels, Ref, Selector
-from sandbox.server.backends.resources.browser.scripts import SCROLL_END
+from sandbox.server.backends.resources.browser.scripts import REFUSING_TYPE, SCROLL_END
 from sandbox.server.backends.resources.browser.tab import Tab
 from sandbox.server.backends.resources.browser.targets import Target, is_ready
 from sandbox.server.core.decorators import tool
 
+if TYPE_CHECKING:
+    from playwright.async_api import Locator
+
 #: Longer text is pasted, as each key takes a few milliseconds.
 _MAX_KEYSTROKES = 200
 _DRAG_STEPS = 5
+#: Such a field turns empty when it is given anything else.
+_FORMATS = {
+    "date": "2030-12-31",
+    "time": "23:59",
+    "datetime-local": "2030-12-31T23:59",
+    "month": "2030-12",
+    "week": "2030-W52",
+}
+_FORMATTED_FIELD = "xpath=self::input[{}]".format(" or ".join(f"@type='{t}'" for t in _FORMATS))
 _DOWNLOAD_LINK = "xpath=ancestor-or-self::a[@download]"
 
 
@@ -101,6 +113,8 @@ class InputTools:
         async def type_text(tab: Tab) -> None:
             keyboard = tab.page.keyboard
             if element := await target.element(tab):
+                if text.strip() and await element.locator(_FORMATTED_FIELD).count():
+                    await _check_format(element, text, target.patience)
                 await element.fill(text, timeout=target.patience)
             elif len(text) > _MAX_KEYSTROKES:
                 await keyboard.insert_text(text)
@@ -308,3 +322,9 @@ class InputTools:
             raise ToolError("No dialog is open. Alerts are closed as they appear.")
         await calls.answer_dialog(accept, text)
         return await calls.report(snapshot, settle=True)
+
+
+async def _check_format(field: Locator, text: str, patience: float) -> None:
+    kind = await field.evaluate(REFUSING_TYPE, text.strip(), timeout=patience)
+    if example := _FORMATS.get(str(kind)):
+        raise InvalidParams(f"A {kind} field takes a value like {example}, however it shows it.")

@@ -57,7 +57,7 @@ class NavigationTools:
         async def go(tab: Tab) -> Response | None:
             address = url
             if url.lower().startswith("file:"):
-                address = await calls.window.site.publish(url, tab.page.context)
+                address = await calls.window.site.publish(url)
             response = await tab.page.goto(address, wait_until="commit")
             if address is not url and response and not response.ok:
                 raise ToolError(await response.text())
