@@ -1,10 +1,12 @@
 """Two replicas behind real nginx, configured by deploy/nginx.conf."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
 from websockets import InvalidStatus
 
+from tests.benchmarks.measure import Session
 from tests.deploy.routing import RoutingSuite, front_door, session_on_each_replica
 from tests.harness import ROOT, TOKEN, alive, run_gateway, wait_for
 from tests.rigs.daemon import free_port
@@ -74,6 +76,14 @@ def test_a_draining_replica_finishes_its_calls_while_newcomers_go_elsewhere(fron
         with front.connect() as first, front.connect() as second, front.connect() as third:
             assert {c.call("session:info")["replica"] for c in (first, second, third)} == {"two"}
         assert client.finish(call)["stdout"] == "begun\ndone\n"
+
+
+@pytest.mark.timeout(300, func_only=True)
+def test_a_client_too_busy_to_read_keeps_its_session(front):
+    with Session(front) as session:  # which reads only when asked
+        call = session.start("bash:run", command="yes $(seq 100) | head -c 100M", timeout=600)
+        time.sleep(75)  # nginx's own patience is 60 s
+        assert session.finish(call)["exit_code"] == 0
 
 
 def test_when_all_are_full_the_client_is_told_to_retry(front):
