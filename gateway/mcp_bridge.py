@@ -40,7 +40,7 @@ async def serve_stdio(session: Session) -> None:
     ) -> types.CallToolResult:
         try:
             # The gateway's own methods, such as `ticket:create`, are no tools.
-            if ":" in params.name or params.name in endless:
+            if ":" in params.name or "." in params.name or params.name in endless:
                 raise RpcError(f"No tool is named {params.name!r}.")
             content = await _call(session, context, params.name, params.arguments or {})
         except RpcError as error:

@@ -31,14 +31,14 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=f"towline {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"Towline: {summary}.")
-        if sys.argv[1:2] == [name]:
-            module = importlib.import_module(f"{__name__}.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    arguments = parser.parse_args()
+        commands.add_parser(name, help=summary, description=f"Towline: {summary}.")
+    name, *words = sys.argv[1:] or [""]
+    if name not in COMMANDS:
+        parser.parse_args()  # shows the help, the version or the mistake, and exits
+    module = importlib.import_module(f"{__name__}.{name}")
+    module.add_arguments(commands.choices[name])
     try:
-        sys.exit(arguments.run(arguments))
+        sys.exit(module.run(commands.choices[name].parse_intermixed_args(words)))
     except ConfigError as error:
         print(f"towline: {error}", file=sys.stderr)
         sys.exit(2)

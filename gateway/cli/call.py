@@ -19,14 +19,12 @@ _TIMED_OUT = 124
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("tool", help="such as bash:run")
-    params = parser.add_argument(
+    parser.add_argument(
         "params",
-        nargs="+",
-        default=[],
+        nargs="*",
         metavar="key=value",
         help="text where the tool takes text, and otherwise JSON; key:=value is always JSON",
     )
-    params.required = False  # with "*", argparse would refuse `TOOL --json key=value`
     parser.add_argument("--json", action="store_true", help="print only the whole result")
     add_connection_options(parser, joins=True)
 

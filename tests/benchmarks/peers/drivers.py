@@ -34,7 +34,7 @@ def openenv(directory):
     python = environment("openenv==0.10.*", "uvloop") / "python"
     step = {"type": "step", "data": {}}
     figures = {}
-    with server(directory, [python, "-c", OPENENV_APP, "PORT"]) as port:
+    with server(directory, [python, "-c", OPENENV_APP, "{port}"]) as port:
         for name, depth in (work.CALLS, 1), (work.PIPELINED_CALLS, 16):
             with ExitStack() as stack:
                 sockets = [
@@ -51,7 +51,7 @@ def openenv(directory):
 
 def swe_rex(directory):
     program = environment("swe-rex==1.4.*", "aiohttp") / "swerex-remote"
-    command = [program, "--host", "127.0.0.1", "--port", "PORT", "--auth-token", "t"]
+    command = [program, "--host", "127.0.0.1", "--port", "{port}", "--auth-token", "t"]
     with server(directory, command) as port, closing(Http(port, {"X-API-Key": "t"})) as http:
 
         def echo(session):
@@ -80,7 +80,7 @@ def openhands(directory):
     """Its socket starts a new shell for each command, so it has no figure for a fresh session."""
     packages = [f"openhands-{part}==1.58.*" for part in ("agent-server", "tools")]
     python = environment(*packages, python=os.environ.get("PYTHON312", "python3.12")) / "python"
-    command = [python, "-m", "openhands.agent_server", "--host", "127.0.0.1", "--port", "PORT"]
+    command = [python, "-m", "openhands.agent_server", "--host", "127.0.0.1", "--port", "{port}"]
     env = {"DO_NOT_TRACK": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     env |= {"OH_ENABLE_VSCODE": "false", "OH_PRELOAD_TOOLS": "false"}
     with (
@@ -106,7 +106,7 @@ def openhands(directory):
 def jupyter(directory):
     programs = environment("jupyter-kernel-gateway==3.0.*", "ipykernel")
     command = [programs / "jupyter-kernelgateway", "--KernelGatewayApp.ip=127.0.0.1"]
-    command += ["--KernelGatewayApp.port=PORT", "--KernelManager.transport=ipc"]
+    command += ["--KernelGatewayApp.port={port}", "--KernelManager.transport=ipc"]
     env = {"PATH": f"{programs}:{os.environ['PATH']}"}
     with server(directory, command, env) as port, closing(Http(port)) as http, ExitStack() as stack:
 
@@ -168,6 +168,10 @@ class McpSession:
         assert not result.get("isError"), result
         return result
 
+    def reconnect(self):
+        """Node closes a connection that has been idle for five seconds."""
+        self._http.close()
+
     def close(self):
         self._http.request("DELETE", "/mcp").read()
         self._http.close()
@@ -177,7 +181,7 @@ class McpSession:
         response = self._http.request("POST", "/mcp", request)
         if session := response.getheader("Mcp-Session-Id"):
             self._http.headers["Mcp-Session-Id"] = session
-        return [*_events(response)][-1]["result"]
+        return [*_events(response.read().splitlines())][-1]["result"]
 
     def _answer_pings(self):
         with suppress(Exception), closing(Http(self._port, self._http.headers)) as stream:
@@ -186,14 +190,14 @@ class McpSession:
                     http.request("POST", "/mcp", {"jsonrpc": "2.0", "id": ping["id"], "result": {}})
 
 
-def _events(response):
-    return (json.loads(line[5:]) for line in response if line.startswith(b"data: {"))
+def _events(lines):
+    return (json.loads(line[5:]) for line in lines if line.startswith(b"data: {"))
 
 
 def playwright_mcp(directory):
-    program = npm.install("@playwright/mcp@latest") / "node_modules/.bin/playwright-mcp"
+    program = npm.install("@playwright/mcp@0.0.88") / "node_modules/.bin/playwright-mcp"
     command = [program, "--headless", "--isolated", "--executable-path", chromium.executable()]
-    command += ["--host", "127.0.0.1", "--port", "PORT", "--timeout-settle", "0"]
+    command += ["--host", "127.0.0.1", "--port", "{port}", "--timeout-settle", "0"]
     if os.geteuid() == 0:
         command.append("--no-sandbox")
     with work.site() as url, server(directory, command) as port, closing(McpSession(port)) as kept:
@@ -205,6 +209,7 @@ def playwright_mcp(directory):
                 session.call("browser_navigate", url=url)
                 fresh.append((time.perf_counter() - began) * 1000)
             time.sleep(work.PAUSE)
+        kept.reconnect()
         return {
             work.FRESH_BROWSER: p50(fresh),
             work.NAVIGATE: p50(timings(lambda: kept.call("browser_navigate", url=url), 30)),

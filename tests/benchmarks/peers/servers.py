@@ -34,12 +34,12 @@ def environment(*packages, python=sys.executable):
 
 @contextmanager
 def server(directory, command, env=None):
-    """Start a command, in which PORT stands for a free port, and yield that port."""
+    """Start a command, in which {port} stands for a free port, and yield that port."""
     port = free_port()
     directory.mkdir(exist_ok=True)
     with (directory / "log").open("w") as log:
         process = subprocess.Popen(
-            [str(word).replace("PORT", str(port)) for word in command],
+            [str(word).replace("{port}", str(port)) for word in command],
             cwd=directory,
             env=os.environ | {"HOME": str(directory)} | (env or {}),
             stdin=subprocess.DEVNULL,

@@ -34,6 +34,7 @@ def cli(gateway, tmp_path):
         (["code:run", "code=1/0"], 1, "", "ZeroDivisionError"),
         (["echo", "value=[1]", "--json"], 0, "[1]\n", ""),
         (["echo", 'value:="1"'], 0, '"1"\n', ""),
+        (["echo", "value=a", "--json", "repeat=2"], 0, '"aa"\n', ""),
         (["bash:rnu"], 125, "", "Did you mean bash:run"),
         (["bash:run", "ls"], 125, "", "key=value"),
         (["echo", "--json", "value=1"], 0, "1\n", ""),
@@ -83,11 +84,11 @@ def test_shell(gateway, tmp_path):
     ) as shell:
         try:
             type_and_see(b"", b"$ ")
-            type_and_see("echo é$((6*7)); sleep 99\r".encode(), "é42".encode())
+            type_and_see("python3 -c 'print(\"é%d\" % 42); input()'\r".encode(), "é42".encode())
             fcntl.ioctl(keyboard, termios.TIOCSWINSZ, struct.pack("4H", 33, 111, 0, 0))
             shell.send_signal(signal.SIGWINCH)
-            type_and_see(b"\x03", b"^C")
-            type_and_see(b"sleep 0.3; stty size\r", b"33 111")
+            type_and_see(b"\x03", b"KeyboardInterrupt")
+            type_and_see(b"until stty size | grep 111; do sleep 0.05; done\r", b"33 111")
             os.write(keyboard, b"exit 7\r")
             assert shell.wait(60) == 7 and termios.tcgetattr(terminal) == before
         finally:
