@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from contextlib import ExitStack, closing, suppress
+from http.client import HTTPException
 
 from tests.benchmarks.bench_shell import FIFTY_MB, calls_per_second
 from tests.benchmarks.measure import Socket, p50, timings
@@ -161,7 +162,9 @@ class McpSession:
         self._http.request(
             "POST", "/mcp", {"jsonrpc": "2.0", "method": "notifications/initialized"}
         ).read()
-        threading.Thread(target=self._answer_pings, daemon=True).start()
+        # Opened before any call, as a ping that finds no stream ends the session.
+        pings = Http(port, self._http.headers).request("GET", "/mcp")
+        threading.Thread(target=self._answer, args=[pings], daemon=True).start()
 
     def call(self, name, **arguments):
         result = self._ask("tools/call", name=name, arguments=arguments)
@@ -183,11 +186,12 @@ class McpSession:
             self._http.headers["Mcp-Session-Id"] = session
         return [*_events(response.read().splitlines())][-1]["result"]
 
-    def _answer_pings(self):
-        with suppress(Exception), closing(Http(self._port, self._http.headers)) as stream:
-            for ping in _events(stream.request("GET", "/mcp")):
+    def _answer(self, pings):
+        with suppress(OSError, HTTPException), pings:
+            for ping in (event for event in _events(pings) if "id" in event):
                 with closing(Http(self._port, self._http.headers)) as http:
-                    http.request("POST", "/mcp", {"jsonrpc": "2.0", "id": ping["id"], "result": {}})
+                    pong = {"jsonrpc": "2.0", "id": ping["id"], "result": {}}
+                    http.request("POST", "/mcp", pong).read()
 
 
 def _events(lines):
