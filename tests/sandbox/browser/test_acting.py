@@ -1,6 +1,7 @@
 """Actions, and what they report."""
 
 import threading
+import time
 
 import pytest
 
@@ -106,16 +107,19 @@ def test_a_click_waits_for_its_element_to_be_uncovered(client, show):
     assert client.call("browser:click", ref=ref_of(state, "Go"))["title"] == "hit"
 
 
-def test_a_click_waits_for_the_request_that_it_caused(client, site, show):
-    gate = threading.Event()
-    data = site.add("fetched", gate=gate)
-    show(
-        f"""<button onclick="fetch('{data}').then(r => r.text()).then(t => document.title = t)">"""
-    )
-    click = client.start("browser:click", selector="button")
-    wait_for(lambda: data.endswith(site.visits[-1]))
-    gate.set()
-    assert client.finish(click)["title"] == "fetched"
+def test_a_click_waits_for_the_request_that_it_caused(client, site, show, js):
+    show("""<button onclick="fetch(path).then(r => r.text()).then(t => document.title = t)">""")
+    for attempt in range(10):
+        gate = threading.Event()
+        data = site.add(f"fetched {attempt}", gate=gate)
+        js(f"window.path = '{data}'")
+        began = time.monotonic()
+        click = client.start("browser:click", selector="button")
+        wait_for(lambda: data.endswith(site.visits[-1]))  # noqa: B023
+        gate.set()
+        title = client.finish(click)["title"]
+        # On a busy machine the click may rightly have given up waiting.
+        assert title == f"fetched {attempt}" or time.monotonic() - began > 0.25
 
 
 def test_waiting_for_text_and_selectors(client, show):

@@ -138,7 +138,7 @@ def test_chromium_from_playwrights_cache_dies_with_a_killed_gateway(tmp_path, si
     cached.parent.mkdir(parents=True)
     cached.write_text(f'#!/bin/sh\nexec {executable()} --from-the-cache "$@"\n')
     cached.chmod(0o755)
-    programs, scratch = tmp_path / "bin", tmp_path / "tmp"
+    programs, scratch = tmp_path / "bin", tmp_path / ("too-long-for-a-socket" * 6)
     programs.mkdir()
     scratch.mkdir()
     for name in ("bwrap", "setpriv"):

@@ -25,16 +25,20 @@ class Activity:
     def __init__(self) -> None:
         self._deadlines: dict[Hashable, float] = {}
         self._changed = Signal()
+        #: How many have ended since the last `forget`.
+        self.ended = 0
 
     def begin(self, what: Hashable, patience: float) -> None:
         self._deadlines[what] = anyio.current_time() + patience
 
     def end(self, what: Hashable) -> None:
         if self._deadlines.pop(what, None):
+            self.ended += 1
             self._changed.notify()
 
     def forget(self) -> None:
         self._deadlines.clear()
+        self.ended = 0
 
     async def wait(self, give_up: float) -> bool:
         """Wait for all of them, until `give_up` at most. Return whether there were any."""

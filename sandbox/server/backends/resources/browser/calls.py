@@ -12,6 +12,7 @@ import anyio
 from sandbox.server.backends import InvalidParams, TimedOut, ToolError
 from sandbox.server.backends.resources.browser.refs import Refs
 from sandbox.server.backends.resources.browser.results import OpenDialog, PageState
+from sandbox.server.backends.resources.browser.scripts import TWO_FRAMES
 from sandbox.server.backends.resources.browser.snapshots import part_of, take_snapshot
 from sandbox.server.backends.resources.browser.tab import Tab, clean
 from sandbox.server.backends.resources.browser.window import (
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 #: Seconds that a result waits for all that its action began, before it says `loading`.
 _SETTLE_TIMEOUT = 10
+_PAINT_TIMEOUT = 0.25
 _CRASHED = "The page or Chromium crashed during the call. The next call gets a working tab."
 
 
@@ -199,14 +201,21 @@ class Calls:
         window = self.window
         give_up = anyio.current_time() + patience
         fetch_patience: float = FETCH_PATIENCE
+        answered = 0
         await window.loads.wait(give_up)
         while True:
             await (await window.current()).read_title()
             if await window.loads.wait(give_up):
                 continue
             began = anyio.current_time()
-            if not await window.fetches.wait(min(give_up, began + fetch_patience)):
+            until = min(give_up, began + fetch_patience)
+            waited = await window.fetches.wait(until)
+            if began >= until or not (waited or window.fetches.ended > answered):
                 return
+            answered = window.fetches.ended
+            # A request is reported as finished before its script has been given the answer.
+            with anyio.move_on_after(_PAINT_TIMEOUT):
+                await (await window.current()).evaluate(TWO_FRAMES)
             fetch_patience -= anyio.current_time() - began
 
 

@@ -30,7 +30,7 @@ class Enclosure:
         self._socket_path = directory / "socket"
         self._meeting_point = socket.socket(socket.AF_UNIX)
         try:
-            self._meeting_point.bind(str(self._socket_path))
+            _bind(self._meeting_point, self._socket_path)
             self._meeting_point.listen()
             self._meeting_point.setblocking(False)
             command = self._command(directory, chromium, settings)
@@ -91,6 +91,15 @@ class Enclosure:
             command += ["--ro-bind", source, shown[target]]
         command += ["--", _find("setpriv", "util-linux"), "--clear-groups", "--pdeathsig=keep"]
         return [*command, f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}"]
+
+
+def _bind(listener: socket.socket, path: Path) -> None:
+    """Go by way of the directory's descriptor, as a socket's address holds only 107 bytes."""
+    directory = os.open(path.parent, os.O_PATH)
+    try:
+        listener.bind(f"/proc/self/fd/{directory}/{path.name}")
+    finally:
+        os.close(directory)
 
 
 def _find(program: str, package: str, path: str | None = None) -> str:

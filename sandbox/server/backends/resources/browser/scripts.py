@@ -116,8 +116,8 @@ CHOOSE_FILES = """(input, [pieces, listing]) => {
   input.dispatchEvent(new Event("change", {bubbles: true}));
 }"""
 
-#: The wheel takes effect at the next frame, and scripts hear of it in the one after.
-SCROLL_END = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+#: A wheel or an answer takes effect by the next frame, and scripts have seen it by the one after.
+TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 #: The page as it is shown: shadow roots and same-origin iframes in place, and nothing undisplayed.
 #: The copy is made in an inert document, where no image loads and no custom element runs.

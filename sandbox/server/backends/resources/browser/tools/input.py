@@ -10,7 +10,7 @@ from sandbox.server.backends import InvalidParams, ToolError
 from sandbox.server.backends.resources.browser.calls import Calls
 from sandbox.server.backends.resources.browser.keys import holding, keys_of, modifiers_of
 from sandbox.server.backends.resources.browser.results import PageState, Pixels, Ref, Selector
-from sandbox.server.backends.resources.browser.scripts import REFUSING_TYPE, SCROLL_END
+from sandbox.server.backends.resources.browser.scripts import REFUSING_TYPE, TWO_FRAMES
 from sandbox.server.backends.resources.browser.tab import Tab
 from sandbox.server.backends.resources.browser.targets import Target, is_ready
 from sandbox.server.core.decorators import tool
@@ -253,7 +253,7 @@ class InputTools:
             if delta_x or delta_y:
                 await tab.page.mouse.move(*point)
                 await tab.page.mouse.wheel(delta_x, delta_y)
-                await tab.evaluate(SCROLL_END)
+                await tab.evaluate(TWO_FRAMES)
 
         return await target.calls.act(scroll, snapshot)
 
