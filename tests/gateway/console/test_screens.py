@@ -64,6 +64,12 @@ def test_the_browser_is_watched_and_taken_over(page, gateway, agent):
     double_click = [[down, 40], [up, 40], [down, 40], [up, 40], ["dblclick", 40]]
     assert value("seen") == [*double_click, [down, 50], [up, 60], [down, 93], [up, 93]]
 
+    value("void addEventListener('click', (event) => (window.shifted = event.shiftKey))")
+    page.keyboard.down("Shift")
+    page.mouse.click(*point_at(page, 400, 400))
+    page.keyboard.up("Shift")
+    wait_for(lambda: value("window.shifted"))
+
     page.on("dialog", lambda dialog: dialog.accept())
     page.mouse.click(*point_at(page, 120, 120))
     wait_for_colour(page, 400, 300, (30, 200, 30))

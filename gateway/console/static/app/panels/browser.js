@@ -32,12 +32,13 @@ export function browserPanel(link) {
       if (count > 1) clearTimeout(timer);
       else sendHeldBack();
     },
-    release({ x, y }, { button, from }) {
+    release({ x, y }, { button, from, modifiers }) {
       pressed = false;
       if (Math.hypot(x - from.x, y - from.y) > DRAG_PIXELS) {
         return act("drag", { ...from, to_x: x, to_y: y });
       }
-      heldBack = { x, y, button, count: Math.min((heldBack?.count ?? 0) + 1, 3) };
+      const count = Math.min((heldBack?.count ?? 0) + 1, 3);
+      heldBack = { x, y, button, count, hold: modifiers.join("+") };
       timer = setTimeout(sendHeldBack, DOUBLE_CLICK_MS);
     },
     move: (point) => pressed || heldBack || act("hover", point),
