@@ -6,6 +6,7 @@ import os
 import subprocess
 import time
 
+import msgspec
 from websockets.asyncio.client import connect as open_websocket
 
 from gateway.client import connect, connect_sync
@@ -16,34 +17,32 @@ from tests.harness import run_gateway, towline, towline_command, towline_environ
 ECHO = {"command": "echo hi"}
 
 
-async def median(action, times):
-    taken = []
+async def medians(actions, times):
+    """They take turns, so that the machine's drift falls on all alike."""
+    taken = [[] for _ in actions]
     for _ in range(times):
-        began = time.perf_counter()
-        await action()
-        taken.append((time.perf_counter() - began) * 1000)
-    return p50(taken)
+        for action, record in zip(actions, taken, strict=True):
+            began = time.perf_counter()
+            await action()
+            record.append((time.perf_counter() - began) * 1000)
+    return [*map(p50, taken)]
 
 
 async def raw_and_async(url):
     async with open_websocket(url, compression=None, proxy=None) as socket, connect(url) as session:
+        request = {"jsonrpc": "2.0", "id": 1, "method": "bash:run", "params": ECHO}
 
         async def raw():
-            await socket.send(
-                json.dumps({"jsonrpc": "2.0", "id": 1, "method": "bash:run", "params": ECHO})
-            )
-            while "result" not in json.loads(await socket.recv()):
+            await socket.send(msgspec.json.encode(request), text=True)
+            while "result" not in msgspec.json.decode(await socket.recv(decode=False)):
                 pass
 
         async def read_output():
             async for _ in session.stream("bash:run", command=FIFTY_MB):
                 pass
 
-        return (
-            await median(raw, 3000),
-            await median(lambda: session.call("bash:run", **ECHO), 3000),
-            await median(read_output, 3),
-        )
+        echoes = await medians([raw, lambda: session.call("bash:run", **ECHO)], 3000)
+        return *echoes, *await medians([read_output], 3)
 
 
 def through_mcp(directory, url):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from socket import socket
 from typing import Any, ClassVar
 
 from anyio.abc import ByteStream
@@ -22,7 +23,7 @@ async def _silence() -> str:
 @dataclass(kw_only=True)
 class Place:
     #: The stdin and stdout of `bootstrap.SUPERVISOR_ARGV`, which is best run as process 1.
-    stream: ByteStream
+    stream: ByteStream | socket
     workspace: str = "/workspace"
     home: str = "/home/agent"
     #: A new directory for the supervisor to make, and to delete when the stream ends.

@@ -9,7 +9,6 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import anyio
-from anyio.abc import ByteStream, SocketStream
 
 from schemas.errors import Unavailable
 
@@ -25,7 +24,7 @@ def find_program(program: str, package: str, path: str | None = None) -> str:
 @dataclass
 class LocalProcess:
     pid: int
-    stream: ByteStream
+    stream: socket.socket
     _stderr: int
 
     async def last_words(self) -> str:
@@ -64,10 +63,8 @@ async def run_locally(argv: Sequence[str], *, patience: float) -> AsyncIterator[
         except OSError as error:
             raise Unavailable(f"The box could not start: {error}") from None
         try:
-            with anyio.CancelScope(shield=True):
-                stream = await SocketStream.from_socket(near)
-            async with stream:
-                yield LocalProcess(process.pid, stream, stderr)
+            with near:
+                yield LocalProcess(process.pid, near, stderr)
         finally:
             with anyio.CancelScope(shield=True):
                 await _reap(process, patience)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 
 import anyio
 import msgspec
+from anyio.abc import SocketStream
 from msgspec.structs import replace
 
 from sandbox import ssh
@@ -158,9 +159,12 @@ class QemuProvider(Provider):
                 port = placeholder.getsockname()[1]
                 target = await anyio.to_thread.run_sync(seed.write_seed, directory, port)
             command = ["sh", "-c", _LIFELINE, str(directory), *self._command(directory, port)]
-            async with run_locally(command, patience=30) as process:
+            async with (
+                run_locally(command, patience=30) as process,
+                await SocketStream.from_socket(process.stream) as serial_port,
+            ):
                 console = Console()
-                self._background.start(console.follow, process.stream)
+                self._background.start(console.follow, serial_port)
                 yield target, console
         finally:
             with anyio.CancelScope(shield=True):  # in case QEMU never ran
