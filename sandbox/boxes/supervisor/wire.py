@@ -22,7 +22,7 @@ CHUNK_BYTES = 128 * 1024
 #: The largest payload that the gateway accepts. It is also the most that a pipe can hold.
 MAX_PAYLOAD = 1024 * 1024
 #: A sender may begin a frame while it has less than this much unconsumed on the channel.
-WINDOW = 512 * 1024
+WINDOW = 256 * 1024
 #: Charged to the window beside the payload, so that tiny frames are bounded in number too.
 FRAME_COST = 64
 
