@@ -1,7 +1,7 @@
 """What `/metrics` reports."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import accumulate
 
@@ -27,7 +27,7 @@ class Metrics(Collector):
     def __init__(self, sessions: Collection[LiveSession], runtime: Runtime) -> None:
         self._sessions = sessions
         self._runtime = runtime
-        self._calls: Counter[tuple[str, int]] = Counter()
+        self._calls: defaultdict[tuple[str, int], int] = defaultdict(int)
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._buckets: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(_BOUNDS))
         self._registry = registry = prometheus_client.CollectorRegistry()

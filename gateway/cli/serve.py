@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 _WANTED_DESCRIPTORS = 65_536
 _DESCRIPTORS_PER_SESSION = 4
+#: Python's 700 is reached by the frames of one busy moment, none of which is cyclic garbage.
+_ALLOCATIONS_PER_COLLECTION = 20_000
 _EXAMPLE = (
     '{"jsonrpc":"2.0","id":1,"method":"bash:run","params":{"command":"echo a; sleep 1; echo b"}}'
 )
@@ -58,6 +60,7 @@ async def _serve(file: ConfigFile) -> None:
     keep_secret([*file.secrets, token])
     server = Server(file, token)
     gc.freeze()  # what is loaded by now stays, and collections needn't pause to look at it
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async with server.listening() as port:
             # Output that isn't a terminal is somebody's log, and no place for a lasting secret.
