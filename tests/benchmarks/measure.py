@@ -138,19 +138,12 @@ def memory_mb(gateway):
     return total / 1e6
 
 
-class Report:
-    """Prints each figure beside its target, and counts the misses."""
-
-    def __init__(self):
-        self.missed = []
-
-    def __call__(self, work, value, unit, *, at_most=None, at_least=None):
-        verdict = ""
-        if at_most is not None or at_least is not None:
-            met = value <= at_most if at_least is None else value >= at_least
-            target = f"≤ {at_most:,.6g}" if at_least is None else f"≥ {at_least:,.6g}"
-            verdict = f"{'met' if met else 'MISSED':6} {target}"
-            if not met:
-                self.missed.append(work)
-        figure = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-        print(f"  {work:62} {figure:>8} {unit:8} {verdict}".rstrip(), flush=True)
+def report(work, value, unit, *, at_most=None, at_least=None):
+    """Print a figure beside its target."""
+    verdict = ""
+    if at_most is not None or at_least is not None:
+        met = value <= at_most if at_least is None else value >= at_least
+        target = f"≤ {at_most:,.6g}" if at_least is None else f"≥ {at_least:,.6g}"
+        verdict = f"{'met' if met else 'MISSED':6} {target}"
+    figure = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    print(f"  {work:62} {figure:>8} {unit:8} {verdict}".rstrip(), flush=True)

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -23,17 +22,18 @@ class Service:
         self.backend = backend
         self.readiness = Readiness(name, problem)
         self.stateful = self.overrides("initialize") or self.overrides("cleanup")
+        self._initialize_takes = set(inspect.signature(backend.initialize).parameters)
 
     def overrides(self, hook: str) -> bool:
         return getattr(type(self.backend), hook) is not getattr(Backend, hook)
 
     async def call_hook(self, hook: str, *args: object, **offered: object) -> Any:
-        """Run a hook if the class has it, passing those of `offered` that it declares."""
+        """Run a hook if the class has it, and give `initialize` what it declares of `offered`."""
         if not self.overrides(hook):
             return None
         method = getattr(self.backend, hook)
-        declared: Mapping[str, object] = inspect.signature(method).parameters if offered else {}
-        call = partial(method, *args, **{k: v for k, v in offered.items() if k in declared})
+        wanted = {name: offered[name] for name in offered if name in self._initialize_takes}
+        call = partial(method, *args, **wanted)
         try:
             if inspect.iscoroutinefunction(method):
                 return await call()
