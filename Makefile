@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow bench bench-peers soak setup generate
+.PHONY: run test test-slow bench bench-peers soak fuzz setup generate
 
 run: setup ## Serve ./config.json
 	@exec $(BIN)/towline serve
@@ -29,6 +29,12 @@ bench-peers: setup ## Install the peers outside the repository, and measure them
 soak: NEEDS := test
 soak: setup ## Ten minutes of mixed use and abuse, after which nothing may have leaked
 	$(BIN)/python -m tests.benchmarks.soak
+
+fuzz: NEEDS := test
+fuzz: setup ## A minute each on the frame parser and on the stream from a box
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m tests.benchmarks.fuzz frames
+	$(BIN)/python -m tests.benchmarks.fuzz supervisor
 
 generate: NEEDS := test
 generate: setup ## Rewrite docs/tools.md and schemas/openrpc.json from the tools' signatures

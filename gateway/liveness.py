@@ -47,6 +47,8 @@ def has_vanished(connection: socket.socket, timeout: float) -> bool:
 
 def has_hung_up(connection: socket.socket) -> bool:
     """Whether the peer has closed or reset the connection, however much is still unread."""
+    if sys.platform != "linux":
+        return False
     poller = select.poll()
-    poller.register(connection.fileno(), getattr(select, "POLLRDHUP", 0))
+    poller.register(connection.fileno(), select.POLLRDHUP)
     return bool(poller.poll(0))

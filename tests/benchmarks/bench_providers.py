@@ -1,9 +1,11 @@
 """What a box costs in a container and over SSH."""
 
+import time
 from functools import partial
 
 import pytest
 
+from tests.benchmarks.bench_shell import fresh_session_ms
 from tests.benchmarks.measure import Session, p50, timings
 from tests.harness import run_gateway
 from tests.rigs.dockerd import IMAGE, dockerd
@@ -67,3 +69,11 @@ def measure(report, directory, provider, settings):
         speed = STREAMED_MB * 1000 / p50(timings(flood, 3, warmup=0))
         report(f"{provider}: streamed output", speed, "MB/s")
         report(f"{provider}: echo hi, p50", p50(timings(echo, 1000, warmup=50)), "ms", at_most=1)
+
+    with run_gateway(directory / provider, config | {"box": box | {"spares": 2}}) as gateway:
+        time.sleep(2)  # for the spares to be made
+        fresh = fresh_session_ms(gateway, "bash:run", pause=0.5, command="echo hi")
+        target = 10 if provider == "docker" else None
+        report(
+            f"{provider}: connect to first result with a spare, p50", fresh, "ms", at_most=target
+        )

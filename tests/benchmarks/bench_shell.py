@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from tests.benchmarks import bare_server
 from tests.benchmarks.measure import Session, memory_mb, p50, p99, timings
-from tests.harness import run_gateway
+from tests.harness import alive, run_gateway, wait_for
 
 EMPTY_TOOL = """
 from sandbox.server.backends.tools import register_api_tool
@@ -100,6 +100,17 @@ def first_byte_ms(session):
     return taken
 
 
+def cleanup_ms(gateway, end):
+    """From `end(session)` until none of its processes is left."""
+    with Session(gateway) as session:
+        session.call("bash:run", command="sleep 999 & nohup sleep 999 & setsid sleep 999 &")
+        processes = gateway.descendants()
+        began = time.perf_counter()
+        end(session)
+        wait_for(lambda: not alive(processes))
+        return (time.perf_counter() - began) * 1000
+
+
 def run(report, directory):
     with bare_gateway() as bare, Session(bare) as session:
         report(
@@ -112,6 +123,7 @@ def run(report, directory):
             report(f"bare libraries: empty calls, 32 sessions, {depth} in flight", rate, "/s")
 
     with shell_gateway(directory) as gateway:
+        report("cleanup after a drop", cleanup_ms(gateway, Session.close), "ms", at_most=1000)
         with Session(gateway) as session:
             report("empty call, p50", p50(timings(lambda: session.call("nothing"), 3000)), "ms")
             echo = timings(lambda: session.call("bash:run", command="echo hi"), 3000)
@@ -135,3 +147,7 @@ def run(report, directory):
                 stack.enter_context(Session(gateway)).call("bash:run", command="echo hi")
             each = (memory_mb(gateway) - before) / 100
             report("memory of an idle shell session (PSS, 100 sessions)", each, "MB", at_most=6)
+
+    with shell_gateway(directory) as gateway:
+        killed = cleanup_ms(gateway, lambda _: gateway.process.kill())
+        report("cleanup after the gateway is killed", killed, "ms", at_most=2000)

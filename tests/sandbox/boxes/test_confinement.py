@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import ROOT, TOKEN, run_gateway
+from tests.harness import ROOT, TOKEN, run_gateway, towline_command, towline_environment
 from tests.rigs import needs
 
 ORDINARY_USER = 54321
@@ -96,3 +97,23 @@ def test_no_process_of_a_box_is_root(gateway, client):
 def test_an_agent_cannot_kill_its_supervisor_by_accident(client):
     client.bash("touch kept; pkill -9 python; pkill -INT python; kill -9 -1")
     assert client.sh("ls") == "kept\n"
+
+
+def test_doctor_names_the_cure_for_restricted_user_namespaces(tmp_path):
+    (tmp_path / "config.json").write_text('{"box": {"provider": "bubblewrap"}}')
+    # An ordinary user, in a namespace whose limit on further ones is zero.
+    script = 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"'
+    restricted = [
+        "unshare",
+        "--map-user=1000",
+        "--map-group=1000",
+        "--keep-caps",
+        "sh",
+        "-c",
+        script,
+        "sh",
+    ]
+    restricted += ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
+    command, env = [*restricted, *towline_command("doctor")], towline_environment(tmp_path)
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and "user.max_user_namespaces" in done.stdout, done
