@@ -12,6 +12,7 @@ import anyio
 import anyio.to_process
 
 from sandbox.documents.document import Document
+from sandbox.workers import run_in_worker
 from schemas.errors import OverLimit, TimedOut, ToolError
 
 MAX_DOCUMENT_BYTES = 100 * 2**20
@@ -30,14 +31,7 @@ async def convert_in_worker(
     async with anyio.to_process.current_default_process_limiter():
         with anyio.move_on_after(timeout):
             try:
-                return await anyio.to_process.run_sync(
-                    _confined,
-                    convert,
-                    source,
-                    timeout,
-                    cancellable=True,
-                    limiter=anyio.CapacityLimiter(1),  # we already hold a place in the real one
-                )
+                return await run_in_worker(_confined, convert, source, timeout)
             except (anyio.BrokenWorkerProcess, MemoryError) as error:
                 raise ToolError(
                     "The document crashed its reader: it is damaged, or needs more than "

@@ -4,6 +4,8 @@ Usage: python -m tests.benchmarks.soak [SECONDS]
 """
 
 import base64
+import logging
+import os
 import random
 import sys
 import tempfile
@@ -18,7 +20,8 @@ import psutil
 from tests.harness import RpcFailure, alive, run_gateway
 from tests.rigs import chromium
 
-WORKERS = 4
+CLIENTS = 4
+MAX_WORKERS, DESCRIPTORS_PER_WORKER = 4 + os.cpu_count(), 3
 PROBE = """
 import asyncio, gc
 from sandbox.server.backends.tools import register_api_tool
@@ -98,7 +101,7 @@ def use(gateway, menu, seconds, seed):
         outcomes["workers finished"] += 1
 
     workers = [
-        threading.Thread(target=work, args=[random.Random(seed + n)]) for n in range(WORKERS)
+        threading.Thread(target=work, args=[random.Random(seed + n)]) for n in range(CLIENTS)
     ]
     for worker in workers:
         worker.start()
@@ -112,9 +115,13 @@ def holdings(gateway):
     with gateway.connect() as client:
         inside = client.call("probe")
     process, others = psutil.Process(gateway.process.pid), alive(gateway.descendants())
+    # The pool of workers grows with use and shrinks with cancels, so it is held to its bound.
+    workers = [other for other in others if "anyio.to_process" in other.cmdline()]
+    others = [other for other in others if other not in workers]
     files = [p for p in gateway.directory.rglob("*") if p.is_file() and p.name != "gateway.log"]
     return inside | {
-        "descriptors": process.num_fds(),
+        "descriptors": process.num_fds() - DESCRIPTORS_PER_WORKER * len(workers),
+        "workers over the bound": max(0, len(workers) - MAX_WORKERS),
         "processes": len(others),
         "gateway MB": round(process.memory_full_info().pss / 1e6),
         "all processes MB": round(sum(p.memory_full_info().pss for p in [process, *others]) / 1e6),
@@ -124,6 +131,7 @@ def holdings(gateway):
 
 
 def main(seconds=600):
+    logging.getLogger("websockets").setLevel(logging.CRITICAL)  # our own drops upset our client
     config = {
         "box": {"network": {"allow": [chromium.SITE_ADDRESS]}},
         "plugins": ["probe"],
@@ -144,10 +152,10 @@ def main(seconds=600):
     print(dict(outcomes))
     faults = [what for what in before if after[what] > before[what] + SLACK.get(what, 0)]
     for what in before:
-        print(f"  {what:18} {before[what]:8} -> {after[what]:8} {'LEAKED' * (what in faults)}")
+        print(f"  {what:24} {before[what]:8} -> {after[what]:8} {'LEAKED' * (what in faults)}")
     if "Traceback" in log:
         print(log[log.index("Traceback") - 300 :][:20_000])
-    return bool(faults) or "Traceback" in log or outcomes["workers finished"] < WORKERS
+    return bool(faults) or "Traceback" in log or outcomes["workers finished"] < CLIENTS
 
 
 if __name__ == "__main__":

@@ -3,12 +3,12 @@
 import signal
 
 import anyio
-import anyio.to_process
 
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.supervisor import wire
 from sandbox.server.backends import Box, ToolError
 from sandbox.text import shorten
+from sandbox.workers import run_in_worker
 
 MAX_COLS, MAX_ROWS = 500, 200
 #: Of more output than this since the last look, only the end is drawn.
@@ -36,9 +36,8 @@ class Screen:
         async with self._turn:
             steps, end = await self._fetch()
             try:
-                state, text = await anyio.to_process.run_sync(
-                    _draw, self._state, steps, cancellable=True, limiter=_workers
-                )
+                async with _workers:
+                    state, text = await run_in_worker(_draw, self._state, steps)
             except anyio.BrokenWorkerProcess:
                 self._state, self._position, self._first_size = b"", end, self.size
                 raise ToolError(
