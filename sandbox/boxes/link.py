@@ -4,7 +4,7 @@ import itertools
 import marshal
 from functools import partial
 from socket import socket
-from typing import Any
+from typing import Any, cast
 
 from anyio.abc import ByteStream
 
@@ -43,6 +43,8 @@ class Link:
         try:
             await self._carrier.run()
             self.loss = self.loss or "its supervisor has gone"
+        except* BoxLost as losses:  # a provider's stream may know why it ended
+            self.loss = cast(BoxLost, losses.exceptions[0]).cause
         finally:
             self.loss = self.loss or "it was destroyed"
             for channel in list(self._channels.values()):
