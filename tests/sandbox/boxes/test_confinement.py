@@ -27,7 +27,7 @@ def as_ordinary_user(directory):
     return [
         *("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/mnt", *binds, "--die-with-parent", "--"),
         *("setpriv", f"--reuid={ORDINARY_USER}", f"--regid={ORDINARY_USER}", "--clear-groups"),
-        *("--pdeathsig=TERM", "env", "PYTHONPATH=/mnt/code:/mnt/packages"),
+        *("env", "PYTHONPATH=/mnt/code:/mnt/packages"),
         *("LD_LIBRARY_PATH=/mnt/python/lib", f"HOME={directory}"),
         *(f"/mnt/python/{python}", "-m", "gateway"),
     ]
@@ -52,6 +52,9 @@ def gateway(request):
         command = as_ordinary_user(directory) if "ordinary" in request.param else None
         with run_gateway(project, config, command=command, env={"PRIVATE": "hush"}) as running:
             yield running
+            if command:  # its wrapper neither passes signals on nor may signal another user
+                psutil.Process(running.process.pid).children()[0].terminate()
+                running.process.wait(60)
     finally:
         shutil.rmtree(directory)
 
