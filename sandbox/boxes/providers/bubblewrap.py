@@ -19,8 +19,9 @@ from sandbox.boxes.providers.bubblewrap_command import (
     bubblewrap_command,
 )
 from sandbox.boxes.providers.confinement import Confinement
-from sandbox.boxes.providers.local import SYSTEM_PATH, find_program, run_locally
+from sandbox.boxes.providers.local import find_program, run_locally
 from sandbox.boxes.providers.mounts import local_mounts, secret_files
+from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.config import ConfigFile
 from schemas.config import Mount
 from schemas.errors import Unavailable

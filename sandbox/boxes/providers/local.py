@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import anyio
 
+from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from schemas.errors import Unavailable
-
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def find_program(program: str, package: str, path: str | None = None) -> str:
@@ -23,7 +22,6 @@ def find_program(program: str, package: str, path: str | None = None) -> str:
 
 @dataclass
 class LocalProcess:
-    pid: int
     stream: socket.socket
     _stderr: int
 
@@ -64,7 +62,7 @@ async def run_locally(argv: Sequence[str], *, patience: float) -> AsyncIterator[
             raise Unavailable(f"The box could not start: {error}") from None
         try:
             with near:
-                yield LocalProcess(process.pid, near, stderr)
+                yield LocalProcess(near, stderr)
         finally:
             with anyio.CancelScope(shield=True):
                 await _reap(process, patience)

@@ -12,8 +12,8 @@ import anyio
 from sandbox.background import Background
 from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.local import SYSTEM_PATH, run_locally
-from sandbox.boxes.supervisor.place import SCRATCH_PREFIX, sweep_scratch
+from sandbox.boxes.providers.local import run_locally
+from sandbox.boxes.supervisor.place import SCRATCH_PREFIX, SYSTEM_PATH, sweep_scratch
 
 
 class UnconfinedProvider(Provider):

@@ -7,7 +7,6 @@ import time
 
 from . import children, loop, shell_script
 
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _SIGKILL, _SIGTERM, _SIGCONT, _SIGSTOP = 9, 15, 18, 19
 #: Seconds after an interrupt at which the command's processes are killed, and then bash itself.
 _KILL_AFTER, _GIVE_UP_AFTER = 0.3, 1.0
@@ -48,7 +47,7 @@ class Bash:
 
     def begin(self, command: bytes, stdin: int = 0, stdout: int = 1, stderr: int = 2) -> None:
         """Have bash run a command on three of our descriptors. Ours are /dev/null by default."""
-        now = int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND)
+        now = children.ticks_since_boot()
         self._began = (now, self.report.last_job if self.report else 0)
         self.report, self._heard = None, b""
         os.pwrite(self._command, command + b"\0", 0)

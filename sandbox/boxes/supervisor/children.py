@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the same module, without its import of `enum`
 
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PR_SET_CHILD_SUBREAPER, _MFD_CLOEXEC, _ENOENT, _EINVAL = 36, 1, 2, 22
 # Whatever this process or its parent ignores, a child starts as it would from a login shell.
 _RESET_SIGNALS = [n for n in range(1, 32) if n not in (signal.SIGKILL, signal.SIGSTOP)]
@@ -162,6 +163,11 @@ def _reap() -> None:
         if child := _unreaped.pop(pid, None):
             killed = os.WIFSIGNALED(status)
             child.exit_code = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+
+
+def ticks_since_boot() -> int:
+    """Now, on the clock of `Entry.started`."""
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND)
 
 
 class Entry:

@@ -23,7 +23,6 @@ GRACE = 3
 _INTERRUPT_EVERY = 0.5
 #: Room for the last words of interrupted code, which must not have to wait for a slow client.
 _SLACK_WHEN_INTERRUPTED = 8 * 1024 * 1024
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _SIGKILL, _SIGTERM = 9, 15
 
 
@@ -132,7 +131,7 @@ def _now() -> tuple[int, int]:
     """The clock tick and the latest pid, by which later processes are told from earlier ones."""
     with open("/proc/loadavg", "rb", buffering=0) as file:
         latest = int(file.read(128).split()[-1])
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND), latest
+    return children.ticks_since_boot(), latest
 
 
 _interpreters: dict[str, Interpreter] = {}

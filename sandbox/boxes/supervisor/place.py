@@ -7,7 +7,7 @@ import os
 from . import children, relay
 from .channel import Channel
 
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OWN_ADDRESSES = "localhost,127.0.0.1,::1,0.0.0.0"
 
 SCRATCH_PREFIX = "towline-box-"
@@ -38,7 +38,7 @@ async def furnish(
     proxy = f"http://127.0.0.1:{relay.listen_for_proxy_clients()}"
     for name, value in ("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", _OWN_ADDRESSES):
         os.environ[name] = os.environ[name.upper()] = value
-    path = f"{home}/.local/bin:{os.environ.get('PATH', _DEFAULT_PATH)}"
+    path = f"{home}/.local/bin:{os.environ.get('PATH', SYSTEM_PATH)}"
     os.environ.update({"HOME": home, "PATH": path, **env, "WORKSPACE": workspace})
     children.enter_workspace()
     os.makedirs(os.environ.get("TMPDIR", "."), exist_ok=True)
@@ -85,5 +85,5 @@ def sweep_scratch(parent: str) -> None:
 def _remove_tree(root: str) -> None:
     """Delete a directory, read-only parts included. Symbolic links are never followed."""
     script = 'exec 2>/dev/null; rm -rf -- "$0" || { chmod -R u+rwx -- "$0"; rm -rf -- "$0"; }'
-    shell = os.posix_spawn("/bin/sh", ["sh", "-c", script, root], {"PATH": _DEFAULT_PATH})
+    shell = os.posix_spawn("/bin/sh", ["sh", "-c", script, root], {"PATH": SYSTEM_PATH})
     os.waitpid(shell, 0)

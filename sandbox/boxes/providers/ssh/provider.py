@@ -23,9 +23,8 @@ from sandbox.boxes.providers.bubblewrap_command import (
     bubblewrap_command,
 )
 from sandbox.boxes.providers.confinement import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
-from sandbox.boxes.providers.local import SYSTEM_PATH
 from sandbox.boxes.providers.ssh.remote import Keeper, Survey, open_keeper
-from sandbox.boxes.supervisor.place import SCRATCH_PREFIX
+from sandbox.boxes.supervisor.place import SCRATCH_PREFIX, SYSTEM_PATH
 from sandbox.config import ConfigFile
 from schemas.errors import OverLimit, Unavailable
 from schemas.section import Count, Section

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from sandbox.background import Background, open_background
-from sandbox.boxes.providers.local import SYSTEM_PATH
+from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.server.backends.resources.browser.enclosure import Enclosure
 from sandbox.server.backends.resources.browser.proxies import (
     EnclosedProxies,

@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 
 from sandbox.boxes.providers.bubblewrap_command import SYSTEM_DIRECTORIES
-from sandbox.boxes.providers.local import SYSTEM_PATH
+from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.server.backends.resources.browser.settings import BrowserSettings
 from schemas.errors import Unavailable
 
