@@ -142,6 +142,18 @@ class Gateway:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def find(self, matches):
+        """The live descendants that match. One that ends while we look at it is left out."""
+        found = []
+        for process in alive(self.descendants()):
+            with suppress(psutil.NoSuchProcess):
+                if matches(process):
+                    found.append(process)
+        return found
+
+    def named(self, *names):
+        return self.find(lambda process: process.name() in names)
+
 
 def towline_command(*arguments):
     return [sys.executable, "-m", "gateway", *map(str, arguments)]

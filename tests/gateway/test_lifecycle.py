@@ -21,7 +21,7 @@ def config():
 
 def start_daemons(gateway, client):
     client.sh(DAEMONS)
-    wait_for(lambda: sum(p.name() == "sleep" for p in alive(gateway.descendants())) == 4)
+    wait_for(lambda: len(gateway.named("sleep")) == 4)
     return gateway.descendants()
 
 
@@ -125,7 +125,7 @@ def test_a_lost_box_is_named_and_a_reset_replaces_it(tmp_path):
     with sample_gateway(tmp_path) as gateway, gateway.connect() as client:
         call = client.start("bash:run", command="echo up; sleep 999")
         client.next_event(call)
-        next(p for p in gateway.descendants() if p.name() == "python3").kill()
+        gateway.named("python3")[0].kill()
         assert "session:reset" in client.failure(call).message
         assert "session:reset" in client.error("bash:run", command="true").message
         client.call("session:reset")
@@ -202,5 +202,5 @@ def test_a_client_that_stops_reading_costs_no_memory(tmp_path):
                 time.sleep(0.1)
             assert process.memory_info().rss - before < 30e6
             # The timeout doesn't wait for the client either.
-            wait_for(lambda: "yes" not in [p.name() for p in alive(gateway.descendants())])
+            wait_for(lambda: not gateway.named("yes"))
             assert stalled.finish(call)["timed_out"]

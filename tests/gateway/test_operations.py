@@ -96,9 +96,7 @@ def test_spares_are_used_once_and_replaced(tmp_path):
             made_before = {p.pid for p in gateway.descendants()}
             with gateway.connect() as client:
                 assert client.sh("ls; touch used; sleep 999 &") == ""
-                sleeper = wait_for(
-                    lambda: [p for p in alive(gateway.descendants()) if p.name() == "sleep"]
-                )
+                sleeper = wait_for(lambda: gateway.named("sleep"))
                 assert sleeper[0].ppid() in made_before
             wait_for(lambda: not alive(sleeper))  # noqa: B023
         wait_for(lambda: metrics(gateway)["towline_spare_boxes",] == 2)

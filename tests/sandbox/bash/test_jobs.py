@@ -208,7 +208,7 @@ def test_jobs_are_listed_and_limited(client):
 def test_an_unattended_flood_is_held_back_in_the_box(gateway, client, pty):
     job = start(client, "exec yes", pty=pty)
     client.call("bash:read", job=job, pattern="y")
-    (yes,) = [process for process in gateway.descendants() if process.name() == "yes"]
+    (yes,) = wait_for(lambda: len(found := gateway.named("yes")) == 1 and found)
     server = psutil.Process(gateway.process.pid)
 
     def is_calm():

@@ -93,8 +93,9 @@ def test_sessions_see_nothing_of_each_other(gateway, client):
 
 def test_no_process_of_a_box_is_root(gateway, client):
     assert client.sh("grep CapEff /proc/self/status") == "CapEff:\t0000000000000000\n"
-    inside = [p for p in gateway.descendants() if p.name() in ("bash", "python3")]
-    assert inside and all(0 not in psutil.Process(p.pid).uids() for p in inside)
+    inside = ("bash", "python3")
+    assert gateway.named(*inside)
+    assert not gateway.find(lambda p: p.name() in inside and 0 in p.uids())
 
 
 def test_an_agent_cannot_kill_its_supervisor_by_accident(client):

@@ -89,7 +89,7 @@ def test_a_box_gets_no_more_cpu_by_running_more_processes(tmp_path):
         modest.sh(spin.replace("NAME", "modest"))
 
         def seconds(name):
-            spinners = [p for p in gateway.descendants() if p.cmdline()[-1:] == [name]]
+            spinners = gateway.find(lambda p: p.cmdline()[-1:] == [name])
             return sum(sum(p.cpu_times()[:2]) for p in spinners)
 
         start = seconds("greedy"), seconds("modest")

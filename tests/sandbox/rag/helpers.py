@@ -34,5 +34,5 @@ def prose(word, sentences):
 
 
 def engine(gateway):
-    [process] = [p for p in gateway.descendants() if "rag.engine" in " ".join(p.cmdline())]
+    [process] = gateway.find(lambda p: "rag.engine" in " ".join(p.cmdline()))
     return process
