@@ -14,6 +14,9 @@ logger = logging.getLogger(__name__)
 
 Args = TypeVarTuple("Args")
 
+_FIRST_RESTART_DELAY = 0.1
+_LONGEST_RESTART_DELAY = 30.0
+
 
 def is_failure(error: BaseException) -> bool:
     """Tell a fault from a real cancellation. Plugins call `sys.exit`, and leak CancelledErrors."""
@@ -48,9 +51,38 @@ class Background:
         self._running.add(task)
         return task
 
+    def keep_running(
+        self, function: Callable[[*Args], Awaitable[object]], *args: *Args
+    ) -> TaskHandle[None]:
+        """Like `start`, for a long-lived task: after a failure it is started again, with backoff.
+
+        It ends when `function` returns, or when it is cancelled.
+        """
+        return self.start(_restart_on_failure, function, args)
+
     async def wait_until_idle(self) -> None:
         while self._running:
             await next(iter(self._running)).wait()
+
+
+async def _restart_on_failure(
+    function: Callable[..., Awaitable[object]], args: tuple[object, ...]
+) -> None:
+    delay = _FIRST_RESTART_DELAY
+    while True:
+        began = anyio.current_time()
+        try:
+            await function(*args)
+            return
+        except BaseException as error:
+            if not is_failure(error):
+                raise
+            if anyio.current_time() - began > _LONGEST_RESTART_DELAY:  # it had recovered
+                delay = _FIRST_RESTART_DELAY
+            name = getattr(function, "__qualname__", function)
+            logger.exception("The background task %s failed, and restarts in %g s", name, delay)
+        await anyio.sleep(delay)
+        delay = min(delay * 2, _LONGEST_RESTART_DELAY)
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import tracebacks
 from tests.harness import run_gateway
 
 pytest.register_assert_rewrite("tests.sandbox.providers.suite")
@@ -15,6 +16,26 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "expect_traceback(*patterns): the gateway may log tracebacks that match these"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    marks = item.iter_markers("expect_traceback")
+    tracebacks.expected[:] = [pattern for mark in marks for pattern in mark.args]
+
+
+@pytest.fixture(autouse=True)
+def no_unexpected_traceback():
+    """Check the gateways that outlive a test, once its own fixtures have closed their sessions."""
+    yield
+    for log in tracebacks.watched:
+        log.check(wait_for_cleanup=True)
 
 
 @pytest.fixture(scope="session")

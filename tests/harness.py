@@ -9,11 +9,13 @@ import sys
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 from websockets.sync.client import connect
+
+from tests.tracebacks import WatchedLog
 
 ROOT = Path(__file__).parent.parent
 TOKEN = "token-of-the-tests"
@@ -203,7 +205,7 @@ def run_gateway(directory, config, *, env=None, command=None, ready=True, **pope
             text=True,
             **popen_options,
         )
-    with process:
+    with process, closing(WatchedLog(directory / "gateway.log", process.pid)) as watched_log:
         try:
             banner = ""
             while '"jsonrpc"' not in banner and (line := process.stdout.readline()):
@@ -220,6 +222,7 @@ def run_gateway(directory, config, *, env=None, command=None, ready=True, **pope
                 process.wait(PATIENCE)
             finally:
                 process.kill()
+        watched_log.check()
 
 
 def wait_for(condition, timeout=PATIENCE):

@@ -60,6 +60,7 @@ def test_leftovers_go_at_the_next_start_but_a_live_workspace_stays(tmp_path):
         assert client.sh("ls") == "mine\n"
 
 
+@pytest.mark.expect_traceback("cleanup raised CancelledError")
 def test_calls_are_cancelled_and_then_the_newest_resource_goes_first(gateway, client):
     id = session_id(client)
     client.call("second:touch")

@@ -79,6 +79,7 @@ def test_settings_reach_the_tool_and_no_schema(client):
 @pytest.mark.parametrize(
     ("how", "code"), [("tool", -32001), ("bug", -32603), ("exit", -32603), ("cancel", -32603)]
 )
+@pytest.mark.expect_traceback("failed with")
 def test_failures_are_answered_without_secrets(gateway, client, how, code):
     failure = client.error("leak", how=how)
     assert failure.code == code
@@ -105,6 +106,7 @@ def test_an_unavailable_tool_says_why(client, name, cause):
     assert not listed(client)[name]["available"] and cause in listed(client)[name]["reason"]
 
 
+@pytest.mark.expect_traceback("a plugin gives up")
 def test_a_hook_that_exits_ends_only_its_call(client):
     assert client.error("session:open", resource="counter", options={"start": 666}).code == -32603
     assert client.call("counter:add", amount=1) == {"total": 1}

@@ -17,6 +17,7 @@ from tests.gateway.sample import journal, sample_gateway
 from tests.harness import ROOT, wait_for
 
 
+@pytest.mark.expect_traceback("ValueError: failed with")
 async def test_errors_are_typed(url):
     async with connect(url) as session:
         for method, params, kind in [
