@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 import anyio
 
 from sandbox.config import ConfigFile
+from sandbox.owner import MAIN_OWNER, MAIN_TOKEN_NAME, Owner
 from schemas.errors import OverLimit
 
-MAIN_TOKEN_NAME = "main"
 MAX_TICKETS_PER_TOKEN = 10_000
 
 
@@ -18,8 +18,8 @@ MAX_TICKETS_PER_TOKEN = 10_000
 class Grant:
     """What a socket may do."""
 
-    #: The name of the token, or of the one that minted the ticket.
-    owner: str
+    #: The owner of the sessions that it opens.
+    session_owner: Owner
     admin: bool = False
     max_sessions: int | None = None
     #: A tool must match a pattern in each of these lists.
@@ -30,6 +30,15 @@ class Grant:
     views: str | None = None
     label: str | None = None
 
+    @property
+    def token(self) -> str:
+        """The name of the token, or of the one that minted the ticket."""
+        return self.session_owner.token
+
+    @property
+    def owner(self) -> str:
+        return self.token
+
     def allows(self, tool: str) -> bool:
         if self.views and not tool.endswith(":watch"):
             return False
@@ -39,7 +48,7 @@ class Grant:
 
     def reaches(self, other: "Grant") -> bool:
         """Whether it may list, watch and join the sessions that `other` opened."""
-        return not self.is_ticket and (self.admin or self.owner == other.owner)
+        return not self.is_ticket and (self.admin or self.token == other.token)
 
 
 def digest(secret: str) -> bytes:
@@ -49,7 +58,7 @@ def digest(secret: str) -> bytes:
 
 class Credentials:
     def __init__(self, file: ConfigFile, main_token: str) -> None:
-        self._tokens = {digest(main_token): Grant(MAIN_TOKEN_NAME, admin=True)}
+        self._tokens = {digest(main_token): Grant(MAIN_OWNER, admin=True)}
         self._tickets: dict[str, dict[bytes, tuple[Grant, float]]] = {MAIN_TOKEN_NAME: {}}
         for name, entry in file.config.server.tokens.items():
             where = ("server", "tokens", name)
@@ -59,7 +68,7 @@ class Credentials:
                 raise file.mistake((*where, "token"), "must be neither empty nor another's")
             tools = () if entry.tools is None else (entry.tools,)
             self._tokens[digest(entry.token.strip())] = Grant(
-                name, entry.admin, entry.max_sessions, tools
+                Owner(name), entry.admin, entry.max_sessions, tools
             )
             self._tickets[name] = {}
 
@@ -75,10 +84,10 @@ class Credentials:
 
     def spend(self, secret: str, grant: Grant) -> None:
         """Use a ticket up. A token is left as it is."""
-        self._tickets[grant.owner].pop(digest(secret), None)
+        self._tickets[grant.token].pop(digest(secret), None)
 
     def mint(self, grant: Grant, lifetime: float) -> str:
-        tickets, now = self._tickets[grant.owner], anyio.current_time()
+        tickets, now = self._tickets[grant.token], anyio.current_time()
         if len(tickets) >= MAX_TICKETS_PER_TOKEN:
             for key in [key for key, (_, expiry) in tickets.items() if expiry <= now]:
                 del tickets[key]

@@ -29,7 +29,7 @@ class LiveSession:
     def __init__(
         self, runtime: Runtime, grant: Grant, label: str | None, resumable: ResumableLine | None
     ) -> None:
-        self.session = Session(runtime)
+        self.session = Session(runtime, grant.session_owner)
         self.grant = grant
         self.label = label
         self.resumable = resumable
@@ -60,7 +60,7 @@ class LiveSession:
 
     async def reset(self, caller: Call) -> None:
         """Give later calls a new session, and end the old one with its calls."""
-        old, self.session = self.session, Session(self._runtime)
+        old, self.session = self.session, Session(self._runtime, self.grant.session_owner)
         for hang_up, grant in self.participants.items():
             if grant.views:  # it was given the old session, and nothing of the new
                 hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)

@@ -11,6 +11,7 @@ from gateway.call import Call
 from gateway.caller import Caller
 from gateway.live_session import LiveSession
 from gateway.watching import Watcher
+from sandbox.owner import Owner, OwnerName
 from schemas.errors import InvalidParams, NotPermitted
 
 Pattern = Annotated[str, Meta(max_length=64)]
@@ -19,6 +20,7 @@ Pattern = Annotated[str, Meta(max_length=64)]
 class SessionSummary(Struct):
     id: str
     token: str
+    owner: str | None
     label: str | None
     age: float
     idle: float
@@ -80,6 +82,8 @@ async def create_ticket(
     tools: Annotated[list[Pattern], Meta(max_length=256)] | None = None,
     ttl: Annotated[float, Meta(gt=0, le=3600)] = 60,
     label: Annotated[str, Meta(max_length=MAX_LABEL_CHARS)] | None = None,
+    owner: OwnerName | None = None,
+    inherit_owner: bool = False,
     *,
     caller: Caller,
 ) -> Ticket:
@@ -90,24 +94,45 @@ async def create_ticket(
         tools: Patterns such as `browser:*`, to allow fewer tools than this token has.
         ttl: Seconds in which it must be used. The socket may then stay open.
         label: A name for the new session in `session:list`.
+        owner: A name under this token, such as a customer's id. The session reaches what
+            sessions with that name have stored, and nothing of this token's own.
+        inherit_owner: Let the session reach what this token has stored. With neither this nor
+            `owner`, it can store nothing that outlives it.
     """
     state, grant = caller.state, caller.grant
     if grant.is_ticket:
         raise NotPermitted("A ticket can't mint tickets.")
+    if (watch is not None) + (owner is not None) + inherit_owner > 1:
+        raise InvalidParams("Give at most one of `watch`, `owner` and `inherit_owner`.")
     if watch is not None and not (
         (live := state.find_session(watch)) and grant.reaches(live.grant)
     ):
         raise InvalidParams("`watch` must be the id of a live session that this token reaches.")
     narrowed = grant.tools if tools is None else (*grant.tools, tuple(tools))
-    ticket = replace(grant, admin=False, is_ticket=True, tools=narrowed, views=watch, label=label)
+    if inherit_owner:
+        session_owner = grant.session_owner
+    elif owner is not None:
+        session_owner = Owner(grant.token, owner)
+    else:
+        session_owner = Owner.new_anonymous(grant.token)
+    ticket = replace(
+        grant,
+        session_owner=session_owner,
+        admin=False,
+        is_ticket=True,
+        tools=narrowed,
+        views=watch,
+        label=label,
+    )
     return Ticket(state.credentials.mint(ticket, ttl), ttl, state.config.replica)
 
 
 def _summarize(live: LiveSession) -> SessionSummary:
-    now = time.monotonic()
+    now, owner = time.monotonic(), live.session.owner
     return SessionSummary(
         id=live.session.id,
-        token=live.grant.owner,
+        token=owner.token,
+        owner=None if owner.anonymous else owner.name,
         label=live.label,
         age=round(now - live.opened_at, 1),
         idle=0 if live.busy else round(now - live.last_active, 1),

@@ -2,6 +2,7 @@
 
 from sandbox.boxes.box import Box
 from sandbox.context import Emit
+from sandbox.owner import Owner
 from sandbox.server.backends.base import Backend
 from schemas.content import Image
 from schemas.errors import InvalidParams, NotPermitted, OverLimit, TimedOut, ToolError, Unavailable
@@ -14,6 +15,7 @@ __all__ = [
     "InvalidParams",
     "NotPermitted",
     "OverLimit",
+    "Owner",
     "TimedOut",
     "ToolError",
     "Unavailable",

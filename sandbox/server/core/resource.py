@@ -10,6 +10,7 @@ from sandbox.background import Background
 from sandbox.boxes.box import Box
 from sandbox.context import Emit
 from sandbox.options import check_options
+from sandbox.owner import Owner
 from sandbox.server.core.service import Service
 from sandbox.server.core.tool import Tool
 from schemas.errors import Cancelled, TimedOut, ToolError
@@ -26,10 +27,17 @@ class Resource:
     """
 
     def __init__(
-        self, service: Service, worker_id: str, box: Box, background: Background, timeout: float
+        self,
+        service: Service,
+        worker_id: str,
+        owner: Owner,
+        box: Box,
+        background: Background,
+        timeout: float,
     ) -> None:
         self._service = service
         self._worker_id = worker_id
+        self._owner = owner
         self._box = box
         self._background = background
         self._cleanup_timeout = timeout
@@ -109,6 +117,7 @@ class Resource:
                 info = await service.call_hook(
                     "initialize",
                     *(self._worker_id, service.backend.config),
+                    session_owner=self._owner,
                     box=self._box,
                     emit=emit,
                     options=self._options,

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from sandbox.context import Emit, current_session_id
+from sandbox.owner import Owner
 from sandbox.server.core.registry import Entry
 from sandbox.server.core.resource import Resource
 from sandbox.server.core.runtime import Runtime
@@ -16,8 +17,9 @@ from schemas.rpc import Params
 class Session:
     """Making one costs nothing: the box and each resource start at first need."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, owner: Owner) -> None:
         self.id = secrets.token_hex(8)
+        self.owner = owner
         self.box = runtime.boxes.new_box()
         self._runtime = runtime
         self._resources: dict[str, Resource] = {}
@@ -29,7 +31,13 @@ class Session:
     def call(self, entry: Entry, params: Params, emit: Emit) -> Awaitable[Any]:
         tool = entry.tool
         arguments = tool.check(params)
-        context = {"worker_id": self.id, "box": self.box, "emit": emit, "session_info": {}}
+        context = {
+            "worker_id": self.id,
+            "box": self.box,
+            "emit": emit,
+            "session_info": {},
+            "session_owner": self.owner,
+        }
         if entry.service:
             return self._resource(entry.service).call(tool, arguments, context)
         if entry.problem:
@@ -60,6 +68,6 @@ class Session:
         if service.name not in self._resources:
             runtime = self._runtime
             self._resources[service.name] = Resource(
-                service, self.id, self.box, runtime.hooks, runtime.cleanup_timeout
+                service, self.id, self.owner, self.box, runtime.hooks, runtime.cleanup_timeout
             )
         return self._resources[service.name]

@@ -18,7 +18,7 @@ from sandbox.server.core.json_schema import Schema, schema_of, spell_type
 from schemas.errors import ConfigError, InvalidParams
 from schemas.rpc import Params
 
-SUPPLIED = frozenset({"session_info", "worker_id", "emit", "box"})
+SUPPLIED = frozenset({"session_info", "session_owner", "worker_id", "emit", "box"})
 MAX_THREADS_PER_TOOL = 64
 _THREAD_PATIENCE = 10
 
