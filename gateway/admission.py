@@ -80,7 +80,7 @@ def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> Opening:
             HTTPStatus.SERVICE_UNAVAILABLE,
             f"All {config.max_sessions} sessions are in use (server.max_sessions).",
         )
-    if grant.max_sessions and state.sessions_per_token[grant.owner] >= grant.max_sessions:
+    if grant.max_sessions and state.sessions_per_token[grant.token] >= grant.max_sessions:
         raise Rejection(
             HTTPStatus.TOO_MANY_REQUESTS,
             f"This token has all of its {grant.max_sessions} sessions open (max_sessions).",

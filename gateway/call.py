@@ -14,7 +14,7 @@ from gateway.logs import redact
 from gateway.watching import Watcher
 from gateway.websocket import Line
 from sandbox.background import is_failure
-from sandbox.context import current_call
+from sandbox.context import Connection, current_call
 from schemas.errors import Cancelled, InternalError, OverLimit, RpcError, TimedOut
 from schemas.rpc import ErrorBody, Failure, Request
 
@@ -35,7 +35,13 @@ class Call:
     _is_private = _emitted = False
 
     def __init__(
-        self, request: Request, size: int, line: Line, max_frame: int, scope: ReentrantScope
+        self,
+        request: Request,
+        size: int,
+        line: Line,
+        connection: Connection,
+        max_frame: int,
+        scope: ReentrantScope,
     ) -> None:
         self.request = request
         self.size = size
@@ -47,6 +53,7 @@ class Call:
         self.answered = request.id is not UNSET
         self.running = True
         self.line = line
+        self.connection = connection
         self._scope = scope
 
     def cancel(self) -> None:

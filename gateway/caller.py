@@ -38,7 +38,7 @@ class Caller:
         name = call.method = entry.tool.name
         call.known = True
         if state.audit and name != "session:list":  # which the console polls
-            state.audit.started(call, self.live.session.id, self.grant.owner, params)
+            state.audit.started(call, self.live.session.id, self.grant.token, params)
             call.audited = True
         if is_watch := name.endswith(":watch"):
             self._check_room_to_watch()

@@ -15,7 +15,7 @@ from gateway.caller import Caller
 from gateway.eager import ReentrantScope, waited_for
 from gateway.jsonrpc import Refusal
 from gateway.websocket import Line
-from sandbox.context import current_session_id
+from sandbox.context import Connection, current_session_id
 from schemas.errors import OverLimit
 from schemas.rpc import Id, Request
 
@@ -33,6 +33,7 @@ class Conversation:
         self.goodbye: tuple[int, str] = (CloseCode.NORMAL_CLOSURE, "")
         self._caller = caller
         self._line = line
+        self._connection = Connection()
         self._limits = caller.state.config
         self._bytes_in_flight = 0
 
@@ -46,6 +47,8 @@ class Conversation:
                 self._start_reading()
                 await anyio.sleep_forever()
             finally:
+                for callback in list(self._connection.on_close):
+                    callback()
                 del live.participants[self._hang_up]
                 if self._caller.is_owner:
                     await live.end()
@@ -124,7 +127,14 @@ class Conversation:
             await self._answer(member.id, jsonrpc.failure(member.id, excess), batch)
 
     def _admit(self, request: Request, size: int, scope: ReentrantScope | None = None) -> Call:
-        call = Call(request, size, self._line, self._caller.max_frame, scope or ReentrantScope())
+        call = Call(
+            request,
+            size,
+            self._line,
+            self._connection,
+            self._caller.max_frame,
+            scope or ReentrantScope(),
+        )
         self._caller.in_flight.add(call)
         self._bytes_in_flight += size
         return call

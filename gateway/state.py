@@ -26,14 +26,14 @@ class GatewayState:
 
     def add(self, live: LiveSession) -> None:
         self.sessions[live] = None
-        self.sessions_per_token[live.grant.owner] += 1
+        self.sessions_per_token[live.grant.token] += 1
         self.metrics.sessions_opened.inc()
         if live.resumable:
             self._resumable[digest(live.resumable.key)] = live
 
     def remove(self, live: LiveSession) -> None:
         del self.sessions[live]
-        self.sessions_per_token[live.grant.owner] -= 1
+        self.sessions_per_token[live.grant.token] -= 1
         if live.resumable:
             del self._resumable[digest(live.resumable.key)]
 

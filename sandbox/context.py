@@ -1,9 +1,19 @@
 """What a task can tell about the call that it works for."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from schemas.rpc import Id
+
+
+@dataclass(eq=False)
+class Connection:
+    """A client's connection to a session. It stays the same one when it is resumed."""
+
+    #: Called once it has ended for good. They must not wait or raise.
+    on_close: set[Callable[[], object]] = field(default_factory=set)
 
 
 class Emit(Protocol):
@@ -12,6 +22,10 @@ class Emit(Protocol):
     @property
     def id(self) -> Id:
         """The id of the call."""
+
+    @property
+    def connection(self) -> Connection:
+        """The connection that the call came on."""
 
     @property
     def max_frame(self) -> int:
