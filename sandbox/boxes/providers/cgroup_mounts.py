@@ -1,10 +1,17 @@
-"""Where this process's own cgroups are, from the text of two files in /proc/self."""
+"""Where this process's own cgroups are, and whether it may make others below them."""
 
+import os
 import re
+import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 CONTROLLERS = frozenset({"memory", "pids", "cpu"})
+
+#: Exists where systemd is process 1, as sd_booted(3) says.
+_SYSTEMD_IS_RUNNING = Path("/run/systemd/system")
+_SYSTEMCTL_TIMEOUT = 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,61 @@ def own_cgroups(memberships: str, mountinfo: str) -> list[OwnCgroup]:
         if controllers and (directory := _mounted_at(PurePath(path), names, mountinfo)):
             found.append(OwnCgroup(directory, 1 if names else 2, controllers))
     return found
+
+
+def why_not_divisible(own: OwnCgroup) -> str | None:
+    """Say why no cgroups may be made below this one, though it may be writable. This blocks.
+
+    systemd manages every v2 cgroup that it has not delegated. It may undo changes there, and it
+    stops such a service as a whole when the kernel kills any of its processes for lack of memory.
+    """
+    if own.version == 1 or not _SYSTEMD_IS_RUNNING.is_dir():
+        return None
+    for cgroup in (own.directory, *own.directory.parents):
+        if cgroup.suffix in (".service", ".scope"):
+            return None if _is_delegated(cgroup) else f"systemd has not delegated {cgroup.name}"
+        if cgroup.suffix == ".slice":
+            break
+    return f"{own.directory} belongs to systemd"
+
+
+def why_controllers_are_missing(own: OwnCgroup) -> str | None:
+    """Say which controllers a v2 cgroup's parent has kept from it, and the cure. This blocks."""
+    if own.version == 1:
+        return None
+    missing = own.controllers - set((own.directory / "cgroup.controllers").read_text().split())
+    if not missing:
+        return None
+    names = " ".join(sorted(missing))
+    if _is_under_user_manager(own.directory):  # before systemd 252, it gets no `cpu`
+        cure = f"add `Delegate={names}` with `sudo systemctl edit user@.service`, and log in again"
+    else:
+        cure = "enable that in cgroup.subtree_control of each cgroup above it"
+    return f"{own.directory} was not given {names}: {cure}"
+
+
+def _is_delegated(unit: Path) -> bool:
+    with suppress(OSError):  # only the system's manager sets this mark, from systemd 251 on
+        if os.getxattr(unit, "user.delegate") == b"1":
+            return True
+    manager = "--user" if _is_under_user_manager(unit) else "--system"
+    with suppress(OSError, subprocess.TimeoutExpired):
+        shown = subprocess.run(
+            ["systemctl", manager, "show", "--property=Delegate", "--", unit.name],
+            env={"PATH": os.environ.get("PATH", os.defpath), "XDG_RUNTIME_DIR": _runtime_folder()},
+            capture_output=True,
+            timeout=_SYSTEMCTL_TIMEOUT,
+        )
+        return shown.stdout.strip() == b"Delegate=yes"
+    return False
+
+
+def _is_under_user_manager(cgroup: Path) -> bool:
+    return any(parent.match("user@*.service") for parent in cgroup.parents)
+
+
+def _runtime_folder() -> str:
+    return os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
 
 
 def _mounted_at(cgroup: PurePath, names: str, mountinfo: str) -> Path | None:

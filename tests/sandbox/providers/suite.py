@@ -231,3 +231,8 @@ def assert_small_limits_hold(client):
     }.items():
         result = client.call("bash:read", **client.call("bash:start", command=command), timeout=50)
         assert result["exit_code"] != 0 and result["limit"] == limit, result
+
+
+def assert_system_calls_are_filtered(client):
+    assert "Seccomp:\t2" in client.sh("cat /proc/self/status")
+    assert "not permitted" in client.bash("unshare --user --mount true")["stderr"]

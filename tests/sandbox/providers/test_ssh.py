@@ -15,6 +15,7 @@ from tests.sandbox.providers.suite import (
     SMALL_LIMITS,
     ProviderSuite,
     assert_small_limits_hold,
+    assert_system_calls_are_filtered,
     processes_with,
     start_daemons,
 )
@@ -152,3 +153,8 @@ def test_what_a_host_lacks_is_named_and_its_chatter_is_ignored(tmp_path):
             assert "Install bubblewrap" in client.error("bash:run", command="true").message
             bashrc.write_text("echo Welcome; echo back >&2")
             assert client.sh("echo ok") == "ok\n"
+
+
+def test_a_confined_box_has_the_seccomp_filter(server, tmp_path):
+    with serve(tmp_path, server.target) as gateway, gateway.connect() as client:
+        assert_system_calls_are_filtered(client)

@@ -2,8 +2,10 @@
 
 import logging
 import math
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Annotated, Literal
 
 import anyio
@@ -22,6 +24,7 @@ from sandbox.boxes.providers.bubblewrap_command import (
     bubblewrap_command,
 )
 from sandbox.boxes.providers.confinement import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
+from sandbox.boxes.providers.seccomp import compile_filter
 from sandbox.boxes.providers.ssh.remote import Keeper, Survey, open_keeper
 from sandbox.boxes.supervisor.place import SYSTEM_PATH, new_scratch_path
 from sandbox.config import ConfigFile
@@ -157,7 +160,12 @@ class SshProvider(Provider):
             bwrap=bwrap,
             inner_prefix=["bash", "--norc", "-c", f'{rlimits}; echo; exec "$@"', "bash"],
         )
-        await keeper.run(command, env={"PATH": SYSTEM_PATH}, instead_of_root=host.box_user)
+        await keeper.run(
+            command,
+            env={"PATH": SYSTEM_PATH},
+            instead_of_root=host.box_user,
+            seccomp=await self._filter_for(survey.machine),
+        )
         # The `echo` tells a working host from a broken one while we can still try the next.
         with (
             anyio.move_on_after(host.connect_timeout),
@@ -172,6 +180,13 @@ class SshProvider(Provider):
                 last_words=keeper.last_words,
             )
         raise Unavailable(f"{host} can't confine a box: {await keeper.last_words() or 'no answer'}")
+
+    async def _filter_for(self, machine: str) -> bytes | None:
+        if sys.platform != "linux":  # only there is libseccomp
+            return None
+        return await anyio.to_thread.run_sync(
+            partial(compile_filter, max_allocation=None, machine=machine)
+        )
 
     async def _start_unconfined(self, keeper: Keeper, survey: Survey) -> Place:
         scratch = new_scratch_path(survey.temporary)

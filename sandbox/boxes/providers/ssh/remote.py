@@ -34,6 +34,7 @@ class Survey(msgspec.Struct):
     links: dict[str, str]
     programs: dict[str, str | None]
     kernel: tuple[int, int]
+    machine: str
     memory_mb: int
     temporary: str
 
@@ -60,9 +61,19 @@ class Keeper(ChannelStream):
         env: dict[str, str] | None = None,
         instead_of_root: str | None = None,
         scratch: str | None = None,
+        seccomp: bytes | None = None,
     ) -> None:
-        """Start the supervisor's command, by default with the account's own environment."""
-        order = {"argv": argv, "env": env, "instead_of_root": instead_of_root, "scratch": scratch}
+        """Start the supervisor's command, by default with the account's own environment.
+
+        With `seccomp`, the command must be bubblewrap, which is given that filter.
+        """
+        order = {
+            "argv": argv,
+            "env": env,
+            "instead_of_root": instead_of_root,
+            "scratch": scratch,
+            "seccomp": seccomp,
+        }
         with suppress(anyio.BrokenResourceError):  # whoever reads the stream finds it ended
             await self.send(msgspec.json.encode(order))
 

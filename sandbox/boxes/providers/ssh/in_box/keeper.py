@@ -10,6 +10,7 @@ what to run. All the others are for the supervisor.
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import glob
 import json
@@ -68,6 +69,7 @@ def _survey(patterns: list[str], programs: list[str]) -> dict[str, Any]:
         "links": {path: os.readlink(path) for path in paths if os.path.islink(path)},
         "programs": {name: shutil.which(name) for name in programs},
         "kernel": [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]],
+        "machine": os.uname().machine,
         "memory_mb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 1024**2,
         "temporary": os.environ.get("TMPDIR") or "/tmp",
     }
@@ -79,12 +81,19 @@ def _keep(
     env: dict[str, str] | None,
     instead_of_root: str | None,
     scratch: str | None,
+    seccomp: str | None,
 ) -> None:
     if instead_of_root and os.geteuid() == 0:
         _become(instead_of_root)
     if env is None:
         env = {name: value for name, value in os.environ.items() if not name.startswith("SSH_")}
-    box = subprocess.Popen(argv, stdin=subprocess.PIPE, cwd="/", env=env, bufsize=0)
+    inherited = []
+    if seccomp:
+        inherited.append(_readable(base64.b64decode(seccomp)))
+        argv = [argv[0], "--seccomp", str(inherited[0]), *argv[1:]]
+    box = subprocess.Popen(
+        argv, stdin=subprocess.PIPE, cwd="/", env=env, bufsize=0, pass_fds=inherited
+    )
     assert box.stdin
     try:
         with contextlib.suppress(BrokenPipeError):
@@ -102,6 +111,12 @@ def _keep(
                 insist()
         if scratch:  # in case the supervisor was killed before it could
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _readable(content: bytes) -> int:
+    descriptor = os.memfd_create("seccomp")
+    os.pwrite(descriptor, content, 0)
+    return descriptor
 
 
 def _become(name: str) -> None:
