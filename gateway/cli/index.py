@@ -3,14 +3,18 @@
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import AsyncGenerator
 
 import anyio
 import msgspec
+import platformdirs
 from tqdm import tqdm
 
 from gateway.cli.config_option import add_config_option, chosen_config
 from sandbox.background import open_background
 from sandbox.boxes.supervisor.corpus import walk
+from sandbox.config import ConfigFile
+from sandbox.owner import MAIN_TOKEN_NAME, Owner, OwnerName
 from sandbox.server.backends.resources.rag.client import Engine
 from sandbox.server.backends.resources.rag.loading import File, Load, Progress
 from sandbox.server.backends.resources.rag.messages import (
@@ -22,6 +26,7 @@ from sandbox.server.backends.resources.rag.messages import (
     Target,
 )
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
+from sandbox.server.backends.resources.rag.wire import PIECE_BYTES
 from schemas.errors import ConfigError, RpcError
 
 
@@ -33,6 +38,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--prune", action="store_true", help="remove the files that those folders no longer hold"
     )
+    parser.add_argument(
+        "--token",
+        default=MAIN_TOKEN_NAME,
+        metavar="NAME",
+        help=f"the name of the token that owns the collection (default: {MAIN_TOKEN_NAME})",
+    )
+    parser.add_argument(
+        "--owner", type=_owner_name, metavar="NAME", help="an owner under it, as in ticket:create"
+    )
     add_config_option(parser)
 
 
@@ -43,8 +57,15 @@ def run(arguments: Namespace) -> int:
     if arguments.prune and not pruned:
         print("towline: --prune needs a folder among the paths, and none is one.", file=sys.stderr)
         return 1
+    config = chosen_config(arguments)
+    settings = _settings(config)
+    if arguments.token not in (tokens := [MAIN_TOKEN_NAME, *config.config.server.tokens]):
+        # The value isn't repeated, as it may be the secret itself.
+        print(f"towline: --token takes a token's name: {', '.join(tokens)}.", file=sys.stderr)
+        return 1
+    target = Target(arguments.collection, Owner(arguments.token, arguments.owner))
     files = [File(*entry) for entry in walk(arguments.paths)]
-    indexed = anyio.run(_index, _settings(arguments), Target(arguments.collection), files, pruned)
+    indexed = anyio.run(_index, settings, target, files, pruned)
     if isinstance(indexed, RpcError):
         print(f"towline: {indexed}", file=sys.stderr)
         return 1
@@ -57,15 +78,14 @@ def run(arguments: Namespace) -> int:
     return int(not indexed.documents or any(skip.path in named for skip in indexed.skipped))
 
 
-def _settings(arguments: Namespace) -> RagSettings:
-    file = chosen_config(arguments)
+def _settings(file: ConfigFile) -> RagSettings:
     if "rag" not in file.config.resources:
         raise file.mistake(("resources",), 'add "rag": {} to serve what is indexed')
     if cure := file.missing_variable("resources", "rag"):
         raise ConfigError(f"{file.path}: {cure}")
     section = file.config.resources["rag"].config
     settings = file.convert(section, RagSettings, ("resources", "rag", "config"))
-    return settings.anchored(file.path.parent)
+    return settings.anchored(file.path.parent, platformdirs.user_data_path("towline"))
 
 
 async def _index(
@@ -85,9 +105,15 @@ async def _index(
                 if pruned:
                     for line in await _prune(engine, target, pruned):
                         bar.write(line, file=sys.stderr)
-                return await load.run([], files, lambda path: anyio.Path(path).read_bytes())
+                return await load.run([], files, _read)
             except RpcError as error:
                 return error  # raised, it would be wrapped in an exception group
+
+
+async def _read(path: str) -> AsyncGenerator[bytes, None]:
+    async with await anyio.open_file(path, "rb") as file:
+        while piece := await file.read(PIECE_BYTES):
+            yield piece
 
 
 async def _prune(engine: Engine, target: Target, folders: list[str]) -> list[str]:
@@ -122,6 +148,13 @@ def _shows_its_content(folder: str) -> bool:
             return any(os.path.lexists(entry.path) for entry in entries)
     except OSError as error:
         return isinstance(error, NotADirectoryError)
+
+
+def _owner_name(name: str) -> str:
+    try:
+        return str(msgspec.convert(name, OwnerName))
+    except (msgspec.ValidationError, UnicodeError):
+        raise ArgumentTypeError("use 1 to 256 characters") from None
 
 
 def _collection(name: str) -> str:

@@ -14,5 +14,5 @@ def config():
 
 @pytest.fixture
 def collection():
-    """The name of a shared collection that no other test uses."""
+    """The name of a stored collection that no other test uses."""
     return f"test-{next(_numbers)}"

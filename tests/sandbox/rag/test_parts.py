@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sandbox.server.backends.resources.rag.engine import chunking, layout, metadata
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
 from sandbox.server.backends.resources.rag.engine.formats import Parser
-from sandbox.server.backends.resources.rag.engine.records import Table, read_csv, read_json_lines
+from sandbox.server.backends.resources.rag.engine.records import read_csv, read_json_lines
 from schemas.errors import ToolError
 
 quick = settings(max_examples=150, derandomize=True, deadline=None)
@@ -22,10 +22,14 @@ pieces = st.sampled_from(
 texts = st.lists(pieces | st.text(max_size=5), max_size=120).map("".join)
 
 
+def lines(text):
+    return io.StringIO(text).readlines()
+
+
 @quick
 @given(texts, st.booleans())
 def test_chunks_put_together_are_the_text(text, paged):
-    document = Parser(100, {}).chunk("id", None, text, {}, paged)
+    document = Parser(100, {}, lambda: None).chunk("id", None, text, {}, paged)
     if not text.strip():
         assert document.spans == []
         return
@@ -63,22 +67,23 @@ def test_csv_is_read_back_whatever_its_separator(rows, delimiter):
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows([("a", "b", "c"), *rows])
     records = [dict(zip("abc", row, strict=True)) for row in rows]
-    assert read_csv(file.getvalue()) == Table(records, "", delimiter)
+    table = read_csv(lines(file.getvalue()))
+    assert (list(table), table.heading, table.delimiter) == (records, "", delimiter)
 
 
 @quick
 @given(st.text(' ,;\t"\n\0a{}[]:1sep=', max_size=60))
 def test_any_text_is_read_or_refused_in_words(text):
-    for read in (lambda text: read_csv(text).records, read_json_lines):
+    for read in (read_csv, read_json_lines):
         try:
-            assert all(isinstance(record, dict) for record in read(text))
+            assert all(isinstance(record, dict) for record in read(lines(text)))
         except ToolError as error:
             assert "line" in str(error)
 
 
 def test_only_a_newline_ends_a_json_line():
     record = {"text": "one\u2028two\x85three"}
-    assert read_json_lines(json.dumps(record, ensure_ascii=False) + "\n\n") == [record]
+    assert list(read_json_lines(lines(json.dumps(record, ensure_ascii=False) + "\n\n"))) == [record]
 
 
 @pytest.mark.anyio
@@ -101,3 +106,26 @@ async def test_callers_that_arrive_during_a_batch_share_the_next_even_if_one_is_
         release.set()
     assert batches == [[1], [2, 3, 4, 5]]
     assert [calls[n].return_value for n in (0, 2, 3)] == [[2], [6, 8], [10]]
+
+
+@pytest.mark.anyio
+async def test_one_caller_s_bad_item_neither_fails_nor_reaches_the_others_in_its_batch():
+    release = anyio.Event()
+
+    async def parse(items):
+        await release.wait()
+        return [int(item) for item in items]
+
+    async def call(item):
+        try:
+            return await batcher([item])
+        except ValueError as error:
+            return str(error)
+
+    batcher = Batcher(parse)
+    async with anyio.create_task_group() as tasks:
+        calls = [tasks.create_task(call(item)) for item in ("1", "2", "secret", "3")]
+        await anyio.wait_all_tasks_blocked()
+        release.set()
+    assert [calls[n].return_value for n in (0, 1, 3)] == [[1], [2], [3]]
+    assert "secret" in calls[2].return_value

@@ -1,12 +1,15 @@
 """The rag tools. They check and fit what passes; the engine does the work."""
 
+from collections.abc import AsyncGenerator
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import platformdirs
 from msgspec import Meta, Struct
 
 from sandbox.boxes.errors import BoxError
-from sandbox.server.backends import Backend, Box, Emit, InvalidParams, OverLimit, ToolError
+from sandbox.server.backends import Backend, Box, Emit, InvalidParams, OverLimit, Owner, ToolError
 from sandbox.server.backends.resources.rag import messages
 from sandbox.server.backends.resources.rag.client import Engine
 from sandbox.server.backends.resources.rag.loading import File, Load, Progress
@@ -24,7 +27,6 @@ from sandbox.server.backends.resources.rag.messages import (
     Where,
 )
 from sandbox.server.backends.resources.rag.settings import (
-    MAX_FILE_BYTES,
     MAX_FILES,
     SESSION,
     RagSettings,
@@ -58,16 +60,21 @@ class RagBackend(Backend):
     settings: RagSettings
 
     async def warmup(self) -> None:
-        self._engine = Engine(self.settings.anchored(self.config_directory), self.background.start)
+        settings = self.settings.anchored(
+            self.config_directory, platformdirs.user_data_path("towline")
+        )
+        self._engine = Engine(settings, self.background.start)
         await self._engine.start()
 
-    async def initialize(self, worker_id: str, config: dict[str, Any]) -> dict[str, Any]:
+    async def initialize(
+        self, worker_id: str, config: dict[str, Any], session_owner: Owner
+    ) -> dict[str, Any]:
         # `run`: the run of the engine whose memory holds this session's own collection.
-        return {"id": worker_id, "run": None}
+        return {"id": worker_id, "owner": session_owner, "run": None}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         if session_info["run"] is not None and session_info["run"] == self._engine.run:
-            await self._engine.call(messages.Drop(Target(SESSION, worker_id)), Deleted)
+            await self._engine.call(messages.Drop(self._target(SESSION, session_info)), Deleted)
 
     @tool("rag:index")
     async def index(
@@ -89,8 +96,8 @@ class RagBackend(Backend):
             paths: Files, folders and globs such as `docs/**/*.{md,pdf}`, in the workspace. It
                 reads text, HTML, PDF, CSV and JSON Lines, gzipped or not. A file's id is its
                 path, and each record's is `path#id` or `path#number`.
-            collection: Collections last, and all sessions share them, except `session`, which
-                is yours alone and ends with your session. A new name makes a new one.
+            collection: Collections last, for your later sessions, except `session`, which ends
+                with this one. A new name makes a new one.
             metadata: Added to the metadata of every document.
             replace: Let a file take the place of a different one that another session indexed
                 under the same path. Otherwise it is skipped, and theirs stays.
@@ -105,15 +112,9 @@ class RagBackend(Backend):
         async def report(progress: Progress) -> None:
             await emit("progress", progress)
 
-        async def read(path: str) -> bytes:
-            try:
-                return await box.read_file(path, max_bytes=MAX_FILE_BYTES)
-            except (BoxError, OverLimit) as error:
-                raise OSError(str(error)) from None
-
         found = await _list_files(box, paths) if paths else []
         load = Load(self._engine, target, metadata or {}, report, replace=replace)
-        indexed = await load.run(documents or [], found, read)
+        indexed = await load.run(documents or [], found, partial(_read_file, box))
         lists: list[list[Any]] = [indexed.skipped, indexed.warnings]
         indexed.truncated = _cut(lists, _NOTES_BYTES)
         return indexed
@@ -233,9 +234,9 @@ class RagBackend(Backend):
         return deleted
 
     @tool("rag:collections")
-    async def collections(self, *, worker_id: str) -> Collections:
+    async def collections(self, *, worker_id: str, session_owner: Owner) -> Collections:
         """List the collections, with their sizes and whether you may write to them."""
-        request = messages.Describe(worker_id)
+        request = messages.Describe(session_owner, worker_id)
         return Collections(await self._engine.call(request, list[CollectionInfo]))
 
     def _target(self, collection: str, session_info: dict[str, Any]) -> Target:
@@ -245,7 +246,17 @@ class RagBackend(Backend):
                 f"The retrieval engine was restarted, and the collection {SESSION!r}, which it "
                 "held in memory, is now empty. Index its documents again."
             )
-        return Target(collection, session_info["id"])
+        return Target(collection, session_info["owner"], session_info["id"])
+
+
+async def _read_file(box: Box, path: str) -> AsyncGenerator[bytes, None]:
+    try:
+        with await box.open("storage.read", path=path) as channel:
+            await channel.message(int)  # its size
+            while frame := await channel.next_frame():
+                yield frame[1]
+    except (BoxError, OverLimit) as error:
+        raise OSError(str(error)) from None
 
 
 async def _list_files(box: Box, paths: list[str]) -> list[File]:

@@ -11,7 +11,7 @@ import socket
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import anyio
 import msgspec
@@ -32,7 +32,7 @@ _ERRORS: dict[int, type[errors.RpcError]] = {
     if isinstance(error, type) and issubclass(error, errors.RpcError) and hasattr(error, "code")
 }
 _STOPPED = (
-    "The retrieval engine stopped unexpectedly; the gateway's log may say why. Shared "
+    "The retrieval engine stopped unexpectedly; the gateway's log may say why. Stored "
     "collections are intact. Call again to restart it."
 )
 # The child finds this package wherever the gateway did, and nothing in its working directory.
@@ -93,7 +93,7 @@ class _Process:
                 await self._process.aclose()
 
     async def call(
-        self, request: Request, attachments: Sequence[bytes], on_progress: OnProgress | None
+        self, request: Request, attachments: Sequence[IO[bytes]], on_progress: OnProgress | None
     ) -> msgspec.Raw:
         call_id = next(self._ids)
         self._waiting[call_id], replies = anyio.create_memory_object_stream[Reply](math.inf)
@@ -123,7 +123,7 @@ class Engine:
     """Starts the engine, and starts it again at the next call if it has died.
 
     Args:
-        start_task: runs a function for as long as the owner lives. Cancelling that task
+        start_task: runs a function for as long as its caller lives. Cancelling that task
             stops the process.
     """
 
@@ -160,7 +160,7 @@ class Engine:
         self,
         request: Request,
         result: type[Result],
-        attachments: Sequence[bytes] = (),
+        attachments: Sequence[IO[bytes]] = (),
         on_progress: OnProgress | None = None,
     ) -> Result:
         process = await self.start()

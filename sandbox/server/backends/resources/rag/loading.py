@@ -1,11 +1,15 @@
 """Feeds files and documents to the engine a batch at a time, for rag:index and `towline index`."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+import gzip
+import zlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing, suppress
+from typing import IO, Any
 
+import anyio
 from msgspec import Struct
 
-from sandbox.documents.packed import GZIP_MAGIC, gunzip
+from sandbox.documents.packed import GZIP_MAGIC
 from sandbox.server.backends.resources.rag.client import Engine
 from sandbox.server.backends.resources.rag.messages import (
     Document,
@@ -16,6 +20,10 @@ from sandbox.server.backends.resources.rag.messages import (
     Target,
 )
 from sandbox.server.backends.resources.rag.settings import MAX_FILE_BYTES
+from sandbox.server.backends.resources.rag.wire import PIECE_BYTES, append, new_attachment, size_of
+
+#: Yields the pieces of the file at a path, or raises OSError for a file to be skipped.
+Read = Callable[[str], AsyncGenerator[bytes, None]]
 
 # Small files share a commit, and the gateway holds little of a corpus at any time.
 _BATCH_BYTES = 2**20
@@ -64,9 +72,9 @@ class Load:
         self,
         documents: list[Document],
         files: Sequence[File],
-        read: Callable[[str], Awaitable[bytes]],
+        read: Read,
     ) -> Indexed:
-        """Index everything. `read` raises OSError for a file to be skipped."""
+        """Index everything, and return what was stored and what was skipped."""
         for file in files:
             if file.size > MAX_FILE_BYTES:
                 file.reason_to_skip = _TOO_LARGE
@@ -75,30 +83,48 @@ class Load:
 
         # Even with no documents: a refusal should come before any file is read.
         await self._send(documents, {}, inline)
-        batch: dict[str, bytes] = {}
+        batch: dict[str, IO[bytes]] = {}
+        try:
+            await self._send_files(files, read, batch)
+        finally:
+            _close(batch)
+        await self._engine.call(Settle(self._target), type(None))
+        return self._result
+
+    async def _send_files(
+        self, files: Sequence[File], read: Read, batch: dict[str, IO[bytes]]
+    ) -> None:
         listed = 0  # the batch's share of the total, which knows nothing of unpacking
         for file in files:
             if file.reason_to_skip:
                 await self._skip(Skipped(file.path, file.reason_to_skip))
                 continue
             listed += file.size
+            content = batch[file.path] = new_attachment()
             try:
-                batch[file.path] = await _unpacked(await read(file.path))
+                await _copy(read(file.path), content)
+                content.seek(0)
+                if content.read(len(GZIP_MAGIC)) == GZIP_MAGIC:
+                    with content:
+                        unpacked = batch[file.path] = new_attachment()
+                        await anyio.to_thread.run_sync(_gunzip, content, unpacked)
             except OSError as error:
+                _close({file.path: batch.pop(file.path)})
                 await self._skip(Skipped(file.path, error.strerror or str(error)))
-            if len(batch) == _BATCH_FILES or sum(map(len, batch.values())) >= _BATCH_BYTES:
+            if len(batch) == _BATCH_FILES or sum(map(size_of, batch.values())) >= _BATCH_BYTES:
                 await self._send([], batch, listed)
-                batch, listed = {}, 0
+                _close(batch)
+                listed = 0
         if batch or listed:
             await self._send([], batch, listed)
-        await self._engine.call(Settle(self._target), type(None))
-        return self._result
 
     async def _skip(self, skipped: Skipped) -> None:
         self._result.skipped.append(skipped)
         await self._report(Progress(self._done, self._total, skipped))
 
-    async def _send(self, documents: list[Document], files: dict[str, bytes], size: int) -> None:
+    async def _send(
+        self, documents: list[Document], files: dict[str, IO[bytes]], size: int
+    ) -> None:
         async def advance(share: float) -> None:
             if (done := self._done + int(share * size)) != self._reported:
                 self._reported = done
@@ -116,9 +142,29 @@ class Load:
             await self._skip(skipped)
 
 
-async def _unpacked(data: bytes) -> bytes:
-    if data.startswith(GZIP_MAGIC):
-        data = await gunzip(data, MAX_FILE_BYTES)
-        if len(data) > MAX_FILE_BYTES:
-            raise OSError(f"unpacked, it is {_TOO_LARGE}")
-    return data
+async def _copy(pieces: AsyncGenerator[bytes, None], content: IO[bytes]) -> None:
+    async with aclosing(pieces):
+        async for piece in pieces:
+            if content.tell() + len(piece) > MAX_FILE_BYTES:  # it has grown since it was listed
+                raise OSError(_TOO_LARGE)
+            await append(content, piece)
+
+
+def _gunzip(packed: IO[bytes], unpacked: IO[bytes]) -> None:
+    packed.seek(0)
+    try:
+        with gzip.GzipFile(fileobj=packed, mode="rb") as file:
+            while piece := file.read(PIECE_BYTES):
+                anyio.from_thread.check_cancelled()
+                if unpacked.tell() + len(piece) > MAX_FILE_BYTES:
+                    raise OSError(f"unpacked, it is {_TOO_LARGE}")
+                unpacked.write(piece)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise OSError("damaged gzip data") from None
+    unpacked.flush()
+
+
+def _close(batch: dict[str, IO[bytes]]) -> None:
+    while batch:
+        with suppress(OSError):  # closing flushes, which fails again on a full disk
+            batch.popitem()[1].close()

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from sandbox.owner import Owner
 from sandbox.server.backends.resources.rag.settings import RagSettings
 
 Mode = Literal["hybrid", "vector", "keyword"]
@@ -74,10 +75,11 @@ class Deleted(Struct, omit_defaults=True):
 
 
 class CollectionInfo(Struct):
-    """A collection. `problem` says why it can't be used in full, if it can't."""
+    """A collection. Other owners see it if it is `shared`. `problem` says what limits its use."""
 
     name: str
     read_only: bool
+    shared: bool
     documents: int = 0
     chunks: int = 0
     embedder: str | None = None
@@ -86,9 +88,10 @@ class CollectionInfo(Struct):
 
 
 class Target(Struct):
-    """A collection, and the session that asks for it. The operator has none."""
+    """A collection's name, and the owner and session that use it. The operator has no session."""
 
     collection: str
+    owner: Owner
     session: str | None = None
 
 
@@ -146,6 +149,7 @@ class Drop(Struct, tag=True):
 
 
 class Describe(Struct, tag=True):
+    owner: Owner
     session: str
 
 

@@ -13,6 +13,7 @@ SESSION = "session"  # the collection that is private to a socket
 MAX_FILE_BYTES = 64 * 2**20
 MAX_FILES = 100_000  # in one call of rag:index
 MAX_RECORDS = 1_000_000  # in one CSV or JSON Lines file
+MAX_RECORD_VALUES = 1_000_000  # counted by their separators
 QUERY_CHARS = 4_096  # a query may be longer, but only this much of it counts
 MAX_METADATA_BYTES = 8 * 2**10
 MAX_METADATA_DEPTH = 8
@@ -44,6 +45,7 @@ class RagSettings(Section, frozen=True):
     path: str | None = None
     storage_options: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
     read_only: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
     embedder: EmbedderSettings | None = EmbedderSettings()
     reranker: ModelSettings | None = None
     # In bytes, which follow a model's tokens across scripts far better than characters do.
@@ -51,11 +53,15 @@ class RagSettings(Section, frozen=True):
     cache_mib: Count = 1_024
     max_session_chunks: Count = 20_000
     max_collections: Count = 1_000
+    max_owner_mib: Count = 10_240
 
-    def anchored(self, directory: Path) -> "RagSettings":
-        """With relative folders taken to start at `directory`, which holds the config file."""
-        path = self.path
-        if path and "://" not in path:
+    def anchored(self, directory: Path, storage: Path) -> "RagSettings":
+        """With relative folders taken to start at `directory`, which holds the config file.
+
+        Without a `path`, the collections are in the gateway's `storage` directory.
+        """
+        path = self.path or str(storage / "rag")
+        if "://" not in path:
             path = str(directory / Path(path).expanduser())
         embedder, reranker = _anchor(self.embedder, directory), _anchor(self.reranker, directory)
         return replace(self, path=path, embedder=embedder, reranker=reranker)

@@ -1,8 +1,14 @@
-"""Frames between the gateway and the engine: a JSON message, then raw attachments."""
+"""Frames between the gateway and the engine: a JSON message, then raw attachments.
 
+An attachment is a temporary file at both ends, so a large one is never whole in memory.
+"""
+
+import os
 import struct
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from contextlib import suppress
+from tempfile import SpooledTemporaryFile
+from typing import IO, Generic, TypeVar
 
 import anyio
 import msgspec
@@ -13,10 +19,31 @@ from sandbox.server.backends.resources.rag.messages import Request
 
 _HEADER = struct.Struct(">II")  # the message's length, and the number of attachments
 _LENGTH = struct.Struct(">I")
+PIECE_BYTES = 2**18
 
 Incoming = TypeVar("Incoming")
 
 GONE = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
+
+
+def new_attachment() -> IO[bytes]:
+    """An empty file, which moves from memory to disk when it outgrows one piece."""
+    return SpooledTemporaryFile(PIECE_BYTES)
+
+
+def size_of(attachment: IO[bytes]) -> int:
+    """Also rewinds the file."""
+    size = attachment.seek(0, os.SEEK_END)
+    attachment.seek(0)
+    return size
+
+
+async def append(attachment: IO[bytes], piece: bytes) -> None:
+    if attachment.tell() + len(piece) <= PIECE_BYTES:  # still in memory
+        attachment.write(piece)
+    else:
+        await anyio.to_thread.run_sync(attachment.write, piece)
+        await anyio.to_thread.run_sync(attachment.flush)  # so that a full disk shows here
 
 
 class Call(msgspec.Struct):
@@ -42,21 +69,41 @@ class Wire(Generic[Incoming]):
         self._decoder = msgspec.json.Decoder(incoming)
         self._sending = anyio.Lock(fast_acquire=True)
 
-    async def send(self, message: Call | Reply, attachments: Sequence[bytes] = ()) -> None:
+    async def send(self, message: Call | Reply, attachments: Sequence[IO[bytes]] = ()) -> None:
         body = msgspec.json.encode(message)
         async with self._sending:
             # Half a frame would garble every later one. The other end never stops reading.
             with anyio.CancelScope(shield=True):
                 await self._stream.send(_HEADER.pack(len(body), len(attachments)) + body)
                 for attachment in attachments:
-                    await self._stream.send(_LENGTH.pack(len(attachment)))
-                    await self._stream.send(attachment)
+                    await self._send_attachment(attachment)
 
-    async def receive(self) -> tuple[Incoming, list[bytes]]:
+    async def receive(self) -> tuple[Incoming, list[IO[bytes]]]:
         """Raises one of `GONE` when the other end has."""
         read = self._buffered.receive_exactly
         length, count = _HEADER.unpack(await read(_HEADER.size))
         message = self._decoder.decode(await read(length))
-        return message, [
-            await read(*_LENGTH.unpack(await read(_LENGTH.size))) for _ in range(count)
-        ]
+        return message, [await self._receive_attachment() for _ in range(count)]
+
+    async def _send_attachment(self, attachment: IO[bytes]) -> None:
+        size = size_of(attachment)
+        if size <= PIECE_BYTES:
+            await self._stream.send(_LENGTH.pack(size) + attachment.read())
+            return
+        await self._stream.send(_LENGTH.pack(size))
+        while piece := await anyio.to_thread.run_sync(attachment.read, PIECE_BYTES):
+            await self._stream.send(piece)
+
+    async def _receive_attachment(self) -> IO[bytes]:
+        """If the disk is full, the attachment is returned closed, and the connection goes on."""
+        [size] = _LENGTH.unpack(await self._buffered.receive_exactly(_LENGTH.size))
+        attachment = new_attachment()
+        for start in range(0, size, PIECE_BYTES):
+            piece = await self._buffered.receive_exactly(min(PIECE_BYTES, size - start))
+            if not attachment.closed:
+                try:
+                    await append(attachment, piece)
+                except OSError:
+                    with suppress(OSError):
+                        attachment.close()
+        return attachment

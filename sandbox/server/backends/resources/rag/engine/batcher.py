@@ -42,6 +42,9 @@ class Batcher(Generic[Item, Result]):
                     batch.done.set()
         else:
             await batch.done.wait()
+        if batch.error and len(items) < len(batch.items):
+            # Another caller's item may be the cause, and the error may quote it.
+            return await self._work(list(items))
         if batch.error:
             raise batch.error
         return batch.results[first : first + len(items)]

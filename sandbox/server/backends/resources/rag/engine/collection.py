@@ -31,7 +31,8 @@ class Collection:
         self.writing = anyio.Lock()
         self.upkeep = Upkeep(self.name, table, self.writing)
         self.table = table
-        self.dropped = False
+        self.last_used = anyio.current_time()
+        self._dropped = False
         self._db = db
         self._schema = schema
         self._residents = residents
@@ -51,6 +52,16 @@ class Collection:
         self.upkeep.scope.cancel()
         if self._snapshot:
             self._snapshot.close()
+
+    async def drop(self) -> None:
+        self._dropped = True
+        async with self.writing:
+            await self._db.drop_table(self.name, ignore_missing=True)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether closing it would cut no load and no upkeep short."""
+        return not (self._claims or self.writing.locked() or self.upkeep.is_due)
 
     async def is_gone(self) -> bool:
         """Whether another process has dropped it, and perhaps made a new one by its name."""
@@ -75,6 +86,10 @@ class Collection:
             'Search it with mode "keyword", index into another collection, or set '
             "resources.rag.config.embedder as it was."
         )
+
+    def check_embedder(self, embedder: Embedder | None) -> None:
+        if problem := self.mismatch(embedder):
+            raise ToolError(problem)
 
     async def snapshot(self) -> Snapshot:
         """The newest version, whichever process wrote it."""
@@ -106,12 +121,20 @@ class Collection:
     async def _taken(self, digests: dict[str, str], writer: str | None) -> set[str]:
         taken = set()
         for column in ("source", "id"):  # an inline document may have a path for its id
-            columns = [column, "digest", "writer"]
-            query = self.table.query().where(col(column).isin(list(digests))).select(columns)
-            for row in (await query.to_arrow()).group_by(columns).aggregate([]).to_pylist():
+            async for row in self._distinct(column, list(digests), "digest", "writer"):
                 if row["writer"] != writer and row["digest"] != digests[row[column]]:
                     taken.add(row[column])
         return taken
+
+    async def _distinct(
+        self, column: str, values: list[str], *others: str
+    ) -> AsyncIterator[dict[str, Any]]:
+        """The rows whose `column` is among `values`, with few repeats among them."""
+        columns = [column, *others]
+        query = self.table.query().where(col(column).isin(values)).select(columns)
+        async for batch in await query.to_batches():
+            for row in pa.table(batch).group_by(columns).aggregate([]).to_pylist():
+                yield row
 
     async def put(
         self,
@@ -120,6 +143,7 @@ class Collection:
         advance: Callable[[int], Awaitable[None]],
     ) -> int:
         """Store documents, and return how many took the place of others."""
+        self.last_used = anyio.current_time()
         vectors = await self._vectors(documents, embedder, advance) if embedder else None
         rows = await anyio.to_thread.run_sync(layout.rows, self._schema, documents, vectors)
         ours = col("id").isin([document.id for document in documents])
@@ -134,7 +158,7 @@ class Collection:
             return int(result.version)
 
         async with self.writing:
-            if self.dropped:
+            if self._dropped:
                 raise ToolError(f"Collection {self.name!r} was dropped during this call.")
             with anyio.CancelScope(shield=True):
                 version = await self.table.version()
@@ -170,15 +194,18 @@ class Collection:
         """Remove the documents that meet `condition`, and return how many there were."""
         async with self.writing:
             with anyio.CancelScope(shield=True):
-                query = self.table.query().where(condition).select(["id"])
-                ids = (await query.to_arrow())["id"]
-                if len(ids):
+                query = self.table.query().where(condition).select(["chunk"])
+                chunks = (await query.to_arrow())["chunk"].to_numpy()
+                if len(chunks):
                     await self.table.delete(condition)
                     self.upkeep.changed(0)
-        return len(ids.unique())
+        return int((chunks == 0).sum())
 
-    async def prune(self, paths: list[str], keep: set[str]) -> None:
-        """Remove the records that those files held when last indexed, and hold no more."""
-        query = self.table.query().where(col("source").isin(paths)).select(["id"])
-        if gone := set((await query.to_arrow())["id"].to_pylist()) - keep:
-            await self.delete(col("id").isin(gone))
+    async def prune(self, digests: dict[str, str]) -> None:
+        """Remove the records that came from other versions of some files, given by path."""
+        if not digests:
+            return
+        rows = self._distinct("source", list(digests), "digest")
+        stale = {row["source"] async for row in rows if row["digest"] != digests[row["source"]]}
+        for path in stale:
+            await self.delete((col("source") == path) & (col("digest") != digests[path]))

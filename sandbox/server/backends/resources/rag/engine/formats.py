@@ -1,137 +1,166 @@
-"""Turns files and inline documents into chunked documents."""
+"""Turns files and inline documents into chunked documents.
+
+Each input is read twice: first to check all of it, so that a broken file changes nothing, and then
+to produce its documents one at a time. In between, a file's text waits in a temporary file.
+"""
 
 import hashlib
 import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePosixPath
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
 import anyio
 import msgspec
+import numpy as np
 
 from sandbox.documents import PAGE_BREAK, html_to_markdown, pdf_to_text
 from sandbox.documents.plain import decode
 from sandbox.server.backends.resources.rag.engine import chunking, metadata
-from sandbox.server.backends.resources.rag.engine.cells import with_types
+from sandbox.server.backends.resources.rag.engine.cells import ColumnTypes
 from sandbox.server.backends.resources.rag.engine.layout import Chunked
 from sandbox.server.backends.resources.rag.engine.records import Record, read_csv, read_json_lines
-from sandbox.server.backends.resources.rag.messages import Document, Skipped
+from sandbox.server.backends.resources.rag.messages import Document
+from sandbox.server.backends.resources.rag.settings import MAX_METADATA_BYTES, MAX_RECORDS
+from sandbox.server.backends.resources.rag.wire import size_of
 from schemas.errors import OverLimit, ToolError
 
-_BLANK = "it holds no text"
+BLANK = "it holds no text"
+
 _BINARY = re.compile("[\0-\x06]")
 _SHORT = 256  # a longer value of a record is text to search, and not something to filter by
 _MAX_FIELDS_BYTES = 4096
-
-
-class _Blank(ToolError):
-    """A file was read, and there is nothing in it."""
+_ID_FIELDS = ("id", "_id", "ID", "Id")
+_IN_MEMORY_BYTES = 2**18  # a file's text beyond this goes to disk
+_LARGE_BYTES = 2**20
 
 
 @dataclass
-class Parsed:
-    """`digests` has the path of each file that could be read, even if it was blank."""
+class Source:
+    """A file that has been checked, or a call's inline documents.
 
-    documents: list[Chunked] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    `documents` does the work of parsing, so it is iterated in a worker thread. It yields `count`
+    documents, of which the blank ones have no spans.
+    """
+
+    documents: Callable[[], Iterator[Chunked]]
+    count: int
+    size: int = 0
+    path: str | None = None
+    digest: str | None = None
+    blank: str | None = None  # why a file has no documents
     warnings: list[str] = field(default_factory=list)
-    digests: dict[str, str] = field(default_factory=dict)
 
 
-class Parser:
-    """Reads the input of one call. Each document gets `shared` under its own metadata."""
+class _Text:
+    """A file's text. Iterating it yields its lines from the start, until the call is cancelled."""
 
-    def __init__(self, chunk_bytes: int, shared: dict[str, Any]) -> None:
+    def __init__(self, file: IO[bytes], text: str, checkpoint: Callable[[], None]) -> None:
+        self._file = file
+        self._checkpoint = checkpoint
+        self.is_blank = _is_blank(text)
+        for start in range(0, len(text), _IN_MEMORY_BYTES):
+            file.write(text[start : start + _IN_MEMORY_BYTES].encode())
+
+    def read(self) -> str:
+        self._file.seek(0)
+        return self._file.read().decode()
+
+    def __iter__(self) -> Iterator[str]:
+        self._file.seek(0)
+        while lines := self._file.readlines(2**16):
+            self._checkpoint()
+            yield from map(bytes.decode, lines)
+
+
+class _RecordIds:
+    """Finds a field in which every record has a different value, in 8 bytes for each record."""
+
+    def __init__(self) -> None:
+        self._hashes = {key: array("q") for key in _ID_FIELDS}
+
+    def observe(self, record: Record) -> None:
+        for key in list(self._hashes):
+            if isinstance(value := record.get(key), str | int):
+                self._hashes[key].append(hash(str(value)[:_SHORT]))
+            else:
+                del self._hashes[key]
+
+    def field(self) -> str | None:
+        for key, hashes in self._hashes.items():
+            if np.diff(np.sort(hashes)).all():
+                return key
+        return None
+
+
+class Parser(ExitStack):
+    """Reads the input of one request, and removes its temporary files on exit.
+
+    Args:
+        shared: Metadata that each document gets, under its own.
+        checkpoint: Called often in worker threads. It raises if the work is to stop.
+    """
+
+    def __init__(
+        self, chunk_bytes: int, shared: dict[str, Any], checkpoint: Callable[[], None]
+    ) -> None:
+        super().__init__()
         self._chunk_bytes = chunk_bytes
         self._shared = shared
+        self._checkpoint = checkpoint
 
-    async def parse(self, documents: list[Document], files: dict[str, bytes]) -> Parsed:
-        parsed = await anyio.to_thread.run_sync(self._inline, documents)
-        for path, data in files.items():
+    def inline(self, documents: list[Document]) -> tuple[Source, list[str]]:
+        """The documents that have text, and the ids of the blank ones."""
+        latest = {document.id: document for document in documents}.values()
+        for document in latest:
+            self._checkpoint()
             try:
-                file = await self._file(path, data)
-            except _Blank as blank:
-                file = Parsed(skipped=[Skipped(path, str(blank))])
-            except (ToolError, RecursionError) as error:
-                parsed.skipped.append(Skipped(path, str(error)))
-                continue
-            digest = (await anyio.to_thread.run_sync(hashlib.sha256, data)).hexdigest()
-            parsed.digests[path] = digest
-            for document in file.documents:
-                document.digest = digest
-            parsed.documents += file.documents
-            parsed.skipped += file.skipped
-            parsed.warnings += file.warnings
-        parsed.documents = list({document.id: document for document in parsed.documents}.values())
-        return parsed
-
-    def _inline(self, documents: list[Document]) -> Parsed:
-        parsed = Parsed()
-        for document in {document.id: document for document in documents}.values():
-            try:
-                chunked = self.chunk(document.id, None, document.text, document.metadata or {})
+                self._metadata(None, document.metadata or {})
             except OverLimit as error:
                 raise OverLimit(f"Document {document.id!r}: {error}. Nothing was stored.") from None
-            if chunked.spans:
-                parsed.documents.append(chunked)
-            else:
-                parsed.skipped.append(Skipped(document.id, _BLANK))
-        return parsed
+        filled = [document for document in latest if not _is_blank(document.text)]
+        source = Source(
+            lambda: (self.chunk(d.id, None, d.text, d.metadata or {}) for d in filled),
+            count=len(filled),
+            size=sum(len(document.text) for document in filled),
+        )
+        return source, [document.id for document in latest if _is_blank(document.text)]
 
-    async def _file(self, path: str, data: bytes) -> Parsed:
-        """Raises ToolError with the reason to skip the file."""
+    async def file(self, path: str, content: IO[bytes], decoding: anyio.CapacityLimiter) -> Source:
+        """Raises ToolError with the reason to skip the file.
+
+        Args:
+            decoding: Limits how many large files are whole in memory, as they are while decoded.
+        """
         suffix = PurePosixPath(path.lower().removesuffix(".gz")).suffix
-        if suffix == ".pdf" or data.startswith(b"%PDF-"):
-            read, paged = await pdf_to_text(data), True
-        elif suffix in (".html", ".htm", ".xhtml"):
-            read, paged = await html_to_markdown(data), False
+        size, digest, start = await anyio.to_thread.run_sync(_identify, content)
+        is_pdf = suffix == ".pdf" or start == b"%PDF-"
+        if is_pdf or suffix in (".html", ".htm", ".xhtml"):
+            # These run in confined workers, never in this process, which has every owner's data.
+            convert = pdf_to_text if is_pdf else html_to_markdown
+            converted = await convert(await anyio.to_thread.run_sync(content.read))
+            text = await anyio.to_thread.run_sync(self._keep, converted.text)
+            fields = {"title": converted.title[:_SHORT]} if converted.title else {}
+            source = self._whole(path, text, fields, paged=is_pdf)
+            if scans := converted.scanned_pages:
+                pages = ", ".join(map(str, scans[:20])) + (", ..." if scans[20:] else "")
+                source.warnings = [f"{path}: these pages are only pictures, and need OCR: {pages}"]
         else:
-            return await anyio.to_thread.run_sync(self._text_file, path, suffix, data)
-        fields = {"title": read.title[:_SHORT]} if read.title else {}
-        parsed = await anyio.to_thread.run_sync(self._whole, path, read.text, fields, paged)
-        if scans := read.scanned_pages:
-            pages = ", ".join(map(str, scans[:20])) + (", ..." if scans[20:] else "")
-            parsed.warnings = [f"{path}: these pages are only pictures, and need OCR: {pages}"]
-        return parsed
-
-    def _whole(self, path: str, text: str, fields: Record, paged: bool = False) -> Parsed:
-        document = self.chunk(path, path, text, fields, paged)
-        if not document.spans:
-            raise _Blank(_BLANK)
-        return Parsed([document])
-
-    def _text_file(self, path: str, suffix: str, data: bytes) -> Parsed:
-        text = decode(data, None).replace("\r\n", "\n").replace("\r", "\n")
-        if _BINARY.search(text):
-            raise ToolError(
-                "not text (it is binary, or UTF-16 without a byte order mark). Convert it to text, "
-                "HTML, PDF, CSV or JSON Lines"
-            )
-        if suffix in (".jsonl", ".ndjson"):
-            records = read_json_lines(text)
-            return self._records(path, records, records)
-        if suffix not in (".csv", ".tsv"):
-            return self._whole(path, text, {})
-        table = read_csv(text)
-        typed, warnings = with_types(table)
-        parsed = self._records(path, table.records, typed)
-        parsed.warnings = [f"{path}: {warning}" for warning in warnings]
-        if table.heading:
-            parsed.documents.append(self.chunk(path, path, table.heading, {}))
-        return parsed
-
-    def _records(self, path: str, records: list[Record], typed: list[Record]) -> Parsed:
-        parsed = Parsed()
-        for name, record, values in zip(_names(records), records, typed, strict=True):
-            text, fields = _text_and_fields(record, values)
-            document = self.chunk(f"{path}#{name}", path, text, fields)
-            if document.spans:
-                parsed.documents.append(document)
+            limiter = decoding if size > _LARGE_BYTES else None
+            text = await anyio.to_thread.run_sync(self._decode, content, limiter=limiter)
+            if suffix in (".jsonl", ".ndjson"):
+                source = await anyio.to_thread.run_sync(self._json_lines, path, text)
+            elif suffix in (".csv", ".tsv"):
+                source = await anyio.to_thread.run_sync(self._csv, path, text)
             else:
-                parsed.skipped.append(Skipped(document.id, _BLANK))
-        if not parsed.documents:
-            raise _Blank("it holds no records")
-        return parsed
+                source = self._whole(path, text, {})
+        source.path, source.size, source.digest = path, size, digest
+        return source
 
     def chunk(
         self, id: str, path: str | None, text: str, fields: Record, paged: bool = False
@@ -140,24 +169,102 @@ class Parser:
         pages = [page + PAGE_BREAK for page in text.split(PAGE_BREAK)] if paged else [text]
         at = 0
         for number, page in enumerate(pages, 1):
-            for index, (start, end) in enumerate(chunking.split(page, self._chunk_bytes)):
+            found = chunking.split(page, self._chunk_bytes, self._checkpoint)
+            for index, (start, end) in enumerate(found):
                 # A page's first chunk takes in any blank pages before it.
                 begin = at + start if index else spans[-1][1] if spans else 0
                 spans.append((begin, min(at + end, len(text)), number if paged else None))
             at += len(page)
         if spans:
             spans[-1] = spans[-1][0], len(text), spans[-1][2]
-        origin = {"path": path} if path else {}
-        return Chunked(id, path, text, metadata.encode(self._shared | origin | fields), spans)
+        return Chunked(id, path, text, self._metadata(path, fields), spans)
+
+    def _metadata(self, path: str | None, fields: Record) -> metadata.Metadata:
+        return metadata.encode(self._shared | ({"path": path} if path else {}) | fields)
+
+    def _keep(self, text: str) -> _Text:
+        file = self.enter_context(SpooledTemporaryFile(_IN_MEMORY_BYTES))  # noqa: SIM115
+        return _Text(file, text, self._checkpoint)
+
+    def _decode(self, content: IO[bytes]) -> _Text:
+        text = decode(content.read(), None).replace("\r\n", "\n").replace("\r", "\n")
+        if _BINARY.search(text):
+            raise ToolError(
+                "not text (it is binary, or UTF-16 without a byte order mark). Convert it to text, "
+                "HTML, PDF, CSV or JSON Lines"
+            )
+        return self._keep(text)
+
+    def _whole(self, path: str, text: _Text, fields: Record, paged: bool = False) -> Source:
+        self._metadata(path, fields)
+        if text.is_blank:
+            return Source(lambda: iter(()), 0, blank=BLANK)
+        return Source(lambda: iter([self.chunk(path, path, text.read(), fields, paged)]), 1)
+
+    def _json_lines(self, path: str, text: _Text) -> Source:
+        def check(record: Record) -> None:
+            self._metadata(path, _text_and_fields(record, record)[1])
+
+        return self._records(path, partial(read_json_lines, text), check, lambda record: record)
+
+    def _csv(self, path: str, text: _Text) -> Source:
+        table = read_csv(text)
+        types = ColumnTypes(table.delimiter)
+        # Cells are flat, so a row's metadata can only be refused if the call's own is large.
+        may_overflow = len(self._metadata(path, {}).json) + _MAX_FIELDS_BYTES > MAX_METADATA_BYTES
+
+        def check(record: Record) -> None:
+            types.observe(record)
+            if may_overflow:
+                self._metadata(path, _text_and_fields(record, record)[1])
+
+        source = self._records(path, table.__iter__, check, types.convert)
+        source.warnings = [f"{path}: {warning}" for warning in types.warnings()]
+        if table.heading and source.count:
+            rows = source.documents
+
+            def documents() -> Iterator[Chunked]:
+                yield self.chunk(path, path, table.heading, {})
+                yield from rows()
+
+            source.documents, source.count = documents, source.count + 1
+        return source
+
+    def _records(
+        self,
+        path: str,
+        read: Callable[[], Iterable[Record]],
+        check: Callable[[Record], None],
+        convert: Callable[[Record], Record],
+    ) -> Source:
+        ids, count = _RecordIds(), 0
+        for count, record in enumerate(read(), 1):
+            if count > MAX_RECORDS:
+                raise OverLimit(f"more than the limit of {MAX_RECORDS:,} records; split it")
+            ids.observe(record)
+            check(record)
+        key = ids.field()
+
+        def documents() -> Iterator[Chunked]:
+            for number, record in enumerate(read(), 1):
+                name = str(record[key])[:_SHORT] if key else number
+                yield self.chunk(f"{path}#{name}", path, *_text_and_fields(record, convert(record)))
+
+        return Source(documents, count, blank=None if count else "it holds no records")
 
 
-def _names(records: list[Record]) -> list[str]:
-    """The records' own ids, if each has a different one; or else their numbers."""
-    for key in ("id", "_id", "ID", "Id"):
-        ids = [str(r[key])[:_SHORT] for r in records if isinstance(r.get(key), str | int)]
-        if len(set(ids)) == len(records):
-            return ids
-    return [str(number) for number in range(1, len(records) + 1)]
+def _is_blank(text: str) -> bool:
+    return not text or text.isspace()
+
+
+def _identify(content: IO[bytes]) -> tuple[int, str, bytes]:
+    """A file's size, its SHA-256 and its first five bytes. Leaves it at its start."""
+    size = size_of(content)
+    digest = hashlib.sha256(start := content.read(5))
+    while piece := content.read(_IN_MEMORY_BYTES):
+        digest.update(piece)
+    content.seek(0)
+    return size, digest.hexdigest(), start
 
 
 def _text_and_fields(record: Record, typed: Record) -> tuple[str, Record]:

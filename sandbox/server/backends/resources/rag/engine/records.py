@@ -1,100 +1,136 @@
-"""Reads the records of CSV and JSON Lines files."""
+"""Reads the records of CSV and JSON Lines files, one at a time.
+
+`lines` is always a file's lines with their line ends, and can be iterated more than once.
+"""
 
 import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import msgspec
 
-from sandbox.server.backends.resources.rag.settings import MAX_FILE_BYTES, MAX_RECORDS
+from sandbox.server.backends.resources.rag.settings import MAX_FILE_BYTES, MAX_RECORD_VALUES
 from schemas.errors import OverLimit, ToolError
 
 Record = dict[str, Any]
 
 csv.field_size_limit(MAX_FILE_BYTES)
-_DECLARED = re.compile(r"sep=(.)$", re.IGNORECASE | re.MULTILINE)  # Excel's way to say it
+_DECLARED = re.compile(r"sep=(.)$", re.IGNORECASE)  # Excel's way to say it
 _SAMPLE_ROWS = 200
+_SAMPLE_CHARS = 2**20
 
 
-class Table(msgspec.Struct):
-    """The rows under a header, and any title or notes above it."""
-
-    records: list[Record]
-    heading: str
-    delimiter: str
-
-
-def read_json_lines(text: str) -> list[Record]:
-    records = []
-    for number, line in enumerate(io.StringIO(text), 1):
+def read_json_lines(lines: Iterable[str]) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
         if line.isspace():
             continue
+        _check_values(number, _count(line, ",[{") if len(line) > MAX_RECORD_VALUES else 0)
         try:
             value = msgspec.json.decode(line)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ToolError(f"line {number} is not one JSON value: {error}") from None
-        records.append(value if isinstance(value, dict) else {"text": value})
-        _check_count(len(records))
-    return records
+        yield value if isinstance(value, dict) else {"text": value}
 
 
-def read_csv(text: str) -> Table:
-    if declared := _DECLARED.match(text):
-        text, delimiter = text[declared.end() :], declared[1]
+@dataclass
+class Table:
+    """A CSV file. Iterating it reads the rows under its header."""
+
+    lines: Iterable[str]
+    delimiter: str
+    quote: str | None = '"'
+    skipped_lines: int = 0
+    heading: str = ""  # any title or notes above the header
+    header_line: int = 0
+    names: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[Record]:
+        for line, cells in self.rows():
+            if line <= self.header_line:
+                continue
+            if len(cells) > len(self.names):
+                raise ToolError(
+                    f"line {line} has {len(cells)} cells, but the header on line "
+                    f"{self.header_line} has {len(self.names)}; name every column, and quote "
+                    f"cells that contain {self.delimiter!r}"
+                )
+            yield {name: cell for name, cell in zip(self.names, cells, strict=False) if cell}
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that isn't blank, with its line number and without empty cells at its end."""
+        line, delimiters = self.skipped_lines + 1, 0
+
+        def counted() -> Iterator[str]:
+            nonlocal delimiters
+            for text in islice(self.lines, self.skipped_lines, None):
+                delimiters += text.count(self.delimiter)
+                _check_values(line, delimiters)
+                yield text
+
+        reader = csv.reader(
+            counted(),
+            delimiter=self.delimiter,
+            quotechar=self.quote,
+            skipinitialspace=True,
+            strict=True,
+        )
+        try:
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells:
+                    yield line, cells
+                line, delimiters = self.skipped_lines + reader.line_num + 1, 0
+        except csv.Error as error:
+            raise ToolError(
+                f"the quotes in the row on line {line} don't pair up ({error})"
+            ) from None
+
+
+def read_csv(lines: Iterable[str]) -> Table:
+    """Find the file's separator, quoting and header."""
+    sample = _sample(lines)
+    if declared := _DECLARED.match(sample[0] if sample else ""):
+        table = Table(lines, declared[1], skipped_lines=1)
     else:
-        delimiter = max(",\t;|", key=lambda delimiter: _evenness(text, delimiter))
-    try:
-        rows = list(islice(_rows(text, delimiter, '"'), MAX_RECORDS + 2))
-    except ToolError:
-        if delimiter != "\t":
-            raise
-        # Spreadsheets quote between tabs too, but to databases and data sets a quote is text.
-        rows = list(islice(_rows(text, delimiter, None), MAX_RECORDS + 2))
-    _check_count(len(rows) - 1)
-    if not rows:
-        return Table([], "", delimiter)
+        table = Table(lines, max(",\t;|", key=lambda delimiter: _evenness(sample, delimiter)))
+    if table.delimiter == "\t":
+        try:
+            deque(table.rows(), maxlen=0)
+        except ToolError:
+            # Spreadsheets quote between tabs too, but to databases and data sets a quote is text.
+            table.quote = None
 
     # A title fills a cell or two. A header reaches about as far as the rows below it.
-    width = Counter(len(cells) for _, cells in rows[:_SAMPLE_ROWS]).most_common(1)[0][0]
-    top = next(index for index, (_, cells) in enumerate(rows) if 2 * len(cells) > width)
-    names = _names(rows[top][1])
-    records = []
-    for line, cells in rows[top + 1 :]:
-        if len(cells) > len(names):
-            raise ToolError(
-                f"line {line} has {len(cells)} cells, but the header on line {rows[top][0]} has "
-                f"{len(names)}; name every column, and quote cells that contain {delimiter!r}"
-            )
-        records.append({name: cell for name, cell in zip(names, cells, strict=False) if cell})
-    heading = "\n".join(" ".join(filter(None, cells)) for _, cells in rows[:top])
-    return Table(records, heading, delimiter)
+    widths = Counter(len(cells) for _, cells in islice(table.rows(), _SAMPLE_ROWS))
+    heading = []
+    for line, cells in table.rows():
+        if 2 * len(cells) > widths.most_common(1)[0][0]:
+            table.header_line, table.names = line, _names(cells)
+            break
+        heading.append(" ".join(filter(None, cells)))
+    table.heading = "\n".join(heading)
+    return table
 
 
-def _rows(text: str, delimiter: str, quote: str | None) -> Iterator[tuple[int, list[str]]]:
-    """Each row that isn't blank, with its line number and without empty cells at its end."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True
-    )
-    line = 1
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ToolError(f"the quotes in the row on line {line} don't pair up ({error})") from None
+def _sample(lines: Iterable[str]) -> list[str]:
+    sample, room = [], _SAMPLE_CHARS
+    for line in lines:
+        sample.append(line[:room])
+        room -= len(line)
+        if room <= 0:
+            break
+    return sample
 
 
-def _evenness(text: str, delimiter: str) -> tuple[float, int]:
+def _evenness(sample: list[str], delimiter: str) -> tuple[float, int]:
     """What share of the first rows `delimiter` cuts into equally many cells, and how many."""
-    reader = csv.reader(io.StringIO(text[: 2**20]), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
     widths = [len(row) for row in islice(filter(None, reader), _SAMPLE_ROWS)]
     for width, count in Counter(width for width in widths if width > 1).most_common(1):
         if widths[0] > 1 or 2 * count > len(widths):  # not just a character in some cells
@@ -102,16 +138,23 @@ def _evenness(text: str, delimiter: str) -> tuple[float, int]:
     return 0, 0
 
 
-def _names(header: list[str]) -> list[str]:
+def _names(header: list[str]) -> tuple[str, ...]:
     names: dict[str, None] = {}
     for number, cell in enumerate(header, 1):
         name = " ".join(cell.split()) or f"column {number}"
         while name in names:
             name = f"{name} {number}"
         names[name] = None
-    return list(names)
+    return tuple(names)
 
 
-def _check_count(records: int) -> None:
-    if records > MAX_RECORDS:
-        raise OverLimit(f"more than the limit of {MAX_RECORDS:,} records; split it")
+def _count(line: str, characters: str) -> int:
+    return sum(map(line.count, characters))
+
+
+def _check_values(line: int, separators: int) -> None:
+    """Refuse a record before it is built, as each value takes far more memory than its text."""
+    if separators > MAX_RECORD_VALUES:
+        raise OverLimit(
+            f"the record on line {line} has more than the limit of {MAX_RECORD_VALUES:,} values"
+        )

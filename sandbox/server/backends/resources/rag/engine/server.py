@@ -6,7 +6,7 @@ import socket
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar, assert_never
+from typing import IO, TYPE_CHECKING, TypeVar, assert_never
 
 import anyio
 import msgspec
@@ -43,7 +43,7 @@ class Server:
                 elif scope := self._running.get(call.id):
                     scope.cancel()
 
-    async def _answer(self, call: Call, attachments: list[bytes]) -> None:
+    async def _answer(self, call: Call, attachments: list[IO[bytes]]) -> None:
         with self._running[call.id], suppress(*GONE):
             reply = Reply(call.id)
             try:
@@ -52,8 +52,10 @@ class Server:
                 reply.error = _explain(error)
             await self._wire.send(reply)
         del self._running[call.id]
+        for attachment in attachments:
+            attachment.close()
 
-    async def _do(self, call: Call, attachments: list[bytes]) -> object:
+    async def _do(self, call: Call, attachments: list[IO[bytes]]) -> object:
         async def report(share: float) -> None:
             await self._wire.send(Reply(call.id, progress=share))
 
@@ -61,7 +63,7 @@ class Server:
             case messages.Open():
                 await self._open(request.settings)
             case messages.Index():
-                return await self._library.index(request, attachments, report)
+                return await self._library.indexer.index(request, attachments, report)
             case messages.Settle():
                 await self._library.settle(request.target)
             case messages.Search():
@@ -75,7 +77,7 @@ class Server:
             case messages.Drop():
                 return await self._library.drop(request.target)
             case messages.Describe():
-                return await _read(self._library.describe, request.session)
+                return await _read(self._library.describe, request)
             case messages.Cancel():
                 pass
             case _:

@@ -1,55 +1,80 @@
-"""Where collections live: shared ones at the configured path, and sessions' own in memory."""
+"""Where collections are kept, and which of them a name stands for when an owner uses it.
+
+The layout under the configured path is part of what users store. Layout 1 is:
+
+    NAME.lance                  the main token's collections, and the public ones
+    owners-1/KEY/NAME.lance     those of any other owner, by `Owner.key`
+
+A public collection is one that the operator lists as `read_only` or `shared`. Each session's
+`session` collection is in memory.
+"""
 
 import difflib
 import fcntl
+import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import anyio
 import lancedb
-import platformdirs
 import pyarrow as pa
 from anyio.abc import TaskGroup
 from lancedb import AsyncConnection, AsyncTable
 
+from sandbox.owner import MAIN_OWNER, Owner
 from sandbox.server.backends.resources.rag.engine.collection import Collection
+from sandbox.server.backends.resources.rag.engine.keyed_limiter import KeyedLimiter
 from sandbox.server.backends.resources.rag.engine.resident import Residents
 from sandbox.server.backends.resources.rag.messages import Target
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
-from schemas.errors import InvalidParams, OverLimit, ToolError, Unavailable
+from schemas.errors import InvalidParams, NotPermitted, OverLimit, ToolError, Unavailable
 
+_OWNERS_FOLDER = "owners-1"
 _SESSION_CACHE_MIB = 64
+_CLOSE_AFTER_SECONDS = 600  # of disuse, as there may be any number of owners
+_USE_SESSION = f"The collection {SESSION!r} is yours to write to."
+
+
+class Place(NamedTuple):
+    """One collection, whether or not it exists. The public ones are the main owner's."""
+
+    owner: Owner
+    name: str
+    session: str | None = None  # only for a `session` collection
 
 
 class Store:
-    def __init__(self, settings: RagSettings, db: AsyncConnection, tasks: TaskGroup) -> None:
+    _root: AsyncConnection
+
+    def __init__(self, settings: RagSettings, tasks: TaskGroup) -> None:
+        assert settings.path is not None  # `anchored` fills it in
         self._settings = settings
-        self._db = db
+        self._path = settings.path
+        self._is_local = "://" not in settings.path
         self._tasks = tasks
-        self._open: dict[tuple[str, str | None], Collection] = {}
-        self._opening = anyio.Lock()
+        self._caches = _caches(settings.cache_mib)
+        self._open: dict[Place, Collection] = {}
+        # A drop waits for its collection's writes, which must not delay any other collection.
+        self._opening = KeyedLimiter[Place](1)
+        self._creating = anyio.Lock()
         self._residents = Residents()
 
     @classmethod
     async def connect(cls, settings: RagSettings, tasks: TaskGroup) -> "Store":
-        place = settings.path or str(platformdirs.user_data_path("towline") / "rag")
+        store = cls(settings, tasks)
+        path = store._path
         try:
-            if "://" not in place:
-                await anyio.Path(place).mkdir(mode=0o700, parents=True, exist_ok=True)
-            db = await lancedb.connect_async(
-                place,
-                session=_caches(settings.cache_mib),
-                storage_options=settings.storage_options or None,
-                read_consistency_interval=timedelta(0),  # see what other processes write, at once
-            )
-            store = cls(settings, db, tasks)
-            await store.names()
+            if store._is_local:
+                await anyio.Path(path).mkdir(mode=0o700, parents=True, exist_ok=True)
+            store._root = await store._connect(path)
+            await store._tables(MAIN_OWNER)
         except (OSError, RuntimeError, ValueError) as error:
-            cause = f"{place}: {error}"
-            for secret in (*settings.storage_options.values(), urlsplit(place).password):
+            cause = f"{path}: {error}"
+            for secret in (*settings.storage_options.values(), urlsplit(path).password):
                 cause = cause.replace(secret, "***") if secret and len(secret) > 5 else cause
             raise Unavailable(
                 f"The collections can't be opened at {cause}. Set resources.rag.config.path to a "
@@ -57,109 +82,224 @@ class Store:
             ) from None
         return store
 
-    async def names(self) -> list[str]:
-        return sorted([name async for name in self._db.list_tables()])
+    # What an owner sees and may do
 
-    def is_read_only(self, name: str) -> bool:
-        patterns = self._settings.read_only  # in any case, as some filesystems ignore it
-        return name != SESSION and any(fnmatchcase(name.lower(), p.lower()) for p in patterns)
+    async def locate(self, target: Target) -> Place:
+        """The collection that `target` names. Every request goes through here."""
+        owner, name = target.owner, target.collection
+        if name.endswith("\n"):  # which the `$` in the pattern of names lets through
+            raise InvalidParams("A collection's name can't hold a line break.")
+        if name == SESSION:
+            return Place(owner, name, target.session)
+        own = Place(owner, name)
+        # One that the owner had before its name became public stays in reach, and private.
+        if owner == MAIN_OWNER or not self._is_public(name) or await self.find(own):
+            return own
+        return Place(MAIN_OWNER, name)
 
-    async def missing(self, name: str) -> ToolError:
-        close = difflib.get_close_matches(name, await self.names(), n=1)
+    async def names(self, owner: Owner) -> list[str]:
+        """The stored collections that `owner` sees."""
+        names = set(await self._tables(owner))
+        if owner != MAIN_OWNER:
+            names.update(filter(self._is_public, await self._tables(MAIN_OWNER)))
+        return sorted(names)
+
+    async def missing(self, target: Target) -> ToolError:
+        name = target.collection
+        close = difflib.get_close_matches(name, await self.names(target.owner), n=1)
         hint = f"Did you mean {close[0]!r}?" if close else "rag:collections lists those there are."
         return ToolError(f"There is no collection {name!r}. {hint}")
 
-    async def find(self, target: Target) -> Collection | None:
-        return await self._get(target, None)
+    def is_public(self, place: Place) -> bool:
+        return place.owner == MAIN_OWNER and self._is_public(place.name)
 
-    async def find_or_create(self, target: Target, schema: pa.Schema) -> Collection:
-        collection = await self._get(target, schema)
+    def is_read_only(self, place: Place) -> bool:
+        return self.is_public(place) and _matches(place.name, self._settings.read_only)
+
+    async def locate_writable(self, target: Target) -> Place:
+        place = await self.locate(target)
+        if target.session is None:  # the operator
+            if place.owner != target.owner:
+                raise InvalidParams(
+                    f"Collection {place.name!r} is listed as read_only or shared, so it belongs to "
+                    "no one owner. Leave out --token and --owner, or choose another name."
+                )
+        elif self.is_read_only(place):
+            raise NotPermitted(
+                f"Collection {place.name!r} is read-only (resources.rag.config.read_only). "
+                + _USE_SESSION
+            )
+        elif place.name != SESSION:
+            place.owner.require_storage(_USE_SESSION)
+        return place
+
+    async def check_disk(self, place: Place) -> None:
+        """Raise OverLimit if the owner has used up its share of the disk."""
+        if self._is_local and place.owner != MAIN_OWNER and place.name != SESSION:
+            used = await anyio.to_thread.run_sync(_bytes_in, self._folder(place.owner))
+            if used >= (limit := self._settings.max_owner_mib) << 20:
+                raise OverLimit(
+                    f"Your collections take {used >> 20} MiB, and the limit is {limit} "
+                    "(max_owner_mib). Drop one with rag:delete to index more."
+                )
+
+    def _is_public(self, name: str) -> bool:
+        return name != SESSION and _matches(name, self._settings.read_only + self._settings.shared)
+
+    # Opening, creating and dropping
+
+    async def find(self, place: Place, *, for_operator: bool = False) -> Collection | None:
+        return await self._get(place, None, for_operator)
+
+    async def find_or_create(
+        self, place: Place, schema: pa.Schema, *, for_operator: bool
+    ) -> Collection:
+        collection = await self._get(place, schema, for_operator)
         assert collection is not None
         return collection
 
-    async def _get(self, target: Target, create: pa.Schema | None) -> Collection | None:
-        key = _key(target)
-        if known := self._open.get(key):
+    async def drop(self, place: Place) -> None:
+        async with self._opening.hold(place):
+            collection = self._forget(place)
+            if collection is None or place.name == SESSION:
+                return
+            with anyio.CancelScope(shield=True):
+                await collection.drop()
+                if self._is_local and place.owner != MAIN_OWNER:
+                    async with self._creation_lock():
+                        with suppress(OSError):  # the owner has other collections
+                            await anyio.Path(self._folder(place.owner)).rmdir()
+
+    async def _get(
+        self, place: Place, create: pa.Schema | None, for_operator: bool
+    ) -> Collection | None:
+        if known := self._open.get(place):
+            known.last_used = anyio.current_time()
             if not await known.is_gone():
                 return known
-            if self._open.get(key) is known:
-                self._forget(target)
-        async with self._opening:
+            if self._open.get(place) is known:
+                self._forget(place)
+        async with self._opening.hold(place):
             with anyio.CancelScope(shield=True):
-                if key not in self._open and (opened := await self._load(target, create)):
-                    self._open[key] = opened
-            return self._open.get(key)
+                if place not in self._open and (opened := await self._load(place, create)):
+                    self._close_unused()
+                    self._open[place] = opened
+                    if for_operator or not self.is_read_only(place):
+                        await opened.upkeep.resume()
+                        self._tasks.start_soon(opened.upkeep.run)
+            return self._open.get(place)
 
-    async def _load(self, target: Target, create: pa.Schema | None) -> Collection | None:
-        name = target.collection
-        if name != SESSION:
-            db, table = self._db, await self._shared_table(name, create)
-        elif create is not None:
+    async def _load(self, place: Place, create: pa.Schema | None) -> Collection | None:
+        if place.name == SESSION:
+            if create is None:
+                return None
             # Each connection has its own memory. Caches are keyed by name, so they aren't shared.
             db = await lancedb.connect_async("memory://", session=_caches(_SESSION_CACHE_MIB))
-            table = await db.create_table(name, schema=create)
-        else:
-            table = None
-        if table is None:
-            return None
-        collection = await Collection.open(db, table, self._residents)
-        if target.session is None or not self.is_read_only(name):
-            await collection.upkeep.resume()
-            self._tasks.start_soon(collection.upkeep.run)
-        return collection
-
-    async def _shared_table(self, name: str, create: pa.Schema | None) -> AsyncTable | None:
-        if name.endswith("\n"):  # which the `$` in the pattern of names lets through
-            raise InvalidParams("A collection's name can't hold a line break.")
-        try:
-            return await self._db.open_table(name)
-        except ValueError as error:
-            if "was not found" not in str(error):
-                raise
+            table = await db.create_table(SESSION, schema=create)
+            return await Collection.open(db, table, self._residents)
+        if existing := await self._existing_database(place.owner):
+            try:
+                table = await existing.open_table(place.name)
+            except ValueError as error:
+                if "was not found" not in str(error):
+                    raise
+            else:
+                return await Collection.open(existing, table, self._residents)
         if create is None:
             return None
-        if (count := len(await self.names())) >= self._settings.max_collections:
+        return await Collection.open(*await self._create(place, create), self._residents)
+
+    async def _create(self, place: Place, schema: pa.Schema) -> tuple[AsyncConnection, AsyncTable]:
+        async with self._creation_lock():
+            await self._check_count(place)
+            db = await self._database(place.owner)
+            try:
+                return db, await db.create_table(place.name, schema=schema)
+            except (RuntimeError, ValueError) as error:
+                if "already exists" not in str(error) and "conflict" not in str(error):
+                    raise
+                return db, await db.open_table(place.name)  # another process got there first
+
+    async def _check_count(self, place: Place) -> None:
+        """Each owner has its own allowance, and the public collections have one between them."""
+        public = self.is_public(place)
+        names = await self._tables(place.owner)
+        count = sum(self.is_public(Place(place.owner, name)) == public for name in names)
+        if count >= self._settings.max_collections:
+            whose = f"There are {count} shared" if public else f"You have {count}"
             raise OverLimit(
-                f"There are {count} collections, the most that max_collections allows. "
+                f"{whose} collections, the most that max_collections allows. "
                 "Drop one with rag:delete, or use one that exists."
             )
-        try:
-            async with self._creating():
-                return await self._db.create_table(name, schema=create)
-        except (RuntimeError, ValueError) as error:
-            if "already exists" not in str(error) and "conflict" not in str(error):
-                raise
-            return await self._db.open_table(name)  # another process got there first
 
     @asynccontextmanager
-    async def _creating(self) -> AsyncIterator[None]:
+    async def _creation_lock(self) -> AsyncIterator[None]:
         """Of two processes that make a table at once, LanceDB may let one overwrite the other's."""
-        if "://" in self._db.uri:
-            yield
-            return
-        async with await anyio.open_file(f"{self._db.uri}/.creating", "a") as lock:
-            await anyio.to_thread.run_sync(fcntl.flock, lock.wrapped, fcntl.LOCK_EX)
-            yield
+        async with self._creating:
+            if not self._is_local:
+                yield
+                return
+            async with await anyio.open_file(f"{self._path}/.creating", "a") as lock:
+                await anyio.to_thread.run_sync(fcntl.flock, lock.wrapped, fcntl.LOCK_EX)
+                yield
 
-    async def drop(self, target: Target) -> None:
-        async with self._opening:
-            collection = self._forget(target)
-            if collection and target.collection != SESSION:
-                collection.dropped = True
-                with anyio.CancelScope(shield=True):
-                    async with collection.writing:
-                        await self._db.drop_table(target.collection, ignore_missing=True)
+    def _close_unused(self) -> None:
+        cutoff = anyio.current_time() - _CLOSE_AFTER_SECONDS
+        for place, collection in list(self._open.items()):
+            if place.name != SESSION and collection.last_used < cutoff and collection.is_idle:
+                self._forget(place)
 
-    def _forget(self, target: Target) -> Collection | None:
-        if collection := self._open.pop(_key(target), None):
+    def _forget(self, place: Place) -> Collection | None:
+        if collection := self._open.pop(place, None):
             collection.close()
         return collection
+
+    # Each owner's folder is a LanceDB database
+
+    def _folder(self, owner: Owner) -> str:
+        # A URI may end with options.
+        base, mark, options = (self._path, "", "") if self._is_local else self._path.partition("?")
+        return f"{base.rstrip('/')}/{_OWNERS_FOLDER}/{owner.key}{mark}{options}"
+
+    async def _tables(self, owner: Owner) -> list[str]:
+        db = await self._existing_database(owner)
+        return [name async for name in db.list_tables()] if db else []
+
+    async def _existing_database(self, owner: Owner) -> AsyncConnection | None:
+        """None for an owner that has stored nothing, as connecting would make its folder."""
+        if owner.anonymous:
+            return None
+        has_folder = self._is_local and owner != MAIN_OWNER
+        if has_folder and not await anyio.Path(self._folder(owner)).exists():
+            return None
+        return await self._database(owner)
+
+    async def _database(self, owner: Owner) -> AsyncConnection:
+        return self._root if owner == MAIN_OWNER else await self._connect(self._folder(owner))
+
+    async def _connect(self, uri: str) -> AsyncConnection:
+        return await lancedb.connect_async(
+            uri,
+            session=self._caches,
+            storage_options=self._settings.storage_options or None,
+            read_consistency_interval=timedelta(0),  # see what other processes write, at once
+        )
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    """In any case, as some filesystems ignore it."""
+    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+
+def _bytes_in(folder: str) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # upkeep removed it
+                total += os.stat(os.path.join(parent, name)).st_size
+    return total
 
 
 def _caches(mib: int) -> lancedb.Session:
     """LanceDB's own limit is several gigabytes, which the indexes of old versions would fill."""
     return lancedb.Session(index_cache_size_bytes=mib << 20, metadata_cache_size_bytes=mib << 17)
-
-
-def _key(target: Target) -> tuple[str, str | None]:
-    return target.collection, target.session if target.collection == SESSION else None

@@ -48,6 +48,10 @@ class Upkeep:
         self._wake = anyio.Event()
         self.scope = anyio.CancelScope()
 
+    @property
+    def is_due(self) -> bool:
+        return self._due < math.inf
+
     def changed(self, rows: int) -> None:
         self._rows += rows
         self._commits += 1

@@ -1,0 +1,204 @@
+"""Carries out an Index request, with only one commit's documents in memory at a time."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import IO, TypeVar
+
+import anyio
+
+from sandbox.owner import Owner
+from sandbox.server.backends.resources.rag.engine import layout
+from sandbox.server.backends.resources.rag.engine.collection import Collection
+from sandbox.server.backends.resources.rag.engine.formats import BLANK, Parser, Source
+from sandbox.server.backends.resources.rag.engine.keyed_limiter import KeyedLimiter
+from sandbox.server.backends.resources.rag.engine.layout import Chunked
+from sandbox.server.backends.resources.rag.engine.models import Embedder
+from sandbox.server.backends.resources.rag.engine.store import Place, Store
+from sandbox.server.backends.resources.rag.messages import Index, Indexed, Skipped
+from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
+from schemas.errors import OverLimit, ToolError
+
+Result = TypeVar("Result")
+Report = Callable[[float], Awaitable[None]]
+
+# A commit holds whole documents, until it has this many chunks or bytes.
+_COMMIT_CHUNKS = 2_048
+_COMMIT_BYTES = 8 * 2**20
+_BYTES_A_TAG = 100
+_MAX_BLANKS_NAMED = 1_000  # in one request; more wouldn't fit in the result
+_STEPS_AN_OWNER = 3
+_TAKEN = (
+    "another session indexed a different file under this path. If yours is its new version, pass "
+    "`replace: true`; to keep both, move yours to another path or use another collection"
+)
+
+
+@dataclass
+class _Commit:
+    documents: dict[str, Chunked] = field(default_factory=dict)
+    blank_ids: list[str] = field(default_factory=list)
+    chunks: int = 0
+    size: int = 0
+    share: float = 1  # of the request's input, up to this commit's end
+
+
+class Indexer:
+    """Work goes in steps: checking a file, or parsing, embedding and writing one commit.
+
+    An owner runs only a few steps at a time, so that its many sessions can neither multiply the
+    memory in use nor queue up in front of other owners.
+    """
+
+    def __init__(self, settings: RagSettings, store: Store, embedder: Embedder | None) -> None:
+        self._settings = settings
+        self._store = store
+        self._embedder = embedder
+        self._steps = KeyedLimiter[Owner](_STEPS_AN_OWNER)
+        self._decoding = anyio.CapacityLimiter(1)
+
+    async def index(self, request: Index, contents: list[IO[bytes]], report: Report) -> Indexed:
+        target, result = request.target, Indexed()
+        for_operator = target.session is None
+        place = await self._store.locate_writable(target)
+        existing = await self._store.find(place, for_operator=for_operator)
+        if existing:
+            existing.check_embedder(self._embedder)
+
+        checkpoint = anyio.from_thread.check_cancelled
+        with Parser(self._settings.chunk_bytes, request.metadata, checkpoint) as parser:
+            sources = await self._check(parser, request, contents, result)
+            digests = {s.path: s.digest for s in sources if s.path and s.digest}
+            if not any(source.count for source in sources) and not (existing and digests):
+                return result
+
+            await self._store.check_disk(place)
+            schema = layout.schema(self._embedder)
+            collection = await self._store.find_or_create(place, schema, for_operator=for_operator)
+            collection.check_embedder(self._embedder)
+            async with collection.claim(digests, target.session) as taken:
+                # Every workspace has its own notes.md, so a path doesn't say that it is the same.
+                spared = set() if request.replace else taken
+                refused = sorted(s.path for s in sources if s.path in spared and s.path and s.count)
+                result.skipped += [Skipped(path, _TAKEN) for path in refused]
+                sources = [source for source in sources if source.path not in spared]
+                if place.name == SESSION:
+                    await self._check_room(collection, target.owner, sources)
+                await self._store_all(collection, place, request, sources, result, report)
+                await collection.prune({p: d for p, d in digests.items() if p not in spared})
+        return result
+
+    async def _check(
+        self, parser: Parser, request: Index, contents: list[IO[bytes]], result: Indexed
+    ) -> list[Source]:
+        """The inputs that can be read. The others are noted in `result`."""
+        owner, sources = request.target.owner, []
+        if request.documents:
+            inline, blank_ids = await self._in_thread(owner, parser.inline, request.documents)
+            sources.append(inline)
+            result.skipped += [Skipped(id, BLANK) for id in blank_ids]
+        for path, content in zip(request.paths, contents, strict=True):
+            try:
+                if content.closed:
+                    raise ToolError("the gateway's temporary folder is full")
+                async with self._steps.hold(owner):
+                    source = await parser.file(path, content, self._decoding)
+            except (ToolError, RecursionError) as error:
+                result.skipped.append(Skipped(path, str(error)))
+                continue
+            finally:
+                content.close()
+            if source.blank:
+                result.skipped.append(Skipped(path, source.blank))
+            result.warnings += source.warnings
+            sources.append(source)
+        return sources
+
+    async def _store_all(
+        self,
+        collection: Collection,
+        place: Place,
+        request: Index,
+        sources: list[Source],
+        result: Indexed,
+        report: Report,
+    ) -> None:
+        async def advance(commit: _Commit, chunks: int) -> None:
+            await report(done + (commit.share - done) * chunks / commit.chunks)
+
+        commits = _commits(sources, request.target.session)
+        done, blanks = 0.0, 0
+        while done < 1:
+            async with self._steps.hold(request.target.owner):
+                commit = await anyio.to_thread.run_sync(commits.__next__)
+                if commit.documents:
+                    if done:
+                        await self._store.check_disk(place)
+                    result.replaced += await collection.put(
+                        list(commit.documents.values()), self._embedder, partial(advance, commit)
+                    )
+            result.documents += len(commit.documents)
+            result.chunks += sum(len(document.spans) for document in commit.documents.values())
+            named = commit.blank_ids[: max(0, _MAX_BLANKS_NAMED - blanks)]
+            result.skipped += [Skipped(id, BLANK) for id in named]
+            blanks += len(commit.blank_ids)
+            done = commit.share
+            commit.documents.clear()  # not to hold them while waiting for the next step
+            await report(done)
+        if blanks > _MAX_BLANKS_NAMED:
+            result.warnings.insert(0, f"{blanks:,} records held no text, and were skipped.")
+
+    async def _check_room(self, session: Collection, owner: Owner, sources: list[Source]) -> None:
+        limit = self._settings.max_session_chunks
+        lengths = await self._in_thread(owner, _count_chunks, sources, limit)
+        chunks = sum(lengths.values())
+        if chunks <= limit:
+            stored = (await session.table.query().select(["id"]).to_arrow())["id"].to_pylist()
+            chunks += sum(id not in lengths for id in stored)
+        if lengths and chunks > limit:
+            raise OverLimit(
+                f"That would put at least {chunks} chunks in {SESSION!r}, over the limit of "
+                f"{limit} (max_session_chunks). Delete some documents, or use another collection."
+            )
+
+    async def _in_thread(self, owner: Owner, work: Callable[..., Result], *args: object) -> Result:
+        async with self._steps.hold(owner):
+            return await anyio.to_thread.run_sync(work, *args)
+
+
+def _count_chunks(sources: list[Source], limit: int) -> dict[str, int]:
+    """The number of chunks in each document, until together they pass `limit`."""
+    lengths: dict[str, int] = {}
+    total = 0
+    for document in (d for source in sources for d in source.documents() if d.spans):
+        total += len(document.spans) - lengths.get(document.id, 0)
+        lengths[document.id] = len(document.spans)
+        if total > limit:
+            break
+    return lengths
+
+
+def _commits(sources: list[Source], writer: str | None) -> Iterator[_Commit]:
+    """Only the last has a `share` of 1. It may be empty."""
+    total = sum(source.size + 1 for source in sources)
+    commit, before = _Commit(), 0
+    for source in sources:
+        for number, document in enumerate(source.documents(), 1):
+            document.digest, document.writer = source.digest, writer
+            if document.spans:
+                commit.documents[document.id] = document
+            else:
+                commit.blank_ids.append(document.id)
+            # Each chunk's row repeats the document's metadata.
+            metadata_size = len(document.metadata.json) + _BYTES_A_TAG * len(document.metadata.tags)
+            commit.chunks += len(document.spans)
+            commit.size += len(document.text) + len(document.spans) * metadata_size
+            if (
+                commit.chunks + len(commit.blank_ids) >= _COMMIT_CHUNKS
+                or commit.size >= _COMMIT_BYTES
+            ):
+                commit.share = (before + source.size * number / source.count) / total
+                yield commit
+                commit = _Commit()
+        before += source.size + 1
+    yield commit
