@@ -35,10 +35,6 @@ class Grant:
         """The name of the token, or of the one that minted the ticket."""
         return self.session_owner.token
 
-    @property
-    def owner(self) -> str:
-        return self.token
-
     def allows(self, tool: str) -> bool:
         if self.views and not tool.endswith(":watch"):
             return False
