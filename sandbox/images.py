@@ -1,11 +1,12 @@
-"""Making a picture fit a frame. Pillow is imported, and runs, in threads only."""
+"""Making a picture fit a frame. Image files are decoded in worker processes only."""
 
+import importlib
 import io
 import math
 from typing import TYPE_CHECKING
 
-import anyio
-
+from sandbox.image_headers import read_header
+from sandbox.workers import run_in_worker
 from schemas.content import Image
 from schemas.errors import OverLimit, ToolError
 
@@ -21,8 +22,9 @@ ENVELOPE_BYTES = 16 * 1024
 _PASSED_AS_THEY_ARE = ("PNG", "JPEG", "GIF", "WEBP")
 _READABLE = (*_PASSED_AS_THEY_ARE, "BMP", "TIFF")
 _JPEG_QUALITIES = (85, 60)
-#: Decoding takes four bytes a pixel, so only a few pictures may be open at once.
-_decoders = anyio.CapacityLimiter(4)
+_TIMEOUT = 60
+#: Pillow keeps four bytes a pixel, and flattening or scaling holds up to three copies.
+_BYTES_PER_PIXEL = 12
 
 
 def room_in(frame_bytes: int) -> int:
@@ -34,9 +36,10 @@ async def fit_image(data: bytes, max_frame: int) -> Image:
     """Return the content of an image file, which may be untrusted, as an Image that fits a frame.
 
     A PNG, JPEG, GIF or WebP that fits keeps its bytes. Any other loses quality first and pixels
-    last. Raises ToolError if it is no picture, and OverLimit past MAX_PIXELS.
+    last. Raises ToolError if it is no picture, and OverLimit past MAX_PIXELS or the memory
+    that a worker may have.
     """
-    return await _fit_off_loop(data, room_in(max_frame))
+    return await _fit_in(data, room_in(max_frame))
 
 
 async def fit_together(images: list[Image], max_frame: int) -> list[Image]:
@@ -47,13 +50,16 @@ async def fit_together(images: list[Image], max_frame: int) -> list[Image]:
     for done, index in enumerate(smallest_first):
         share = room // (len(images) - done)
         if len(images[index].data) > share:
-            fitted[index] = await _fit_off_loop(images[index].data, share)
+            fitted[index] = await _fit_in(images[index].data, share)
         room -= len(fitted[index].data)
     return fitted
 
 
 def compress(picture: "Picture", room: int) -> Image:
-    """Encode as a JPEG of at most `room` bytes, at full size if it can be. This blocks."""
+    """Encode as a JPEG of at most `room` bytes, at full size if it can be.
+
+    This blocks, and may close the picture.
+    """
     picture = _on_white(picture)
     scale = min(1.0, MAX_SIDE / max(picture.size))
     while True:
@@ -68,8 +74,32 @@ def compress(picture: "Picture", room: int) -> Image:
         scale *= 0.9 * math.sqrt(max(room, 0) / len(image.data))
 
 
-async def _fit_off_loop(data: bytes, room: int) -> Image:
-    return await anyio.to_thread.run_sync(_fit, data, room, limiter=_decoders)
+async def _fit_in(data: bytes, room: int) -> Image:
+    header = read_header(data) if len(data) <= room else None
+    if header and header.width * header.height <= MAX_PIXELS:
+        return Image(header.mime, header.width, header.height, data)
+    image = await run_in_worker(
+        _fit,
+        data,
+        room,
+        returns=Image,
+        max_bytes=max(room, 0) + 100,
+        timeout=_TIMEOUT,
+        doing="Decoding the image",
+        preload=_preload,
+    )
+    if image.mime not in [f"image/{kind.lower()}" for kind in _PASSED_AS_THEY_ARE]:
+        raise ToolError("The image is damaged.")
+    return image
+
+
+def _preload() -> None:
+    plugins = [
+        f"{kind}ImagePlugin" for kind in ("Bmp", "Gif", "Jpeg", "Mpo", "Png", "Tiff", "WebP")
+    ]
+    for name in "ImageColor", "ImageMath", "ImageOps", *plugins:
+        importlib.import_module(f"PIL.{name}")
+    importlib.import_module("PIL.Image").preinit()
 
 
 def _fit(data: bytes, room: int) -> Image:
@@ -84,9 +114,11 @@ def _fit(data: bytes, room: int) -> Image:
             kind = "JPEG" if picture.format == "MPO" else str(picture.format)  # a phone's JPEG
             if kind in _PASSED_AS_THEY_ARE and len(data) <= room:
                 return Image(f"image/{kind.lower()}", *picture.size, data)
+            # Untouched pages are free, and a worker that is too small says so before the work.
+            bytes(picture.width * picture.height * _BYTES_PER_PIXEL)
             PIL.ImageOps.exif_transpose(picture, in_place=True)
             return compress(picture, room)
-    except ToolError:
+    except (ToolError, MemoryError):
         raise
     except PIL.Image.DecompressionBombError:
         raise too_large from None
@@ -104,9 +136,11 @@ def _on_white(picture: "Picture") -> "Picture":
         picture = picture.convert("I").point(lambda level: level / 256).convert("L")
     if not picture.has_transparency_data:
         return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
-    picture = picture.convert("RGBA")
+    if picture.mode != "RGBA":
+        picture = picture.convert("RGBA")
     page = PIL.Image.new("RGB", picture.size, "white")
     page.paste(picture, mask=picture)
+    picture.close()  # its pixels are freed before scaling needs room
     return page
 
 

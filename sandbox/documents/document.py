@@ -1,8 +1,14 @@
 """What every converter returns."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from schemas.errors import OverLimit
 
 PAGE_BREAK = "\f"
+MAX_TEXT_CHARS = 50_000_000
+MAX_PAGES = 1_000_000
 
 
 class Document(Struct, frozen=True):
@@ -10,4 +16,11 @@ class Document(Struct, frozen=True):
 
     title: str
     text: str
-    scanned_pages: tuple[int, ...] = ()
+    scanned_pages: Annotated[tuple[int, ...], Meta(max_length=MAX_PAGES)] = ()
+
+    def __post_init__(self) -> None:
+        """This runs in the worker, and again as the gateway decodes the worker's reply."""
+        if len(self.text) + len(self.title) > MAX_TEXT_CHARS:
+            raise OverLimit(
+                f"The document's text is over the limit of {MAX_TEXT_CHARS:,} characters."
+            )

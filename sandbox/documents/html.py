@@ -1,7 +1,6 @@
 """HTML to Markdown."""
 
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
@@ -30,7 +29,11 @@ async def html_to_markdown(
     Raises:
         ToolError: The page is too large, too slow to read or crashes the reader.
     """
-    return await convert_in_worker(partial(_convert, url=url, charset=charset), html, timeout)
+    return await convert_in_worker(_convert, html, url, charset, preload=_preload, timeout=timeout)
+
+
+def _preload() -> None:
+    _convert(b"<base href=a><h1>A</h1><a href=b>page</a>", "https://example.com/", None)
 
 
 def _convert(html: str | bytes, url: str | None, charset: str | None) -> Document:

@@ -1,6 +1,7 @@
 """PDF to plain text."""
 
 import ctypes
+import importlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -20,7 +21,11 @@ async def pdf_to_text(data: bytes, *, timeout: float = 60) -> Document:
     Raises:
         ToolError: The file is damaged, locked, only pictures, too large or too slow to read.
     """
-    return await convert_in_worker(_convert, data, timeout)
+    return await convert_in_worker(_convert, data, preload=_preload, timeout=timeout)
+
+
+def _preload() -> None:
+    importlib.import_module("pypdfium2")
 
 
 def _convert(data: bytes) -> Document:

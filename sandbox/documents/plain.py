@@ -1,7 +1,5 @@
 """Bytes to text."""
 
-from functools import partial
-
 from sandbox.documents.document import Document
 from sandbox.documents.worker import convert_in_worker
 
@@ -10,7 +8,7 @@ async def bytes_to_text(
     data: bytes, *, charset: str | None = None, timeout: float = 30
 ) -> Document:
     """Read a text file of any kind, in the encoding that `decode` finds."""
-    return await convert_in_worker(partial(_convert, charset=charset), data, timeout)
+    return await convert_in_worker(_convert, data, charset, preload=_preload, timeout=timeout)
 
 
 def decode(data: bytes, charset: str | None, *, html: bool = False) -> str:
@@ -23,6 +21,10 @@ def decode(data: bytes, charset: str | None, *, html: bool = False) -> str:
     # Other text may quote a <meta charset>, which says nothing about the text itself.
     encoding, _ = html_to_unicode(header, data.replace(b"<", b" "))
     return to_unicode(data, encoding).removeprefix("\ufeff")
+
+
+def _preload() -> None:
+    decode(b"text", None)
 
 
 def _convert(data: bytes, charset: str | None) -> Document:

@@ -1,8 +1,3 @@
-import os
-import time
-
-import anyio
-import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,24 +9,8 @@ from sandbox.documents import (
     html_to_markdown,
     pdf_to_text,
 )
-from sandbox.documents.worker import MAX_MEMORY_BYTES, convert_in_worker
-from schemas.errors import OverLimit, TimedOut, ToolError
+from schemas.errors import OverLimit, ToolError
 from tests.sandbox.documents.samples import make_pdf
-
-
-@pytest.fixture(scope="module")
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture(scope="module", autouse=True)
-async def one_event_loop():
-    """Workers live as long as their loop, so keep one for the whole file."""
-    # anyio kills the pool when the task that began it ends. Let that be here, while it is empty.
-    with pytest.raises(ToolError):
-        await convert_in_worker(crash, b"", 60)
-    yield
-
 
 PAGE = """<!doctype html><title> A
  page </title><style>p {color: red}</style><script>var secret</script>
@@ -147,35 +126,3 @@ async def test_an_unreadable_pdf_says_why(data, cause):
 async def test_a_huge_document_is_refused():
     with pytest.raises(OverLimit, match="100 MiB"):
         await pdf_to_text(bytes(MAX_DOCUMENT_BYTES + 1))
-
-
-def hang(_):
-    time.sleep(100)
-
-
-def crash(_):
-    os._exit(1)
-
-
-def swell(_):
-    return Document("", str(len(bytes(MAX_MEMORY_BYTES))))  # untouched pages cost nothing
-
-
-def identify(_):
-    return Document("", str(os.getpid()))
-
-
-@pytest.mark.parametrize("convert", [crash, swell])
-async def test_a_reader_that_dies_takes_nothing_with_it(convert):
-    with pytest.raises(ToolError, match="crashed its reader"):
-        await convert_in_worker(convert, b"", 60)
-    assert (await html_to_markdown("ok")).text == "ok"
-
-
-async def test_a_reader_that_hangs_is_killed():
-    worker = int((await convert_in_worker(identify, b"", 60)).text)
-    with pytest.raises(TimedOut, match=r"0\.2 s"):
-        await convert_in_worker(hang, b"", 0.2)
-    with anyio.fail_after(3):
-        while psutil.pid_exists(worker):
-            await anyio.sleep(0.01)

@@ -1,22 +1,19 @@
 """A terminal job's screen, brought up to date only when somebody asks for it."""
 
-import signal
-
 import anyio
 
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.supervisor import wire
-from sandbox.server.backends import Box, ToolError
+from sandbox.server.backends import Box, OverLimit, TimedOut, ToolError
 from sandbox.text import shorten
-from sandbox.workers import run_in_worker
+from sandbox.workers import WorkerCrashed, run_in_worker
 
 MAX_COLS, MAX_ROWS = 500, 200
 #: Of more output than this since the last look, only the end is drawn.
 MAX_REPLAY_CHARS = 200_000
 _DRAWING_SECONDS = 30
 _MAX_STATE_BYTES = 2**20
-
-_workers = anyio.CapacityLimiter(4)
+_MAX_SCREEN_CHARS = (MAX_COLS + 1) * MAX_ROWS
 
 _Step = str | tuple[int, int]
 
@@ -36,17 +33,21 @@ class Screen:
         async with self._turn:
             steps, end = await self._fetch()
             try:
-                async with _workers:
-                    state, text = await run_in_worker(_draw, self._state, steps)
-            except anyio.BrokenWorkerProcess:
+                state, text = await run_in_worker(
+                    _draw,
+                    self._state,
+                    steps,
+                    returns=tuple[bytes, str],
+                    max_bytes=_MAX_STATE_BYTES + 5 * _MAX_SCREEN_CHARS,
+                    timeout=_DRAWING_SECONDS,
+                    doing="Drawing the terminal's output",
+                    preload=_preload,
+                )
+            except (OverLimit, TimedOut, WorkerCrashed) as error:
                 self._state, self._position, self._first_size = b"", end, self.size
-                raise ToolError(
-                    f"The terminal's output could not be drawn in {_DRAWING_SECONDS} s. "
-                    "The screen starts again from blank."
-                ) from None
-            self._position, self._first_size = end, self.size
-            self._state = state if len(state) <= _MAX_STATE_BYTES else b""
-            return shorten(text, (MAX_COLS + 1) * MAX_ROWS)
+                raise ToolError(f"{error} The screen starts again from blank.") from None
+            self._state, self._position, self._first_size = state, end, self.size
+            return text
 
     async def _fetch(self) -> tuple[list[_Step], int]:
         steps: list[_Step] = []
@@ -74,12 +75,12 @@ def _last_size(lines: str) -> list[tuple[int, int]]:
     return [(rows, cols)] if 0 < rows <= MAX_ROWS and 0 < cols <= MAX_COLS else []
 
 
+def _preload() -> None:
+    _draw(b"", ["a wide character, \u6d77, and a combining one, e\u0301"])
+
+
 def _draw(state: bytes, steps: list[_Step]) -> tuple[bytes, str]:
-    """Runs in the worker, which the alarm ends even if the gateway has been killed."""
     from sandbox.server.backends.resources.bash.emulator import advance
 
-    signal.alarm(_DRAWING_SECONDS)
-    try:
-        return advance(state, steps)
-    finally:
-        signal.alarm(0)
+    state, text = advance(state, steps)
+    return state if len(state) <= _MAX_STATE_BYTES else b"", shorten(text, _MAX_SCREEN_CHARS)
