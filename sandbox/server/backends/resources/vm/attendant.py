@@ -1,5 +1,7 @@
 """The gateway's end of the program in `in_box/`. All that it answers is untrusted."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
@@ -12,7 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from sandbox.boxes import supervisor
 from sandbox.boxes.bootstrap import LOADER_ARGV, bundle
 from sandbox.server.backends.resources.vm import in_box
-from sandbox.server.backends.resources.vm.errors import DesktopLost
+from sandbox.server.backends.resources.vm.errors import DesktopLost, raise_if_box_lost
 from schemas.errors import TimedOut, ToolError
 
 T = TypeVar("T")
@@ -43,7 +45,8 @@ class Attendant:
         self._asked = 0
 
     async def __aenter__(self) -> Self:
-        await self._stream.send(await anyio.to_thread.run_sync(_bundle))
+        with _naming_loss():
+            await self._stream.send(await anyio.to_thread.run_sync(_bundle))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -59,7 +62,7 @@ class Attendant:
         self._asked += 1
         message = msgspec.json.encode([self._asked, request, arguments])
         try:
-            with anyio.fail_after(_PATIENCE):
+            with anyio.fail_after(_PATIENCE), _naming_loss():
                 await self._stream.send(b"%9d%s" % (len(message), message))
                 while (reply := await self._next_reply()).id != self._asked:
                     pass  # the answer to a call that was cancelled
@@ -68,14 +71,21 @@ class Attendant:
             return msgspec.json.decode(reply.result, type=shape)
         except TimeoutError:
             raise TimedOut(f"The desktop did not answer in {_PATIENCE} s.") from None
-        except (anyio.BrokenResourceError, anyio.IncompleteRead):
-            raise DesktopLost("its helper, which runs on python3, has ended") from None
         except (anyio.DelimiterNotFound, ValueError, RecursionError):
             raise DesktopLost("its helper sent nonsense") from None
 
     async def _next_reply(self) -> _Reply:
         line = await self._lines.receive_until(b"\n", _LONGEST_REPLY)
         return msgspec.json.decode(line, type=_Reply)
+
+
+@contextmanager
+def _naming_loss() -> Iterator[None]:
+    try:
+        yield
+    except (anyio.BrokenResourceError, anyio.IncompleteRead) as error:
+        raise_if_box_lost(error)
+        raise DesktopLost("its helper, which runs on python3, has ended") from None
 
 
 @cache

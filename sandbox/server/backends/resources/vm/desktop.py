@@ -7,6 +7,7 @@ import anyio
 
 from sandbox.background import Background
 from sandbox.boxes.box import Box
+from sandbox.boxes.errors import BoxLost
 from sandbox.server.backends.resources.vm.attendant import ATTENDANT_ARGV, Attendant
 from sandbox.server.backends.resources.vm.keyboard import Keyboard
 from sandbox.server.backends.resources.vm.pointer import Pointer
@@ -83,6 +84,8 @@ async def desktop_in_box(
                 socket = await attendant.ask(
                     "start", str, width=width, height=height, clipboard_bytes=MAX_MESSAGE_BYTES
                 )
+            except BoxLost:
+                raise
             except ToolError as error:
                 raise Unavailable(str(error)) from None
             async with open_vnc(await box.connect(socket), background) as vnc:

@@ -1,5 +1,6 @@
 """How a desktop is lost."""
 
+from sandbox.boxes.errors import BoxLost
 from schemas.errors import ToolError
 
 
@@ -14,3 +15,9 @@ class DesktopLost(ToolError):
             "the next call opens a new one."
         )
         self.cause = cause
+
+
+def raise_if_box_lost(error: BaseException | None) -> None:
+    """A stream into a box breaks when the box dies, which is then what the caller must hear."""
+    if error and isinstance(error.__cause__, BoxLost):
+        raise BoxLost(error.__cause__.cause) from None

@@ -8,12 +8,12 @@ import anyio
 from anyio.abc import ByteStream
 
 from sandbox.background import Background
-from sandbox.server.backends.resources.vm.errors import DesktopLost, Nonsense
+from sandbox.server.backends.resources.vm.errors import DesktopLost, Nonsense, raise_if_box_lost
 from sandbox.server.backends.resources.vm.vnc.clipboard import MAX_MESSAGE_BYTES, Clipboard
 from sandbox.server.backends.resources.vm.vnc.frame import PIXEL_BYTES, Frame, Patch
 from sandbox.server.backends.resources.vm.vnc.handshake import shake_hands
 from sandbox.server.backends.resources.vm.vnc.reader import Reader
-from schemas.errors import TimedOut, Unavailable
+from schemas.errors import TimedOut, ToolError, Unavailable
 
 PATIENCE = 30
 _FAREWELL_PATIENCE = 1
@@ -46,6 +46,7 @@ class Vnc:
         self._has_unsent = anyio.Event()
         self._news = anyio.Event()
         self._lost: str | None = None
+        self._stream_error: Exception | None = None
         self._unpainted = frame.width * frame.height
         self._updates_allowed = self._updates = self._pixel_updates = 0
         self._has_fences = False
@@ -128,6 +129,7 @@ class Vnc:
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             if self._lost:
+                raise_if_box_lost(self._stream_error)
                 raise DesktopLost(self._lost)
             await self._news.wait()
 
@@ -155,8 +157,8 @@ class Vnc:
                 await anyio.lowlevel.checkpoint()
         except Nonsense as nonsense:
             self._lose(f"its VNC server sent {nonsense}")
-        except _GONE:
-            pass
+        except _GONE as error:
+            self._stream_error = error
         finally:
             self._lose("the connection to its VNC server has ended")
 
@@ -237,14 +239,15 @@ async def open_vnc(
             vnc = Vnc(stream, reader, await anyio.to_thread.run_sync(Frame.blank, *size))
         except Nonsense as nonsense:
             raise Unavailable(f"The VNC server sent {nonsense}.") from None
-        except (TimeoutError, *_GONE):
+        except (TimeoutError, *_GONE) as error:
+            raise_if_box_lost(error)
             raise Unavailable("The VNC server hung up, or did not greet us in time.") from None
         tasks = [background.start(vnc.keep_sending), background.start(vnc.keep_receiving)]
         try:
             await vnc.flush()  # by then the server has said what it can do
             yield vnc
         finally:
-            with anyio.move_on_after(_FAREWELL_PATIENCE, shield=True), suppress(DesktopLost):
+            with anyio.move_on_after(_FAREWELL_PATIENCE, shield=True), suppress(ToolError):
                 await vnc.flush()  # the last input is what lets go of keys and buttons
             for task in tasks:
                 task.cancel()
