@@ -4,8 +4,11 @@ import random
 import msgspec
 import PIL.Image
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from sandbox.images import fit_image, fit_together
+from sandbox.image_headers import read_header
+from sandbox.images import ENVELOPE_BYTES, fit_image, fit_together
 from schemas.errors import OverLimit, ToolError
 
 FRAME = 2**20
@@ -81,3 +84,24 @@ async def test_what_is_no_picture_is_refused(data):
 async def test_too_many_pixels_are_refused():
     with pytest.raises(OverLimit, match="pixels"):
         await fit_image(saved(PIL.Image.new("1", (9000, 9000))), FRAME)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"])
+@pytest.mark.parametrize("mode", ["RGB", "P", "L"])
+async def test_a_worker_has_all_that_each_format_needs(kind, mode):
+    picture = noise(300, 200).convert("RGB" if (kind, mode) == ("JPEG", "P") else mode)
+    options = {"compression": "tiff_lzw"} if kind == "TIFF" else {}
+    image = await fit_image(saved(picture, kind, **options), ENVELOPE_BYTES + 8000)
+    assert opened(image).format == "JPEG"
+
+
+@given(st.sampled_from(["PNG", "JPEG"]), st.integers(1, 300), st.integers(1, 300), st.booleans())
+def test_a_header_gives_the_size(kind, width, height, progressive):
+    data = saved(PIL.Image.new("L", (width, height)), kind, progressive=progressive)
+    assert read_header(data) == (f"image/{kind.lower()}", width, height)
+
+
+@given(st.sampled_from(["PNG", "JPEG"]), st.integers(0, 200), st.binary(max_size=40))
+def test_a_damaged_header_raises_nothing(kind, length, rest):
+    header = read_header(saved(noise(3, 2), kind)[:length] + rest)
+    assert header is None or (header.width > 0 and header.height > 0)

@@ -1,9 +1,9 @@
 """`visit`: a web page or a PDF as Markdown, a part at a time."""
 
 import re
+from collections.abc import Awaitable, Callable
 from http.client import responses
 from typing import Annotated, Any
-from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import Meta, Struct
@@ -12,6 +12,7 @@ from sandbox import documents
 from sandbox.boxes.box import Box
 from sandbox.server.backends.tools import register_api_tool
 from sandbox.server.backends.tools.web.fetch import deadline, fetch
+from sandbox.server.backends.tools.web.holdings import Page, holdings_of
 from sandbox.server.backends.tools.web.messages import Reply, Request, TooLarge, TooManyRedirects
 from sandbox.server.backends.tools.web.service import Retries
 from sandbox.server.backends.tools.web.text import end_of_part
@@ -23,8 +24,6 @@ _ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;
 _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?![0-9]+(/|$))", re.IGNORECASE)
 _LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
 _MAX_TITLE_CHARS = 500
-_KEPT_DOCUMENTS = 8
-_KEPT_CHARS = 10_000_000
 
 
 class VisitSettings(Section, frozen=True):
@@ -46,10 +45,6 @@ class Visit(Struct):
     next_offset: int | None
 
 
-# Each session's latest long documents, so that their parts fit together and cost one download.
-_kept: WeakKeyDictionary[Box, dict[str, Visit]] = WeakKeyDictionary()
-
-
 @register_api_tool("visit", config_key="visit", settings=VisitSettings)
 async def visit(
     url: Annotated[str, Meta(max_length=16_384)],
@@ -68,37 +63,32 @@ async def visit(
         offset: The character to start at.
     """
     settings = msgspec.convert(config, VisitSettings)
-    kept = _kept.setdefault(box, {})
-    if not offset or (whole := kept.get(url)) is None:
-        kept.pop(url, None)
-        with deadline(settings.timeout, f"{_SECTION}.timeout"):
-            whole = await _read(await _download(url, box, settings), settings.timeout)
-        if whole.total_chars > settings.page_chars:
-            _keep(kept, url, whole)
-    if offset > whole.total_chars:
-        raise InvalidParams(f"`offset` is past the end: there are {whole.total_chars} characters.")
-    end = end_of_part(whole.content, offset, settings.page_chars)
-    return msgspec.structs.replace(
-        whole,
-        content=whole.content[offset:end],
-        next_offset=end if end < whole.total_chars else None,
-    )
+    holdings = holdings_of(box)
+    if not offset or (page := holdings.kept.get(url)) is None:
+        holdings.kept.pop(url, None)
+        async with holdings.downloading() as wait_for_room:
+            with deadline(settings.timeout, f"{_SECTION}.timeout"):
+                reply = await _download(url, box, settings, wait_for_room)
+                page = await _read(reply, settings.timeout)
+        if len(page.text) > settings.page_chars:
+            holdings.keep(url, page)
+    total = len(page.text)
+    if offset > total:
+        raise InvalidParams(f"`offset` is past the end: there are {total} characters.")
+    end = end_of_part(page.text, offset, settings.page_chars)
+    return Visit(page.url, page.title, page.text[offset:end], total, end if end < total else None)
 
 
-def _keep(kept: dict[str, Visit], url: str, whole: Visit) -> None:
-    kept[url] = whole
-    room = max(_KEPT_CHARS, whole.total_chars)  # or each part of a huge one would cost a download
-    while len(kept) > _KEPT_DOCUMENTS or sum(v.total_chars for v in kept.values()) > room:
-        del kept[next(iter(kept))]
-
-
-async def _download(url: str, box: Box, settings: VisitSettings) -> Reply:
+async def _download(
+    url: str, box: Box, settings: VisitSettings, wait_for_room: Callable[[], Awaitable[None]]
+) -> Reply:
     url = url.strip()
     request = Request(
         url=url if _HAS_SCHEME.match(url) else f"https://{url}",
         headers={"Accept": _ACCEPT, "User-Agent": settings.user_agent},
         max_bytes=settings.max_download_mb << 20,
         max_redirects=settings.max_redirects,
+        wait_for_room=wait_for_room,
     )
     try:
         reply = await fetch(box.egress, request, settings.retries)
@@ -119,7 +109,7 @@ async def _download(url: str, box: Box, settings: VisitSettings) -> Reply:
     return reply
 
 
-async def _read(reply: Reply, timeout: float) -> Visit:
+async def _read(reply: Reply, timeout: float) -> Page:
     """Convert a reply by what it holds: servers mislabel PDFs, and may label nothing."""
     kind = reply.headers.get("content-type", "").partition(";")[0].strip().lower()
     body, charset = reply.body, reply.charset
@@ -127,7 +117,7 @@ async def _read(reply: Reply, timeout: float) -> Visit:
     if body.startswith(b"%PDF-") or (kind == "application/pdf" and b"%PDF-" in body[:1024]):
         document = await documents.pdf_to_text(body, timeout=timeout)
         pages = dict(enumerate(document.text.split(documents.PAGE_BREAK), start=1))
-        for number in document.scanned_pages:  # on which something may have been typed
+        for number in pages.keys() & document.scanned_pages:  # which may have been typed on
             pages[number] = f"[Only a picture, which needs OCR]\n{pages[number]}".rstrip()
         text = "\n\n".join(f"[Page {number}]\n\n{page}" for number, page in pages.items() if page)
     elif "html" in kind or (not declared_text and _LOOKS_LIKE_HTML.match(body)):
@@ -144,4 +134,4 @@ async def _read(reply: Reply, timeout: float) -> Visit:
             f"That is binary data ({kind or 'no type':.100}), not a page, a PDF or text. "
             "Download it with curl instead."
         )
-    return Visit(reply.url, document.title[:_MAX_TITLE_CHARS], text, len(text), None)
+    return Page(reply.url, document.title[:_MAX_TITLE_CHARS], text)

@@ -11,6 +11,7 @@ from sandbox.server.backends.resources.code_executor.notes import MAX_NOTE_BYTES
 from sandbox.text import Excerpt, Output
 
 MAX_IMAGES = 20
+_HELD_FRAMES = 2
 _NAME_CHARS, _MESSAGE_CHARS = 200, 4000
 
 
@@ -94,6 +95,9 @@ class Outcome:
         return result
 
     async def _add_image(self, data: bytes) -> None:
+        if len(self._images) >= MAX_IMAGES and not self._stream:
+            self.truncated = True
+            return
         try:
             image = await fit_image(data, self._emit.max_frame)
         except ToolError as error:
@@ -101,6 +105,9 @@ class Outcome:
             return
         if len(self._images) < MAX_IMAGES:
             self._images.append(image)
+            # They must share one frame in the end, so holding much more than that gains nothing.
+            if sum(len(each.data) for each in self._images) > _HELD_FRAMES * self._emit.max_frame:
+                self._images = await fit_together(self._images, self._emit.max_frame)
         else:
             self.truncated = True
         if self._stream:

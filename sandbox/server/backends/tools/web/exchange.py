@@ -14,6 +14,7 @@ import httpx
 from sandbox.boxes.egress import Egress
 from sandbox.documents.packed import gunzip
 from sandbox.server.backends.tools.web.messages import (
+    LARGE_BYTES,
     Interrupted,
     Reply,
     Request,
@@ -52,7 +53,7 @@ async def exchange(egress: Egress, request: Request) -> Reply:
                         status=response.status_code,
                         headers=dict(response.headers),
                         charset=response.charset_encoding,
-                        body=await _read(response, request.max_bytes),
+                        body=await _read(response, request),
                     )
                 step = response.next_request
         raise TooManyRedirects(f"{host} answered with a redirect.")
@@ -75,7 +76,8 @@ def _transport(egress: Egress) -> EgressTransport:
     return EgressTransport(egress.connect)
 
 
-async def _read(response: httpx.Response, max_bytes: int) -> bytes:
+async def _read(response: httpx.Response, request: Request) -> bytes:
+    max_bytes, wait_for_room = request.max_bytes, request.wait_for_room
     too_large = TooLarge(f"{response.url.host} sent more than {max_bytes:,} bytes.")
     if int(response.headers.get("content-length", 0)) > max_bytes:
         raise too_large
@@ -84,6 +86,8 @@ async def _read(response: httpx.Response, max_bytes: int) -> bytes:
         buffer.write(piece)
         if buffer.tell() > max_bytes:
             raise too_large
+        if wait_for_room and buffer.tell() > LARGE_BYTES:
+            await wait_for_room()
         await anyio.lowlevel.checkpoint()  # one read can hold ten thousand tiny chunks
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding in ("br", "compress", "deflate", "zstd"):
@@ -91,7 +95,11 @@ async def _read(response: httpx.Response, max_bytes: int) -> bytes:
     if encoding not in ("gzip", "x-gzip"):
         return buffer.getvalue()
     try:
-        body = await gunzip(buffer.getvalue(), max_bytes)
+        body = await gunzip(buffer.getvalue(), min(max_bytes, LARGE_BYTES))
+        if len(body) > LARGE_BYTES:
+            if wait_for_room:
+                await wait_for_room()
+            body = await gunzip(buffer.getvalue(), max_bytes)
     except gzip.BadGzipFile:
         raise ToolError(f"{response.url.host} sent damaged gzip data.") from None
     if len(body) > max_bytes:

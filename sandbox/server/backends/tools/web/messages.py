@@ -1,12 +1,14 @@
 """A request and its reply, free of any HTTP library so that importing a tool stays cheap."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from msgspec import Struct
 
 from schemas.errors import ToolError
+
+LARGE_BYTES = 2 * 2**20
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -17,6 +19,8 @@ class Request(Struct, frozen=True, kw_only=True):
     body: bytes | None = None
     max_bytes: int
     max_redirects: int = 0
+    #: Awaited before more than LARGE_BYTES of the reply are held, perhaps more than once.
+    wait_for_room: Callable[[], Awaitable[None]] | None = None
 
 
 class Reply(Struct, frozen=True, kw_only=True):
