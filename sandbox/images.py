@@ -23,8 +23,6 @@ _PASSED_AS_THEY_ARE = ("PNG", "JPEG", "GIF", "WEBP")
 _READABLE = (*_PASSED_AS_THEY_ARE, "BMP", "TIFF")
 _JPEG_QUALITIES = (85, 60)
 _TIMEOUT = 60
-#: Pillow keeps four bytes a pixel, and flattening or scaling holds up to three copies.
-_BYTES_PER_PIXEL = 12
 
 
 def room_in(frame_bytes: int) -> int:
@@ -103,6 +101,7 @@ def _preload() -> None:
 
 
 def _fit(data: bytes, room: int) -> Image:
+    """Runs in a worker. Decoders' own errors aren't caught: they may mean a lack of memory."""
     import PIL.Image
     import PIL.ImageOps
 
@@ -114,18 +113,12 @@ def _fit(data: bytes, room: int) -> Image:
             kind = "JPEG" if picture.format == "MPO" else str(picture.format)  # a phone's JPEG
             if kind in _PASSED_AS_THEY_ARE and len(data) <= room:
                 return Image(f"image/{kind.lower()}", *picture.size, data)
-            # Untouched pages are free, and a worker that is too small says so before the work.
-            bytes(picture.width * picture.height * _BYTES_PER_PIXEL)
             PIL.ImageOps.exif_transpose(picture, in_place=True)
             return compress(picture, room)
-    except (ToolError, MemoryError):
-        raise
     except PIL.Image.DecompressionBombError:
         raise too_large from None
     except PIL.UnidentifiedImageError:
         raise ToolError(f"The image is damaged, or is none of {', '.join(_READABLE)}.") from None
-    except Exception as error:  # each decoder has errors of its own
-        raise ToolError(f"The image is damaged: {error!s:.200}") from None
 
 
 def _on_white(picture: "Picture") -> "Picture":

@@ -11,7 +11,7 @@ from sandbox.boxes.providers.cgroup_mounts import own_cgroups
 
 _MIB = 2**20
 _SHARE_OF_MEMORY = 0.25
-_MIN_SMALL, _MAX_SMALL = 48 * _MIB, 512 * _MIB
+_MIN_SMALL, _USUAL_SMALL, _MAX_SMALL = 48 * _MIB, 128 * _MIB, 512 * _MIB
 _MAX_LARGE = 4096 * _MIB
 
 
@@ -29,7 +29,7 @@ class Budget:
         share = int(memory * _SHARE_OF_MEMORY)
         for_small = share // 4
         # A session has one job at a time, so with two workers it can't keep others waiting.
-        small_workers = max(2, min(cores, for_small // _MIN_SMALL))
+        small_workers = max(2, min(2 * cores, for_small // _USUAL_SMALL))
         small = max(_MIN_SMALL, min(for_small // small_workers, _MAX_SMALL))
         rest = max(small, share - small_workers * small)
         large = min(rest, _MAX_LARGE)

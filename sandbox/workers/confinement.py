@@ -127,7 +127,7 @@ class Confinement:
 
 def _seccomp_filter() -> Any:
     try:
-        import pyseccomp
+        import pyseccomp  # type: ignore[import-untyped, unused-ignore]
     except (ImportError, OSError, RuntimeError):  # the host has no libseccomp
         return None
     rules = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))

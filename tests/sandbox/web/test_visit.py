@@ -212,12 +212,13 @@ def test_a_bad_url_is_invalid_params(client, url):
 
 PROBE = """
 import gc
-from sandbox.server.backends.tools import register_api_tool, visit
+from sandbox.server.backends.tools import register_api_tool
+from sandbox.server.backends.tools.web import holdings
 
 @register_api_tool("kept")
 async def kept():
     gc.collect()
-    return sum(map(len, visit._kept.values()))
+    return sum(len(each.kept) for each in holdings._sessions.values())
 """
 
 

@@ -8,10 +8,15 @@ import zlib
 from contextlib import ExitStack
 from pathlib import Path
 
+import anyio
 import PIL.Image
 import pytest
 
+from sandbox.documents import html_to_markdown
+from sandbox.images import fit_image
 from sandbox.server.backends.tools.web import holdings
+from sandbox.workers.budget import Budget
+from schemas.errors import OverLimit
 from tests.harness import RpcFailure, run_gateway
 from tests.sandbox.egress.origin import Origin
 
@@ -80,3 +85,27 @@ def test_the_session_that_keeps_most_documents_loses_one(monkeypatch):
     for url in "abc":
         greedy.keep(url, holdings.Page("", "", "a" * 3000))
     assert (list(modest.kept), list(greedy.kept)) == (["old"], ["b", "c"])
+
+
+@pytest.fixture
+def small_host(monkeypatch):
+    monkeypatch.setattr(Budget, "of_this_host", lambda: Budget.of(1024 * MIB, 2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [("WEBP", {"method": 0}), ("JPEG", {"progressive": True}), ("PNG", {})]
+)
+def test_a_picture_too_large_for_a_small_worker_is_not_called_damaged(small_host, kind, options):
+    PIL.Image.new("RGB", (3000, 2600), "red").save(file := io.BytesIO(), kind, **options)
+    data = file.getvalue() + bytes(MIB)
+    assert anyio.run(fit_image, data, MIB).width == 3000
+
+
+def test_nor_is_a_long_page(small_host):
+    document = anyio.run(html_to_markdown, "<p>High <b>tide</b>" * 40_000)
+    assert document.text.count("High **tide**") == 40_000
+
+
+def test_a_picture_too_large_for_any_worker_is_over_a_limit(small_host):
+    with pytest.raises(OverLimit, match="160 MiB of memory"):
+        anyio.run(fit_image, huge_png(8900), MIB)
