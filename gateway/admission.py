@@ -40,8 +40,10 @@ class Resuming:
 Admission = Opening | Joining | Resuming
 
 
-def admit(state: GatewayState, headers: Headers, query: dict[str, str]) -> Admission:
-    """Raises Rejection. A ticket is spent only if it gets in."""
+async def admit(
+    state: GatewayState, peer: str, headers: Headers, query: dict[str, str]
+) -> Admission:
+    """Raises Rejection, and waits only before that. A ticket is spent only if it gets in."""
     handshake.check_origin(headers, state.config.allowed_origins)
     if query.get("replica", state.config.replica) != state.config.replica:
         raise Rejection(
@@ -50,8 +52,10 @@ def admit(state: GatewayState, headers: Headers, query: dict[str, str]) -> Admis
         )
     secret = handshake.presented_token(headers, query) or ""
     if "received" in query:
-        return _resume(state, secret, handshake.whole_number(query, "received", at_least=0))
-    grant = authenticate(state, secret)
+        received = handshake.whole_number(query, "received", at_least=0)
+        live = await state.guesses.look_up(peer, headers, secret, state.find_resumable)
+        return _resume(live, received)
+    grant = await authenticate(state, peer, headers, secret)
     admission = (
         _join(state, grant, query)
         if grant.views or "session" in query
@@ -61,8 +65,8 @@ def admit(state: GatewayState, headers: Headers, query: dict[str, str]) -> Admis
     return admission
 
 
-def authenticate(state: GatewayState, secret: str) -> Grant:
-    if grant := state.credentials.find(secret):
+async def authenticate(state: GatewayState, peer: str, headers: Headers, secret: str) -> Grant:
+    if grant := await state.guesses.look_up(peer, headers, secret, state.credentials.find):
         return grant
     raise Rejection(
         HTTPStatus.UNAUTHORIZED,
@@ -99,8 +103,7 @@ def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> Joining:
     return Joining(grant, handshake.wanted_max_frame(query), live)
 
 
-def _resume(state: GatewayState, key: str, received: int) -> Resuming:
-    live = state.find_resumable(key)
+def _resume(live: LiveSession | None, received: int) -> Resuming:
     if live is None or live.resumable is None:
         raise Rejection(
             HTTPStatus.GONE, "The session has ended, or the token given is not its resume_key."

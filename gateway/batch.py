@@ -14,6 +14,8 @@ class Batch:
     """Room for an error is set aside for each member, so every one of them gets an answer."""
 
     def __init__(self, ids: list[Id], max_frame: int) -> None:
+        #: The bytes of the responses that wait for the rest.
+        self.size = 0
         self._awaited = len(ids)
         self._responses: list[bytes] = []
         self._room = max_frame - 2 - sum(len(jsonrpc.failure(id, _NO_ROOM)) + 1 for id in ids)
@@ -27,6 +29,8 @@ class Batch:
             response = fallback
         self._room -= len(response) - len(fallback)
         self._responses.append(response)
-        return (
-            b"[%s]" % b",".join(self._responses) if len(self._responses) == self._awaited else None
-        )
+        if len(self._responses) < self._awaited:
+            self.size += len(response)
+            return None
+        responses, self._responses, self.size = self._responses, [], 0
+        return b"[%s]" % b",".join(responses)

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from gateway import jsonrpc
 from gateway.eager import ReentrantScope
+from gateway.flow_control import FlowControl
 from gateway.logs import redact
 from gateway.watching import Watcher
-from gateway.websocket import Line
 from sandbox.background import is_failure
 from sandbox.context import Connection, current_call
 from schemas.errors import Cancelled, InternalError, OverLimit, RpcError, TimedOut
@@ -21,6 +21,8 @@ from schemas.rpc import ErrorBody, Failure, Request
 logger = logging.getLogger(__name__)
 
 _arrivals = itertools.count(1)
+#: A frame no larger than an error is never refused for lack of room.
+_SMALL_FRAME = 1024
 
 
 class Call:
@@ -38,7 +40,7 @@ class Call:
         self,
         request: Request,
         size: int,
-        line: Line,
+        flow: FlowControl,
         connection: Connection,
         max_frame: int,
         scope: ReentrantScope,
@@ -52,7 +54,8 @@ class Call:
         #: False for a notification, which gets neither events nor a response.
         self.answered = request.id is not UNSET
         self.running = True
-        self.line = line
+        self.flow = flow
+        self.line = flow.line
         self.connection = connection
         self._scope = scope
 
@@ -95,6 +98,9 @@ class Call:
             self._show("response", response)
         return response
 
+    async def wait_for_room(self) -> None:
+        await self.flow.wait_for_room()
+
     async def __call__(self, type: str, data: object) -> None:
         if self._emitted:
             # Sending to a quick client never waits, so an endless producer must be made to yield.
@@ -107,7 +113,8 @@ class Call:
             if self._watchers:
                 self._show("event", frame)
             if self.answered:
-                await self.line.send_frame(frame)
+                self._check_room(frame)
+                await self.flow.send(frame)
         elif isinstance(data, str) and type in ("stdout", "stderr"):
             await self(type, data[: len(data) // 2])
             await self(type, data[len(data) // 2 :])
@@ -126,11 +133,20 @@ class Call:
 
     def _success(self, result: object) -> bytes:
         response = jsonrpc.success(self.id, result)
-        if len(response) >= self.max_frame:
-            raise self._too_large("result", len(response))
+        if len(response) > _SMALL_FRAME:
+            if len(response) >= self.max_frame:
+                raise self._too_large("result", len(response))
+            self._check_room(response)
         self.code = 0
         logger.debug("%s succeeded", self.method)
         return response
+
+    def _check_room(self, frame: bytes) -> None:
+        if len(frame) > _SMALL_FRAME and self.answered and self.flow.is_full:
+            raise OverLimit(
+                f"The call ran, but {self.flow.max_unsent_bytes} bytes already wait for this "
+                "socket (server.max_unsent_bytes). Read sooner, or run fewer calls at once."
+            )
 
     def _too_large(self, what: str, size: int) -> OverLimit:
         return OverLimit(

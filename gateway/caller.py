@@ -3,9 +3,11 @@
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 
+from gateway.audit import AuditLog
 from gateway.call import Call
 from gateway.credentials import Grant
 from gateway.live_session import LiveSession
+from gateway.private_params import PRIVATE_METHODS, hide_values
 from gateway.state import GatewayState
 from sandbox.server.core.registry import Entry
 from sandbox.server.core.tool import Tool
@@ -13,8 +15,6 @@ from schemas.errors import NotPermitted, OverLimit, Unavailable
 
 #: Each one costs the watched session a little, so a viewer can't have many.
 MAX_WATCHES = 8
-#: A person who takes over often does so to enter a password.
-_TYPING = {"bash:input", "browser:type", "browser:press", "browser:dialog", "vm:type", "vm:key"}
 
 
 @dataclass(eq=False)
@@ -31,23 +31,41 @@ class Caller:
     #: A call counts against the limits until its response has been sent.
     in_flight: set[Call] = field(default_factory=set)
 
+    async def record(self, call: Call, audit: AuditLog) -> None:
+        """Put a call in the audit log before it is dispatched, or raise Unavailable."""
+        tool = self._find(call).tool
+        if tool.name == "session:list":  # which the console polls
+            return
+        params = call.request.params
+        if tool.name in PRIVATE_METHODS and not self.state.config.audit_private_params:
+            params = hide_values(params, tool.input_schema["properties"])
+        await audit.started(call, self.live.session.id, self.grant.token, params)
+
     def dispatch(self, call: Call) -> Awaitable[object]:
-        state, params = self.state, call.request.params
-        method = self.methods.get(call.method)
-        entry = Entry(method) if method else state.runtime.registry.find(call.method, self.methods)
-        name = call.method = entry.tool.name
-        call.known = True
-        if state.audit and name != "session:list":  # which the console polls
-            state.audit.started(call, self.live.session.id, self.grant.token, params)
-            call.audited = True
+        params = call.request.params
+        self.live.calls.add(call)
+        entry = self._find(call)
+        name = call.method
         if is_watch := name.endswith(":watch"):
             self._check_room_to_watch()
-        if method:  # unseen by watchers, as these results hold keys and tickets
+        if method := self.methods.get(
+            name
+        ):  # unseen by watchers, as these results hold keys and tickets
             return method.run(method.check(params), {"caller": self, "call": call})
         self._check_permission(name)
         if self.is_owner or not is_watch:
-            call.show_to(self.live.watchers, private=not self.is_owner and name in _TYPING)
+            # A person who takes over often does so to enter a password.
+            call.show_to(self.live.watchers, private=not self.is_owner and name in PRIVATE_METHODS)
+        if entry.tool.ordered:  # one runs at a time, and it waits for room when its turn comes
+            call.flow.release(call)
         return self.live.session.call(entry, params, call)
+
+    def _find(self, call: Call) -> Entry:
+        method = self.methods.get(call.method)
+        registry = self.state.runtime.registry
+        entry = Entry(method) if method else registry.find(call.method, self.methods)
+        call.method, call.known = entry.tool.name, True
+        return entry
 
     def _check_room_to_watch(self) -> None:
         if sum(c.running and c.method.endswith(":watch") for c in self.in_flight) > MAX_WATCHES:

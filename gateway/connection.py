@@ -38,7 +38,7 @@ async def _own(state: GatewayState, socket: WebSocket, opening: Opening) -> None
     caller = Caller(state, METHODS, live, grant, opening.max_frame, is_owner=True)
     owner = Conversation(caller, resumable or socket)
     current_session_id.set(live.session.id)
-    logger.info("Session opened from %s, with the token %s", socket.remote_address[0], grant.token)
+    logger.info("Session opened from %s, with the token %s", socket.peer, grant.token)
     state.add(live)
     try:
         if resumable is None:

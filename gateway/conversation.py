@@ -1,7 +1,7 @@
 """One client's dealings with a session: frames come in, calls run, and frames go out."""
 
-import itertools
 import time
+from contextlib import nullcontext
 
 import anyio
 from anyio.abc import TaskGroup
@@ -13,20 +13,24 @@ from gateway.batch import Batch
 from gateway.call import Call
 from gateway.caller import Caller
 from gateway.eager import ReentrantScope, waited_for
+from gateway.flow_control import FlowControl
 from gateway.jsonrpc import Refusal
 from gateway.websocket import Line
 from sandbox.context import Connection, current_session_id
 from schemas.errors import OverLimit
 from schemas.rpc import Id, Request
 
-#: How many frames that never had to wait are served before other sessions get a turn.
-_FAIR_SHARE = 64
+#: How long a socket whose calls never have to wait is served before the others get a turn.
+_TURN_SECONDS = 0.001
+_MEMBERS_PER_TURN = 8
+_CANCEL = "call:cancel"
 
 
 class Conversation:
     """The owner's conversation ends the session when it ends. A guest's ends only its own calls."""
 
     _tasks: TaskGroup
+    _flow: FlowControl
 
     def __init__(self, caller: Caller, line: Line) -> None:
         #: The close code and reason for the socket.
@@ -42,6 +46,7 @@ class Conversation:
         live = self._caller.live
         current_session_id.set(live.session.id)
         async with anyio.create_task_group() as self._tasks:
+            self._flow = FlowControl(self._line, self._limits.max_unsent_bytes, self._tasks)
             live.participants[self._hang_up] = self._caller.grant
             try:
                 self._start_reading()
@@ -65,13 +70,14 @@ class Conversation:
 
         Starting a task costs more than a quick call does, and this way it delays no slow one.
         """
+        turn_ends = time.monotonic() + _TURN_SECONDS
         with ReentrantScope() as scope:
-            for served in itertools.count(1):
+            while True:
                 frame = await self._line.receive_frame()
                 if frame is None:
                     self._tasks.cancel_scope.cancel()
                     return
-                parsed, size = self._parse(frame), len(frame)
+                parsed, size = jsonrpc.parse(frame, self._limits)
                 if isinstance(parsed, Request) and not self._excess(size):
                     work = self._run(self._admit(parsed, size, scope), None)
                     if await waited_for(work, self._start_reading):
@@ -79,33 +85,23 @@ class Conversation:
                 elif isinstance(parsed, list):
                     await self._start_batch(parsed, size)
                 else:
-                    await self._refuse(parsed, size, None)
-                if served % _FAIR_SHARE == 0:
+                    await self._start_or_refuse(parsed, size, None)
+                if time.monotonic() > turn_ends:
                     await anyio.lowlevel.checkpoint()
-
-    def _parse(self, frame: bytes) -> Request | Refusal | list[Request | Refusal]:
-        limits = self._limits
-        if len(frame) <= limits.max_frame_bytes:
-            return jsonrpc.parse(frame, limits.max_batch_size)
-        error = OverLimit(
-            f"A frame may be {limits.max_frame_bytes} bytes (server.max_frame_bytes), and this "
-            f"one is {len(frame)}. Send files in pieces, with file:upload."
-        )
-        return Refusal(jsonrpc.peek_id(frame), error)
+                    turn_ends = time.monotonic() + _TURN_SECONDS
 
     async def _start_batch(self, members: list[Request | Refusal], size: int) -> None:
         try:
             batch = Batch([m.id for m in members if m.id is not UNSET], self._caller.max_frame)
         except OverLimit as error:
-            await self._answer(None, jsonrpc.failure(None, error), None)
+            await self._flow.post(jsonrpc.failure(None, error))
             return
         share = size // len(members)
-        for member in members:
-            if isinstance(member, Request) and not self._excess(share):
-                self._tasks.start_soon(self._run, self._admit(member, share), batch, name="call")
-            else:
-                await self._refuse(member, share, batch)
-        await anyio.lowlevel.checkpoint()  # they take their places in line before the next frame
+        for count, member in enumerate(members, 1):
+            await self._start_or_refuse(member, share, batch)
+            # They also take their places in line before the next frame.
+            if count % _MEMBERS_PER_TURN == 0 or count == len(members):
+                await anyio.lowlevel.checkpoint()
 
     def _excess(self, size: int) -> OverLimit | None:
         limits = self._limits
@@ -117,46 +113,74 @@ class Conversation:
             return None
         return OverLimit(f"A socket may have {limit}. Wait for a response, or cancel a call.")
 
-    async def _refuse(self, member: Request | Refusal, size: int, batch: Batch | None) -> None:
-        """Answer at once. Reading pauses meanwhile, so refusals can't pile up."""
+    async def _start_or_refuse(
+        self, member: Request | Refusal, size: int, batch: Batch | None
+    ) -> None:
         if isinstance(member, Refusal):
-            await self._answer(member.id, jsonrpc.failure(member.id, member.error), batch)
-        elif member.method == "call:cancel":  # the way out from under a limit is always open
-            await self._run(self._admit(member, size), batch)
-        elif member.id is not UNSET and (excess := self._excess(size)):
-            await self._answer(member.id, jsonrpc.failure(member.id, excess), batch)
+            await self._post(member.id, jsonrpc.failure(member.id, member.error), batch)
+            return
+        if self._excess(size):
+            if member.method == _CANCEL:  # the way out from under a limit is always open
+                await self._run(self._admit(member, size), batch, blocks_reading=True)
+                return
+            # Calls that only wait to start are no reason to refuse this one.
+            await self._flow.let_queue_advance(lambda: self._excess(size))
+        if not (excess := self._excess(size)):
+            self._tasks.start_soon(self._run, self._admit(member, size), batch, name="call")
+            if batch is None:
+                await anyio.lowlevel.checkpoint()  # it takes its place before the next frame
+        elif member.id is not UNSET:
+            await self._post(member.id, jsonrpc.failure(member.id, excess), batch)
 
     def _admit(self, request: Request, size: int, scope: ReentrantScope | None = None) -> Call:
+        max_frame = self._caller.max_frame
         call = Call(
-            request,
-            size,
-            self._line,
-            self._connection,
-            self._caller.max_frame,
-            scope or ReentrantScope(),
+            request, size, self._flow, self._connection, max_frame, scope or ReentrantScope()
         )
         self._caller.in_flight.add(call)
         self._bytes_in_flight += size
         return call
 
-    async def _run(self, call: Call, batch: Batch | None) -> None:
-        live, state = self._caller.live, self._caller.state
+    async def _run(self, call: Call, batch: Batch | None, blocks_reading: bool = False) -> None:
+        caller, flow = self._caller, self._flow
+        live, state = caller.live, caller.state
         current_session_id.set(live.session.id)
-        live.calls.add(call)
         began = time.monotonic()
+        at_once = not state.audit and flow.try_start(call, began)
         try:
-            response = await call.perform(self._caller.dispatch)
+            response = await call.perform(caller.dispatch if at_once else self._dispatch_in_turn)
         finally:
+            flow.release(call)
             live.forget(call)
             seconds = live.last_active - began
             state.metrics.count_call(call.method if call.known else "unknown", call.code, seconds)
             if state.audit and call.audited:
                 state.audit.ended(call, seconds)
-        if call.answered:
-            await self._answer(call.id, response, batch)
-        self._caller.in_flight.remove(call)
+        if call.answered and batch:
+            response = self._gather(call.id, response, batch)
+        if call.answered and response:
+            await (flow.post(response) if blocks_reading else flow.send(response))
+        caller.in_flight.remove(call)
         self._bytes_in_flight -= call.size
 
-    async def _answer(self, id: Id, response: bytes, batch: Batch | None) -> None:
-        if frame := batch.add(id, response) if batch else response:
-            await self._line.send_frame(frame)
+    async def _dispatch_in_turn(self, call: Call) -> object:
+        """Start a call after those that came before it, once there is room and it is on record."""
+        caller = self._caller
+        async with nullcontext() if call.method == _CANCEL else self._flow.turn_to_start(call):
+            current_session_id.set(caller.live.session.id)  # it may have been reset meanwhile
+            if caller.state.audit:
+                await caller.record(call, caller.state.audit)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        return await caller.dispatch(call)
+
+    async def _post(self, id: Id, response: bytes, batch: Batch | None) -> None:
+        """Answer from the task that reads, which must not wait for a slow client."""
+        if frame := self._gather(id, response, batch) if batch else response:
+            await self._flow.post(frame)
+
+    def _gather(self, id: Id, response: bytes, batch: Batch) -> bytes:
+        """Add a response to its batch. Return the batch's frame, which is empty until the last."""
+        self._flow.batched_bytes -= batch.size
+        frame = batch.add(id, response)
+        self._flow.batched_bytes += batch.size
+        return frame or b""

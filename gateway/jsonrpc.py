@@ -1,18 +1,25 @@
 """JSON-RPC 2.0 frames to requests, and outcomes to frames. No I/O happens here."""
 
+import itertools
 import json
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
+from gateway.value_count import count_values
 from sandbox.text import shorten
 from schemas.errors import InvalidRequest, OverLimit, ParseError, RpcError
 from schemas.rpc import ErrorBody, Failure, Id, Notification, Request, StreamEvent, Success
+from schemas.server_config import ServerConfig
 
 MAX_ID_CHARS = 1024
 MAX_MESSAGE_CHARS = 16_000
+#: A frame this small can't hold enough values to matter.
+_UNCOUNTED_BYTES = 8192
+_BYTES_PER_VALUE = 48
+_MAX_FLAT_PARAMS = 64
 
 _EXAMPLE = 'A request looks like {"jsonrpc":"2.0","id":1,"method":"tools:list","params":{}}'
 
@@ -23,6 +30,20 @@ class Refusal:
 
     id: Id
     error: RpcError
+
+
+Parsed = Request | Refusal | list[Request | Refusal]
+
+
+class _Name(str):
+    """A parameter's name. Being a type of its own, each passes through the decoder's hook."""
+
+
+class _FlatRequest(msgspec.Struct):
+    jsonrpc: Literal["2.0"]
+    method: str
+    params: dict[_Name, str | int | float | bool | None] = {}
+    id: Id | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Identified(msgspec.Struct):
@@ -40,7 +61,50 @@ _decode_request = msgspec.json.Decoder(Request).decode
 _UNREADABLE = (msgspec.DecodeError, RecursionError, ValueError)
 
 
-def parse(frame: bytes, max_batch_size: int) -> Request | Refusal | list[Request | Refusal]:
+def parse(frame: bytes, limits: ServerConfig) -> tuple[Parsed, int]:
+    """Return what a frame holds, and about how many bytes of memory that takes."""
+    size = len(frame)
+    if size > limits.max_frame_bytes:
+        error = OverLimit(
+            f"A frame may be {limits.max_frame_bytes} bytes (server.max_frame_bytes), and this "
+            f"one is {size}. Send files in pieces, with file:upload."
+        )
+        return Refusal(peek_id(frame), error), 0
+    if size > _UNCOUNTED_BYTES:
+        if request := _decode_flat(frame):
+            return _check_id(request), size
+        values = count_values(frame, limits.max_frame_values)
+        if values > limits.max_frame_values:
+            error = OverLimit(
+                f"A frame may hold {limits.max_frame_values} JSON values "
+                "(server.max_frame_values). Send fewer at a time, or upload them as a file."
+            )
+            return Refusal(peek_id(frame), error), 0
+        size += values * _BYTES_PER_VALUE
+    return _decode(frame, limits.max_batch_size), size
+
+
+def _decode_flat(frame: bytes) -> Request | None:
+    """Decode a request whose params are a few scalars, such as a file's content. It needs no count.
+
+    The decoder gives up at the first nested value, or at one name too many.
+    """
+    names = itertools.count()
+
+    def decode_name(_: type, name: str) -> _Name:
+        if next(names) == _MAX_FLAT_PARAMS:
+            raise ValueError("too many params")
+        return _Name(name)
+
+    try:
+        flat = msgspec.json.decode(frame, type=_FlatRequest, dec_hook=decode_name)
+    except _UNREADABLE:
+        return None
+    params = {str(name): value for name, value in flat.params.items()}
+    return Request(flat.jsonrpc, flat.method, params, flat.id)
+
+
+def _decode(frame: bytes, max_batch_size: int) -> Parsed:
     try:
         return _check_id(_decode_request(frame))
     except _UNREADABLE:
@@ -109,7 +173,7 @@ def _refuse_lone_surrogate(frame: bytes) -> Refusal | None:
     if b"\\ud" not in frame and b"\\uD" not in frame:
         return None
     try:
-        message = json.loads(frame)
+        message = json.loads(frame.decode())  # given bytes, it would also try UTF-16
         json.dumps(message, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         cause = (

@@ -15,6 +15,8 @@ from contextlib import suppress
 _TCP_INFO = struct.Struct("2x B B 52x I")
 _TCP_RTO_MAX_MS = 44  # Linux 6.15 and later
 _PROBES = 6
+#: uvloop's sockets raise ValueError once they have closed.
+_CLOSED = (OSError, ValueError)
 
 
 def keep_probing(connection: socket.socket, timeout: float) -> None:
@@ -24,7 +26,7 @@ def keep_probing(connection: socket.socket, timeout: float) -> None:
         idle = socket.TCP_KEEPALIVE
     else:
         idle = socket.TCP_KEEPIDLE
-    with suppress(OSError):  # an older kernel, or a peer that has already left
+    with suppress(*_CLOSED):  # an older kernel, or a peer that has already left
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         connection.setsockopt(socket.IPPROTO_TCP, idle, interval)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
@@ -39,9 +41,14 @@ def has_vanished(connection: socket.socket, timeout: float) -> bool:
         return False
     try:
         info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-    except OSError:
+    except _CLOSED:
         return False
-    retransmits, probes, silent_ms = _TCP_INFO.unpack(info)
+    return is_silent(info, timeout)
+
+
+def is_silent(tcp_info: bytes, timeout: float) -> bool:
+    """Whether a socket's peer has left the kernel's tries unanswered for `timeout` seconds."""
+    retransmits, probes, silent_ms = _TCP_INFO.unpack_from(tcp_info)
     return bool((retransmits > 1 or probes > 1) and silent_ms > timeout * 1000)
 
 

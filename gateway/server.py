@@ -1,7 +1,6 @@
 """The listening socket: routing requests, watching over sockets, and stopping in good order."""
 
 import logging
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from http import HTTPStatus
@@ -13,7 +12,7 @@ from websockets import CloseCode, Request, Response, Subprotocol
 from websockets.asyncio.server import Server as Listener
 from websockets.asyncio.server import ServerConnection, serve
 
-from gateway import handshake, liveness, metrics
+from gateway import handshake, liveness, metrics, sweeps
 from gateway.admission import Admission, admit, authenticate
 from gateway.connection import serve_socket
 from gateway.console import console_response
@@ -23,6 +22,7 @@ from gateway.tls import tls_context
 from gateway.websocket import GOODBYE_SECONDS, WebSocket
 from sandbox.background import open_background
 from sandbox.config import ConfigFile
+from schemas.closing import STOPPING
 from schemas.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -45,21 +45,28 @@ class Server:
         """Yield the port. At the end, every session is cleaned up and then the backends."""
         state = self.state
         listener = await self._bind()
-        with state.audit.writing() if state.audit else nullcontext():
-            async with state.runtime.running(), open_background() as background:
-                background.start(self._drop_vanished_clients, listener)
-                background.start(self._end_expired_sessions)
-                await listener.start_serving()
-                try:
-                    yield listener.sockets[0].getsockname()[1]
-                finally:
-                    state.draining = True
-                    listener.close(close_connections=False)
-                    for live in state.sessions:
-                        live.hang_up(CloseCode.GOING_AWAY, "The gateway is stopping.")
-                    with anyio.CancelScope(shield=True):
-                        while state.sessions:  # noqa: ASYNC110 (once, and simplest)
-                            await anyio.sleep(0.01)
+        async with (
+            state.audit.writing() if state.audit else nullcontext(),
+            state.runtime.running(),
+            open_background() as background,
+        ):
+            background.keep_running(
+                sweeps.drop_vanished_clients,
+                lambda: listener.connections,
+                self._config.dead_peer_timeout,
+            )
+            background.keep_running(sweeps.end_expired_sessions, state)
+            await listener.start_serving()
+            try:
+                yield listener.sockets[0].getsockname()[1]
+            finally:
+                state.draining = True
+                listener.close(close_connections=False)
+                for live in state.sessions:
+                    live.hang_up(CloseCode.GOING_AWAY, STOPPING)
+                with anyio.CancelScope(shield=True):
+                    while state.sessions:  # noqa: ASYNC110 (once, and simplest)
+                        await anyio.sleep(0.01)
 
     async def drain(self) -> None:
         """Turn readiness off, take no new work, and give running calls time to finish."""
@@ -81,7 +88,9 @@ class Server:
                 select_subprotocol=self._select_subprotocol,
                 max_size=config.max_frame_bytes * _OVERSIZE_TOLERANCE,
                 compression=None,
-                ping_timeout=None,  # pings only keep proxies awake; see `liveness`
+                # Pings keep proxies awake, and make their kernels try the client; see `proxied`.
+                ping_interval=min(20, config.dead_peer_timeout / 3),
+                ping_timeout=None,
                 close_timeout=GOODBYE_SECONDS,
                 server_header=None,
                 backlog=4096,
@@ -93,15 +102,16 @@ class Server:
                 "Choose another with --host or --port."
             ) from None
 
-    def _route(self, connection: ServerConnection, request: Request) -> Response | None:
+    async def _route(self, connection: ServerConnection, request: Request) -> Response | None:
         path, query = handshake.split_target(request.path)
+        peer = cast(WebSocket, connection).peer
         try:
             if "Upgrade" in request.headers:
-                self._admitted[connection] = admit(self.state, request.headers, query)
+                self._admitted[connection] = await admit(self.state, peer, request.headers, query)
                 return None
-            return self._answer_http(connection, request, path, query)
+            return await self._answer_http(connection, request, path, query)
         except Rejection as rejection:
-            logger.info("Refused %s: %s", connection.remote_address[0], rejection)
+            logger.info("Refused %s: %s", peer, rejection)
             self.state.metrics.rejections.labels(rejection.status.value).inc()
             response = connection.respond(rejection.status, f"{rejection}\n")
             if rejection.status in _RETRYABLE:
@@ -118,7 +128,7 @@ class Server:
             return handshake.BUSY_SUBPROTOCOL
         return handshake.SUBPROTOCOL if handshake.SUBPROTOCOL in offers else None
 
-    def _answer_http(
+    async def _answer_http(
         self, connection: ServerConnection, request: Request, path: str, query: dict[str, str]
     ) -> Response:
         state = self.state
@@ -129,7 +139,8 @@ class Server:
             return connection.respond(HTTPStatus.OK, "ok\n")
         if path == "/metrics":
             token = handshake.presented_token(request.headers, query)
-            if authenticate(state, token or "").is_ticket:
+            peer = cast(WebSocket, connection).peer
+            if (await authenticate(state, peer, request.headers, token or "")).is_ticket:
                 raise Rejection(HTTPStatus.FORBIDDEN, "Metrics need a token, not a ticket.")
             response = connection.respond(HTTPStatus.OK, state.metrics.render())
             del response.headers["Content-Type"]
@@ -141,31 +152,7 @@ class Server:
         if rejection := self._put_off.pop(connection, None):
             await cast(WebSocket, connection).say_goodbye(4000 + rejection.status, str(rejection))
             return
-        liveness.keep_probing(
-            connection.transport.get_extra_info("socket"), self._config.dead_peer_timeout
-        )
+        if not connection.transport.is_closing():
+            socket = connection.transport.get_extra_info("socket")
+            liveness.keep_probing(socket, self._config.dead_peer_timeout)
         await serve_socket(self.state, cast(WebSocket, connection), self._admitted.pop(connection))
-
-    async def _drop_vanished_clients(self, listener: Listener) -> None:
-        timeout = self._config.dead_peer_timeout
-        while True:
-            await anyio.sleep(timeout / 12)
-            for connection in listener.connections:
-                socket = connection.transport.get_extra_info("socket")
-                if socket and liveness.has_vanished(socket, timeout):
-                    connection.transport.abort()
-                await anyio.lowlevel.checkpoint()
-
-    async def _end_expired_sessions(self) -> None:
-        idle, lifetime = self._config.idle_timeout, self._config.max_lifetime
-        while idle or lifetime:
-            await anyio.sleep(min(limit for limit in (idle, lifetime, 10) if limit) / 10)
-            now = time.monotonic()
-            for live in self.state.sessions:
-                if lifetime and now - live.opened_at > lifetime:
-                    reason = f"The session has had its {lifetime:g} s (server.max_lifetime)."
-                elif idle and now - live.last_active > idle and not live.busy:
-                    reason = f"The session was idle for {idle:g} s (server.idle_timeout)."
-                else:
-                    continue
-                live.hang_up(CloseCode.POLICY_VIOLATION, reason)

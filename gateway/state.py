@@ -4,6 +4,7 @@ from collections import Counter
 
 from gateway.audit import AuditLog
 from gateway.credentials import Credentials, digest
+from gateway.guesses import Guesses
 from gateway.live_session import LiveSession
 from gateway.metrics import Metrics
 from sandbox.config import ConfigFile
@@ -15,6 +16,7 @@ class GatewayState:
         self.config = file.config.server
         self.runtime = Runtime(file)
         self.credentials = Credentials(file, main_token)
+        self.guesses = Guesses(file)
         self.audit = AuditLog(file) if self.config.audit_log else None
         #: In order of opening. A session stays here until its cleanup has finished.
         self.sessions: dict[LiveSession, None] = {}

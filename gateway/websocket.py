@@ -4,12 +4,13 @@ import asyncio
 from typing import Protocol
 
 import anyio
-from websockets import CloseCode, ConnectionClosed, State
+from websockets import ConnectionClosed, State
 from websockets.asyncio.server import ServerConnection
+
+from schemas.closing import client_ends_session
 
 GOODBYE_SECONDS = 1
 _FLUSH_BYTES = 64 * 1024
-_DELIBERATE = (CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY, CloseCode.NO_STATUS_RCVD)
 
 
 class Line(Protocol):
@@ -23,6 +24,8 @@ class Line(Protocol):
 class WebSocket(ServerConnection):
     """Frames sent in one turn of the event loop leave in one write, as writes cost the most."""
 
+    #: The client's IP address, which the transport forgets when it closes.
+    peer = "0.0.0.0"
     _unflushed = 0
     _room: anyio.Event | None = None  # exists while the client is behind
     _doom: asyncio.TimerHandle | None = None
@@ -32,7 +35,7 @@ class WebSocket(ServerConnection):
         """Whether it ended by accident, rather than by either side's decision."""
         received, sent = self.protocol.close_rcvd, self.protocol.close_sent
         if received and self.protocol.close_rcvd_then_sent:
-            return received.code not in _DELIBERATE  # such as a client whose keep-alive gave up
+            return not client_ends_session(received.code)
         return sent is None
 
     async def receive_frame(self) -> bytes | None:
@@ -63,6 +66,11 @@ class WebSocket(ServerConnection):
         self._unflushed = 0
         if not self.transport.is_closing() and (pieces := self.protocol.data_to_send()):
             self.transport.writelines(pieces)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if not transport.is_closing() and (address := transport.get_extra_info("peername")):
+            self.peer = address[0]
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)

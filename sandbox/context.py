@@ -31,6 +31,9 @@ class Emit(Protocol):
     def max_frame(self) -> int:
         """The size in bytes, at least 1 MiB, that an event or a result must stay under as JSON."""
 
+    async def wait_for_room(self) -> None:
+        """Wait while the client is behind with the results that it has been sent."""
+
     async def __call__(self, type: str, data: object) -> None:
         """Send one event, waiting while the client is slow. Does nothing once the call has ended.
 

@@ -11,7 +11,7 @@ configMapGenerator:
     files: [config.json]
   - name: router
     namespace: towline
-    files: [nginx.conf]
+    files: [listen.pl, nginx.conf]
 images:
   # Build deploy/Dockerfile, push it, and name it here.
   - name: towline

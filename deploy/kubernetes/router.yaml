@@ -35,7 +35,8 @@ spec:
       containers:
         - name: nginx
           image: nginx:stable
-          command: [nginx, -e, stderr, -c, /etc/router/nginx.conf]
+          command: [perl, /etc/router/listen.pl, "8765"]
+          args: [nginx, -e, stderr, -c, /etc/router/nginx.conf]
           ports:
             - {name: http, containerPort: 8765}
           readinessProbe:

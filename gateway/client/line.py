@@ -14,6 +14,7 @@ from websockets.asyncio.client import ClientConnection
 from gateway import liveness
 from gateway.client.dialler import Dialler
 from gateway.client.errors import ConnectionFailed, ConnectionLost, Refused
+from schemas.closing import gateway_ends_session
 
 _DEAD_GATEWAY_SECONDS = 30
 _GOODBYE_SECONDS = 2
@@ -64,7 +65,7 @@ class Line:
             try:
                 frame = await self._socket.recv(decode=False)
             except ConnectionClosed as closed:
-                if closed.rcvd or closed.sent or not self._info.get("resume_key"):
+                if not self._can_resume():
                     reason = closed.rcvd.reason if closed.rcvd else "The connection dropped."
                     raise ConnectionLost(reason or "The session was closed.") from None
                 await self._resume()
@@ -88,9 +89,19 @@ class Line:
         with suppress(TimeoutError, ConnectionFailed):
             async with asyncio.timeout(_GOODBYE_SECONDS):
                 await self._say_goodbye()
-                if self._info.get("resume_key") and not self._socket.protocol.close_rcvd:
+                if self._info.get("resume_key") and not self._gateway_closed():
                     await self._redial()
                     await self._say_goodbye()
+
+    def _gateway_closed(self) -> bool:
+        """Whether a close frame has come that is the gateway's last word, and not a proxy's."""
+        close = self._socket.protocol.close_rcvd
+        return close is not None and gateway_ends_session(close.code, close.reason)
+
+    def _can_resume(self) -> bool:
+        protocol = self._socket.protocol
+        we_closed = protocol.close_sent and not protocol.close_rcvd_then_sent
+        return bool(self._info.get("resume_key")) and not we_closed and not self._gateway_closed()
 
     async def _say_goodbye(self) -> None:
         async def discard_frames() -> None:  # the gateway's goodbye comes behind them

@@ -16,6 +16,7 @@ with atheris.instrument_imports(include=["gateway", "sandbox"]):
     from gateway.methods import METHODS
     from sandbox.boxes.supervisor import wire
     from schemas.errors import InvalidParams
+    from schemas.server_config import ServerConfig
     from tests.sandbox.boxes.test_wire import encode, outcome_of
 
 REQUEST = (
@@ -33,7 +34,7 @@ SEEDS = {
 def frames(data):
     """Every frame leads to a response that can be sent."""
     jsonrpc.success(jsonrpc.peek_id(data), None)
-    parsed = jsonrpc.parse(data, 10)
+    parsed, _ = jsonrpc.parse(data, ServerConfig())
     for member in parsed if isinstance(parsed, list) else [parsed]:
         if isinstance(member, jsonrpc.Refusal):
             msgspec.json.decode(jsonrpc.failure(member.id, member.error))

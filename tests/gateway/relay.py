@@ -5,6 +5,8 @@ import struct
 import threading
 from contextlib import suppress
 
+from websockets.frames import Close, Frame, Opcode
+
 
 class Relay:
     def __init__(self, port):
@@ -30,6 +32,17 @@ class Relay:
             with suppress(OSError), self._open.pop(0) as end:
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 end.shutdown(socket.SHUT_RDWR)
+
+    def send_close_frames(self, code):
+        """Close both sides of every quiet connection, as a proxy does when it reloads."""
+        ends, self._open = self._open, []
+        frame = Frame(Opcode.CLOSE, Close(code, "").serialize())
+        for near, far in zip(ends[::2], ends[1::2], strict=True):
+            for end, mask in (far, True), (near, False):
+                with suppress(OSError):
+                    end.sendall(frame.serialize(mask=mask))
+                    end.shutdown(socket.SHUT_WR)
+        self._open += ends
 
     def _accept(self):
         with suppress(OSError):

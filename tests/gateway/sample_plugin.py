@@ -164,6 +164,21 @@ async def count(to: int, emit, padding: int = 0, pause: float = 0):
     return to
 
 
+@register_api_tool("bulky")
+async def bulky(size: int, emit, pause: float = 0, event: bool = False):
+    await anyio.sleep(pause)
+    if event:
+        return await emit("bulk", "x" * size)
+    return "x" * size
+
+
+@register_api_tool("spin")
+async def spin(seconds: float):
+    """Hold the event loop, as a call does whose work is all on the CPU."""
+    time.sleep(seconds)  # noqa: ASYNC251
+    note("spun")
+
+
 @register_api_tool("tasks")
 async def tasks():
     return len(asyncio.all_tasks())

@@ -7,6 +7,7 @@ from websockets import ConnectionClosed
 
 from gateway import jsonrpc
 from schemas.rpc import Request
+from schemas.server_config import ServerConfig
 from tests.gateway.sample import sample_config
 
 
@@ -155,7 +156,7 @@ JSON = st.recursive(
 
 @given(st.binary() | JSON.map(lambda value: json.dumps(value).encode()))
 def test_any_frame_parses_to_something_answerable(frame):
-    parsed = jsonrpc.parse(frame, 10)
+    parsed, _ = jsonrpc.parse(frame, ServerConfig())
     for member in parsed if isinstance(parsed, list) else [parsed]:
         if not isinstance(member, Request):
             assert json.loads(jsonrpc.failure(member.id, member.error))["error"]["code"] < 0
@@ -164,4 +165,4 @@ def test_any_frame_parses_to_something_answerable(frame):
 @given(st.integers() | st.text(max_size=20), st.text(), st.lists(st.integers() | st.text()))
 def test_a_request_survives_the_wire(id, method, params):
     frame = json.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
-    assert jsonrpc.parse(frame.encode(), 1) == Request("2.0", method, params, id)
+    assert jsonrpc.parse(frame.encode(), ServerConfig())[0] == Request("2.0", method, params, id)

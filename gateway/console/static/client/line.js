@@ -4,6 +4,11 @@ import { ConnectionLost, dropped } from "./errors.js";
 import { abandon, createSocket, opening, sleep } from "./sockets.js";
 
 const DROPPED = 1006;
+const GOING_AWAY = 1001;
+/** The reason that tells the gateway's own 1001 from that of a proxy which reloads. */
+const STOPPING = "The gateway is stopping.";
+/** Codes after which a session may still be there. Proxies send all but the first. */
+const INTERRUPTED = [DROPPED, GOING_AWAY, 1011, 1012, 1013, 1014];
 const PAST_RESUMING = [400, 401, 403, 409, 410, 421];
 
 export class Line {
@@ -103,9 +108,10 @@ export class Line {
   }
 
   #closed(code, reason) {
-    if (code !== DROPPED) this.#end(new ConnectionLost(reason || `Closed with code ${code}.`));
-    else if (this.#resumption) this.#resume();
-    else this.#end(dropped("The connection dropped."));
+    if (!INTERRUPTED.includes(code) || reason === STOPPING) {
+      this.#end(new ConnectionLost(reason || `Closed with code ${code}.`));
+    } else if (this.#resumption) this.#resume();
+    else this.#end(dropped(reason || "The connection dropped."));
   }
 
   async #resume() {
