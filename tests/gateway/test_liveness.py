@@ -62,3 +62,16 @@ def test_a_vanished_client_is_freed(tmp_path, server, within):
         f"from tests.gateway.test_liveness import *; vanish({str(tmp_path)!r}, {server}, {within})"
     )
     subprocess.run(["unshare", "--net", sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_the_sweep_survives_sockets_that_close_during_it(tmp_path):
+    """If it didn't, it would log a traceback."""
+    with run_gateway(tmp_path, sample_config(**QUICK)) as gateway:
+        sessions = [Session(gateway) for _ in range(400)]
+        deadline = time.monotonic() + 2  # eight sweeps
+        while time.monotonic() < deadline:
+            sessions.pop(0).close()
+            sessions.append(Session(gateway))
+        for session in sessions:
+            session.close()
+    assert "Traceback" not in gateway.log
