@@ -11,6 +11,7 @@ from gateway.logs import keep_secret, redact
 from gateway.tls import tls_context
 from sandbox.config import ConfigFile
 from sandbox.server.core.runtime import Runtime
+from sandbox.workers import describe_workers
 from schemas.errors import ToolError
 
 
@@ -36,6 +37,7 @@ async def _examine(file: ConfigFile) -> bool:
     _report("ok", "config", str(file.path))
     async with runtime.running():
         healthy = await _examine_boxes(runtime)
+        healthy = await _examine_workers() and healthy
         for name, service in runtime.registry.services.items():
             await service.readiness.settled.wait()
             problem = service.readiness.problem
@@ -62,6 +64,18 @@ async def _examine_boxes(runtime: Runtime) -> bool:
     provider = runtime.boxes.provider
     _report("ok", "box", f"{provider.name}, with {bash.stdout.decode(errors='replace').strip()}")
     for fact in provider.describe():
+        _report("", "", fact)
+    return True
+
+
+async def _examine_workers() -> bool:
+    try:
+        confined, facts = await describe_workers()
+    except ToolError as error:
+        _report("FAIL", "workers", str(error))
+        return False
+    _report("ok" if confined else "warn", "workers", facts[0])
+    for fact in facts[1:]:
         _report("", "", fact)
     return True
 

@@ -31,7 +31,7 @@ _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _LANDLOCK_CREATE_RULESET_VERSION = 1
 #: How many rights over files each version of Landlock knows. Later ones know these too.
 _LANDLOCK_FILE_RIGHTS = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16}
-_LANDLOCK_TCP_VERSION, _LANDLOCK_SCOPES_VERSION = 4, 6
+_LANDLOCK_TRUNCATE_VERSION, _LANDLOCK_TCP_VERSION, _LANDLOCK_SCOPES_VERSION = 3, 4, 6
 
 
 class Protections(Struct, frozen=True):
@@ -50,7 +50,9 @@ class Protections(Struct, frozen=True):
         if not self.landlock:
             gaps = "delete the gateway's files, run programs, and signal or trace its processes"
         elif self.landlock < _LANDLOCK_SCOPES_VERSION:
-            gaps = "signal the gateway's processes, and change its files' modes or empty them"
+            gaps = "signal the gateway's processes and change the modes of its files"
+            if self.landlock < _LANDLOCK_TRUNCATE_VERSION:
+                gaps += ", or empty them"
         else:
             gaps = "change the modes of the gateway's files and the priority of its processes"
         return (

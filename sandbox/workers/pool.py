@@ -52,12 +52,12 @@ async def run_in_worker(
     return await _pool().run(_Job(function, preload, args, returns, max_bytes, timeout, doing))
 
 
-async def describe_workers() -> list[str]:
-    """Start a worker, and say for `towline doctor` what holds it."""
+async def describe_workers() -> tuple[bool, list[str]]:
+    """Start a worker, and tell `towline doctor` whether it is fully confined, and how."""
     budget = _pool().budget
     worker = await Worker.start(int, None, budget.small_bytes)
     worker.kill()
-    return [
+    return worker.protections.seccomp, [
         worker.protections.describe(),
         f"at most {budget.small_workers} of {budget.small_bytes >> 20} MiB "
         f"and {budget.large_workers} of {budget.large_bytes >> 20} MiB",

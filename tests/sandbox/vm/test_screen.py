@@ -165,3 +165,10 @@ def test_importing_the_backend_loads_no_heavy_library():
     script = "import sys, sandbox.server.backends.resources.vm; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert not {"PIL", "numpy", "asyncssh", "cryptography"} & set(loaded)
+
+
+def test_a_desktop_has_few_watchers(client):
+    calls = [client.start("vm:watch") for _ in range(8)]
+    for call in calls:
+        client.next_event(call)
+    assert client.error("vm:watch").code == -32004

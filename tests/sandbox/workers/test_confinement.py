@@ -6,25 +6,26 @@ import sys
 
 import pytest
 
-from tests.harness import TOKEN, run_gateway, towline_command
+from tests.harness import TOKEN, run_gateway, towline, towline_command
 from tests.rigs import needs
 from tests.sandbox.workers import jobs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are confined on Linux")
 
 
-@pytest.fixture(scope="module", params=["as it is", "with no capabilities", "with no libseccomp"])
+@pytest.fixture(scope="module", params=["as it is", "as an ordinary user", "with no libseccomp"])
 def gateway(request, config, tmp_path_factory):
     directory = tmp_path_factory.mktemp("confined")
-    command, env = towline_command(), {}
-    if request.param == "with no capabilities":  # as for an ordinary user, or in a strict pod
-        needs.root("give up capabilities")
-        command = [needs.program("setpriv", "util-linux"), "--bounding-set=-all", *command]
+    command = towline_command()
+    if request.param == "as an ordinary user":
+        needs.root("become another user")
+        unshare = needs.program("unshare", "util-linux")
+        command = [unshare, "--map-user=1000", "--map-group=1000", *command]
     elif request.param == "with no libseccomp":
         if jobs.LIBC.syscall(444, None, 0, 1) < 6:
             pytest.skip("Landlock holds signals back from Linux 6.12")
         (directory / "pyseccomp.py").write_text("raise RuntimeError('Unable to find libseccomp')")
-    with run_gateway(directory, config, command=command, env=env) as running:
+    with run_gateway(directory, config, command=command) as running:
         yield running
 
 
@@ -88,3 +89,11 @@ def test_seccomp_is_in_force_where_there_is_libseccomp(gateway, client):
         assert filters[0] == filters[1]
     else:
         assert filters[0] != filters[1] and refused(client, "fork")
+
+
+def test_doctor_says_what_holds(gateway):
+    report = towline(gateway.directory, "doctor").stdout
+    if (gateway.directory / "pyseccomp.py").exists():
+        assert "warn  workers    partly confined" in report and "install libseccomp2" in report
+    else:
+        assert "ok    workers    confined by seccomp" in report

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sandbox.boxes.providers.cgroup_mounts import OwnCgroup
 from sandbox.workers.budget import Budget
 from tests.harness import alive, run_gateway, wait_for
 
@@ -105,3 +106,13 @@ def test_all_workers_together_keep_to_a_quarter_of_memory(memory, cores):
     assert small + budget.large_workers * budget.large_bytes <= memory / 4
     assert budget.small_workers >= 2 and budget.large_workers >= 1
     assert budget.large_bytes >= budget.small_bytes
+
+
+@pytest.mark.parametrize(("version", "name"), [(1, "memory.limit_in_bytes"), (2, "memory.max")])
+def test_a_cgroup_above_the_gateway_sets_the_budget(version, name, tmp_path, monkeypatch):
+    (own := tmp_path / "gateway").mkdir()
+    (own / name).write_text("max\n" if version == 2 else f"{2**63 - 4096}\n")
+    (tmp_path / name).write_text(f"{2048 * MIB}\n")
+    cgroup = OwnCgroup(own, version, frozenset({"memory"}))
+    monkeypatch.setattr("sandbox.workers.budget.own_cgroups", lambda *_: [cgroup])
+    assert Budget.of_this_host() == Budget(2, 64 * MIB, 1, 384 * MIB)

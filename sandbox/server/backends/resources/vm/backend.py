@@ -111,14 +111,15 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
             max_fps: The most images to send in a second.
         """
         vnc = desktop_of(session_info).vnc
-        frame = await vnc.look()
-        while True:
-            next_turn = anyio.current_time() + 1 / max_fps
-            await emit("image", await pictures.take(frame, emit.max_frame, None, scale, format))
-            await anyio.sleep_until(next_turn)
-            if vnc.frame is not frame:  # it changed meanwhile, and may have done so again
-                await vnc.look()
-            frame = await vnc.change_from(frame)
+        with desktop_of(session_info).watched():
+            frame = await vnc.look()
+            while True:
+                next_turn = anyio.current_time() + 1 / max_fps
+                await emit("image", await pictures.take(frame, emit.max_frame, None, scale, format))
+                await anyio.sleep_until(next_turn)
+                if vnc.frame is not frame:  # it changed meanwhile, and may have done so again
+                    await vnc.look()
+                frame = await vnc.change_from(frame)
 
     @tool("vm:launch")
     async def launch(

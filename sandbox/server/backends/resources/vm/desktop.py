@@ -14,11 +14,13 @@ from sandbox.server.backends.resources.vm.pointer import Pointer
 from sandbox.server.backends.resources.vm.vnc.clipboard import MAX_MESSAGE_BYTES
 from sandbox.server.backends.resources.vm.vnc.connection import Vnc, open_vnc
 from sandbox.server.backends.resources.vm.vnc.frame import Frame
-from schemas.errors import ToolError, Unavailable
+from schemas.errors import OverLimit, ToolError, Unavailable
 
 #: The screen has settled once it has been still for this long. A caret blinks more slowly.
 STILL_SECONDS = 0.25
 SETTLE_PATIENCE = 3
+#: Each may hold a copy of the screen, and a place in the line for the encoders.
+MAX_WATCHERS = 8
 
 
 class Desktop:
@@ -29,6 +31,7 @@ class Desktop:
         self.attendant = attendant
         self.keyboard = Keyboard(vnc, attendant)
         self.pointer = Pointer(vnc)
+        self._watchers = 0
 
     def __enter__(self) -> "Desktop":
         return self
@@ -49,6 +52,16 @@ class Desktop:
             if not keep:
                 self.pointer.release(self.pointer.held - buttons)
                 self.keyboard.release(self.keyboard.held.keys() - keys)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        if self._watchers >= MAX_WATCHERS:
+            raise OverLimit(f"A desktop may have {MAX_WATCHERS} vm:watch calls. Cancel one.")
+        self._watchers += 1
+        try:
+            yield
+        finally:
+            self._watchers -= 1
 
     async def let_window_manager_act(self, presses: int = 1) -> None:
         """Wait until it has dealt with some presses, each of which it sees only after the last.
