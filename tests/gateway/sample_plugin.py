@@ -175,7 +175,7 @@ async def bulky(size: int, emit, pause: float = 0, event: bool = False):
 @register_api_tool("spin")
 async def spin(seconds: float):
     """Hold the event loop, as a call does whose work is all on the CPU."""
-    time.sleep(seconds)  # noqa: ASYNC251
+    time.sleep(seconds)
     note("spun")
 
 

@@ -46,7 +46,7 @@ def peak_memory(gateway):
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
 
-def request(id, method, **params):
+def request(id, method, /, **params):
     return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
 
 

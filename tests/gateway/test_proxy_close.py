@@ -37,7 +37,7 @@ async def test_the_python_client_resumes(gateway):
 def test_the_javascript_client_resumes(gateway, tmp_path, implementation):
     script = f"""
         let onOpen;
-        const session = await open({{ linger: 60, onState: (now) => now === "open" && onOpen?.() }});
+        const session = await open({{ linger: 60, onState: (s) => s === "open" && onOpen?.() }});
         for (let total = 1; total <= {len(CODES) + 1}; total++) {{
             assert.deepEqual(await session.call("counter:add", {{ amount: 1 }}), {{ total }});
             if (total > {len(CODES)}) break;
