@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import platformdirs
 
 from schemas.config import Config
 from schemas.errors import ConfigError
@@ -57,6 +58,12 @@ class ConfigFile:
         """Find a path that the file names: relative ones start beside the file."""
         return self.path.parent / Path(path).expanduser()
 
+    @property
+    def storage_directory(self) -> Path:
+        """The folder that `storage.path` names. It may not exist yet."""
+        path = self.config.storage.path
+        return self.resolve(path) if path else platformdirs.user_data_path("towline")
+
 
 def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> ConfigFile:
     file = ConfigFile(path.absolute())
@@ -64,7 +71,7 @@ def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> ConfigFi
         document = _expand(_parse(file), (), file, environ)
     except RecursionError:
         raise ConfigError(f"{file.path}: nested too deeply") from None
-    for section in ("server", "box", "plugins"):
+    for section in ("server", "box", "storage", "plugins"):
         if cure := file.missing_variable(section):
             raise ConfigError(f"{file.path}: {cure}")
     # msgspec reports a mistake inside a dict without its key, so entries are checked one by one.

@@ -37,9 +37,19 @@ class ResourceConfig(Section, frozen=True):
     config: dict[str, Any] = {}
 
 
+class StorageConfig(Section, frozen=True):
+    """The folder that holds boxes' files and whatever outlives a session."""
+
+    #: By default, `towline` in the user's data directory.
+    path: str | None = None
+    #: Free space that boxes leave to the host. At most a tenth of the disk is kept.
+    reserve_mb: Annotated[int, Meta(ge=0)] = 1024
+
+
 class Config(Section, frozen=True):
     server: ServerConfig = ServerConfig()
     box: BoxConfig = BoxConfig()
+    storage: StorageConfig = StorageConfig()
     plugins: tuple[str, ...] = ()
     resources: dict[str, ResourceConfig] = {}
     apis: dict[str, dict[str, Any]] = {}

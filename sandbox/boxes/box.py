@@ -83,7 +83,10 @@ class Box:
 
     async def open(self, service: str, **arguments: object) -> Channel:
         """Start a service of the supervisor. Arguments are plain values, as `marshal` takes."""
-        return (await self.start()).link.open(service, arguments)
+        running = await self.start()
+        if (disk := running.place.limits.checked_disk) and disk.full:
+            await disk.before_call()
+        return running.link.open(service, arguments)
 
     async def ask(self, service: str, shape: type[T], /, **arguments: object) -> T:
         """Run a service for its result alone."""

@@ -14,6 +14,7 @@ from sandbox.boxes.bootstrap import supervisor_bundle
 from sandbox.boxes.box import Box
 from sandbox.boxes.egress import Egress
 from sandbox.boxes.providers.base import Provider
+from sandbox.boxes.providers.confinement import HostLimits
 from sandbox.boxes.running import RunningBox
 from sandbox.boxes.spares import Spares
 from sandbox.config import ConfigFile
@@ -47,6 +48,7 @@ class Boxes:
             raise file.mistake(("box", "network"), str(error)) from None
         self.readiness = Readiness("box")
         self.spares = Spares()
+        self.host_limits = HostLimits(config.limits)
         self._file = file
         self._candidates = _AUTO if config.provider == "auto" else (config.provider,)
         # Made now, so that a mistake in their settings stops the start.
@@ -61,12 +63,14 @@ class Boxes:
     async def running(self) -> AsyncIterator[None]:
         try:
             async with open_background() as self._background:
+                self._background.keep_running(self.host_limits.guard_memory)
                 self._background.start(self.readiness.settle, self._choose_provider)
                 yield
         finally:
             with anyio.CancelScope(shield=True):
                 for provider in self._providers.values():
                     await provider.aclose()
+                await self.host_limits.aclose()
 
     async def _obtain(self, options: dict[str, Any]) -> RunningBox:
         await self.readiness.wait()
@@ -95,7 +99,7 @@ class Boxes:
             self.provider = self._providers[name]
             logger.info("Boxes come from %s", name)
             make = partial(self._start, self.provider, {})
-            self._background.start(self.spares.keep, self.provider, make)
+            self._background.keep_running(self.spares.keep, self.provider, make)
             return
         raise Unavailable(" ".join(problems))
 
@@ -112,4 +116,6 @@ class Boxes:
         except ImportError as error:
             raise self._file.mistake(("box", "provider"), f"can't load {name}: {error}") from None
         provider_class: type[Provider] = module.PROVIDER
-        return provider_class(name, self._file)
+        provider = provider_class(name, self._file)
+        provider.host_limits = self.host_limits
+        return provider

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -22,13 +22,36 @@ FILES_PER_MB = 128
 _COMPLAINTS: dict[LimitName, tuple[str, ...]] = {
     "memory": ("MemoryError", "annot allocate", "ut of memory", "bad_alloc", "allocation failed"),
     "processes": ("Resource temporarily unavailable", "Cannot fork", "can't start new thread"),
-    "disk": ("o space left on device",),
+    "disk": (
+        "o space left on device",
+        "isk quota exceeded",
+        "size limit exceeded",
+        "ile too large",
+    ),
 }
 
 
 def tmpfs_mb(*, disk_mb: int, memory_mb: int) -> int:
     """The size of a disk in memory. No kill frees its files, so they leave half for processes."""
     return min(disk_mb, memory_mb // 2)
+
+
+class CheckedDisk(Protocol):
+    """A box's disk whose size is kept by periodic checks rather than by the kernel."""
+
+    #: Whether writes are refused, as of the last check.
+    full: bool
+    #: Whether that is because the host's disk is short, and this box uses most of it.
+    crowds_host: bool
+
+    #: The way to the box's supervisor, once it has started.
+    link: Link | None
+
+    async def refresh(self) -> None:
+        """Bring `full` up to date."""
+
+    async def before_call(self) -> None:
+        """Let the next call to a full box make room and then use it."""
 
 
 class _Reading(Struct):
@@ -49,10 +72,20 @@ class Limits:
     own_cgroup: bool = False
     #: Or else, the directories of its cgroups on the gateway's host.
     cgroups: Sequence[str] = ()
+    checked_disk: CheckedDisk | None = None
+    #: Why the gateway ended the box, if it did so for a limit.
+    eviction: str | None = None
+    #: The limit for which the gateway itself last killed a process, until that is reported.
+    killed_for: LimitName | None = None
     _reported: dict[str, int] = field(default_factory=dict, init=False)
 
-    async def reached(self, link: Link, output: str) -> LimitName | None:
-        """Name a limit that was met since the last call. Where the kernel counts, it decides."""
+    async def reached(self, link: Link | None = None, output: str = "") -> LimitName | None:
+        """Name a limit that was met since the last call. Where the kernel counts, it decides.
+
+        Args:
+            link: The way to the box's supervisor, if these are a box's limits.
+            output: What the work said of its failure.
+        """
         sizes: dict[LimitName, int | None] = {
             "memory": self.memory_mb,
             "processes": self.processes,
@@ -60,9 +93,19 @@ class Limits:
         }
         if not any(sizes.values()):
             return None
+        if self.killed_for:
+            name, self.killed_for = self.killed_for, None
+            return name
         reading = _Reading({}, False)
-        with suppress(ToolError), link.open("gauges.read", {"cgroup": self.own_cgroup}) as channel:
-            reading = await channel.result(_Reading)
+        if link:
+            with (
+                suppress(ToolError),
+                link.open("gauges.read", {"cgroup": self.own_cgroup}) as gauge,
+            ):
+                reading = await gauge.result(_Reading)
+        if self.checked_disk:
+            await self.checked_disk.refresh()
+            reading.disk_is_full |= self.checked_disk.full
         hits = reading.hits | count_hits(self.cgroups)
         before, self._reported = self._reported, hits
 
@@ -76,13 +119,18 @@ class Limits:
 
     def explain(self, error_number: int | None) -> str | None:
         """Say which limit made the kernel refuse the supervisor, and what to do, if one did."""
-        if error_number == errno.ENOSPC and self.disk_mb:
+        if error_number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and self.disk_mb:
+            if self.checked_disk and self.checked_disk.crowds_host:
+                return (
+                    "The host's disk is down to its reserve (storage.reserve_mb), and this box "
+                    "is among those that use most. Delete some files."
+                )
             limit = f"{self.disk_mb} MB (box.limits.disk_mb)"
             if self.files:
-                limit += f" or {self.files:,} files (in proportion to box.limits.memory_mb)"
+                limit += f" or {self.files:,} files"
             return f"The box's disk is full: its limit is {limit}. Delete some files."
         if error_number == errno.EAGAIN and self.processes:
-            # This is its report, lest a later call be blamed.
+            # Mark this hit as reported, so that no later call is blamed for it.
             self._reported["processes"] = count_hits(self.cgroups).get("processes", 0)
             return (
                 f"The box is at its limit of {self.processes} processes and threads "

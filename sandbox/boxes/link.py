@@ -2,6 +2,7 @@
 
 import itertools
 import marshal
+from collections.abc import Callable
 from functools import partial
 from socket import socket
 from typing import Any, cast
@@ -15,7 +16,20 @@ from sandbox.boxes.supervisor import wire
 
 
 class Link:
-    def __init__(self, stream: ByteStream | socket, greeting: bytes = b"") -> None:
+    """The gateway's end of a box's stream.
+
+    Args:
+        greeting: The first bytes to send.
+        explain_end: Says why the stream has ended, if the provider knows.
+    """
+
+    def __init__(
+        self,
+        stream: ByteStream | socket,
+        greeting: bytes = b"",
+        explain_end: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self._explain_end = explain_end
         #: Why the link has ended, once it has.
         self.loss: str | None = None
         self._channels: dict[int, Channel] = {}
@@ -42,7 +56,7 @@ class Link:
         """Carry frames until the stream ends or misbehaves. Then every open channel fails."""
         try:
             await self._carrier.run()
-            self.loss = self.loss or "its supervisor has gone"
+            self.loss = self.loss or self._explain_end() or "its supervisor has gone"
         except* BoxLost as losses:  # a provider's stream may know why it ended
             self.loss = cast(BoxLost, losses.exceptions[0]).cause
         finally:

@@ -59,7 +59,11 @@ class RunningBox:
     async def _live(self, options: Any) -> None:
         try:
             async with self._provider.open(options) as self.place:
-                self.link = Link(self.place.stream, supervisor_bundle())
+                limits = self.place.limits
+                self.link = Link(self.place.stream, supervisor_bundle(), lambda: limits.eviction)
+                self.place.link = self.link
+                if limits.checked_disk:
+                    limits.checked_disk.link = self.link
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._serve, tasks)
                     await self.link.run()

@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from sandbox.background import Background
 from sandbox.boxes.limits import Limits
+from sandbox.boxes.link import Link
+from sandbox.boxes.providers.confinement import HostLimits
 from sandbox.config import ConfigFile
 from schemas.section import Section
 
@@ -37,6 +39,8 @@ class Place:
     last_words: Callable[[], Awaitable[str]] = _silence
     #: Runs once the supervisor has answered. It is cancelled before the place is destroyed.
     attend: Callable[[], Awaitable[None]] | None = None
+    #: The channels to the supervisor. Set before `attend` runs.
+    link: Link = field(init=False)
 
     @classmethod
     def unconfined(
@@ -62,6 +66,8 @@ class Provider(ABC):
     try_at_start: ClassVar[bool] = False
     #: How many boxes to keep ready, from the first one on, if `box.spares` doesn't say.
     default_spares: ClassVar[int] = 0
+    #: For providers whose boxes run on the gateway's own host. Set before `prepare`.
+    host_limits: HostLimits
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         """Raises ConfigError at a mistake in the settings. Does no I/O to speak of."""

@@ -2,16 +2,17 @@
 
 import glob
 import os
-import pwd
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 import anyio
-from msgspec.structs import replace
 
 from sandbox.background import Background
+from sandbox.boxes.limits import FILES_PER_MB, tmpfs_mb
 from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.providers.box_disks import BoxDisks
 from sandbox.boxes.providers.bubblewrap_command import (
     ETC_PATTERNS,
     IDENTITY_ENV,
@@ -20,10 +21,12 @@ from sandbox.boxes.providers.bubblewrap_command import (
     SYSTEM_DIRECTORIES,
     bubblewrap_command,
 )
-from sandbox.boxes.providers.confinement import Confinement
 from sandbox.boxes.providers.file_quota import FileQuota
-from sandbox.boxes.providers.local import find_program, run_locally
-from sandbox.boxes.providers.mounts import identify, local_mounts, secret_files
+from sandbox.boxes.providers.launcher import Launcher, can_stage, unprivileged_ids
+from sandbox.boxes.providers.local import LocalProcess, find_program, run_locally
+from sandbox.boxes.providers.mounts import identify, local_mounts, paths_in_box, secret_files
+from sandbox.boxes.providers.resource_group import ResourceGroup
+from sandbox.boxes.providers.seccomp import compile_filter
 from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.config import ConfigFile
 from schemas.config import Mount
@@ -36,11 +39,15 @@ _NAMESPACE_CURE = (
     "`sudo sysctl user.max_user_namespaces=16384` (and kernel.unprivileged_userns_clone=1 if it "
     "exists); in a container, see docs/boxes.md."
 )
+#: For a root that can't show its boxes' user a way into its home directory, as in a container.
+_OPEN_STORAGE = Path("/var/lib/towline")
 
 
 class BubblewrapSettings(Section, frozen=True):
     #: Whom boxes run as when the gateway is root.
     user: str = "nobody"
+    #: Whether system calls are filtered.
+    seccomp: bool = True
 
 
 class BubblewrapProvider(Provider):
@@ -48,11 +55,14 @@ class BubblewrapProvider(Provider):
     try_at_start = True
     default_spares = 1
 
-    _command: list[str]
+    _disks: BoxDisks
+    _launcher: Launcher
+    _seccomp_filter = b""
+    #: Makes a box's command, given its root and its mounts.
+    _command: partial[list[str]]
     #: The host's files and directories that a box has mounts of, or over.
     _mounted: list[str]
-    _confinement: Confinement
-    _quota: FileQuota
+    _shared_memory_quota: FileQuota
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
@@ -60,19 +70,29 @@ class BubblewrapProvider(Provider):
         self._mounts = local_mounts(file)
 
     async def prepare(self, background: Background) -> None:
-        self._command = await anyio.to_thread.run_sync(self._build_command)
-        files = self._confinement.files
-        counts = {"/": files, "/dev/shm": files // SHARED_MEMORY_SHARE}
-        covered = {mount.target for mount in self._mounts}
-        self._quota = FileQuota({path: counts[path] for path in counts if path not in covered})
-        background.start(self._quota.keep_imposing)
+        for program in ("python3", "bash"):
+            find_program(program, program, SYSTEM_PATH)
+        bwrap = find_program("bwrap", "bubblewrap")
+        await self.host_limits.prepare()
+        await anyio.to_thread.run_sync(self._set_up, bwrap)
+        background.keep_running(self._disks.guard.run)
+        files = self.host_limits.memory_mb * FILES_PER_MB // SHARED_MEMORY_SHARE
+        is_mounted_over = any(mount.target == "/dev/shm" for mount in self._mounts)
+        self._shared_memory_quota = FileQuota({} if is_mounted_over else {"/dev/shm": files})
+        background.keep_running(self._shared_memory_quota.keep_imposing)
 
     async def aclose(self) -> None:
         await anyio.to_thread.run_sync(self._prepared.close)
 
     def describe(self) -> list[str]:
         user = [f"boxes run as {self.settings.user}"] if os.geteuid() == 0 else []
-        return user + self._confinement.describe()
+        calls = "filtered by seccomp" if self._seccomp_filter else "not filtered"
+        return [
+            *user,
+            f"system calls: {calls}",
+            *self._disks.describe(),
+            *self.host_limits.describe(),
+        ]
 
     async def fingerprint(self) -> object:
         return await anyio.to_thread.run_sync(identify, self._mounted)
@@ -80,30 +100,59 @@ class BubblewrapProvider(Provider):
     @asynccontextmanager
     async def open(self, options: None) -> AsyncIterator[Place]:
         async with (
-            self._confinement.for_one_box() as (prefix, limits),
-            run_locally([*prefix, *self._command], patience=0.5) as process,
+            self.host_limits.group() as group,
+            self._disks.root_for(group) as root,
+            self._run(group, root) as process,
         ):
+            group.track(process.pid)
 
             async def last_words() -> str:
-                words = await process.last_words()
-                if "Unknown option --size" in words:
-                    return f"{words}. Install bubblewrap 0.7 or later, or use another provider."
-                refused = any(sign in words for sign in ("namespace", "uid map", "not permitted"))
-                return f"{words}. {_NAMESPACE_CURE}" if refused else words
+                return _with_cure(await process.last_words())
 
             yield Place(
                 stream=process.stream,
                 files=IDENTITY_FILES,
                 env=IDENTITY_ENV,
-                limits=limits,
+                limits=group.limits,
                 last_words=last_words,
-                attend=partial(self._quota.cover, process.pid),
+                attend=partial(self._shared_memory_quota.cover, process.pid),
             )
 
-    def _build_command(self) -> list[str]:
-        bwrap = find_program("bwrap", "bubblewrap")
-        for program in ("python3", "bash"):
-            find_program(program, program, SYSTEM_PATH)
+    @asynccontextmanager
+    async def _run(self, group: ResourceGroup, root: Path) -> AsyncIterator[LocalProcess]:
+        launcher, program = self._launcher, self._seccomp_filter
+        with os.fdopen(os.memfd_create("seccomp"), "rb", buffering=0) as filter_file:
+            os.pwrite(filter_file.fileno(), program, 0)
+            fds = [filter_file.fileno()] if program else []
+            command = self._command(
+                root=launcher.path_of(root),
+                mounts=launcher.mounts,
+                seccomp_fd=next(iter(fds), None),
+            )
+            argv = [*group.prefix, *launcher.prefix, *command]
+            async with run_locally(argv, patience=0.5, pass_fds=fds) as process:
+                filter_file.close()
+                yield process
+
+    def _set_up(self, bwrap: str) -> None:
+        ids = unprivileged_ids(self.settings.user, "box.providers.bubblewrap.user")
+        storage = self.file.storage_directory
+        if ids and not can_stage() and not self.file.config.storage.path:
+            storage = _OPEN_STORAGE
+        try:
+            self._disks = BoxDisks(self.file, storage, ids, bwrap)
+            self._prepared.callback(self._disks.close)
+        except OSError as error:
+            raise Unavailable(
+                f"Boxes can't keep their files in {storage}: {error}. Set storage.path."
+            ) from None
+        if self.settings.seccomp:
+            guard = self._disks.guard
+            max_allocation = None if guard.has_quotas else guard.size
+            self._seccomp_filter = compile_filter(max_allocation=max_allocation)
+        self._launcher = Launcher(bwrap, ids, self._disks.folder, self._mounts)
+        self._prepared.callback(self._launcher.close)
+
         system = [path for path in SYSTEM_DIRECTORIES if os.path.exists(path)]
         links = {path: os.readlink(path) for path in system if os.path.islink(path)}
         visible = ["/usr", *(path for path in system if path not in links)]
@@ -111,40 +160,28 @@ class BubblewrapProvider(Provider):
         shown = [*(Mount(source=path, target=path) for path in visible), *self._mounts]
         hidden = secret_files(self.file, shown)
         self._mounted = [*(mount.source for mount in shown), *hidden.values()]
-
-        prefix, mounts = self._leave_root(bwrap) if os.geteuid() == 0 else ([], self._mounts)
-        self._confinement = Confinement(self.config.limits)
-        self._prepared.callback(self._confinement.close)
-        return prefix + bubblewrap_command(
+        ulimits = [*self.host_limits.ulimit_options(), *self._disks.ulimit_options()]
+        script = " && ".join([*(f"ulimit {options}" for options in ulimits), 'exec "$@"'])
+        self._command = partial(
+            bubblewrap_command,
             visible=visible,
             links=links,
-            mounts=mounts,
             hidden=hidden,
-            disk_mb=self._confinement.disk_mb,
+            hidden_directories=paths_in_box([storage], shown),
+            disk_mb=tmpfs_mb(
+                disk_mb=self.config.limits.disk_mb, memory_mb=self.host_limits.memory_mb
+            ),
             bwrap=bwrap,
-            inner_prefix=self._confinement.inner_prefix(),
+            inner_prefix=["bash", "--norc", "-c", script, "bash"] if ulimits else [],
         )
 
-    def _leave_root(self, bwrap: str) -> tuple[list[str], list[Mount]]:
-        """Return a prefix that drops to the boxes' user, and the mounts as that user finds them."""
-        try:
-            user = pwd.getpwnam(self.settings.user)
-        except KeyError:
-            user = None
-        if user is None or user.pw_uid == 0:
-            raise Unavailable("box.providers.bubblewrap.user must name a user other than root.")
-        # It unshares nothing, and drops every other group. `setpriv` takes twice as long.
-        prefix = [find_program("unshare", "util-linux", SYSTEM_PATH)]
-        prefix += [f"--setuid={user.pw_uid}", f"--setgid={user.pw_gid}"]
-        if not self._mounts:
-            return prefix, []
-        # The user may be unable to reach a source, say under /root. So root first shows each one
-        # at an open path, in a mount namespace that only this box has.
-        staging = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
-        staged = [replace(m, source=f"/mnt/{index}") for index, m in enumerate(self._mounts)]
-        for mount, shown in zip(self._mounts, staged, strict=True):
-            staging += ["--bind", mount.source, shown.source]
-        return [*staging, "--", *prefix], staged
+
+def _with_cure(complaint: str) -> str:
+    """Add to what bubblewrap said when it failed what can be done about it."""
+    if "Unknown option --size" in complaint:
+        return f"{complaint}. Install bubblewrap 0.7 or later, or use another provider."
+    refused = any(sign in complaint for sign in ("namespace", "uid map", "not permitted"))
+    return f"{complaint}. {_NAMESPACE_CURE}" if refused else complaint
 
 
 PROVIDER = BubblewrapProvider

@@ -49,6 +49,9 @@ def bubblewrap_command(
     mounts: Iterable[Mount],
     hidden: Iterable[str],
     disk_mb: int,
+    root: str | None = None,
+    hidden_directories: Iterable[str] = (),
+    seccomp_fd: int | None = None,
     bwrap: str = "bwrap",
     inner_prefix: Iterable[str] = (),
 ) -> list[str]:
@@ -58,14 +61,17 @@ def bubblewrap_command(
         visible: System paths that exist on the host, to show read-only.
         links: Symbolic links to make, and where each points.
         hidden: Paths in the box of files to make unreadable.
-        disk_mb: The size of the one tmpfs that holds all that the box writes. It is the only
-            quota that needs no root, and it goes with the box's last process.
+        disk_mb: The size of a root that is a tmpfs. /dev/shm gets its share of that in any case.
+        root: The host's directory that holds all that the box writes. Without one, a tmpfs does.
+        hidden_directories: Paths in the box of directories to show as empty.
+        seccomp_fd: A descriptor from which to read a system call filter.
         inner_prefix: A command that runs in the box and becomes the supervisor.
     """
     size = disk_mb * 1024 * 1024
     command = [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--as-pid-1"]
     command += ["--new-session", "--uid", "1000", "--gid", "1000", "--hostname", "box"]
-    command += ["--size", str(size), "--tmpfs", "/", "--proc", "/proc", "--dev", "/dev"]
+    command += ["--bind", root, "/"] if root else ["--size", str(size), "--tmpfs", "/"]
+    command += ["--proc", "/proc", "--dev", "/dev"]
     command += ["--size", str(size // SHARED_MEMORY_SHARE), "--tmpfs", "/dev/shm"]
     command += ["--remount-ro", "/dev", "--dir", "/etc", "--dir", "/var/tmp"]
     command += ["--perms", "1777", "--dir", "/tmp"]
@@ -79,4 +85,8 @@ def bubblewrap_command(
         command += [kind, mount.source, mount.target or mount.source]
     for path in hidden:
         command += ["--ro-bind", "/dev/null", path]
+    for path in hidden_directories:
+        command += ["--tmpfs", path, "--remount-ro", path]
+    if seccomp_fd is not None:
+        command += ["--seccomp", str(seccomp_fd)]
     return [*command, "--", *inner_prefix, *SUPERVISOR_ARGV]

@@ -25,6 +25,11 @@ _GATEWAY_LEAF = "towline-gateway"
 #: Absent where the kernel doesn't account for swap.
 _OPTIONAL_FILES = ("memory.swap.max", "memory.memsw.limit_in_bytes")
 _SECONDS_TO_EMPTY = 5
+#: The lines of memory.stat that count, by cgroup version.
+_UNRECLAIMABLE = {
+    1: ("total_rss", "total_shmem"),
+    2: ("anon", "shmem", "sock", "pagetables", "kernel_stack", "slab_unreclaimable"),
+}
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ class CgroupTree:
             made[1].mkdir()
         return made
 
-    def door(self, cgroup: Path) -> Path:
+    def join_file(self, cgroup: Path) -> Path:
         """The file in which a process of one thread writes 0 to join a cgroup.
 
         Moving a whole process takes a global lock, for which the kernel may wait out an RCU grace
@@ -110,13 +115,41 @@ def remove_when_empty(cgroup: Path) -> None:
 
 def memory_ceiling(cgroups: list[OwnCgroup]) -> int:
     """The bytes that this process and its children may use: the host's, or a container's."""
-    ceilings = [psutil.virtual_memory().total]
+    return min([psutil.virtual_memory().total, *memory_limits(cgroups).values()])
+
+
+def memory_limits(cgroups: list[OwnCgroup]) -> dict[Path, int]:
+    """The cgroups around this process that allow less memory than the host has, and their bytes."""
+    limits = {}
     for own in cgroups:
         name = "memory.max" if own.version == 2 else "memory.limit_in_bytes"
         for directory in (own.directory, *own.directory.parents):
             with suppress(OSError, ValueError):  # no such file, or "max"
-                ceilings.append(int((directory / name).read_text()))
-    return min(ceilings)
+                limits[directory] = int((directory / name).read_text())
+    total = psutil.virtual_memory().total
+    return {directory: limit for directory, limit in limits.items() if limit < total}
+
+
+def memory_in_use(cgroup: Path) -> int:
+    """The bytes in a cgroup and those below it that the kernel can't reclaim, as it can caches."""
+    words = (cgroup / "memory.stat").read_text().split()
+    stat = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+    return sum(stat.get(name, 0) for name in _UNRECLAIMABLE[1 if "total_rss" in stat else 2])
+
+
+def members_below(cgroup: Path) -> list[int]:
+    """The processes in a cgroup and in those below it."""
+    pids: list[int] = []
+    for directory, _, _ in os.walk(cgroup):
+        with suppress(OSError):  # it was removed meanwhile
+            pids += _members(Path(directory))
+    return pids
+
+
+def move_process(pid: int, cgroup: Path) -> None:
+    """Move a running process, with all its threads. One that has ended is passed over."""
+    with suppress(ProcessLookupError):
+        _write(cgroup / "cgroup.procs", pid)
 
 
 def _make_divisible(own: Path, controllers: Set[str], undo: ExitStack) -> None:
@@ -141,8 +174,7 @@ def _make_divisible(own: Path, controllers: Set[str], undo: ExitStack) -> None:
 def _move_all(source: Path, target: Path) -> None:
     for _ in range(10):  # a process may fork while the others move
         for pid in _members(source):
-            with suppress(ProcessLookupError):
-                _write(target / "cgroup.procs", pid)
+            move_process(pid, target)
 
 
 def _members(cgroup: Path) -> set[int]:

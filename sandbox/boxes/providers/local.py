@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import anyio
@@ -37,7 +38,9 @@ class LocalProcess:
 
 
 @asynccontextmanager
-async def run_locally(argv: Sequence[str], *, patience: float) -> AsyncIterator[LocalProcess]:
+async def run_locally(
+    argv: Sequence[str], *, patience: float, pass_fds: Sequence[int] = ()
+) -> AsyncIterator[LocalProcess]:
     """Run a command with none of our environment. At the end, close its stream and wait for it.
 
     It is killed if it has not left after `patience` seconds.
@@ -59,6 +62,7 @@ async def run_locally(argv: Sequence[str], *, patience: float) -> AsyncIterator[
                     stdin=far.fileno(),
                     stdout=far.fileno(),
                     stderr=stderr_end,
+                    pass_fds=pass_fds,
                     cwd="/",
                     env={"PATH": SYSTEM_PATH},
                     start_new_session=True,
@@ -76,8 +80,18 @@ async def run_locally(argv: Sequence[str], *, patience: float) -> AsyncIterator[
 async def _reap(process: "subprocess.Popen[bytes]", patience: float) -> None:
     give_up = anyio.current_time() + patience
     pause = 0.002
-    while process.poll() is None:
+    # WNOWAIT leaves it a zombie, so that its id can't pass to another process group.
+    peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
+    while not os.waitid(os.P_PID, process.pid, peek):  # noqa: ASYNC222 (it doesn't wait)
         if anyio.current_time() > give_up:
-            process.kill()
+            _kill_group(process.pid)
         await anyio.sleep(pause)
         pause = min(pause * 2, 0.1)
+    _kill_group(process.pid)
+    process.poll()
+
+
+def _kill_group(leader: int) -> None:
+    """Until it has set itself up, bubblewrap's child would wait for ever for a dead parent."""
+    with suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)

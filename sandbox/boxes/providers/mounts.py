@@ -28,12 +28,16 @@ def local_mounts(file: ConfigFile) -> list[Mount]:
 def secret_files(file: ConfigFile, mounts: Sequence[Mount]) -> dict[str, str]:
     """Where the configuration and the TLS key would show in a box, and their paths on the host."""
     tls = file.config.server.tls
-    secrets = [file.path, *([file.resolve(tls.key)] if tls else [])]
+    return paths_in_box([file.path, *([file.resolve(tls.key)] if tls else [])], mounts)
+
+
+def paths_in_box(paths: Sequence[Path], mounts: Sequence[Mount]) -> dict[str, str]:
+    """Where some paths of the host would show in a box through its mounts, and their sources."""
     return {
-        str(Path(mount.target or "", secret.relative_to(source))): str(secret)
-        for secret in (path.resolve() for path in secrets)
+        str(Path(mount.target or "", real.relative_to(source))): str(real)
+        for real in (path.resolve() for path in paths)
         for mount in mounts
-        if secret.is_relative_to(source := Path(mount.source).resolve())
+        if real.is_relative_to(source := Path(mount.source).resolve())
     }
 
 

@@ -17,6 +17,33 @@ _COUNTERS = {
     "pids.events": ("processes", b"max"),
 }
 _OWN_CGROUPS = ("/sys/fs/cgroup", "/sys/fs/cgroup/memory", "/sys/fs/cgroup/pids")
+_ENOSPC = 28
+
+_disk_is_full = False
+
+
+async def restrict_writes(channel: Channel, full: bool, largest_file: int) -> None:
+    """Note whether the disk is full, and give every process of the box a soft RLIMIT_FSIZE."""
+    import resource
+
+    global _disk_is_full
+    _disk_is_full = full
+    done: set[int] = set()
+    for _ in range(3):  # a process may fork just before its turn
+        for pid in {int(name) for name in os.listdir("/proc") if name.isdigit()} - done:
+            done.add(pid)
+            try:
+                hard = resource.prlimit(pid, resource.RLIMIT_FSIZE)[1]
+                fits = hard == resource.RLIM_INFINITY or 0 <= largest_file <= hard
+                resource.prlimit(pid, resource.RLIMIT_FSIZE, (largest_file if fits else hard, hard))
+            except OSError:
+                continue
+
+
+def require_disk_room(path: str) -> None:
+    """Fail as a full disk would, if the gateway's checks have found the box's disk full."""
+    if _disk_is_full:
+        raise OSError(_ENOSPC, os.strerror(_ENOSPC), path)
 
 
 async def read(channel: Channel, cgroup: bool) -> dict[str, object]:

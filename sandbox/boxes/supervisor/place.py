@@ -63,7 +63,7 @@ def make_scratch(path: str) -> int:
 
 def remove_scratch() -> None:
     for path in _scratch:
-        _remove_tree(path)
+        remove_tree(path)
 
 
 def sweep_scratch(parent: str) -> None:
@@ -81,14 +81,14 @@ def sweep_scratch(parent: str) -> None:
         try:
             if os.fstat(lock).st_uid == os.getuid():
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                _remove_tree(path)
+                remove_tree(path)
         except BlockingIOError:
             pass  # in use
         finally:
             os.close(lock)
 
 
-def _remove_tree(root: str) -> None:
+def remove_tree(root: str) -> None:
     """Delete a directory, read-only parts included. Symbolic links are never followed."""
     script = 'exec 2>/dev/null; rm -rf -- "$0" || { chmod -R u+rwx -- "$0"; rm -rf -- "$0"; }'
     shell = os.posix_spawn("/bin/sh", ["sh", "-c", script, root], {"PATH": SYSTEM_PATH})

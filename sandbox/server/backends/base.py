@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from msgspec import Struct
 
 from sandbox.background import Background
+from sandbox.boxes.providers.confinement import HostLimits
 
 
 class Backend:
@@ -25,14 +26,18 @@ class Backend:
     #: Whether the tools are of no use, and so listed as unavailable, when boxes can't be made.
     needs_box = False
 
-    # The gateway sets these three before `__init__`, which takes no arguments.
+    # The gateway sets these before `__init__`, which takes no arguments.
     config: dict[str, Any]
     settings: Any
     #: Where relative paths in `config` start.
     config_directory: Path
+    #: The folder for what outlives a session (`storage.path`). It may not exist yet.
+    storage_directory: Path
 
     #: Runs long-lived tasks, from before `warmup` until after `shutdown`.
     background: Background
+    #: Holds programs that run on the gateway's host to a box's limits. Set before `warmup`.
+    host_limits: HostLimits
 
     async def warmup(self) -> None:
         """Prepare what all sessions share. Raise Unavailable to name what is missing."""

@@ -57,6 +57,7 @@ def _add_backend(registry: Registry, key: str, resource: ResourceConfig, file: C
 
     backend = backend_class.__new__(backend_class)
     backend.config, backend.config_directory = resource.config, file.path.parent
+    backend.storage_directory = file.storage_directory
     if problem is None:
         shape = backend_class.Settings
         backend.settings = shape and file.convert(resource.config, shape, (*where, "config"))

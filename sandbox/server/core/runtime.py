@@ -46,6 +46,7 @@ class Runtime:
             try:
                 async with open_background() as warmups, open_background() as self.hooks:
                     for service in services:
+                        service.backend.host_limits = self.boxes.host_limits
                         warmups.start(service.warm_up, backend_tasks)
                     yield
                     with anyio.move_on_after(self.cleanup_timeout):

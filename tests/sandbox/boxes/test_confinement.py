@@ -4,35 +4,16 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.harness import ROOT, TOKEN, run_gateway, towline_command, towline_environment, wait_for
+from tests.harness import TOKEN, run_gateway, towline_command, towline_environment, wait_for
 from tests.rigs import needs
+from tests.sandbox.limits.hosts import ORDINARY_USER, as_ordinary_user, stop_wrapped
 
-ORDINARY_USER = 54321
 SHELL = {"box": {"provider": "bubblewrap"}, "resources": {"bash": {}}}
-
-
-def as_ordinary_user(directory):
-    """A command that runs the gateway as another user, who is shown our code and our Python."""
-    needs.root("run the gateway as another user")
-    os.chown(directory, ORDINARY_USER, ORDINARY_USER)
-    shown = {"code": ROOT, "python": sys.base_prefix, "packages": sysconfig.get_path("purelib")}
-    binds = [word for name, path in shown.items() for word in ("--bind", path, f"/mnt/{name}")]
-    python = Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())
-    return [
-        *("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/mnt", *binds, "--die-with-parent", "--"),
-        *("setpriv", f"--reuid={ORDINARY_USER}", f"--regid={ORDINARY_USER}", "--clear-groups"),
-        *("env", "PYTHONPATH=/mnt/code:/mnt/packages"),
-        *("LD_LIBRARY_PATH=/mnt/python/lib", f"HOME={directory}"),
-        *(f"/mnt/python/{python}", "-m", "gateway"),
-    ]
 
 
 @pytest.fixture(scope="module", params=["as ourselves", "as an ordinary user"])
@@ -56,12 +37,13 @@ def gateway(request):
         "resources": {"bash": {}},
     }
     try:
-        command = as_ordinary_user(directory) if "ordinary" in request.param else None
+        command = as_ordinary_user(project) if "ordinary" in request.param else None
+        if command:
+            os.chown(directory, ORDINARY_USER, ORDINARY_USER)
         with run_gateway(project, config, command=command, env={"PRIVATE": "hush"}) as running:
             yield running
-            if command:  # its wrapper neither passes signals on nor may signal another user
-                psutil.Process(running.process.pid).children()[0].terminate()
-                running.process.wait(60)
+            if command:
+                stop_wrapped(running)
     finally:
         shutil.rmtree(directory)
 
@@ -77,6 +59,13 @@ def test_mounts_and_variables_but_not_the_configuration_among_them(gateway, clie
     assert (gateway.directory / "out/file").read_text() == "hello\n"
     assert client.bash("touch /project/new")["exit_code"] != 0
     assert client.bash("cat /project/config.json")["stdout"] == ""
+
+
+def test_a_mount_shows_nothing_of_the_storage_folder(gateway, client):
+    with gateway.connect() as other:
+        other.sh("touch theirs")
+        assert list(gateway.directory.glob("data/towline/boxes/*/*/workspace/theirs"))
+        assert client.sh("find /project/data") == "/project/data\n/project/data/towline\n"
 
 
 def test_the_gateways_environment_and_port_are_out_of_reach(gateway, client):
@@ -105,17 +94,21 @@ def test_no_process_of_a_box_is_root(gateway, client):
     assert not gateway.find(lambda p: p in inside and 0 in (*p.uids(), *p.gids()))
 
 
-def test_the_number_of_files_is_limited_and_the_mounts_stay_as_they_were(client):
+def test_files_in_shared_memory_are_limited_and_the_mounts_stay_as_they_were(client):
     wait_for(lambda: int(client.sh("stat -fc %c /dev/shm")) <= 2048 * 32)
-    assert int(client.sh("stat -fc %c /")) <= 2048 * 128
-    assert client.sh("findmnt -no VFS-OPTIONS /").startswith("rw,nosuid,nodev")
+    for path in ("/", "/dev/shm"):
+        assert client.sh(f"findmnt -no VFS-OPTIONS {path}").startswith("rw,nosuid,nodev")
 
 
 def test_a_bubblewrap_that_is_too_old_is_named(tmp_path):
     with tempfile.TemporaryDirectory() as directory:
         os.chmod(directory, 0o755)  # for the boxes' user
         bwrap = Path(directory, "bwrap")
-        bwrap.write_text("#!/bin/sh\necho 'bwrap: Unknown option --size' >&2; exit 1")
+        bwrap.write_text(
+            "#!/bin/sh\n"
+            'case "$*" in *--size*) echo "bwrap: Unknown option --size" >&2; exit 1; esac\n'
+            f'exec {shutil.which("bwrap")} "$@"'
+        )
         bwrap.chmod(0o755)
         env = {"PATH": f"{directory}:{os.environ['PATH']}"}
         with (

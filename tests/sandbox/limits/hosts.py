@@ -1,14 +1,22 @@
-"""Hosts with and without cgroups."""
+"""Hosts with and without cgroups, root, memory and disk."""
 
 import os
 import shutil
 import subprocess
-from contextlib import suppress
+import sys
+import sysconfig
+import tempfile
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import psutil
+
 from sandbox.boxes.providers.cgroup_mounts import own_cgroups
+from tests.harness import ROOT, wait_for
 from tests.rigs import needs
+
+ORDINARY_USER = 54321
 
 
 def with_cgroups(command):
@@ -29,6 +37,60 @@ def without_cgroups(command):
     """Run a command in a mount namespace of its own, in which the cgroups are covered up."""
     script = 'mount -t tmpfs -o ro none /sys/fs/cgroup && exec "$@"'
     return ["unshare", "--mount", "sh", "-c", script, "sh", *command]
+
+
+def as_ordinary_user(directory):
+    """A command that runs the gateway as another user, who is shown our code and our Python."""
+    needs.root("run the gateway as another user")
+    os.chown(directory, ORDINARY_USER, ORDINARY_USER)
+    shown = {"code": ROOT, "python": sys.base_prefix, "packages": sysconfig.get_path("purelib")}
+    binds = [word for name, path in shown.items() for word in ("--bind", path, f"/mnt/{name}")]
+    python = Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())
+    return [
+        *("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/mnt", *binds, "--die-with-parent", "--"),
+        *("setpriv", f"--reuid={ORDINARY_USER}", f"--regid={ORDINARY_USER}", "--clear-groups"),
+        *("env", "PYTHONPATH=/mnt/code:/mnt/packages"),
+        *("LD_LIBRARY_PATH=/mnt/python/lib", f"HOME={directory}"),
+        *(f"/mnt/python/{python}", "-m", "gateway"),
+    ]
+
+
+def stop_wrapped(gateway):
+    """Stop a gateway whose wrapper neither passes signals on nor may signal another user."""
+    psutil.Process(gateway.process.pid).children()[0].terminate()
+    gateway.process.wait(60)
+
+
+@contextmanager
+def small_memory(command, megabytes):
+    """Yield a command that runs in a memory cgroup of this size, as in a container."""
+    needs.root("make a cgroup")
+    if _delegation():
+        yield [*_delegation(), "-p", f"MemoryMax={megabytes}M", "-p", "MemorySwapMax=0", *command]
+        return
+    own = [c for c in cgroups_of("self") if c.version == 1 and "memory" in c.controllers]
+    if not own:
+        needs.lacking("this host lets the tests make no memory cgroup")
+    cgroup = Path(tempfile.mkdtemp(prefix="test-", dir=own[0].directory))
+    try:
+        (cgroup / "memory.limit_in_bytes").write_text(f"{megabytes}M")
+        yield ["sh", "-c", 'echo 0 > "$0" && exec "$@"', cgroup / "tasks", *command]
+    finally:
+        wait_for(lambda: not (cgroup / "cgroup.procs").read_text())
+        cgroup.rmdir()
+
+
+def small_disk(command, directory, megabytes):
+    """Run a command in a mount namespace in which a directory is a filesystem of this size."""
+    needs.root("mount a filesystem")
+    directory.mkdir(parents=True)
+    script = f'mount -t tmpfs -o size={megabytes}m none "$0" && exec "$@"'
+    return ["unshare", "--mount", "sh", "-c", script, directory, *command]
+
+
+def until_fewer(jobs):
+    """A command that fails once the shell has fewer jobs running than this."""
+    return f"while (($(jobs -r | wc -l) >= {jobs})); do sleep 0.05; done; false"
 
 
 def require_cgroups(gateway):

@@ -1,6 +1,5 @@
 """Every hog, flood and filler here stops by itself at a few times a small limit."""
 
-import base64
 import os
 import subprocess
 
@@ -8,7 +7,7 @@ import pytest
 
 from tests.harness import run_gateway, towline_command, towline_environment, wait_for
 from tests.rigs import needs
-from tests.sandbox.limits.hosts import require_cgroups, with_cgroups, without_cgroups
+from tests.sandbox.limits.hosts import require_cgroups, until_fewer, with_cgroups, without_cgroups
 
 LIMITS = {"memory_mb": 256, "disk_mb": 32, "processes": 64, "cpu_weight": 50}
 CONFIG = {
@@ -89,6 +88,12 @@ def test_code_that_hogs_is_stopped(client):
     assert (result["value"], result["limit"]) == ("42", None)
 
 
+def test_processes_that_hog_together_are_stopped(client, neighbour):
+    hog = """python3 -c 'import time; kept = b"x" * 100 * 2**20; time.sleep(100)'"""
+    command = f"for _ in 1 2 3 4; do {hog} & done; {until_fewer(4)}"
+    assert run_beside(neighbour, client, command)["limit"] == "memory"
+
+
 def test_a_shell_that_hogs_is_replaced(client):
     result = client.bash("x=x; for _ in {1..29}; do x=$x$x; done")
     assert (result["restarted"], result["limit"]) == (True, "memory")
@@ -116,35 +121,8 @@ def test_a_call_that_finds_no_room_for_a_process_names_the_limit(client):
     assert client.sh("/bin/echo hi") == "hi\n"
 
 
-@pytest.mark.parametrize("path", ["fill", "/tmp/fill", "~/fill", "/dev/shm/fill"])
-def test_a_disk_filler_is_stopped(client, neighbour, path):
-    assert run_beside(neighbour, client, f"head -c 100M /dev/zero > {path}")["limit"] == "disk"
-    assert int(client.sh(f"stat -c %s {path}")) <= 32 * 2**20
-    assert neighbour.sh("head -c 20M /dev/zero > own; echo hi") == "hi\n"
-    assert client.bash(f"rm {path}; head -c 4M /dev/zero > {path}; false")["limit"] is None
-
-
-def test_a_filler_is_named_though_it_is_silent_or_tidy(client):
-    assert client.bash("head -c 100M /dev/zero > a; rm a")["limit"] == "disk"
-    assert client.bash("head -c 100M /dev/zero > a 2> /dev/null")["limit"] == "disk"
-
-
-def test_a_write_to_a_full_disk_names_the_limit_and_loses_nothing(client):
-    client.bash("echo old > a; head -c 100M /dev/zero > fill; truncate -s -64K fill")
-    large = "x" * 2**20
-    for failure in (
-        client.error("file:write", path="a", content=large),
-        client.error("file:edit", path="a", old="old", new=large),
-        client.error(
-            "file:upload", path="a", data=base64.b64encode(large.encode()).decode(), offset=4
-        ),
-    ):
-        assert (failure.code, "32 MB (box.limits.disk_mb)" in failure.message) == (-32004, True)
-    assert client.sh("cat a; ls -A") == "old\na\nfill\n"
-
-
 def test_a_search_that_outgrows_memory_names_the_limit(client):
-    client.sh("seq 5000 > a; truncate -s 600M a")
+    client.sh("seq 5000 > a; (ulimit -f unlimited; truncate -s 600M a)")
     failure = client.error("file:search", pattern="needle")
     assert (failure.code, "box.limits.memory_mb" in failure.message) == (-32004, True)
     assert client.sh("echo hi") == "hi\n"
@@ -165,24 +143,19 @@ def cramped(tmp_path_factory):
         yield running
 
 
-def test_files_never_take_the_memory_that_processes_need(cramped):
+def test_files_take_no_memory_and_shared_memory_leaves_room_for_processes(cramped):
     with cramped.connect() as client:
-        for path in ("fill", "/dev/shm/fill"):
-            assert client.bash(f"head -c 200M /dev/zero > {path}")["limit"] == "disk"
+        client.sh("head -c 200M /dev/zero > fill")
+        assert client.bash("head -c 200M /dev/zero > /dev/shm/fill")["limit"] == "disk"
         assert client.bash(HOG)["limit"] == "memory"
-        assert client.sh("rm fill; python3 -c 'print(1)'") == "1\n"
+        assert client.sh("python3 -c 'print(1)'; wc -c < fill") == f"1\n{200 * 2**20}\n"
 
 
-def test_empty_files_meet_a_full_disk_before_they_fill_memory(cramped):
+def test_empty_files_fill_shared_memory_before_they_fill_memory(cramped):
     with cramped.connect() as client:
         wait_for(lambda: int(client.sh("stat -fc %c /dev/shm")) < 10_000)
-        for directory in ("/dev/shm", "/workspace"):
-            result = client.bash(
-                f"cd {directory}; seq -f %0200g 100000 | xargs touch 2>&1 | tail -1"
-            )
-            assert "No space left" in result["stdout"]
-        assert client.bash("false")["limit"] == "disk"
-        assert "8,192 files" in client.error("file:write", path="a", content="").message
+        result = client.bash("cd /dev/shm; seq -f %0200g 100000 | xargs touch 2>&1 | tail -1")
+        assert "No space left" in result["stdout"]
         assert client.sh("find -type f -delete; touch a; python3 -c 'print(1)'") == "1\n"
 
 
@@ -228,11 +201,11 @@ def test_doctor_says_which_limits_apply(gateway, means, command):
         capture_output=True,
         text=True,
     ).stdout
-    assert "disk: 32 MB, by tmpfs" in report
+    assert "disk: 32 MB, by periodic checks" in report
     if means == "cgroups":
         for fact in ("memory: 256 MB", "processes: 64", "CPU share: weight 50"):
             assert f"{fact}, by cgroup v" in report
     elif os.geteuid() == 0:
-        assert "memory: 256 MB for each process, by rlimit" in report
+        assert "memory: 256 MB, by rlimit and periodic checks" in report
         assert "CPU share: not limited" in report
         assert "Delegate=yes" in report

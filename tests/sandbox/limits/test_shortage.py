@@ -1,0 +1,102 @@
+"""When the host runs short, whoever uses most is told, and bystanders lose nothing."""
+
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tests.harness import run_gateway, towline_command, wait_for
+from tests.sandbox.limits.hosts import require_cgroups, small_disk, small_memory, until_fewer
+
+CONFIG = {"box": {"provider": "bubblewrap"}, "resources": {"bash": {}, "code": {}, "file": {}}}
+
+
+@contextmanager
+def bystanders(gateway, count, megabytes=1):
+    """Idle sessions, each with a file, a shell variable, a job and a Python variable of a size."""
+    with ExitStack() as stack:
+        clients = [stack.enter_context(gateway.connect()) for _ in range(count)]
+        for client in clients:
+            client.sh("echo kept > file; V=kept; sleep 300 &")
+            client.call("code:run", code=f"kept = b'x' * {megabytes} * 2**20")
+        yield clients
+        for client in clients:
+            assert client.sh("cat file; kill -0 $! && echo $V") == "kept\nkept\n"
+            assert client.call("code:run", code="len(kept) // 2**20")["value"] == str(megabytes)
+
+
+@pytest.fixture(scope="module")
+def container(tmp_path_factory):
+    """A gateway with 1 GB of memory, of which boxes may have 768 MB."""
+    with (
+        small_memory(towline_command(), 1024) as command,
+        run_gateway(tmp_path_factory.mktemp("container"), CONFIG, command=command) as gateway,
+    ):
+        require_cgroups(gateway)
+        yield gateway
+
+
+def test_sessions_hold_more_files_than_the_host_has_memory(container):
+    with bystanders(container, 6), ExitStack() as stack:
+        writers = [stack.enter_context(container.connect()) for _ in range(6)]
+        calls = [w.start("bash:run", command="head -c 300M /dev/zero > big") for w in writers]
+        for writer, call in zip(writers, calls, strict=True):
+            assert writer.finish(call)["exit_code"] == 0
+        for writer in writers:
+            assert writer.sh("stat -c %s big") == f"{300 * 2**20}\n"
+
+
+def test_many_small_processes_give_way_before_a_bystanders_one_large_one(container):
+    hog = """python3 -c 'import time; kept = b"x" * 30 * 2**20; time.sleep(100)'"""
+    with bystanders(container, 1, megabytes=200), container.connect() as greedy:
+        result = greedy.bash(f"for _ in {{1..20}}; do {hog} & sleep 0.1; done; {until_fewer(20)}")
+        assert result["limit"] == "memory"
+        assert greedy.sh("echo still here") == "still here\n"
+
+
+def test_memory_that_no_kill_frees_costs_its_box_and_no_other(container):
+    segments = """python3 -c 'import ctypes, time
+libc = ctypes.CDLL(None); libc.shmat.restype = ctypes.c_void_p
+for _ in range(30):
+    at = libc.shmat(libc.shmget(0, 20 << 20, 0o1600), None, 0)
+    ctypes.memset(at, 1, 20 << 20); libc.shmdt(ctypes.c_void_p(at)); time.sleep(0.02)'"""
+    with bystanders(container, 1, megabytes=250) as (modest,), container.connect() as greedy:
+        assert greedy.bash(segments)["limit"] == "memory"
+        growing = "import time\nmore = [time.sleep(0.1) or b'x' * 2**23 for _ in range(12)]"
+        assert modest.call("code:run", code=growing)["limit"] is None
+        assert "memory ran short" in greedy.error("bash:run", command="true").message
+
+
+@pytest.fixture(scope="module")
+def small_host(tmp_path_factory):
+    """A gateway whose storage folder is on a disk of 800 MB, of which 80 are the reserve."""
+    directory = tmp_path_factory.mktemp("small")
+    command = small_disk(towline_command(), directory / "disk", 800)
+    with run_gateway(directory, CONFIG | {"storage": {"path": "disk"}}, command=command) as gateway:
+        yield gateway
+
+
+def free_megabytes(client):
+    return int(client.sh("df --output=avail -m / | tail -1"))
+
+
+def test_the_largest_user_of_a_short_disk_is_stopped(small_host):
+    filler = "(for n in {1..50}; do head -c 4M /dev/zero > part$n || exit; sleep 0.05; done)"
+    with bystanders(small_host, 2) as (writer, _), small_host.connect() as greedy:
+        greedy.sh("head -c 680M /dev/zero > big")
+        assert greedy.bash(filler)["limit"] == "disk"
+        failure = greedy.error("file:write", path="more", content="x" * 2**20)
+        assert (failure.code, "storage.reserve_mb" in failure.message) == (-32004, True)
+        writer.sh("head -c 2M /dev/zero > modest")
+        assert free_megabytes(writer) >= 20
+        greedy.sh("rm big")
+        wait_for(lambda: greedy.bash("head -c 9M /dev/zero > a; false")["limit"] is None)
+
+
+def test_the_largest_user_loses_its_box_before_a_bystanders_write_fails(small_host):
+    with bystanders(small_host, 1) as (writer,), small_host.connect() as greedy:
+        wait_for(lambda: free_megabytes(writer) > 790)
+        greedy.sh("head -c 700M /dev/zero > big")
+        writer.sh("for _ in {1..16}; do head -c 4M /dev/zero >> log || exit; done")
+        wait_for(lambda: free_megabytes(writer) > 700)
+        assert "storage.reserve_mb" in greedy.error("bash:run", command="true").message
+        writer.sh("head -c 100M /dev/zero >> log")
