@@ -83,8 +83,9 @@ def _edit(
 
     before_writing()
     with storage.Replacement(path) as replacement:
-        replacement.file.write(file.mark)
-        replacement.file.write(content)
+        replacement.write(file.mark)
+        replacement.write(content)
+        storage.require_unchanged(file.status, os.stat(path), path)  # or another's write is lost
     return {"path": path, "replacements": len(spans), "line": _line_at(lined, spans[0][0])}
 
 

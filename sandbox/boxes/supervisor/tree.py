@@ -122,6 +122,7 @@ def _list(
     entries, truncated = take(described(), limit, max_chars)
     return {
         "path": path,
+        "mode": os.stat(path).st_mode & 0o777,
         "entries": entries,
         "truncated": truncated,
         "skipped": walk.skipped,

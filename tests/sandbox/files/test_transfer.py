@@ -21,7 +21,13 @@ def test_bytes_go_and_come_exactly(client, size):
     assert upload(client, data) == {"path": "/workspace/a", "size": size}
     assert client.sh("sha256sum < a").split()[0] == sha256
     call = client.start("file:download", path="a")
-    assert client.finish(call) == {"path": "/workspace/a", "size": size, "sha256": sha256}
+    mode = int(client.sh("stat -c %a a"), 8)
+    assert client.finish(call) == {
+        "path": "/workspace/a",
+        "size": size,
+        "sha256": sha256,
+        "mode": mode,
+    }
     assert b"".join(base64.b64decode(event["data"]) for event in client.events(call)) == data
 
 

@@ -27,6 +27,7 @@ from sandbox.server.backends.resources.files.results import (
     Position,
     Written,
 )
+from sandbox.server.backends.resources.files.uploads import Upload, Uploads
 from sandbox.server.core.decorators import tool
 from sandbox.text import ResultChars
 from schemas.section import Section, Timeout
@@ -35,6 +36,7 @@ T = TypeVar("T")
 
 MAX_EDIT_BYTES = 128 * 1024 * 1024
 MAX_IMAGE_BYTES = 64 * 1024 * 1024
+MAX_LINK_BYTES = 4095
 
 Path = Annotated[str, Meta(min_length=1, max_length=4096)]
 Pattern = Annotated[str, Meta(min_length=1, max_length=10_000)]
@@ -48,6 +50,8 @@ class FileSettings(Section, frozen=True):
     result_chars: ResultChars = 80_000
     #: Seconds that an edit, a listing or a search may take.
     timeout: Timeout = 30
+    #: Seconds that an unfinished upload is kept while no piece of it comes.
+    upload_timeout: Timeout = 600
 
 
 class _Read(Struct):
@@ -66,8 +70,11 @@ class FileBackend(Backend):
     settings: FileSettings
 
     async def initialize(self, worker_id: str, config: dict[str, Any]) -> dict[str, Any]:
-        """Having state, though none, makes a session's calls take turns: no edit undoes another."""
-        return {}
+        """Having state also makes a session's calls take turns, so no edit undoes another."""
+        return {"uploads": Uploads(self.settings.upload_timeout)}
+
+    async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
+        session_info["uploads"].close()
 
     @tool("file:read")
     async def read(
@@ -252,20 +259,62 @@ class FileBackend(Backend):
         )
 
     @tool("file:upload")
-    async def upload(self, path: Path, data: bytes, offset: Offset = 0, *, box: Box) -> Written:
-        """Write bytes to a file. Send a large one in pieces, in order.
+    async def upload(
+        self,
+        path: Path,
+        data: bytes,
+        offset: Offset = 0,
+        size: Offset | None = None,
+        id: Annotated[str, Meta(max_length=100)] | None = None,
+        mode: Annotated[int, Meta(ge=0, le=0o777)] | None = None,
+        type: Literal["file", "directory", "symlink"] = "file",
+        cancel: bool = False,
+        *,
+        box: Box,
+        emit: Emit,
+        session_info: dict[str, Any],
+    ) -> Written:
+        """Write bytes to a file. Send a large one in pieces, in order, each with `size`.
 
         Args:
             path: Absolute, or from the workspace.
             data: The bytes, as base64.
             offset: Where in the file they go. 0 starts the file anew. The result's `size` is
                 the offset of the next piece.
+            size: The whole file's size. The file is then replaced only by the last piece.
+            id: Any text, to tell apart uploads to one path.
+            mode: Permissions, such as 493 for rwxr-xr-x.
+            type: For a directory `data` is empty, and for a symlink it is the target.
+            cancel: Drop the unfinished upload.
         """
-        return Written(await box.write_file(path, data, offset=offset), offset + len(data))
+        if type != "file":
+            if offset or cancel or len(data) > (MAX_LINK_BYTES if type == "symlink" else 0):
+                raise InvalidParams(
+                    f"A {type} is made in one call. Its `data` is empty for a directory, and up "
+                    f"to {MAX_LINK_BYTES} bytes for a symlink."
+                )
+            if type == "directory":
+                return Written(
+                    await box.ask("storage.make_directory", str, path=path, mode=mode), 0
+                )
+            made = await box.ask("storage.make_link", str, path=path, target=data)
+            return Written(made, len(data))
+        if size is None:
+            if id is not None or mode is not None or cancel:
+                raise InvalidParams("`id`, `mode` and `cancel` need the whole file's `size`.")
+            return Written(await box.write_file(path, data, offset=offset), offset + len(data))
+        uploads: Uploads = session_info["uploads"]
+        upload = Upload(emit.connection, path, size, id)
+        if cancel:
+            uploads.drop(upload)
+            return Written(path, 0)
+        return Written(await uploads.add(box, upload, offset, data, mode), offset + len(data))
 
     @tool("file:download")
     async def download(self, path: Path, *, box: Box, emit: Emit) -> Downloaded:
         """Stream a file's bytes as `chunk` events, in base64, and return its size and checksum.
+
+        It fails if the file changes meanwhile.
 
         Args:
             path: Absolute, or from the workspace.
@@ -277,7 +326,8 @@ class FileBackend(Backend):
                 size += len(frame[1])
                 digest.update(frame[1])
                 await emit("chunk", frame[1])
-            return Downloaded(await channel.result(str), size, digest.hexdigest())
+            path, mode = await channel.result(tuple[str, int])
+            return Downloaded(path, size, digest.hexdigest(), mode)
 
     async def _ask_in_time(
         self, box: Box, service: str, shape: type[T], advice: str, /, **arguments: object

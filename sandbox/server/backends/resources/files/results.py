@@ -54,6 +54,8 @@ class Skipped(Struct):
 
 class Listing(Struct):
     path: str
+    #: The directory's permissions.
+    mode: int
     entries: list[Entry]
     truncated: bool
     skipped: list[Skipped]
@@ -82,3 +84,5 @@ class Downloaded(Struct):
     path: str
     size: int
     sha256: str
+    #: Its permissions.
+    mode: int

@@ -1,0 +1,197 @@
+"""Whatever happens to a transfer, its target is the old file or one whole new one."""
+
+import base64
+import time
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.harness import RpcFailure, run_gateway, wait_for
+from tests.sandbox.files.drafts import drafts_in_boxes
+
+MB = 1024 * 1024
+
+
+def piece(data, offset=0, size=6, path="a", **more):
+    encoded = base64.b64encode(data).decode()
+    return {"path": path, "data": encoded, "offset": offset, "size": size, **more}
+
+
+def send(client, *arguments, **more):
+    return client.call("file:upload", **piece(*arguments, **more))
+
+
+def refusal(client, *arguments, **more):
+    return client.error("file:upload", **piece(*arguments, **more))
+
+
+def join(gateway, client):
+    return gateway.connect(f"session={client.call('session:info')['id']}")
+
+
+def test_only_the_last_piece_replaces_the_file(gateway, client):
+    client.sh("echo old > real; chmod 600 real; ln -s real a")
+    assert send(client, b"ab") == {"path": "/workspace/real", "size": 2}
+    assert send(client, b"cd", 2) == send(client, b"cd", 2)
+    assert "next `offset` is 4" in refusal(client, b"f", 5).message
+    assert refusal(client, b"efg", 4).code == -32602
+    assert client.sh("cat a; ls -A; chmod 750 real") == "old\na\nreal\n"
+    assert send(client, b"def", 3) == {"path": "/workspace/real", "size": 6}
+    assert client.sh("cat a; stat -c ' %a' real; readlink a") == "abcdef 750\nreal\n"
+    assert not drafts_in_boxes(gateway)
+
+
+def test_what_a_write_refuses_the_first_piece_does(client):
+    client.sh("mkdir folder; mkfifo pipe; touch file")
+    for path in ("folder", "pipe", "new/", "file/below", "/usr/x"):
+        expected = client.error("file:write", path=path, content="")
+        assert refusal(client, b"ab", path=path).message == expected.message
+
+
+def test_folders_are_made_only_at_the_end(client):
+    send(client, b"abc", path="x/y/a", mode=0o751)
+    assert client.sh("ls -A") == ""
+    send(client, b"def", 3, path="x/y/a", mode=0o751)
+    assert client.sh("cat x/y/a; stat -c ' %a' x/y/a") == "abcdef 751\n"
+
+
+@pytest.mark.parametrize("how", ["cancel", "drop", "leave", "close"])
+def test_an_abandoned_upload_frees_its_draft(gateway, client, how):
+    client.sh("echo old > a")
+    with join(gateway, client) as guest:
+        send(guest, b"abc")
+        assert len(drafts_in_boxes(gateway)) == 1
+        {
+            "cancel": lambda: send(guest, b"", cancel=True),
+            "drop": guest.drop,
+            "leave": guest.socket.close,
+            "close": lambda: guest.call("session:close", resource="file"),
+        }[how]()
+        wait_for(lambda: not drafts_in_boxes(gateway))
+    assert "Start again" in refusal(client, b"def", 3).message
+    assert client.sh("cat a; ls -A") == "old\na\n"
+
+
+def test_cancelling_a_piece_drops_the_upload(gateway, client):
+    client.sh("echo old > a")
+    send(client, b"abc", size=4 * MB)
+    (supervisor,) = [
+        p for p in gateway.boxed("python3") if f"/{p.pid}/" in str(drafts_in_boxes(gateway))
+    ]
+    supervisor.suspend()  # so that the piece can't finish first
+    try:
+        call = client.start("file:upload", **piece(bytes(4 * MB - 3), 3, 4 * MB))
+        client.call("call:cancel", id=call)
+        assert client.failure(call).code == -32800
+    finally:
+        supervisor.resume()
+    wait_for(lambda: not drafts_in_boxes(gateway))
+    assert client.sh("cat a; ls -A") == "old\na\n"
+
+
+@pytest.mark.parametrize("apart_by", ["socket", "id"])
+def test_uploads_to_one_path_each_arrive_whole(gateway, client, disk, apart_by):
+    with join(gateway, client) as guest:
+        other, more = (guest, {}) if apart_by == "socket" else (client, {"id": "2"})
+        send(client, b"AAA")
+        send(other, b"BBB", **more)
+        send(client, b"aaa", 3)
+        assert disk["a"] == b"AAAaaa"
+        send(other, b"bbb", 3, **more)
+        assert disk["a"] == b"BBBbbb"
+
+
+@settings(max_examples=60)
+@given(
+    contents=st.lists(st.text("xy", min_size=3, max_size=3), min_size=2, max_size=2),
+    turns=st.permutations([0, 0, 0, 1, 1, 1]),
+)
+def test_uploads_that_cant_be_told_apart_are_never_mixed(gateway, contents, turns):
+    with gateway.connect() as client:
+        client.call("file:write", path="a", content="old")
+        offsets, expected = [0, 0], "old"
+        for turn in turns:
+            offset = offsets[turn]
+            offsets[turn] += 1
+            with suppress(RpcFailure):
+                if send(client, contents[turn][offset].encode(), offset, 3)["size"] == 3:
+                    expected = contents[turn]
+            assert client.call("file:read", path="a")["content"] == expected
+
+
+def test_unfinished_uploads_are_limited_in_number(client):
+    for number in range(128):
+        send(client, b"a", id=str(number))
+    assert refusal(client, b"a").code == -32004
+    send(client, b"", id="0", cancel=True)
+    send(client, b"a")
+
+
+def test_a_full_disk_and_a_long_pause_each_drop_the_upload(tmp_path):
+    config = {
+        "box": {"limits": {"disk_mb": 8}},
+        "resources": {"bash": {}, "file": {"config": {"upload_timeout": 2}}},
+    }
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+        client.sh("echo old > a")
+        with pytest.raises(RpcFailure, match=r"-32004.*disk_mb"):
+            for offset in range(0, 64 * MB, MB):
+                send(client, bytes(MB), offset, 64 * MB)
+        assert not drafts_in_boxes(gateway)
+        send(client, bytes(4 * MB), 0, 5 * MB)  # there is room again
+        wait_for(lambda: not drafts_in_boxes(gateway))
+        assert refusal(client, bytes(MB), 4 * MB, 5 * MB).code == -32002
+        assert client.sh("cat a; ls -A") == "old\na\n"
+
+
+def test_parameters_that_make_no_sense_are_refused(client):
+    for more in ({"id": "1"}, {"mode": 0o600}, {"cancel": True}, {"type": "directory"}):
+        assert refusal(client, b"abc", size=None, **more).code == -32602
+    assert client.sh("ls -A") == ""
+
+
+def download_during(gateway, client, command):
+    """Return the socket and the call of a download that stalled while `command` ran."""
+    client.sh("head -c 64M /dev/zero > a; touch -r a stamp")
+    reader = gateway.connect(f"session={client.call('session:info')['id']}", max_queue=1)
+    call = reader.start("file:download", path="a")
+    reader.next_event(call)
+    client.sh(command)
+    return reader, call
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "truncate -s 1M a",
+        "echo more >> a",
+        "head -c 64M /dev/zero > a",
+        "echo x | dd of=a conv=notrunc; touch -r stamp a",
+    ],
+)
+def test_a_file_that_changes_fails_its_download(gateway, client, change):
+    reader, call = download_during(gateway, client, change)
+    with reader:
+        assert "/workspace/a changed while" in reader.failure(call).message
+
+
+@pytest.mark.parametrize("change", ["rm a", "echo new > b; mv b a"])
+def test_a_file_that_is_deleted_or_replaced_still_comes_whole(gateway, client, change):
+    reader, call = download_during(gateway, client, change)
+    with reader:
+        assert reader.finish(call)["size"] == 64 * MB
+
+
+def test_a_file_of_proc_comes_though_it_claims_no_size(client):
+    assert client.call("file:download", path="/proc/meminfo")["size"] > 100
+
+
+def test_an_edit_does_not_undo_what_a_program_wrote_meanwhile(client):
+    client.sh("echo needle > a; seq 4000000 >> a")
+    client.sh("(while [ ! -e stop ]; do echo more >> a; sleep 0.001; done) &> /dev/null &")
+    time.sleep(0.1)
+    failure = client.error("file:edit", path="a", old="needle", new="thread")
+    assert "changed while" in failure.message
+    assert client.sh("touch stop; head -1 a; ls -A") == "needle\na\nstop\n"
