@@ -11,7 +11,7 @@ from gateway.client.errors import ConnectionLost, error_from
 from gateway.client.line import Line
 from gateway.client.stream import Event, Stream
 from schemas.errors import InvalidParams, OverLimit
-from schemas.rpc import ErrorBody, Request, StreamEvent
+from schemas.rpc import ErrorBody, Request
 
 #: With this much unread and nobody waiting, we stop reading, and so the producers pause.
 PAUSE_BYTES = 4 * 1024 * 1024
@@ -20,11 +20,20 @@ MAX_BACKLOG_BYTES = 256 * 1024 * 1024
 _DROP_CHECK_SECONDS = 0.2
 
 
+class _Params(msgspec.Struct):
+    """A `stream` event's. They are loosely typed, as a later gateway may send other methods."""
+
+    id: Any = None
+    type: Any = None
+    data: Any = None
+
+
 class _Incoming(msgspec.Struct):
-    id: int | None = None
+    id: int | str | None = None
     result: Any = None
     error: ErrorBody | None = None
-    params: StreamEvent | None = None
+    method: str | None = None
+    params: _Params | list[Any] | None = None
 
 
 _decode = msgspec.json.Decoder(_Incoming).decode
@@ -39,7 +48,7 @@ class Calls:
         self._loss: ConnectionLost | None = None
         self._backlog_bytes = self._waiting = 0
         self._wanted = asyncio.Event()
-        self._cancellations: set[asyncio.Task[None]] = set()
+        self._notifications: set[asyncio.Task[None]] = set()
 
     async def start(self, stream: Stream, method: str, params: dict[str, Any]) -> None:
         if self._loss:
@@ -55,10 +64,15 @@ class Calls:
     def cancel(self, stream: Stream) -> None:
         """Never waits, so that it works in a task that is being cancelled."""
         if self._streams.pop(stream.id, None):
-            frame = msgspec.json.encode(Request("2.0", "call:cancel", {"id": stream.id}))
+            self.notify("call:cancel", {"id": stream.id})
+
+    def notify(self, method: str, params: dict[str, Any]) -> None:
+        """Send a request that gets no response. Never waits."""
+        if not self._loss:
+            frame = msgspec.json.encode(Request("2.0", method, params))
             task = asyncio.create_task(self._line.send(frame))
-            self._cancellations.add(task)
-            task.add_done_callback(self._cancellations.discard)
+            self._notifications.add(task)
+            task.add_done_callback(self._notifications.discard)
 
     def note_backlog(self, change: int) -> None:
         self._backlog_bytes += change
@@ -92,13 +106,16 @@ class Calls:
 
     def _deliver(self, frame: bytes) -> None:
         message = _decode(frame)
-        if event := message.params:
+        if message.method:
+            event = message.params
+            if message.method != "stream" or not isinstance(event, _Params):
+                return
             if stream := self._streams.get(event.id):
                 stream.add(Event(event.type, event.data), len(frame))
                 if stream.backlog_bytes > MAX_BACKLOG_BYTES:
                     self.cancel(stream)
                     stream.end(None, OverLimit(f"{MAX_BACKLOG_BYTES} bytes of events went unread."))
-        elif message.id is not None:
+        elif isinstance(message.id, int):
             self._line.confirm(message.id)
             if stream := self._streams.pop(message.id, None):
                 stream.end(message.result, error_from(message.error) if message.error else None)

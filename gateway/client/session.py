@@ -1,20 +1,22 @@
 """A session, for asyncio."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Generator
 from os import PathLike
 from pathlib import Path
 from ssl import SSLContext
-from typing import Any, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack, overload
 
-from gateway.client import transfers
+from gateway.client import folders, transfers
 from gateway.client.calls import Calls
 from gateway.client.dialler import Dialler
 from gateway.client.line import Line
 from gateway.client.stream import Stream
+from schemas.errors import ToolError
 
 DEFAULT_WAIT = 60
+
+LocalPath = str | PathLike[str]
 
 
 class Options(TypedDict, total=False):
@@ -34,8 +36,31 @@ class Options(TypedDict, total=False):
 class Session:
     """Calls may overlap, from any number of tasks."""
 
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
+    #: What `connect(session=…)` and `--session` take to join it.
+    id: str
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._calls = Calls(line)
+        self._tasks = [
+            asyncio.create_task(self._calls.read()),
+            asyncio.create_task(line.watch_for_silence()),
+        ]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """End the session, or leave a joined one. Calls in flight raise ConnectionLost."""
+        tasks, self._tasks = self._tasks, []
+        if tasks:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await self._line.close()
 
     async def call(self, method: str, /, **params: Any) -> Any:
         """Return a tool's result. Cancelling the awaiting task cancels the call."""
@@ -45,38 +70,95 @@ class Session:
         """Return a call to iterate over. It starts at first use."""
         return Stream(self._calls, method, params)
 
-    async def upload(self, source: str | PathLike[str], target: str) -> dict[str, Any]:
-        """Copy a local file into the box, and return `{path, size}`."""
-        return await transfers.upload(self.stream, Path(source), target)
+    async def upload(
+        self, source: LocalPath | bytes, target: str, *, copy_mode: bool = False
+    ) -> dict[str, Any]:
+        """Copy bytes, a local file or a folder into the box. Each file arrives whole or not at all.
 
-    async def download(self, source: str, target: str | PathLike[str]) -> dict[str, Any]:
-        """Copy a file out of the box, and return `{path, size, sha256}`."""
-        return await transfers.download(self.stream, source, Path(target))
+        Returns `{path, size}`, and for a folder also `files` and `skipped`. A folder's files always
+        get their source's mode, and a single file does with `copy_mode`.
+        """
+        if isinstance(source, bytes | bytearray | memoryview):
+            return await transfers.upload_bytes(self._calls, bytes(source), target)
+        if await asyncio.to_thread(Path(source).is_dir):
+            return await folders.upload(self._calls, Path(source), target)
+        return await transfers.upload(self._calls, Path(source), target, copy_mode=copy_mode)
+
+    @overload
+    async def download(self, source: str) -> bytes: ...
+
+    @overload
+    async def download(
+        self, source: str, target: LocalPath, *, copy_mode: bool = False
+    ) -> dict[str, Any]: ...
+
+    async def download(
+        self, source: str, target: LocalPath | None = None, *, copy_mode: bool = False
+    ) -> bytes | dict[str, Any]:
+        """Copy a file or a folder out of the box, as `upload` does into it.
+
+        Returns `{path, size, sha256, mode}` for a file, `{path, size, files, skipped}` for a
+        folder, and with no `target` the file's bytes.
+        """
+        if target is None:
+            return await transfers.download_bytes(self._calls, source)
+        try:
+            return await transfers.download(self._calls, source, Path(target), copy_mode=copy_mode)
+        except ConnectionError:
+            raise
+        except (ToolError, OSError):  # asking first would cost every file a round trip
+            if not await self.is_folder(source):
+                raise
+        return await folders.download(self._calls, source, Path(target))
+
+    async def is_folder(self, path: str) -> bool:
+        """Whether the box has a folder there that can be listed."""
+        return await folders.exists(self._calls, path)
 
 
-@asynccontextmanager
-async def connect(
+class Connecting:
+    """What `connect` returns. Await it for a session to close yourself, or use `async with`."""
+
+    _session: Session
+
+    def __init__(self, url: str | None, token: str | None, options: Options) -> None:
+        self._url, self._token, self._options = url, token, options
+
+    def __await__(self) -> Generator[Any, None, Session]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> Session:
+        self._session = await self._open()
+        return self._session
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def _open(self) -> Session:
+        query = self._options.copy()
+        dialler = Dialler(self._url, self._token, query.pop("ssl", None))
+        timeout = query.pop("wait", DEFAULT_WAIT)
+        line = Line(dialler, await dialler.dial(dialler.token, query, timeout))
+        session = Session(line)
+        try:
+            info = await session.call("session:info")
+        except BaseException:
+            await session.close()
+            raise
+        session.id = info["id"]
+        if query.get("linger"):
+            line.linger_as(info)
+        return session
+
+
+def connect(
     url: str | None = None, token: str | None = None, **options: Unpack[Options]
-) -> AsyncIterator[Session]:
-    """Open a session, which ends with the block.
+) -> Connecting:
+    """Open a session: `async with connect() as session`, or `session = await connect()`.
 
     The URL defaults to `TOWLINE_URL`, then the local gateway. The token defaults to one in the URL,
     then `TOWLINE_TOKEN`.
     """
     for unknown in options.keys() - Options.__optional_keys__:
         raise TypeError(f"connect() has no option {unknown!r}")
-    dialler = Dialler(url, token, options.pop("ssl", None))
-    patience = options.pop("wait", DEFAULT_WAIT)
-    line = Line(dialler, await dialler.dial(dialler.token, options, patience))
-    calls = Calls(line)
-    tasks = [asyncio.create_task(calls.read()), asyncio.create_task(line.watch_for_silence())]
-    try:
-        session = Session(calls)
-        if options.get("linger"):
-            line.linger_as(await session.call("session:info"))
-        yield session
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-        await line.close()
+    return Connecting(url, token, options)

@@ -4,12 +4,11 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Coroutine, Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
-from os import PathLike
-from typing import Any, Self, TypeVar, Unpack
+from contextlib import suppress
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from gateway.client.errors import ConnectionLost
-from gateway.client.session import Options, Session, connect
+from gateway.client.session import Connecting, LocalPath, Options, Session, connect
 from gateway.client.stream import Event, Stream
 
 T = TypeVar("T")
@@ -66,9 +65,31 @@ class SyncStream:
 class SyncSession:
     """Has the methods of `Session`. Any number of threads may use it."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, session: Session) -> None:
-        self._loop = loop
-        self._session = session
+    def __init__(self, connecting: Connecting) -> None:
+        self._loop, self._finished = asyncio.new_event_loop(), asyncio.Event()
+        self._closing = threading.Lock()
+        self._thread = threading.Thread(target=self._run_loop, name="towline-client", daemon=True)
+        self._thread.start()
+        try:
+            self._session: Session = _wait(self._loop, connecting.__aenter__())
+        except BaseException:
+            self._stop_loop()
+            raise
+        self.id = self._session.id
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._closing:
+            if not self._loop.is_closed():
+                try:
+                    _wait(self._loop, self._session.close())
+                finally:
+                    self._stop_loop()
 
     def call(self, method: str, /, **params: Any) -> Any:
         return _wait(self._loop, self._session.call(method, **params))
@@ -76,34 +97,43 @@ class SyncSession:
     def stream(self, method: str, /, **params: Any) -> SyncStream:
         return SyncStream(self._loop, self._session.stream(method, **params))
 
-    def upload(self, source: str | PathLike[str], target: str) -> dict[str, Any]:
-        return _wait(self._loop, self._session.upload(source, target))
+    def upload(
+        self, source: LocalPath | bytes, target: str, *, copy_mode: bool = False
+    ) -> dict[str, Any]:
+        return _wait(self._loop, self._session.upload(source, target, copy_mode=copy_mode))
 
-    def download(self, source: str, target: str | PathLike[str]) -> dict[str, Any]:
-        return _wait(self._loop, self._session.download(source, target))
+    @overload
+    def download(self, source: str) -> bytes: ...
+
+    @overload
+    def download(
+        self, source: str, target: LocalPath, *, copy_mode: bool = False
+    ) -> dict[str, Any]: ...
+
+    def download(
+        self, source: str, target: LocalPath | None = None, *, copy_mode: bool = False
+    ) -> bytes | dict[str, Any]:
+        if target is None:
+            return _wait(self._loop, self._session.download(source))
+        return _wait(self._loop, self._session.download(source, target, copy_mode=copy_mode))
+
+    def is_folder(self, path: str) -> bool:
+        return _wait(self._loop, self._session.is_folder(path))
+
+    def _run_loop(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._finished.wait())
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._finished.set)
+        self._thread.join()
 
 
-@contextmanager
 def connect_sync(
     url: str | None = None, token: str | None = None, **options: Unpack[Options]
-) -> Iterator[SyncSession]:
-    """As `connect`. It also works where an event loop is already running, as in a notebook."""
-    loop, finished = asyncio.new_event_loop(), asyncio.Event()
+) -> SyncSession:
+    """As `connect`: use it in a `with` block, or `close` it.
 
-    def run_loop() -> None:
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(finished.wait())
-
-    thread = threading.Thread(target=run_loop, name="towline-client", daemon=True)
-    thread.start()
-    stack = AsyncExitStack()
-    try:
-        yield SyncSession(
-            loop, _wait(loop, stack.enter_async_context(connect(url, token, **options)))
-        )
-    finally:
-        try:
-            _wait(loop, stack.aclose())
-        finally:
-            loop.call_soon_threadsafe(finished.set)
-            thread.join()
+    It also works where an event loop is already running, as in a notebook.
+    """
+    return SyncSession(connect(url, token, **options))

@@ -84,14 +84,14 @@ export class Session {
   /** Call a tool, and iterate over its events. */
   stream<Result = any>(method: string, params?: object, options?: Abortable): Stream<Result>;
 
-  /** Write a file in the box, in pieces. A string is saved as UTF-8. */
+  /** Write a file in the box, in pieces: all of it or nothing. A string is saved as UTF-8. */
   upload(
     path: string,
     data: string | Blob | ArrayBuffer | ArrayBufferView,
     options?: Abortable & { onProgress?(sent: number, total: number): void },
   ): Promise<{ path: string; size: number }>;
 
-  /** Read a whole file of the box into memory. */
+  /** Read a whole file of the box into memory. It rejects if the file changes meanwhile. */
   download(
     path: string,
     options?: Abortable & { onProgress?(received: number): void },

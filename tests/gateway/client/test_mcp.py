@@ -84,3 +84,24 @@ async def test_without_a_url_it_runs_a_gateway_that_ends_with_it(tmp_path):
         assert json.loads(done.content[0].text)["stdout"] == "/workspace\n"
         started = set(psutil.Process().children(recursive=True)) - others
     wait_for(lambda: not alive(started))
+
+
+async def test_transfers_are_all_or_nothing(gateway, tmp_path):
+    async with bridge(tmp_path, "--url", gateway.url) as client:
+
+        async def read():
+            page = await client.call_tool("file_read", {"path": "a"})
+            return json.loads(page.content[0].text)["content"]
+
+        await client.call_tool("file_write", {"path": "a", "content": "old"})
+        piece = {"path": "a", "data": base64.b64encode(b"new").decode(), "size": 6}
+        await client.call_tool("file_upload", piece)
+        assert await read() == "old"
+        await client.call_tool("file_upload", piece | {"offset": 3})
+        assert await read() == "newnew"
+
+        grow = "truncate -s 7M a; (while :; do echo >> a; done) &> /dev/null & sleep 0.1"
+        await client.call_tool("bash_run", {"command": grow})
+        failed = await client.call_tool("file_download", {"path": "a"})
+        (only,) = failed.content
+        assert failed.is_error and "changed while" in only.text

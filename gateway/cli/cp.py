@@ -1,0 +1,66 @@
+"""`towline cp SOURCE TARGET`: a file or a folder, to or from a live session."""
+
+import os
+import posixpath
+import re
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from typing import Any
+
+from gateway.cli.remote import FAILED, add_connection_options, in_session, tell
+from gateway.client import Session
+
+#: No id is one letter long, and a Windows drive is.
+_IN_BOX = re.compile(r"(\w{2,}|):(.*)", re.DOTALL)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", help="a local path, or SESSION:PATH, or with --session :PATH")
+    parser.add_argument(
+        "target", help="the other kind. The source goes inside a folder that exists"
+    )
+    add_connection_options(parser, joins=True)
+
+
+def run(arguments: Namespace) -> int:
+    source, target = _IN_BOX.fullmatch(arguments.source), _IN_BOX.fullmatch(arguments.target)
+    in_box = source or target
+    if not in_box or (source and target):
+        tell("Write one of the paths as SESSION:PATH. Start a local one that has a colon with ./")
+        return FAILED
+    arguments.session, path = in_box[1] or arguments.session, in_box[2] or "."
+    if not arguments.session:
+        tell("Name a live session, as SESSION:PATH. `towline sessions` lists them.")
+        return FAILED
+    if source:
+        target_is_folder = os.path.isdir(arguments.target)
+        return in_session(arguments, partial(_download, path, target_is_folder))
+    return in_session(arguments, partial(_upload, path))
+
+
+async def _upload(target: str, session: Session, arguments: Namespace) -> int:
+    if target.endswith("/") or await session.is_folder(target):
+        target = posixpath.join(target, _last_name(arguments.source.replace(os.sep, "/")))
+    return _report(await session.upload(arguments.source, target, copy_mode=True))
+
+
+async def _download(
+    source: str, target_is_folder: bool, session: Session, arguments: Namespace
+) -> int:
+    target = arguments.target
+    if target_is_folder or target.endswith(("/", os.sep)):
+        target = os.path.join(target, _last_name(source))
+    return _report(await session.download(source, target, copy_mode=True))
+
+
+def _last_name(path: str) -> str:
+    """Empty for a path such as `app/.`, whose content is copied and not the folder itself."""
+    name = posixpath.basename(path.rstrip("/"))
+    return "" if name in (".", "..", "~") else name
+
+
+def _report(result: dict[str, Any]) -> int:
+    skipped = result.get("skipped", [])
+    for each in skipped:
+        tell(f"Skipped {each['path']!r}: {each['reason']}")
+    return 1 if skipped else 0
