@@ -1,13 +1,13 @@
 """PDF to plain text."""
 
 import ctypes
-import importlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
 from sandbox.documents.document import PAGE_BREAK, Document
+from sandbox.documents.pdf_fonts import install_fallback_font
 from sandbox.documents.worker import convert_in_worker
 from schemas.errors import ToolError
 
@@ -21,11 +21,7 @@ async def pdf_to_text(data: bytes, *, timeout: float = 60) -> Document:
     Raises:
         ToolError: The file is damaged, locked, only pictures, too large or too slow to read.
     """
-    return await convert_in_worker(_convert, data, preload=_preload, timeout=timeout)
-
-
-def _preload() -> None:
-    importlib.import_module("pypdfium2")
+    return await convert_in_worker(_convert, data, preload=install_fallback_font, timeout=timeout)
 
 
 def _convert(data: bytes) -> Document:

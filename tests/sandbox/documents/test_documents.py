@@ -126,3 +126,22 @@ async def test_an_unreadable_pdf_says_why(data, cause):
 async def test_a_huge_document_is_refused():
     with pytest.raises(OverLimit, match="100 MiB"):
         await pdf_to_text(bytes(MAX_DOCUMENT_BYTES + 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "ordering", "cmap"),
+    [("海潮", "GB1", "UniGB"), ("海あ", "Japan1", "UniJIS"), ("바다", "Korea1", "UniKS")],
+)
+async def test_east_asian_text_whose_font_is_not_in_the_file(text, ordering, cmap):
+    glyphs = " ".join(f"<{ord(character):04X}> Tj 12 0 Td" for character in text)
+    content = f"BT /F 12 Tf 20 100 Td {glyphs} ET"
+    pdf = f"""%PDF-1.4
+1 0 obj <</Type/Catalog/Pages 2 0 R>> endobj
+2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1>> endobj
+3 0 obj <</Type/Page/Parent 2 0 R/MediaBox[0 0 300 200]/Contents 4 0 R/Resources<</Font<</F
+  <</Type/Font/Subtype/Type0/BaseFont/Absent/Encoding/{cmap}-UCS2-H/DescendantFonts[
+  <</Type/Font/Subtype/CIDFontType0/BaseFont/Absent
+  /CIDSystemInfo<</Registry(Adobe)/Ordering({ordering})/Supplement 2>> >>]>> >> >> >> endobj
+4 0 obj <</Length {len(content)}>> stream\n{content}\nendstream endobj
+trailer <</Root 1 0 R>>"""
+    assert (await pdf_to_text(pdf.encode())).text == text
