@@ -150,14 +150,14 @@ class AuditLog:
         if not self._problem:
             logger.error("The audit log can't be written, so calls are refused: %s", error)
         self._problem = error.strerror
-        kept: list[tuple[bytes, Call | None]] = []
+        kept = bytearray()
         for line, waiting in write.lines:
             if waiting and waiting.running:
                 waiting.audited = False
             else:
-                kept.append((line, None))
-                self._backlog_bytes += len(line)
-        self._next.lines[:0] = kept
+                kept += line
+        self._backlog_bytes += len(kept)
+        self._next.lines.insert(0, (bytes(kept), None))
 
 
 def _line(event: str, call: Call, **facts: object) -> bytes:

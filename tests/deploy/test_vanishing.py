@@ -36,13 +36,17 @@ def kubernetes_router(directory, port, quick):
     config = (shipped / "nginx.conf").read_text().replace("/tmp/", f"{directory}/")
     config = config.replace("$service.towline.svc.cluster.local:8765", f"127.0.0.1:{port}")
     config = re.sub("resolver .*", "", config).replace("stderr crit", "stderr notice")
-    (directory / "nginx.conf").write_text(f"master_process off;\n{config}")
+    (directory / "nginx.conf").write_text(config)
     script = (shipped / "listen.pl").read_text()
     (directory / "listen.pl").write_text(script.replace("=> 4000", "=> 1000") if quick else script)
     command = [needs.program("perl", "perl-base"), directory / "listen.pl", "8765"]
     command += [needs.program("nginx", "nginx-light"), "-e", "stderr", "-c"]
-    with daemon([*command, directory / "nginx.conf"], directory / "nginx.log", ready="getrlimit"):
-        yield
+    with daemon([*command, directory / "nginx.conf"], directory / "nginx.log", "getrlimit") as main:
+        try:
+            yield
+        finally:
+            main.terminate()  # killing it would leave its worker behind
+            main.wait()
 
 
 def drain(sessions):

@@ -65,8 +65,7 @@ def test_a_vanished_client_is_freed(tmp_path, server, within):
 
 
 def test_the_sweep_survives_sockets_that_close_during_it(tmp_path):
-    """If it didn't, it would log a traceback."""
-    with run_gateway(tmp_path, sample_config(**QUICK)) as gateway:
+    with run_gateway(tmp_path, {"server": QUICK, "resources": {}}) as gateway:
         sessions = [Session(gateway) for _ in range(400)]
         deadline = time.monotonic() + 2  # eight sweeps
         while time.monotonic() < deadline:
@@ -74,4 +73,4 @@ def test_the_sweep_survives_sockets_that_close_during_it(tmp_path):
             sessions.append(Session(gateway))
         for session in sessions:
             session.close()
-    assert "Traceback" not in gateway.log
+    assert "Traceback" not in gateway.log  # which a sweep that failed would have logged
