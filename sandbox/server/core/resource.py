@@ -55,6 +55,7 @@ class Resource:
     async def call(self, tool: Tool, arguments: dict[str, Any], context: dict[str, Any]) -> Any:
         if tool.ordered:
             async with self._turn:
+                await context["emit"].wait_for_room()  # or results would pile up for a slow client
                 context["session_info"] = await self.open(context["emit"])
                 return await tool.run(arguments, context)
         context["session_info"] = await self.open(context["emit"])

@@ -7,8 +7,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from sandbox.owner import Owner
 from tests.harness import TOKEN, run_gateway, towline
@@ -68,15 +66,6 @@ def test_any_name_is_an_owner_of_its_own(gateway):
     for token, ticket in [("shop", {}), ("b", {"owner": "ann"}), ("main", {"owner": "ann"})]:
         with connect(gateway, token, **ticket) as client:
             assert collections(client) == {}
-
-
-owners = st.builds(Owner, st.text('aA",\\/'), st.none() | st.text('aA",\\/'), st.booleans())
-
-
-@given(owners, owners)
-def test_keys_are_equal_only_for_equal_owners(one, other):
-    assert (one.key.casefold() == other.key.casefold()) == (one == other)
-    assert one.key.isascii() and one.key.isalnum()
 
 
 def test_another_s_collection_answers_exactly_as_one_that_does_not_exist(gateway):

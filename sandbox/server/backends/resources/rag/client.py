@@ -42,6 +42,12 @@ _MAIN = (
 )
 # BLAS threads would spin between the small products that searches ask for.
 _QUIET = {"OPENBLAS_NUM_THREADS": "1", "LANCEDB_LOG": "error", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# Left to itself, glibc keeps what each of LanceDB's threads has freed, which doubles the peak.
+_MALLOC = {
+    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_MMAP_THRESHOLD_": str(2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(8 * 2**20),
+}
 
 
 class _Process:
@@ -65,7 +71,7 @@ class _Process:
                 stdin=theirs.fileno(),
                 stdout=None,
                 stderr=None,
-                env=_QUIET | dict(os.environ),
+                env=_QUIET | _MALLOC | dict(os.environ),
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
         return cls(process, await UNIXSocketStream.from_socket(ours))

@@ -16,6 +16,7 @@ MAX_RECORDS = 1_000_000  # in one CSV or JSON Lines file
 MAX_RECORD_VALUES = 1_000_000  # counted by their separators
 QUERY_CHARS = 4_096  # a query may be longer, but only this much of it counts
 MAX_METADATA_BYTES = 8 * 2**10
+MAX_REPEATED_METADATA_BYTES = 256 * 2**20  # in all the chunks of one document
 MAX_METADATA_DEPTH = 8
 MAX_FILTER_VALUES = 1_000
 MAX_FILTER_CONDITIONS = 64

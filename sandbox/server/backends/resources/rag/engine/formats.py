@@ -26,7 +26,11 @@ from sandbox.server.backends.resources.rag.engine.cells import ColumnTypes
 from sandbox.server.backends.resources.rag.engine.layout import Chunked
 from sandbox.server.backends.resources.rag.engine.records import Record, read_csv, read_json_lines
 from sandbox.server.backends.resources.rag.messages import Document
-from sandbox.server.backends.resources.rag.settings import MAX_METADATA_BYTES, MAX_RECORDS
+from sandbox.server.backends.resources.rag.settings import (
+    MAX_METADATA_BYTES,
+    MAX_RECORDS,
+    MAX_REPEATED_METADATA_BYTES,
+)
 from sandbox.server.backends.resources.rag.wire import size_of
 from schemas.errors import OverLimit, ToolError
 
@@ -63,6 +67,7 @@ class _Text:
     def __init__(self, file: IO[bytes], text: str, checkpoint: Callable[[], None]) -> None:
         self._file = file
         self._checkpoint = checkpoint
+        self.length = len(text)
         self.is_blank = _is_blank(text)
         for start in range(0, len(text), _IN_MEMORY_BYTES):
             file.write(text[start : start + _IN_MEMORY_BYTES].encode())
@@ -120,7 +125,7 @@ class Parser(ExitStack):
         for document in latest:
             self._checkpoint()
             try:
-                self._metadata(None, document.metadata or {})
+                self._check(None, len(document.text), document.metadata or {})
             except OverLimit as error:
                 raise OverLimit(f"Document {document.id!r}: {error}. Nothing was stored.") from None
         filled = [document for document in latest if not _is_blank(document.text)]
@@ -182,6 +187,19 @@ class Parser(ExitStack):
     def _metadata(self, path: str | None, fields: Record) -> metadata.Metadata:
         return metadata.encode(self._shared | ({"path": path} if path else {}) | fields)
 
+    def _check(self, path: str | None, length: int, fields: Record) -> None:
+        """Raise OverLimit if a document of `length` characters can't have that metadata."""
+        repeated = self._metadata(path, fields).row_bytes * (length // self._chunk_bytes)
+        if repeated > MAX_REPEATED_METADATA_BYTES:
+            raise OverLimit(
+                f"its metadata is stored with each chunk, and would take {repeated >> 20} MiB, "
+                f"over the limit of {MAX_REPEATED_METADATA_BYTES >> 20}; shorten it or the text"
+            )
+
+    def _check_record(self, path: str, record: Record) -> None:
+        text, fields = _text_and_fields(record, record)
+        self._check(path, len(text), fields)
+
     def _keep(self, text: str) -> _Text:
         file = self.enter_context(SpooledTemporaryFile(_IN_MEMORY_BYTES))  # noqa: SIM115
         return _Text(file, text, self._checkpoint)
@@ -196,27 +214,25 @@ class Parser(ExitStack):
         return self._keep(text)
 
     def _whole(self, path: str, text: _Text, fields: Record, paged: bool = False) -> Source:
-        self._metadata(path, fields)
+        self._check(path, text.length, fields)
         if text.is_blank:
             return Source(lambda: iter(()), 0, blank=BLANK)
         return Source(lambda: iter([self.chunk(path, path, text.read(), fields, paged)]), 1)
 
     def _json_lines(self, path: str, text: _Text) -> Source:
-        def check(record: Record) -> None:
-            self._metadata(path, _text_and_fields(record, record)[1])
-
-        return self._records(path, partial(read_json_lines, text), check, lambda record: record)
+        read, check = partial(read_json_lines, text), partial(self._check_record, path)
+        return self._records(path, read, check, lambda record: record)
 
     def _csv(self, path: str, text: _Text) -> Source:
         table = read_csv(text)
         types = ColumnTypes(table.delimiter)
-        # Cells are flat, so a row's metadata can only be refused if the call's own is large.
+        # Cells are flat, so a row can be refused only if it or the call's metadata is large.
         may_overflow = len(self._metadata(path, {}).json) + _MAX_FIELDS_BYTES > MAX_METADATA_BYTES
 
         def check(record: Record) -> None:
             types.observe(record)
-            if may_overflow:
-                self._metadata(path, _text_and_fields(record, record)[1])
+            if may_overflow or sum(map(len, record.values())) > 100 * self._chunk_bytes:
+                self._check_record(path, record)
 
         source = self._records(path, table.__iter__, check, types.convert)
         source.warnings = [f"{path}: {warning}" for warning in types.warnings()]

@@ -25,7 +25,6 @@ Report = Callable[[float], Awaitable[None]]
 # A commit holds whole documents, until it has this many chunks or bytes.
 _COMMIT_CHUNKS = 2_048
 _COMMIT_BYTES = 8 * 2**20
-_BYTES_A_TAG = 100
 _MAX_BLANKS_NAMED = 1_000  # in one request; more wouldn't fit in the result
 _STEPS_AN_OWNER = 3
 _TAKEN = (
@@ -189,10 +188,8 @@ def _commits(sources: list[Source], writer: str | None) -> Iterator[_Commit]:
                 commit.documents[document.id] = document
             else:
                 commit.blank_ids.append(document.id)
-            # Each chunk's row repeats the document's metadata.
-            metadata_size = len(document.metadata.json) + _BYTES_A_TAG * len(document.metadata.tags)
             commit.chunks += len(document.spans)
-            commit.size += len(document.text) + len(document.spans) * metadata_size
+            commit.size += len(document.text) + len(document.spans) * document.metadata.row_bytes
             if (
                 commit.chunks + len(commit.blank_ids) >= _COMMIT_CHUNKS
                 or commit.size >= _COMMIT_BYTES

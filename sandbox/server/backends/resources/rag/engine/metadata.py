@@ -24,6 +24,7 @@ from sandbox.server.backends.resources.rag.settings import (
 from schemas.errors import InvalidParams, OverLimit
 
 _SORTED_BYTES = 64  # strings compare by this much, and are told apart by a hash of the whole
+_KEY_BYTES = 25  # a key, and the offsets of it and its tag
 _RANGES = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _OPERATORS = ("eq", "ne", "in", "nin", *_RANGES)
 
@@ -34,6 +35,11 @@ class Metadata(msgspec.Struct):
     json: str
     tags: list[str]
     keys: list[str]
+
+    @property
+    def row_bytes(self) -> int:
+        """About how much it adds to each chunk's row, which all repeat it."""
+        return len(self.json) + sum(map(len, self.tags)) + _KEY_BYTES * len(self.keys)
 
 
 def encode(metadata: dict[str, Any]) -> Metadata:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import nullcontext
 from datetime import timedelta
 
 import anyio
@@ -19,6 +20,9 @@ _QUANTIZE_ROWS = 8_192  # below this, exact search is quick enough
 _FRAGMENT_ROWS = 16_384  # compaction leaves fuller fragments alone, so its cost stays level
 _REBUILD_ROWS = 2_048  # from here on, the index of tags is made anew and not updated
 _VECTOR_INDEX = "vector_tier_"
+# LanceDB builds indexes in memory, so only so many large collections are kept up at once.
+_LARGE_ROWS = 131_072
+_large_upkeep = anyio.Semaphore(2)
 
 
 async def create_indexes(table: AsyncTable) -> None:
@@ -78,7 +82,7 @@ class Upkeep:
                     await self._tidy()
 
     async def _tidy(self) -> None:
-        async with self._writing:
+        async with _large_upkeep if await self._is_large() else nullcontext(), self._writing:
             started = anyio.current_time()
             try:
                 with anyio.CancelScope(shield=True):
@@ -93,6 +97,12 @@ class Upkeep:
             self._rested = now + 4 * (now - started)
             self._rows = self._commits = 0
             self._wake.set()
+
+    async def _is_large(self) -> bool:
+        try:
+            return await self._table.count_rows() >= _LARGE_ROWS
+        except (OSError, RuntimeError, ValueError):
+            return False  # the upkeep itself will fail in the same way, and log it
 
     async def _optimize(self) -> None:
         table = self._table
