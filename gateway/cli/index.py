@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator
 
 import anyio
 import msgspec
-import platformdirs
 from tqdm import tqdm
 
 from gateway.cli.config_option import add_config_option, chosen_config
@@ -85,7 +84,7 @@ def _settings(file: ConfigFile) -> RagSettings:
         raise ConfigError(f"{file.path}: {cure}")
     section = file.config.resources["rag"].config
     settings = file.convert(section, RagSettings, ("resources", "rag", "config"))
-    return settings.anchored(file.path.parent, platformdirs.user_data_path("towline"))
+    return settings.anchored(file.path.parent, file.storage_directory)
 
 
 async def _index(

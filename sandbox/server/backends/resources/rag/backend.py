@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-import platformdirs
 from msgspec import Meta, Struct
 
 from sandbox.boxes.errors import BoxError
@@ -60,9 +59,7 @@ class RagBackend(Backend):
     settings: RagSettings
 
     async def warmup(self) -> None:
-        settings = self.settings.anchored(
-            self.config_directory, platformdirs.user_data_path("towline")
-        )
+        settings = self.settings.anchored(self.config_directory, self.storage_directory)
         self._engine = Engine(settings, self.background.start)
         await self._engine.start()
 
