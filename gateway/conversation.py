@@ -22,7 +22,7 @@ from schemas.rpc import Id, Request
 
 #: How long a socket whose calls never have to wait is served before the others get a turn.
 _TURN_SECONDS = 0.001
-_MEMBERS_PER_TURN = 8
+_MEMBERS_PER_TURN = 16
 _CANCEL = "call:cancel"
 
 
@@ -119,13 +119,14 @@ class Conversation:
         if isinstance(member, Refusal):
             await self._post(member.id, jsonrpc.failure(member.id, member.error), batch)
             return
-        if self._excess(size):
+        if excess := self._excess(size):
             if member.method == _CANCEL:  # the way out from under a limit is always open
                 await self._run(self._admit(member, size), batch, blocks_reading=True)
                 return
             # Calls that only wait to start are no reason to refuse this one.
             await self._flow.let_queue_advance(lambda: self._excess(size))
-        if not (excess := self._excess(size)):
+            excess = self._excess(size)
+        if not excess:
             self._tasks.start_soon(self._run, self._admit(member, size), batch, name="call")
             if batch is None:
                 await anyio.lowlevel.checkpoint()  # it takes its place before the next frame

@@ -139,11 +139,12 @@ def test_a_busy_socket_takes_turns_with_the_others(tmp_path, batched):
         Session(gateway) as busy,
         gateway.connect() as neighbour,
     ):
-        calls = [request(n, "spin", seconds=0.03) for n in range(60)]
+        count = 200 if batched else 60
+        calls = [request(n, "spin", seconds=1.5 / count) for n in range(count)]
         busy.send(*([calls] if batched else calls))
         wait_for(lambda: journal(gateway))
         neighbour.call("echo")
-        assert len(journal(gateway)) < 50
+        assert len(journal(gateway)) < count * 0.8
 
 
 MANY = "{}," * 5_000_000 + "{}"
