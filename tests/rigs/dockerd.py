@@ -26,18 +26,20 @@ class Engine:
 
 
 @contextmanager
-def dockerd():
-    """Run an engine that holds IMAGE."""
+def dockerd(before="true"):
+    """Run an engine that holds IMAGE. The script `before` may change its mounts, or $DATA's."""
     program = needs.program("dockerd", "docker.io")
     needs.program("ip", "iproute2")
     needs.root("start a Docker engine")
     rootfs = tarball()
     directory = Path(tempfile.mkdtemp(prefix="dockerd-"))  # short: socket paths are limited
     url = f"unix://{directory}/socket"
+    (directory / "data").mkdir()
     (directory / "daemon.json").write_text("{}")
     command = [
         *("unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"),
-        *("sh", "-c", PREPARE, "sh", program, f"--host={url}"),
+        *("env", f"DATA={directory}/data", "sh", "-c", f"{before} && {PREPARE}", "sh"),
+        *(program, f"--host={url}"),
         f"--config-file={directory}/daemon.json",
         f"--data-root={directory}/data",
         *("--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"),

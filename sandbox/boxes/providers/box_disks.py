@@ -15,7 +15,8 @@ from pathlib import Path
 
 import anyio
 
-from sandbox.boxes.providers.disk_guard import FILE_BYTES, GRACE_BYTES, DiskGuard
+from sandbox.boxes.providers.disk_guard import DiskGuard
+from sandbox.boxes.providers.disk_steps import FILE_BYTES, GRACE_BYTES
 from sandbox.boxes.providers.project_quota import ProjectQuotas
 from sandbox.boxes.providers.resource_group import ResourceGroup
 from sandbox.boxes.supervisor.place import (

@@ -2,9 +2,6 @@
 
 Asking the filesystem how full it is costs almost nothing, and measuring a box costs a walk of its
 files. So a box is measured only once the filesystem has changed by as much as that box had left.
-
-A box found full is stopped in steps, each only if it grew in spite of the last:
-its processes get a small RLIMIT_FSIZE; the busy ones are killed; the box is ended.
 """
 
 import logging
@@ -20,36 +17,23 @@ import anyio
 import psutil
 from anyio.abc import TaskGroup
 
-from sandbox.boxes.link import Link
+from sandbox.boxes.providers.disk_steps import (
+    BUSY_WINDOW,
+    BYTES_PER_SECOND,
+    FILE_BYTES,
+    HOST_RAN_SHORT,
+    LEAST_CHANGE,
+    SMALL_BOX,
+    TIME_TO_DELETE,
+    SteppedDisk,
+)
 from sandbox.boxes.providers.resource_group import ResourceGroup
 from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.change import Change
-from schemas.errors import ToolError
 
 logger = logging.getLogger(__name__)
 
-_MB = 1024 * 1024
-#: What a file counts for at least. So a box holds 256 files for each MB.
-FILE_BYTES = 4096
-#: About the most that programs write in a second. Checks come often enough to keep ahead of it.
-_BYTES_PER_SECOND = 4096 * _MB
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 1.0
-#: The least change in the filesystem that has a box measured again.
-_LEAST_CHANGE = _MB // 4
-#: What may be written between two checks: a full box is given this much doubt.
-GRACE_BYTES = 256 * _MB
-#: The RLIMIT_FSIZE of a full box. A shell's commands and state are files too, and must still fit.
-_LARGEST_FILE_WHEN_FULL = 64 * 1024
-#: What a full box may add, in files too small to be refused, before its busy processes are killed.
-_TOLERANCE = 4 * _MB
-#: A box under this size is no cause of a shortage, and stopping it is no cure.
-_SMALL_BOX = 8 * _MB
-#: Seconds over which a process must have run to count as busy.
-_BUSY_WINDOW = 0.05
-#: Seconds for the files of an ended box to be deleted.
-_TIME_TO_DELETE = 2.0
-#: Seconds to wait for a supervisor to restrict writes. One that doesn't meets the next step.
-_SUPERVISOR_TIMEOUT = 0.5
 
 
 class DiskGuard:
@@ -111,7 +95,7 @@ class DiskGuard:
             self._disks.remove(disk)
             disk.is_gone = True
             if disk.crowds_host:
-                self._deleting_until = time.monotonic() + _TIME_TO_DELETE
+                self._deleting_until = time.monotonic() + TIME_TO_DELETE
 
     async def sample(self) -> None:
         """Ask the filesystem how full it is."""
@@ -133,7 +117,7 @@ class DiskGuard:
                     due = [d for d in self._disks if d.slack <= 0 and not d.lock.locked()]
                     await self._start_checks(due, checks)
                 room = min([self.headroom, *(disk.slack for disk in self._disks)])
-                interval = min(max(room / _BYTES_PER_SECOND, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
+                interval = min(max(room / BYTES_PER_SECOND, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
                 await anyio.sleep(max(interval, time.monotonic() - began))
 
     def measure(self, root: Path, pids: Iterable[int]) -> int:
@@ -174,32 +158,30 @@ class DiskGuard:
         largest = max(self._disks, key=lambda disk: disk.used, default=None)
         if largest is None or (self.headroom < 0 and time.monotonic() < self._deleting_until):
             return
-        threshold = max(largest.used // 2, _SMALL_BOX) if self.headroom < 0 else math.inf
+        threshold = max(largest.used // 2, SMALL_BOX) if self.headroom < 0 else math.inf
         for disk in list(self._disks):
             if (disk.used >= threshold) != disk.crowds_host:
                 disk.crowds_host = not disk.crowds_host
                 await disk.enforce()
         if largest.crowds_host and self.headroom < -self.reserve // 2:
-            await largest.evict("the host's disk ran short (storage.reserve_mb), and it used most")
+            await largest.evict(HOST_RAN_SHORT)
 
 
-class BoxDisk:
-    """One box's use of the disk. It is the box's `CheckedDisk`."""
+class BoxDisk(SteppedDisk):
+    """One box's use of the disk."""
 
     def __init__(self, guard: DiskGuard, root: Path, group: ResourceGroup) -> None:
+        super().__init__(
+            size=guard.size, largest_file=guard.largest_file, has_quota=guard.has_quotas
+        )
         self.group = group
-        self.link: Link | None = None
-        self.used = 0
-        self.full = self.crowds_host = self.is_gone = False
+        self.is_gone = False
         #: Held while it is measured.
         self.lock = anyio.Lock(fast_acquire=True)
         #: How much each of its processes had run, and the guard's `changes`, when last measured.
         self.activity: dict[int, object] = {}
         self.changes_seen = guard.changes
         self._guard, self._root = guard, root
-        self._used_when_stopped = 0
-        #: Whether it is full, but may write again until it is next seen to grow.
-        self._on_probation = False
 
     @property
     def slack(self) -> int:
@@ -207,7 +189,7 @@ class BoxDisk:
         if self._guard.has_quotas:
             return self._guard.size
         room = 0 if self.full else self._guard.size - self.used
-        return max(room, _LEAST_CHANGE) - (self._guard.changes - self.changes_seen)
+        return max(room, LEAST_CHANGE) - (self._guard.changes - self.changes_seen)
 
     async def refresh(self) -> None:
         await self._guard.sample()
@@ -217,13 +199,6 @@ class BoxDisk:
         changed = self._guard.changes > self.changes_seen
         if self.lock.locked() or self.slack <= 0 or (self.full and changed):
             await self.check()
-
-    async def before_call(self) -> None:
-        # `rm -r build && make` would start to write before any check could see the room it made.
-        await self.refresh()
-        if self.full and not self._on_probation and self.used < self._guard.size + GRACE_BYTES:
-            self._on_probation = True
-            await self._restrict_writes(self._guard.largest_file)
 
     async def check(self) -> None:
         """Measure it, and stop or release its processes accordingly."""
@@ -238,25 +213,6 @@ class BoxDisk:
             self.used = used
             await self.enforce()
 
-    async def enforce(self) -> None:
-        size, was_full = self._guard.size, self.full
-        self.full = self.crowds_host or (self.used >= size and not self._guard.has_quotas)
-        growth = self.used - self._used_when_stopped
-        if not self.full:
-            if was_full:
-                await self._restrict_writes(self._guard.largest_file)
-        elif not was_full or (self._on_probation and growth > 0):
-            self._used_when_stopped, self._on_probation = self.used, False
-            await self._restrict_writes(_LARGEST_FILE_WHEN_FULL)
-        elif growth > _TOLERANCE:
-            self._used_when_stopped = self.used
-            if self.used > 2 * size + 4 * GRACE_BYTES:
-                await self.evict(f"it kept writing, far past {size // _MB} MB (box.limits.disk_mb)")
-            else:
-                await anyio.to_thread.run_sync(self._kill_busy_processes)
-        else:
-            self._used_when_stopped = min(self._used_when_stopped, self.used)
-
     async def evict(self, reason: str) -> None:
         if not self.is_gone:
             await anyio.to_thread.run_sync(self.group.evict, reason)
@@ -266,17 +222,12 @@ class BoxDisk:
         self.activity = _activity(pids)
         return self._guard.measure(self._root, pids)
 
-    async def _restrict_writes(self, largest_file: int) -> None:
-        """The supervisor does it, as root may lack the capability to limit another's process."""
-        arguments = {"full": self.full, "largest_file": largest_file}
-        with anyio.move_on_after(_SUPERVISOR_TIMEOUT), suppress(ToolError):
-            if self.link:
-                # The channel is left open if the wait is cut short, so that the work is still done.
-                await self.link.open("gauges.restrict_writes", arguments).result(type(None))
+    async def _kill_busy_processes(self) -> None:
+        await anyio.to_thread.run_sync(self._find_and_kill_busy)
 
-    def _kill_busy_processes(self) -> None:
+    def _find_and_kill_busy(self) -> None:
         before = _activity(self.group.pids())
-        time.sleep(_BUSY_WINDOW)
+        time.sleep(BUSY_WINDOW)
         after = _activity(self.group.pids())
         busy = [pid for pid in after if after[pid] != before.get(pid)]
         if victims := list(filter(self.group.is_expendable, busy)):

@@ -5,6 +5,7 @@ import subprocess
 import tarfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import anyio
 import pytest
@@ -15,7 +16,8 @@ from hypothesis import strategies as st
 
 from sandbox.boxes.providers.docker import ownership
 from sandbox.boxes.providers.docker.attachment import Attachment
-from tests.harness import run_gateway, wait_for
+from sandbox.boxes.providers.docker.support import Support
+from tests.harness import run_gateway, towline, wait_for
 from tests.rigs.dockerd import IMAGE, dockerd, registry
 from tests.sandbox.providers.suite import SMALL_LIMITS, ProviderSuite, assert_small_limits_hold
 
@@ -77,7 +79,6 @@ def test_a_box_is_confined_and_limited(session, engine, tmp_path):
         assert "CapBnd:\t0000000000000000" in status and "NoNewPrivs:\t1" in status
         assert client.sh("ls /sys/class/net") == "lo\n"
         assert "hunter2" not in client.sh("env")
-        assert client.sh("stat -fc %c /workspace") == f"{SMALL_LIMITS['memory_mb'] * 128}\n"
         assert_small_limits_hold(client)
         (container,) = containers(engine)
         assert engine.client.inspect_container(container)["LogPath"] == ""
@@ -89,10 +90,102 @@ def test_a_user_other_than_root_owns_its_directories(session):
         assert client.sh("stat -c %U:%G /workspace ~") == "nobody:nogroup\n" * 2
 
 
-def test_a_box_that_fills_its_image_is_ended(session):
+def test_files_are_on_disk_and_may_exceed_memory(session):
+    with session({"limits": {"memory_mb": 100, "disk_mb": 400}}) as client:
+        client.sh("V=kept; for d in /workspace ~ /tmp; do head -c 50M /dev/zero > $d/big; done")
+        assert client.sh("cat big ~/big /tmp/big | wc -c; echo $V") == f"{150 * 2**20}\nkept\n"
+
+
+#: Each writes at most 400 MB, unless it is stopped.
+FILLERS = {
+    "two directories": "for i in {1..20}; do for d in . /tmp; do"
+    " head -c 10M /dev/zero > $d/fill$i || exit; sleep 0.1; done; done",
+    "the image": "for i in {1..40}; do head -c 10M /dev/zero >/opt/fill$i || exit; sleep .1; done",
+    "a volume": "for i in {1..40}; do head -c 10M /dev/zero >/data/fill$i || exit; sleep .1; done",
+    "one file": "head -c 400M /dev/zero > fill",
+    "preallocation": "fallocate -l 400M fill",
+    "empty files": "for i in {1..100}; do touch fill$i-{1..1000}; sleep 0.05; done",
+    "deleted files": "python3 -c 'import tempfile, time\n"
+    "for file in [tempfile.TemporaryFile() for _ in range(40)]:\n"
+    " file.write(bytes(10 << 20)); time.sleep(0.1)'",
+}
+
+
+@pytest.fixture(scope="module")
+def small_disks(engine, tmp_path_factory):
+    draft = engine.client.create_container(IMAGE, ["true"])
+    engine.client.commit(draft, "with-volume", changes="VOLUME /data")
+    engine.client.remove_container(draft)
+    box = docker_box(engine, {"limits": SMALL_LIMITS}, image="with-volume")
+    config = {"box": box, "resources": {"bash": {}, "file": {}}}
+    with run_gateway(tmp_path_factory.mktemp("gateway"), config) as gateway:
+        yield gateway
+
+
+def run_filler(client, script):
+    client.call("file:write", path="/filler", content=script)
+    return client.bash("bash /filler")
+
+
+@pytest.mark.parametrize("filler", FILLERS)
+def test_a_full_disk_stops_the_writer_and_loses_nothing(small_disks, engine, filler):
+    with small_disks.connect() as client, small_disks.connect() as bystander:
+        for session in client, bystander:
+            session.sh("V=variable; echo file > kept")
+        result = run_filler(client, FILLERS[filler])
+        assert result["exit_code"] != 0 and result["limit"] == "disk", result
+        bystander.sh("head -c 10M /dev/zero > more")
+        client.sh("find /workspace /tmp /opt /data -name 'fill*' -delete")
+        for session in client, bystander:
+            assert (
+                session.sh("head -c 5M /dev/zero > new && cat kept; echo $V") == "file\nvariable\n"
+            )
+    wait_for(lambda: not containers(engine) and not engine.client.volumes()["Volumes"])
+
+
+def test_a_box_that_evades_every_restraint_is_ended(session):
+    # The files are sparse, so the engine counts what the test's host never has to store.
+    script = (
+        "(ulimit -Sf unlimited; truncate -s 2G /opt/$RANDOM$RANDOM); sleep 0.3; "
+        "(ulimit -Sf unlimited; truncate -s 2G /opt/$RANDOM$RANDOM)"
+    )
     with session({"limits": {"disk_mb": 5}}, disk_check_interval=0.1) as client:
-        failure = client.error("bash:run", command="head -c 6M /dev/zero > /opt/big; sleep 50")
+        failure = client.error("bash:run", command=f"{script}; sleep 1; {script}; sleep 50")
         assert "box.limits.disk_mb" in failure.message
+
+
+def test_when_the_engines_disk_runs_short_the_largest_box_is_stopped(tmp_path):
+    with dockerd(before="mount -t tmpfs -o size=1000M data $DATA") as engine:
+        config = {"box": docker_box(engine), "resources": {"bash": {}, "file": {}}}
+        with (
+            run_gateway(tmp_path, config) as gateway,
+            gateway.connect() as client,
+            gateway.connect() as bystander,
+        ):
+            bystander.sh("head -c 10M /dev/zero > kept")
+            client.sh("free=$(df -m --output=avail / | tail -1); fallocate -l $((free - 130))M big")
+            result = run_filler(client, FILLERS["the image"].replace("10M", "2M"))
+            assert result["limit"] == "disk", result
+            failure = client.error("file:write", path="more", content="x" * 100_000)
+            assert "storage.reserve_mb" in failure.message
+            assert bystander.sh("cp kept copy && wc -c < copy") == f"{10 * 2**20}\n"
+
+
+@pytest.mark.skipif(not Path("/sys/fs/cgroup/pids").is_mount(), reason="needs cgroup v1")
+def test_limits_that_the_engine_discards_are_not_reported_as_enforced(tmp_path):
+    with dockerd(before="umount /sys/fs/cgroup/memory /sys/fs/cgroup/pids") as engine:
+        config = {"box": docker_box(engine, {"limits": SMALL_LIMITS}), "resources": {"bash": {}}}
+        with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+            assert client.bash("python3 -c 'bytearray(300_000_000)'")["limit"] == "memory"
+            assert "can't enforce memory_mb, processes of" in gateway.log
+        report = towline(tmp_path, "doctor").stdout
+        assert "processes: not limited" in report and "for each process, by rlimit" in report
+
+
+def test_a_rootless_engine_without_cgroups_enforces_nothing():
+    info = {"MemoryLimit": True, "PidsLimit": True, "CPUShares": True}
+    assert Support.from_info(info | {"CgroupDriver": "systemd"}) == Support(True, True, True, False)
+    assert Support.from_info(info | {"CgroupDriver": "none"}) == Support(False, False, False, False)
 
 
 def test_a_session_picks_a_listed_image_and_finds_it_as_it_was_built(session, engine):

@@ -1,6 +1,7 @@
 """The Docker engine, through the blocking `docker` package, kept off the event loop."""
 
 import os
+import posixpath
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
@@ -15,6 +16,7 @@ from urllib3.exceptions import HTTPError
 
 from sandbox.boxes.providers.docker import ownership
 from sandbox.boxes.providers.docker.attachment import Attachment
+from sandbox.boxes.providers.docker.support import Support
 from sandbox.context import report_progress
 from schemas.errors import Unavailable
 
@@ -38,6 +40,7 @@ class Engine:
         try:
             self._api: Any = docker.APIClient(url) if url else docker.from_env().api
             self.version: str = self._api.version()["Version"]
+            self.support = Support.from_info(self._api.info())
         except _FAILURES as error:
             raise Unavailable(
                 f"No Docker engine answers ({error}). Start Docker and let this user use it, or "
@@ -95,16 +98,14 @@ class Engine:
         except _FAILURES as error:
             raise Unavailable(f"Docker can't pull {name}: {_explain(error)}") from None
 
-    async def paths_in_image(self, image: str, paths: list[str]) -> set[str]:
-        """Return those of `paths` that the image holds."""
+    async def volumes(self, image: str) -> list[str]:
+        """The paths at which an image asks for volumes."""
+        config = (await self._ask(partial(self._api.inspect_image, image))).get("Config") or {}
+        return [posixpath.normpath(f"/{path.lstrip('/')}") for path in config.get("Volumes") or ()]
 
-        def holds(container: str, path: str) -> bool:
-            # The package has no call for a HEAD, and its GET would pack the whole directory.
-            url = f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/archive"
-            return bool(self._api.head(url, params={"path": path}, timeout=self._api.timeout).ok)
-
-        async with self.create(image, {"entrypoint": ["true"]}, {}) as container:
-            return {path for path in paths if await self._ask(partial(holds, container, path))}
+    async def unpack(self, container: str, archive: bytes) -> None:
+        """Add the files of a tar to a container, with their owners."""
+        await self._ask(partial(self._api.put_archive, container, "/", archive))
 
     @asynccontextmanager
     async def create(

@@ -1,7 +1,7 @@
 """What a box's container is made of."""
 
+import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -9,13 +9,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
+import msgspec
+from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sandbox.background import Background, import_off_loop
 from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
 from sandbox.boxes.environment import CONTAINER_ENV
-from sandbox.boxes.limits import FILES_PER_MB, Limits, tmpfs_mb
+from sandbox.boxes.limits import Limits, tmpfs_mb
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.docker.attachment import Attachment
+from sandbox.boxes.providers.docker.disk import ContainerDisk, DiskRules
+from sandbox.boxes.providers.docker.image_plan import TRIAL, Findings, ImagePlan, directories_to_add
 from sandbox.boxes.providers.images import chosen_image
 from sandbox.boxes.providers.mounts import local_mounts, secret_files
 from sandbox.config import ConfigFile
@@ -25,8 +28,12 @@ from schemas.section import Seconds, Section
 if TYPE_CHECKING:
     from sandbox.boxes.providers.docker.engine import Engine
 
+logger = logging.getLogger(__name__)
+
+_MB = 1024 * 1024
 _NOBODY = 65534
-_TELL_OWNER = "import os; os.write(1, b'uid=%d,gid=%d' % (os.getuid(), os.getgid()))"
+_UNLIMITED = -1
+_LONGEST_FINDINGS = 4096
 
 
 class DockerSettings(Section, frozen=True):
@@ -61,12 +68,18 @@ class DockerProvider(Provider):
         if self._user is None and any(mount.writable for mount in mounts):
             # The image's user is often root, and would leave root's files on the host.
             self._user = f"{os.getuid() or _NOBODY}:{os.getgid() or _NOBODY}"
-        limits = self.config.limits
-        self._tmpfs_mb = tmpfs_mb(disk_mb=limits.disk_mb, memory_mb=limits.memory_mb)
-        self._tmpfs_files = limits.memory_mb * FILES_PER_MB
         self._fetching: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
-        #: For each image, the options of each tmpfs, by its path.
-        self._in_memory: dict[str, dict[str, str]] = {}
+        #: By the image's id.
+        self._plans: dict[str, ImagePlan] = {}
+        size = self.config.limits.disk_mb * _MB
+        self._disk_rules = DiskRules(
+            size=size,
+            reserve=file.config.storage.reserve_mb * _MB,
+            # This bounds every file that the box writes, and a mount's are outside its disk.
+            largest_file=None if any(mount.writable for mount in mounts) else size,
+            mounted=[target for _, target, _ in self._binds if target],
+            longest_unmeasured=self.settings.disk_check_interval,
+        )
 
     async def prepare(self, background: Background) -> None:
         await import_off_loop(f"{__package__}.engine")
@@ -74,67 +87,113 @@ class DockerProvider(Provider):
 
         self._engine = await anyio.to_thread.run_sync(Engine, self.settings.url)
         await self._engine.sweep()
+        if shortfall := self._shortfall():
+            logger.warning("%s", shortfall)
 
     async def aclose(self) -> None:
         if hasattr(self, "_engine"):
             self._engine.close()
 
     def describe(self) -> list[str]:
-        return [f"Docker {self._engine.version}", f"boxes start from {self.settings.image}"]
+        limits, support = self.config.limits, self._engine.support
+        facts = [
+            f"Docker {self._engine.version}",
+            f"boxes start from {self.settings.image}",
+            f"memory: {limits.memory_mb} MB"
+            + (", by the engine" if support.memory else " for each process, by rlimit"),
+            f"processes: {limits.processes}, by the engine"
+            if support.processes
+            else "processes: not limited",
+            f"CPU share: weight {limits.cpu_weight}, by the engine"
+            if support.cpu_weight
+            else "CPU share: not limited",
+            f"disk: {limits.disk_mb} MB, by periodic checks"
+            + (", and by quota if XFS is mounted with pquota" if support.may_have_quota else ""),
+        ]
+        return [*facts, *filter(None, [self._shortfall()])]
+
+    def _shortfall(self) -> str | None:
+        support = self._engine.support
+        names = {
+            "memory_mb": support.memory,
+            "processes": support.processes,
+            "cpu_weight": support.cpu_weight,
+        }
+        if all(names.values()):
+            return None
+        return (
+            f"This Docker engine can't enforce {', '.join(n for n in names if not names[n])} of "
+            "box.limits, for lack of cgroup controllers. A rootless engine needs cgroup v2, with "
+            "those controllers delegated by systemd."
+        )
 
     @asynccontextmanager
     async def open(self, options: DockerOptions) -> AsyncIterator[Place]:
         name = chosen_image(options.image, self.settings.image, self.settings.images, self.name)
         image = await self._fetch(name)
-        host_options = self._host_options(self._in_memory[image])
-        async with (
-            self._engine.create(image, self._options(), host_options) as container,
-            self._engine.start(container) as attachment,
-        ):
-            limits = Limits(
-                memory_mb=self.config.limits.memory_mb,
-                processes=self.config.limits.processes,
-                disk_mb=self._tmpfs_mb,
-                files=self._tmpfs_files,
-                own_cgroup=True,
-            )
-            yield Place(
-                stream=attachment,
-                env=CONTAINER_ENV,
-                limits=limits,
-                last_words=attachment.last_words,
-                attend=partial(self._watch_disk, container, attachment),
-            )
+        plan, wanted, support = self._plans[image], self.config.limits, self._engine.support
+        host_options = self._host_options(with_quota=plan.has_quota)
+        async with self._engine.create(image, self._options(), host_options) as container:
+            if plan.directories:
+                await self._engine.unpack(container, plan.directories)
+            async with self._engine.start(container) as attachment:
+                limits = Limits(
+                    memory_mb=wanted.memory_mb,
+                    processes=wanted.processes if support.processes else None,
+                    disk_mb=wanted.disk_mb,
+                    own_cgroup=support.memory,
+                )
+                place = Place(
+                    stream=attachment,
+                    env=CONTAINER_ENV,
+                    limits=limits,
+                    last_words=attachment.last_words,
+                )
+                measure_layer = partial(self._engine.bytes_written, container)
+                disk = ContainerDisk(self._disk_rules, plan, place, measure_layer, attachment.end)
+                limits.checked_disk, place.attend = disk, disk.watch
+                yield place
 
     async def _fetch(self, name: str) -> str:
         """Return an image's id, pulling it if need be."""
         async with self._fetching[name]:
             image = await self._engine.image_id(name) or await self._engine.pull(name)
-            if image not in self._in_memory:
-                self._in_memory[image] = await self._plan_tmpfs(image)
+            if image not in self._plans:
+                self._plans[image] = await self._plan(image)
         return image
 
-    async def _plan_tmpfs(self, image: str) -> dict[str, str]:
-        # A tmpfs would hide what a task's image brings in these directories.
-        own = [Place.workspace, Place.home]
-        brought = await self._engine.paths_in_image(image, own)
-        shared = f"exec,mode=1777,size={self._tmpfs_mb}m,nr_inodes={self._tmpfs_files}"
-        # git refuses a repository in a directory that another user owns.
-        owned = f"{shared},{await self._owner(image)}"
-        return {"/tmp": shared} | {path: owned for path in own if path not in brought}
+    async def _plan(self, image: str) -> ImagePlan:
+        found = None
+        if self._engine.support.may_have_quota:
+            with suppress(Unavailable):
+                found = await self._try_out(image, with_quota=True)
+        # Some kinds of storage accept a size and ignore it.
+        has_quota = found is not None and found.disk_bytes <= self._disk_rules.size
+        found = found or await self._try_out(image, with_quota=False)
+        directories = directories_to_add(found, self._disk_rules.mounted)
+        return ImagePlan(directories, await self._engine.volumes(image), has_quota)
 
-    async def _owner(self, image: str) -> str:
-        """Whom a box runs as, in a mount's terms. Only the image knows what a user's name means."""
-        options = self._options() | {"entrypoint": ["python3", "-I", "-S", "-c", _TELL_OWNER]}
+    async def _try_out(self, image: str, *, with_quota: bool) -> Findings:
+        options = self._options() | {"entrypoint": ["python3", "-I", "-S", "-c", TRIAL]}
+        host_options = self._host_options(with_quota=with_quota)
         async with (
-            self._engine.create(image, options, self._host_options({})) as container,
+            self._engine.create(image, options, host_options) as container,
             self._engine.start(container) as attachment,
         ):
-            with suppress(anyio.EndOfStream, anyio.BrokenResourceError):
-                if owner := re.fullmatch(rb"uid=\d+,gid=\d+", await attachment.receive()):
-                    return owner[0].decode()
-            words = await attachment.last_words()
-            raise Unavailable(f"The image can't run python3, which boxes need. {words}".strip())
+            output = BufferedByteReceiveStream(attachment)
+            try:
+                line = await output.receive_until(b"\n", _LONGEST_FINDINGS)
+                return msgspec.json.decode(line, type=Findings)
+            except (
+                anyio.IncompleteRead,
+                anyio.BrokenResourceError,
+                anyio.DelimiterNotFound,
+                msgspec.DecodeError,
+            ):
+                words = await attachment.last_words()
+                raise Unavailable(
+                    f"The image can't run python3, which boxes need. {words}".strip()
+                ) from None
 
     def _options(self) -> dict[str, Any]:
         return {
@@ -146,9 +205,15 @@ class DockerProvider(Provider):
             "healthcheck": {"test": ["NONE"]},
         }
 
-    def _host_options(self, tmpfs: dict[str, str]) -> dict[str, Any]:
+    def _host_options(self, *, with_quota: bool) -> dict[str, Any]:
         limits = self.config.limits
-        mounted = {target for _, target, _ in self._binds}
+        rlimits = []
+        if largest_file := self._disk_rules.largest_file:
+            rlimits.append({"name": "fsize", "soft": largest_file, "hard": _UNLIMITED})
+        if not self._engine.support.memory:
+            memory = limits.memory_mb * _MB
+            rlimits.append({"name": "data", "soft": memory, "hard": memory})
+        shared_memory_mb = tmpfs_mb(disk_mb=limits.disk_mb, memory_mb=limits.memory_mb) / 4
         return {
             "auto_remove": True,
             "init": False,  # the supervisor is process 1
@@ -163,20 +228,11 @@ class DockerProvider(Provider):
             "memswap_limit": f"{limits.memory_mb}m",
             "pids_limit": limits.processes,
             "cpu_shares": limits.cpu_weight * 1024 // 100,
-            "shm_size": f"{self._tmpfs_mb * 1024 // 4}k",
-            "tmpfs": {path: options for path, options in tmpfs.items() if path not in mounted},
+            "shm_size": int(shared_memory_mb * _MB),
+            "storage_opt": {"size": str(self._disk_rules.size)} if with_quota else None,
+            "ulimits": rlimits,
             "mounts": [
                 {"Type": "bind", "Source": source, "Target": target, "ReadOnly": not writable}
                 for source, target, writable in self._binds
             ],
         }
-
-    async def _watch_disk(self, container: str, attachment: Attachment) -> None:
-        """Docker's usual storage has no quota, so end a box that adds too much to its image."""
-        limit = self.config.limits.disk_mb
-        written = 0
-        while written <= limit * 1024 * 1024:
-            await anyio.sleep(self.settings.disk_check_interval)
-            with suppress(Unavailable):
-                written = await self._engine.bytes_written(container)
-        await attachment.end(f"it added more than {limit} MB to its image (box.limits.disk_mb)")

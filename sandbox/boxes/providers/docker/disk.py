@@ -1,0 +1,213 @@
+"""Keeping containers to `disk_mb`, and the engine's disk to its reserve, by periodic checks.
+
+The engine may be on another machine, and its processes are not ours to signal. So each box's
+supervisor says how full the filesystem is, and restrains the writers. A box is measured once the
+filesystem has changed by as much as the box had left. In case its supervisor lies or hangs, the
+engine measures it every so often anyway, and ending it needs no help from inside.
+"""
+
+import resource
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import anyio
+from msgspec import Struct
+
+from sandbox.boxes.providers.base import Place
+from sandbox.boxes.providers.disk_steps import (
+    BUSY_WINDOW,
+    BYTES_PER_SECOND,
+    FILE_BYTES,
+    HOST_RAN_SHORT,
+    LEAST_CHANGE,
+    SMALL_BOX,
+    TIME_TO_DELETE,
+    SteppedDisk,
+)
+from sandbox.boxes.providers.docker.image_plan import ImagePlan
+from schemas.errors import ToolError
+
+T = TypeVar("T")
+
+#: Seconds between samples: at the least while the box is at work, or idle; and at the most.
+_BUSY_INTERVAL, _IDLE_INTERVAL, _LONGEST_INTERVAL = 0.01, 0.1, 1.0
+_SUPERVISOR_TIMEOUT = 5
+
+
+@dataclass(kw_only=True)
+class DiskRules:
+    """What holds for all of one engine's boxes. Sizes are in bytes."""
+
+    size: int
+    reserve: int
+    largest_file: int | None
+    #: Where the host's own directories are, in a box.
+    mounted: list[str]
+    #: Seconds.
+    longest_unmeasured: float
+    disks: set["ContainerDisk"] = field(default_factory=set)
+    #: Until then, the files of a large box that has ended may still be taking up room.
+    deleting_until: float = 0
+
+
+class _Sample(Struct):
+    size: int
+    free: int
+    files: int
+    free_files: int
+
+
+class _Usage(Struct):
+    layer: int
+    elsewhere: int
+
+
+class ContainerDisk(SteppedDisk):
+    """One container's use of the disk.
+
+    Args:
+        measure_layer: Asks the engine how much the container has added to its image.
+        end: Ends the box, for a reason.
+    """
+
+    def __init__(
+        self,
+        rules: DiskRules,
+        plan: ImagePlan,
+        place: Place,
+        measure_layer: Callable[[], Awaitable[int]],
+        end: Callable[[str], Awaitable[None]],
+    ) -> None:
+        super().__init__(
+            size=rules.size,
+            largest_file=rules.largest_file or resource.RLIM_INFINITY,
+            has_quota=plan.has_quota and not plan.volumes,
+        )
+        self._rules, self._plan, self._place = rules, plan, place
+        self._measure_layer, self._end = measure_layer, end
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._sample: _Sample | None = None
+        #: How much anyone has written or deleted on the filesystem since this box was measured.
+        self._changes = 0
+        self._activity: int | None = None
+        self._measured_at = anyio.current_time()
+        self._layer_bytes = 0
+
+    async def watch(self) -> None:
+        self.link = self._place.link
+        self._rules.disks.add(self)
+        try:
+            while True:
+                async with self._lock:
+                    is_busy = await self._check()
+                room = min(self._slack, self._headroom) / BYTES_PER_SECOND
+                shortest = _BUSY_INTERVAL if is_busy else _IDLE_INTERVAL
+                await anyio.sleep(min(max(room, shortest), _LONGEST_INTERVAL))
+        finally:
+            self._rules.disks.remove(self)
+            if self.crowds_host:
+                self._rules.deleting_until = anyio.current_time() + TIME_TO_DELETE
+
+    async def refresh(self) -> None:
+        async with self._lock:
+            await self._check(at_any_change=self.full)
+
+    async def evict(self, reason: str) -> None:
+        await self._end(reason)
+
+    @property
+    def _slack(self) -> int:
+        """How much the filesystem may change before this box needs measuring."""
+        room = 0 if self.full or self._headroom < 0 else self._size - self.used
+        return max(room, LEAST_CHANGE) - self._changes
+
+    @property
+    def _reserve(self) -> int:
+        return min(self._rules.reserve, self._sample.size // 10) if self._sample else 0
+
+    @property
+    def _headroom(self) -> int:
+        """The bytes that may be written before the reserve is touched."""
+        if not (sample := self._sample):
+            return self._size
+        # Some filesystems have no fixed number of files.
+        free = min(sample.free, sample.free_files * FILE_BYTES) if sample.files else sample.free
+        return free - self._reserve
+
+    async def _check(self, *, at_any_change: bool = False) -> bool:
+        """Measure the box if that is due, and act on it. Return whether it was measured."""
+        await self._take_sample()
+        is_due = anyio.current_time() > self._measured_at + self._rules.longest_unmeasured
+        is_due |= at_any_change and self._changes > 0
+        if is_due or self._slack <= 0:
+            before, self._activity = self._activity, await self._ask("activity", int)
+            # A box that has done nothing needs no walk, whatever its neighbours write.
+            is_due |= before is None or before != self._activity
+            self._changes = 0
+        if is_due:
+            await self._measure()
+        await self._share_the_host()
+        await self.enforce()
+        return is_due
+
+    async def _share_the_host(self) -> None:
+        """While the host is short, stop a box that uses much. If that fails, end the largest."""
+        if self._uses_much() and not self.crowds_host:
+            # Every figure must be fresh, or a bystander might look the largest.
+            async with anyio.create_task_group() as measurements:
+                for disk in self._rules.disks - {self}:
+                    if disk._measured_at < anyio.current_time() - _IDLE_INTERVAL:
+                        measurements.start_soon(disk._measure)
+            await self._take_sample()
+        self.crowds_host = self._uses_much()
+        is_largest = all(self.used >= disk.used for disk in self._rules.disks)
+        if self.crowds_host and is_largest and self._headroom < -self._reserve // 2:
+            await self.evict(HOST_RAN_SHORT)
+
+    def _uses_much(self) -> bool:
+        """Whether the host is short, and this box is among those that use most."""
+        if self._headroom >= 0 or anyio.current_time() < self._rules.deleting_until:
+            return False
+        return self.used >= max([SMALL_BOX, *(disk.used // 2 for disk in self._rules.disks)])
+
+    async def _take_sample(self) -> None:
+        # Under a quota, / shows only that. The engine mounts this file from its own disk.
+        path = "/etc/hostname" if self._plan.has_quota else "/"
+        if new := await self._ask("sample", _Sample, path=path):
+            old, self._sample = self._sample or new, new
+            self._changes += abs(new.free - old.free)
+            self._changes += abs(new.free_files - old.free_files) * FILE_BYTES
+
+    async def _measure(self) -> None:
+        # The engine sees the whole layer, but only adds up lengths. The supervisor counts blocks
+        # and files, in the places where most is written, and sees volumes and deleted files too.
+        usage = await self._ask(
+            "measure",
+            _Usage,
+            layer=[self._place.workspace, self._place.home, "/tmp", "/var/tmp"],
+            volumes=self._plan.volumes,
+            skipped=self._rules.mounted,
+            file_bytes=FILE_BYTES,
+        ) or _Usage(0, 0)
+        with suppress(ToolError):
+            self._layer_bytes = await self._measure_layer()
+        self.used = max(self._layer_bytes, usage.layer) + max(usage.elsewhere, 0)
+        self._measured_at = anyio.current_time()
+
+    async def _kill_busy_processes(self) -> None:
+        # First, because the killed command's call may end before we hear back.
+        self._place.limits.killed_for = "disk"
+        if not await self._ask("kill_busy", bool, window=BUSY_WINDOW):
+            self._place.limits.killed_for = None
+
+    async def _ask(self, service: str, shape: type[T], **arguments: object) -> T | None:
+        """Return None if the supervisor gives no answer."""
+        with (
+            anyio.move_on_after(_SUPERVISOR_TIMEOUT),
+            suppress(ToolError),
+            self._place.link.open(f"container_disk.{service}", arguments) as channel,
+        ):
+            return await channel.result(shape)
+        return None
