@@ -21,7 +21,7 @@ def run(report, directory):
     with serve_site() as site, run_gateway(directory, browser_config()) as gateway:
         form = site.add(FORM)
         report("fresh session to its first snapshot", fresh(gateway, form, 0.6), "ms", at_most=100)
-        report("  with no pause for a spare context to be made", fresh(gateway, form, 0), "ms")
+        report("  with no pause for a spare browser to start", fresh(gateway, form, 0), "ms")
         with Session(gateway) as session:
             time_calls(report, session, form, site.add(LARGE))
             refusal = site.add("", headers={"X-Frame-Options": "deny"})

@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import psutil
 import trustme
 
 from sandbox.server.backends.resources.browser.executable import find_chromium
 from schemas.errors import Unavailable
+from tests.harness import alive
 from tests.rigs import needs
 
 #: To a session's browser 127.0.0.1 is its box, while this is the host, if the policy allows it.
@@ -32,6 +34,23 @@ def browser_config(**settings):
     }
 
 
+def processes(gateway, sign):
+    """The gateway's descendants that have `sign` in their command line, but for wrappers."""
+    found = []
+    for process in alive(gateway.descendants()):
+        with suppress(psutil.Error):
+            if sign in " ".join(process.cmdline()) and process.name() not in ("bwrap", "sh"):
+                found.append(process)
+    return found
+
+
+def kill(victims):
+    assert victims
+    for process in victims:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 class Site(ThreadingHTTPServer):
     def __init__(self, address, https):
         super().__init__((address, 0), _Handler)
@@ -44,6 +63,8 @@ class Site(ThreadingHTTPServer):
             )
         self.pages = {}
         self.visits = []
+        #: The headers and the client's port of the last request for each path.
+        self.requests = {}
 
     def add(self, body, *, path=None, status=200, headers=None, gate=None):
         """Serve `body`, once the event `gate` is set if there is one, and return its URL."""
@@ -62,8 +83,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.visits.append(self.path)
+        self.server.requests[self.path] = (self.headers, self.client_address[1])
         page = self.server.pages.get(self.path.partition("?")[0], (404, {}, b"none", None))
         status, headers, body, gate = page
+        if status == 401 and self.headers["Authorization"]:  # any login will do
+            status = 200
         if gate:
             gate.wait(120)
         self.send_response(status)

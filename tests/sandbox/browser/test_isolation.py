@@ -4,7 +4,7 @@ import os
 import re
 import socket
 import threading
-from contextlib import closing, suppress
+from contextlib import aclosing, closing, suppress
 from pathlib import Path
 
 import anyio
@@ -13,9 +13,12 @@ import pytest
 from websockets.sync.server import serve
 
 from sandbox.background import open_background
-from sandbox.server.backends.resources.browser.contexts import Contexts
+from sandbox.boxes.providers.confinement import HostLimits
+from sandbox.server.backends.resources.browser.contexts import Context
+from sandbox.server.backends.resources.browser.launcher import Launcher
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
 from schemas.errors import NotPermitted
+from schemas.limits_config import LimitsConfig
 from tests.harness import run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.chromium import SITE_ADDRESS, browser_config, executable, serve_site
@@ -212,13 +215,17 @@ async def test_chromium_asks_for_nothing_but_what_pages_do(site, full):
             raise NotPermitted("Only the site.")
         return await anyio.connect_tcp(host, port)
 
-    async with open_background() as background:
-        contexts = Contexts(program, BrowserSettings(spare_contexts=0), background)
-        page = (await contexts.take(BrowserOptions(), connect)).first_tab.page
+    async with aclosing(HostLimits(LimitsConfig())) as limits, open_background() as background:
+        launcher = Launcher(program, BrowserSettings(), limits)
+        context = Context(launcher, background)
+        context.assign(BrowserOptions(), connect)
+        assert await context.wait_until_ready()
+        page = context.first_tab.page
         await page.goto(site.add("<form><input name=email><input type=password></form>"))
         await page.fill("[name=email]", "mispeled")
         await anyio.sleep(5 if full else 1)
-        await contexts.stop()
+        await context.close()
+        await launcher.driver.stop()
     assert asked == {SITE_ADDRESS}
 
 

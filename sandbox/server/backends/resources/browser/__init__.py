@@ -1,4 +1,4 @@
-"""The `browser` resource: one Chromium, and a private context in it for each session.
+"""The `browser` resource: a Chromium of its own for each session.
 
 The default configuration lists it, so no module here imports Playwright until it is used.
 """

@@ -1,4 +1,4 @@
-"""The life cycle of Chromium and of each session's share of it."""
+"""The life cycle of the pool of browsers, and of each session's own."""
 
 from typing import Any
 
@@ -7,8 +7,9 @@ import anyio
 from sandbox.background import import_off_loop
 from sandbox.server.backends import Backend, Box
 from sandbox.server.backends.resources.browser.calls import Calls
-from sandbox.server.backends.resources.browser.contexts import Contexts
 from sandbox.server.backends.resources.browser.executable import find_chromium
+from sandbox.server.backends.resources.browser.launcher import Launcher
+from sandbox.server.backends.resources.browser.pool import Pool
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
 from sandbox.server.backends.resources.browser.tools.entry import EntryTools
 from sandbox.server.backends.resources.browser.tools.looking import LookingTools
@@ -25,26 +26,32 @@ class BrowserBackend(TransferTools, EntryTools, MouseTools, LookingTools, Naviga
     Options = BrowserOptions
     settings: BrowserSettings
 
-    _contexts: Contexts | None = None
+    _pool: Pool | None = None
 
     async def warmup(self) -> None:
         executable = await anyio.to_thread.run_sync(
             find_chromium, self.settings.executable, self.config_directory
         )
         await import_off_loop("playwright.async_api")
-        self._contexts = Contexts(executable, self.settings, self.background)
-        await self._contexts.start()
+        launcher = Launcher(executable, self.settings, self.host_limits)
+        self.background.keep_running(launcher.driver_guard.run)
+        self._pool = Pool(launcher, self.settings.spare_contexts, self.background)
+        try:
+            await self._pool.start()
+        except BaseException:  # `shutdown` follows only a `warmup` that succeeded
+            with anyio.CancelScope(shield=True):
+                await self._pool.stop()
+            raise
 
     async def shutdown(self) -> None:
-        if self._contexts:
-            await self._contexts.stop()
+        if self._pool:
+            await self._pool.stop()
 
     async def initialize(
         self, worker_id: str, config: dict[str, Any], box: Box, options: BrowserOptions
     ) -> dict[str, Any]:
-        assert self._contexts
-        window = Window(self._contexts, box, self.settings, options)
-        await window.open()
+        assert self._pool
+        window = Window(self._pool, box, self.settings, options)
         return {"calls": Calls(window), "watchers": 0}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:

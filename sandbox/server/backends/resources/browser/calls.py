@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import anyio
 
-from sandbox.server.backends import TimedOut, ToolError
+from sandbox.server.backends import OverLimit, TimedOut, ToolError
 from sandbox.server.backends.resources.browser.dialogs import DialogOpen
 from sandbox.server.backends.resources.browser.failures import explain
 from sandbox.server.backends.resources.browser.parts import part_of
@@ -61,7 +61,7 @@ class Calls:
         if isinstance(failure, Error):
             await window.context.chromium.check()
         if window.crashes != crashes or window.context.chromium.gone.is_set():
-            raise ToolError(_CRASHED)
+            raise self._crash()
         if failure:
             raise explain(failure) if isinstance(failure, Error) else failure
         self.window.dialogs.require_none()
@@ -144,7 +144,11 @@ class Calls:
             return await self.window.current()
         except Error:
             await self.window.context.chromium.check()
-            raise ToolError(_CRASHED) from None
+            raise self._crash() from None
+
+    def _crash(self) -> ToolError:
+        limit = self.window.context.chromium.limit or self.window.crash_limit
+        return OverLimit(f"{_CRASHED} {limit}") if limit else ToolError(_CRASHED)
 
     async def dismiss_dialog(self) -> None:
         """Make way for leaving the page. One that would only ask again gives way to a new tab."""

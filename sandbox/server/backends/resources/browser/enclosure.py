@@ -1,41 +1,36 @@
 """A bubblewrap box for Chromium: no network, no privilege, and of the host only its programs."""
 
 import os
-import pwd
-import shlex
 import socket
 from pathlib import Path
 
 from sandbox.boxes.providers.bubblewrap_command import SYSTEM_DIRECTORIES
+from sandbox.boxes.providers.launcher import unprivileged_ids
 from sandbox.boxes.providers.local import find_program
 from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.server.backends.resources.browser.settings import BrowserSettings
-from schemas.errors import Unavailable
 
 _LAUNCHER = Path(__file__).parent / "in_box" / "launch.py"
 _MEETING_POINT = "/run/gateway"
 _ETC = ("alternatives", "chromium", "chromium.d", "fonts", "ld.so.cache", "ssl/certs")
-#: How many downloads of the largest size may be under way at once, in all sessions.
+#: How many downloads of the largest size may be under way at once.
 _LARGEST_DOWNLOADS = 4
 
 
 class Enclosure:
-    """Writes, in a private directory that is needed only during the launch, a `script` to launch.
+    """The `command` that starts Chromium in a box. It needs a private directory until then.
 
     The directory's own path is where downloads go inside the box.
     """
 
     def __init__(self, directory: Path, chromium: Path, settings: BrowserSettings) -> None:
-        self.script = directory / "chromium"
         self._socket_path = directory / "socket"
         self._meeting_point = socket.socket(socket.AF_UNIX)
         try:
             _bind(self._meeting_point, self._socket_path)
             self._meeting_point.listen()
             self._meeting_point.setblocking(False)
-            command = self._command(directory, chromium, settings)
-            self.script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
-            self.script.chmod(0o700)
+            self.command = self._command(directory, chromium, settings)
         except BaseException:
             self.close()
             raise
@@ -60,7 +55,8 @@ class Enclosure:
         shown = {_MEETING_POINT: str(self._socket_path)}
         if not chromium.is_relative_to("/usr"):
             shown[str(chromium.parent)] = str(chromium.parent)
-        command = self._leave_root(bwrap, settings.user, shown) if os.geteuid() == 0 else []
+        ids = unprivileged_ids(settings.user, "resources.browser.config.user")
+        command = self._leave_root(bwrap, *ids, shown) if ids else []
 
         max_file_bytes = settings.max_download_mb * 2**20
         command += [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
@@ -74,17 +70,11 @@ class Enclosure:
             command += ["--ro-bind", source, target]
         command += ["--chdir", "/", "--setenv", "HOME", "/tmp"]
         command += ["--", python, "-ISc", _LAUNCHER.read_text()]
-        return [*command, _MEETING_POINT, str(downloads), str(max_file_bytes), str(chromium)]
+        return [*command, _MEETING_POINT, str(downloads), str(chromium)]
 
-    def _leave_root(self, bwrap: str, name: str, shown: dict[str, str]) -> list[str]:
+    def _leave_root(self, bwrap: str, uid: int, gid: int, shown: dict[str, str]) -> list[str]:
         """Return a prefix that drops to a user, and move what is `shown` into that user's reach."""
-        try:
-            user = pwd.getpwnam(name)
-        except KeyError:
-            user = None
-        if user is None or user.pw_uid == 0:
-            raise Unavailable("resources.browser.config.user must name a user other than root.")
-        os.chown(self._socket_path, user.pw_uid, user.pw_gid)
+        os.chown(self._socket_path, uid, gid)
         command = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
         for index, (target, source) in enumerate(shown.items()):
             shown[target] = f"/mnt/{index}"
@@ -95,7 +85,7 @@ class Enclosure:
             "--clear-groups",
             "--pdeathsig=keep",
         ]
-        return [*command, f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}"]
+        return [*command, f"--reuid={uid}", f"--regid={gid}"]
 
 
 def _bind(listener: socket.socket, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""A proxy for each context, which only that context can use."""
+"""The proxy through which one Chromium reaches its session's network, and nobody else does."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ import re
 import secrets
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from ipaddress import IPv4Address
-from typing import TYPE_CHECKING, Protocol
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 import anyio
-from anyio.abc import ByteStream, SocketAttribute, SocketListener, SocketStream
+from anyio.abc import ByteStream, SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteStream
 
 from sandbox.background import Background, open_background
@@ -31,9 +30,26 @@ _CHALLENGE = (
 )
 
 
-class Proxies(Protocol):
-    def open(self, connect: Connect) -> AbstractAsyncContextManager[ProxySettings]:
-        """Serve a proxy that leads where `connect` does. Its connections end with the block."""
+@asynccontextmanager
+async def open_proxy(
+    connect: Connect, enclosed: socket.socket | None
+) -> AsyncIterator[ProxySettings]:
+    """Serve a proxy that leads where `connect` does. Its connections end with the block.
+
+    `enclosed` is a listener inside Chromium's own network. Without one, the proxy gets a port on
+    the host, where other programs could reach it, and so a password.
+    """
+    listening = enclosed or socket.create_server(("127.0.0.1", 0))
+    settings: ProxySettings = {"server": f"http://127.0.0.1:{listening.getsockname()[1]}"}
+    login = None
+    if not enclosed:
+        password = secrets.token_urlsafe()
+        settings["username"], settings["password"] = "session", password
+        login = base64.b64encode(f"session:{password}".encode())
+    listener = await SocketListener.from_socket(listening)
+    async with listener, open_background() as background:
+        background.keep_running(_Proxy(connect, background, login).serve, listener)
+        yield settings
 
 
 class _Proxy:
@@ -43,71 +59,22 @@ class _Proxy:
         self._login = login
         self._connections = 0
 
-    async def admit(self, client: SocketStream) -> None:
-        if self._connections < MAX_CONNECTIONS:
-            self._connections += 1
-            self._background.start(self._serve, client)
-        else:
-            await client.aclose()
+    async def serve(self, listener: SocketListener) -> None:
+        while True:
+            client = await _accept(listener)
+            if self._connections < MAX_CONNECTIONS:
+                self._connections += 1
+                self._background.start(self._serve_client, client)
+            else:
+                await client.aclose()
 
-    async def _serve(self, client: SocketStream) -> None:
+    async def _serve_client(self, client: SocketStream) -> None:
         try:
             async with client:
                 if stream := await _log_in(client, self._login) if self._login else client:
                     await serve_proxy(stream, self._connect)
         finally:
             self._connections -= 1
-
-
-class EnclosedProxies:
-    """One listener inside Chromium's own network. The address that is dialled names the context."""
-
-    def __init__(self, listener: socket.socket) -> None:
-        self._listener = listener
-        self._port = listener.getsockname()[1]
-        self._proxies: dict[str, _Proxy] = {}
-
-    async def serve(self) -> None:
-        async with await SocketListener.from_socket(self._listener) as listener:
-            while True:
-                client = await _accept(listener)
-                if proxy := self._proxies.get(client.extra(SocketAttribute.local_address)[0]):
-                    await proxy.admit(client)
-                else:
-                    await client.aclose()
-
-    @asynccontextmanager
-    async def open(self, connect: Connect) -> AsyncIterator[ProxySettings]:
-        while (address := _loopback_address()) in self._proxies:
-            pass
-        async with open_background() as background:
-            self._proxies[address] = _Proxy(connect, background, None)
-            try:
-                yield {"server": f"http://{address}:{self._port}"}
-            finally:
-                del self._proxies[address]
-
-
-class LoopbackProxies:
-    """For a Chromium that shares the host's network: a port and a password for each context."""
-
-    @asynccontextmanager
-    async def open(self, connect: Connect) -> AsyncIterator[ProxySettings]:
-        async def serve(proxy: _Proxy) -> None:
-            while True:
-                await proxy.admit(await _accept(listener))
-
-        password = secrets.token_urlsafe()
-        login = base64.b64encode(f"session:{password}".encode())
-        listener = await SocketListener.from_socket(socket.create_server(("127.0.0.1", 0)))
-        async with listener, open_background() as background:
-            background.start(serve, _Proxy(connect, background, login))
-            server = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
-            yield {"server": server, "username": "session", "password": password}
-
-
-def _loopback_address() -> str:
-    return str(IPv4Address("127.1.0.0") + secrets.randbelow(2**23))
 
 
 async def _accept(listener: SocketListener) -> SocketStream:

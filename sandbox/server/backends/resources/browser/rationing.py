@@ -1,6 +1,6 @@
 """Limits how fast pages and their workers may log.
 
-All sessions' console messages and uncaught errors pass through one pipe, which a loop would clog.
+All sessions' console messages and uncaught errors pass through one driver, which a loop would clog.
 """
 
 from __future__ import annotations

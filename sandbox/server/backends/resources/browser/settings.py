@@ -13,7 +13,7 @@ class BrowserSettings(Section, frozen=True):
     confinement: Literal["auto", "bubblewrap", "chromium", "none"] = "auto"
     #: Whom Chromium runs as when the gateway is root.
     user: str = "nobody"
-    #: How many never-used contexts are kept ready for new sessions.
+    #: How many never-used browsers are kept ready for new sessions.
     spare_contexts: Annotated[int, Meta(ge=0, le=64)] = 2
     default_timeout: Timeout = 30
     #: How long an action waits for its element to appear and be usable.

@@ -12,10 +12,12 @@ import anyio
 from sandbox.change import Change
 from sandbox.server.backends import Box, OverLimit
 from sandbox.server.backends.resources.browser.aftermath import LOAD_PATIENCE, Aftermath
-from sandbox.server.backends.resources.browser.contexts import Context, Contexts
+from sandbox.server.backends.resources.browser.chromium import Chromium
+from sandbox.server.backends.resources.browser.contexts import Context
 from sandbox.server.backends.resources.browser.dialogs import Dialogs
 from sandbox.server.backends.resources.browser.downloads import Downloader
 from sandbox.server.backends.resources.browser.events import EventLog
+from sandbox.server.backends.resources.browser.pool import Pool
 from sandbox.server.backends.resources.browser.results import MAX_MESSAGE_CHARS, Download, Event
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
 from sandbox.server.backends.resources.browser.tab import Tab, clean
@@ -28,13 +30,13 @@ if TYPE_CHECKING:
 
 #: After so many since the last result an alert is left open, as the page would never stop.
 _MAX_ALERTS = 10
+#: How many browsers a call tries. A spare may turn out to have been lost with the last one.
+_MAX_STARTS = 3
 
 
 class Window:
-    context: Context  # set by `open`
-
     def __init__(
-        self, contexts: Contexts, box: Box, settings: BrowserSettings, options: BrowserOptions
+        self, pool: Pool, box: Box, settings: BrowserSettings, options: BrowserOptions
     ) -> None:
         self.settings = settings
         self.options = options
@@ -50,15 +52,48 @@ class Window:
         self.changed = Change()
         #: How many times pages, or Chromium itself, have crashed under this window.
         self.crashes = 0
+        #: A sentence that names the limit which caused the last crash, if one did.
+        self.crash_limit: str | None = None
         #: The URL that a tab last asked for as its document, redirects followed.
         self.last_requested = ""
-        self._contexts = contexts
+        self.context: Context = pool.take(options, self.traffic.connect)
+        self._pool = pool
+        self._is_attached = False
         self._ids = count(1)
         self._opening = anyio.Lock(fast_acquire=True)
         self._adopting: set[Page] = set()
 
-    async def open(self) -> None:
-        self.context = await self._contexts.take(self.options, self.traffic.connect)
+    async def close(self) -> None:
+        await self._pool.discard(self.context)
+
+    async def current(self) -> Tab:
+        """The active tab. If it was the last and has gone, or Chromium has, a new one."""
+        async with self._opening:
+            if self._is_attached and self.context.has_failed:
+                self._is_attached = False
+                self.tabs.clear()
+                self.dialogs.waiting.clear()
+                self.active = None
+                self._note_crash(
+                    Event("crash", message="Chromium crashed. Tabs and cookies are lost."),
+                    self.context.chromium.limit,
+                )
+            if not self._is_attached:
+                await self._wait_for_chromium()
+                self._attach()
+            return self.active or await self.new_tab()
+
+    async def _wait_for_chromium(self) -> None:
+        for _ in range(_MAX_STARTS):
+            if self.context.has_failed:
+                await self.context.close()
+                self.context = self._pool.take(self.options, self.traffic.connect)
+            if await self.context.wait_until_ready():
+                return
+        raise self.context.failure
+
+    def _attach(self) -> None:
+        self._is_attached = True
         context = self.context.context
         self.traffic.listen(context)
         self.aftermath.follow_context(context)
@@ -67,25 +102,10 @@ class Window:
         context.on("download", self._on_download)
         context.on("request", self._on_request)
         context.on("response", self._on_response)
-        self.context.background.start(self._await_crash)
+        chromium = self.context.chromium
+        chromium.on_gpu_loss = self._on_gpu_loss
+        chromium.background.start(self._await_crash, chromium)
         self._add(self.context.first_tab)
-
-    async def close(self) -> None:
-        self.context.close()
-        await self.context.wait_until_closed()
-
-    async def current(self) -> Tab:
-        """The active tab. If it was the last and has gone, or Chromium has, a new one."""
-        async with self._opening:
-            if self.context.chromium.gone.is_set():
-                self.tabs.clear()
-                self.dialogs.waiting.clear()
-                self.active = None
-                await self.open()
-                self.events.note(
-                    Event("crash", message="Chromium crashed. Tabs and cookies are lost.")
-                )
-            return self.active or await self.new_tab()
 
     async def new_tab(self) -> Tab:
         if len(self.tabs) >= self.settings.max_tabs:
@@ -133,7 +153,7 @@ class Window:
                 await work(*arguments)
 
         if self.context.is_open:
-            self.context.background.start(run)
+            self.context.chromium.background.start(run)
 
     def _on_page(self, page: Page) -> None:
         if not page.url:  # it turned out to be a download, and would stay empty
@@ -217,17 +237,27 @@ class Window:
         self.aftermath.loads.end(source)
 
     def _on_page_crash(self, tab: Tab) -> None:
-        self.events.note(
-            Event("crash", tab.id, self.site.shown(tab.page.url), message="The tab crashed.")
-        )
+        self.crash_limit = self.context.chromium.limits.take()
+        url = self.site.shown(tab.page.url)
+        self._note_crash(Event("crash", tab.id, url, message="The tab crashed."), self.crash_limit)
         self.crashes += 1
         self._remove(tab)
         self.changed.announce()
         self._start(tab.page.close)
 
-    async def _await_crash(self) -> None:
+    def _on_gpu_loss(self) -> None:
+        message = "Chromium's GPU process crashed. Tabs are kept, but a canvas may be blank."
+        self._note_crash(Event("crash", message=message), self.context.chromium.limits.take())
+
+    def _note_crash(self, event: Event, limit: str | None) -> None:
+        if limit:
+            event.message = f"{event.message} {limit}"
+        self.events.note(event)
+
+    async def _await_crash(self, chromium: Chromium) -> None:
         try:
-            await anyio.sleep_forever()  # cancelled with the context, as when Chromium goes
+            await anyio.sleep_forever()  # cancelled when Chromium goes
         finally:
+            self.crash_limit = chromium.limit
             self.crashes += 1
             self.changed.announce()
