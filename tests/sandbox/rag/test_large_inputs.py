@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.harness import run_gateway, wait_for
@@ -71,24 +72,24 @@ def test_indexing_takes_bounded_memory_and_stops_when_cancelled(config, tmp_path
         assert peak_memory(gateway.process) - before[1] < 30 * MIB
 
 
-@pytest.mark.parametrize(
-    "command",
-    [f"(echo a,b,c; {rows(999_999, '&.5,1.5,2.5')}) > f.csv", "yes 'A b.' | head -c 60M > f"],
-    ids=["records", "one text"],
-)
-def test_a_cancel_stops_the_parsing_before_anything_is_stored(gateway, client, collection, command):
+@pytest.mark.parametrize("kind", ["csv", "empty gzip members"])
+def test_a_cancel_stops_the_reading_before_anything_is_stored(gateway, client, collection, kind):
+    if kind == "csv":
+        worker, command = engine(gateway), MAKE_FILES["csv"]
+    else:
+        worker = psutil.Process(gateway.process.pid)
+        command = "gzip < /dev/null > f; for n in {1..21}; do cat f f > g; mv g f; done"
     client.call("upload:shell", command=command)
-    worker = engine(gateway)
     wait_for(lambda: is_idle(worker))
     start = worker.cpu_times().user
     call = client.start("rag:index", paths=["."], collection=collection)
     wait_for(lambda: worker.cpu_times().user > start + 1)
+    cancelled = worker.cpu_times().user
     client.call("call:cancel", id=call)
     assert client.failure(call).code == -32800
-    cancelled = worker.cpu_times().user
     wait_for(lambda: is_idle(worker))
-    assert worker.cpu_times().user - cancelled < 1.5  # seconds of CPU, whatever the machine's load
-    assert collections(client).get(collection, {"documents": 0})["documents"] == 0
+    assert worker.cpu_times().user - cancelled < 1  # seconds of CPU, whatever the machine's load
+    assert collection not in collections(client)
 
 
 def test_a_file_of_many_commits_is_checked_whole_and_replaced_whole(client, collection):

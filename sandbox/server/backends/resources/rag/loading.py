@@ -1,6 +1,8 @@
 """Feeds files and documents to the engine a batch at a time, for rag:index and `towline index`."""
 
 import gzip
+import io
+import time
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
@@ -28,6 +30,7 @@ Read = Callable[[str], AsyncGenerator[bytes, None]]
 # Small files share a commit, and the gateway holds little of a corpus at any time.
 _BATCH_BYTES = 2**20
 _BATCH_FILES = 256
+_MAX_UNPACKING_SECONDS = 10  # of CPU time
 _TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split it"
 
 
@@ -150,12 +153,25 @@ async def _copy(pieces: AsyncGenerator[bytes, None], content: IO[bytes]) -> None
             await append(content, piece)
 
 
+class _PackedReader(io.BufferedIOBase):
+    """Stops the unpacking as it reads, since millions of empty gzip members yield no output."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._deadline = time.thread_time() + _MAX_UNPACKING_SECONDS
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        anyio.from_thread.check_cancelled()
+        if time.thread_time() > self._deadline:
+            raise OSError(f"unpacking it takes over {_MAX_UNPACKING_SECONDS} s; compress it again")
+        return self._file.read(-1 if size is None else size)
+
+
 def _gunzip(packed: IO[bytes], unpacked: IO[bytes]) -> None:
     packed.seek(0)
     try:
-        with gzip.GzipFile(fileobj=packed, mode="rb") as file:
+        with gzip.GzipFile(fileobj=_PackedReader(packed), mode="rb") as file:
             while piece := file.read(PIECE_BYTES):
-                anyio.from_thread.check_cancelled()
                 if unpacked.tell() + len(piece) > MAX_FILE_BYTES:
                     raise OSError(f"unpacked, it is {_TOO_LARGE}")
                 unpacked.write(piece)

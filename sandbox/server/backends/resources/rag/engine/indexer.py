@@ -7,6 +7,7 @@ from typing import IO, TypeVar
 
 import anyio
 
+from sandbox.context import current_session_id
 from sandbox.owner import Owner
 from sandbox.server.backends.resources.rag.engine import layout
 from sandbox.server.backends.resources.rag.engine.collection import Collection
@@ -58,6 +59,8 @@ class Indexer:
 
     async def index(self, request: Index, contents: list[IO[bytes]], report: Report) -> Indexed:
         target, result = request.target, Indexed()
+        # Document workers take turns by session, and none serves two of them.
+        current_session_id.set(target.session or "operator")
         for_operator = target.session is None
         place = await self._store.locate_writable(target)
         existing = await self._store.find(place, for_operator=for_operator)
