@@ -58,7 +58,8 @@ def _upload(session, piece):
     calls = []
     began = time.perf_counter()
     for index in range(PIECES):
-        calls.append(session.start("file:upload", path="big", data=data, offset=index * PIECE))
+        place = {"path": "big", "offset": index * PIECE, "size": PIECES * PIECE}
+        calls.append(session.start("file:upload", data=data, **place))
         if len(calls) == IN_FLIGHT:
             session.finish(calls.pop(0))
     for call in calls:

@@ -8,6 +8,7 @@ import os
 
 from . import forked, storage
 from .channel import Channel
+from .replacement import Replacement
 from .text_file import TextFile
 
 TYPE_CHECKING = False
@@ -50,7 +51,7 @@ def _edit(
     with TextFile(path, encoding) as file:
         if file.size > max_bytes:
             raise OSError(
-                errno.EFBIG, f"An edit takes files of up to {max_bytes >> 20} MB. Use sed."
+                errno.E2BIG, f"An edit takes files of up to {max_bytes >> 20} MB. Use sed."
             )
         if file.is_binary:
             raise ValueError(f"{path} is not text. If it is, pass its `encoding`.")
@@ -82,7 +83,7 @@ def _edit(
         raise ValueError(f"{file.encoding} has no {error.object[error.start]!r}.") from None
 
     before_writing()
-    with storage.Replacement(path) as replacement:
+    with Replacement(path) as replacement:
         replacement.write(file.mark)
         replacement.write(content)
         storage.require_unchanged(file.status, os.stat(path), path)  # or another's write is lost

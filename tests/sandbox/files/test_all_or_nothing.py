@@ -1,6 +1,7 @@
 """Whatever happens to a transfer, its target is the old file or one whole new one."""
 
 import base64
+import os
 import time
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sandbox.boxes.supervisor import replacement
 from tests.harness import RpcFailure, run_gateway, wait_for
 from tests.sandbox.files.drafts import drafts_in_boxes
 
@@ -195,3 +197,63 @@ def test_an_edit_does_not_undo_what_a_program_wrote_meanwhile(client):
     failure = client.error("file:edit", path="a", old="needle", new="thread")
     assert "changed while" in failure.message
     assert client.sh("touch stop; head -1 a; ls -A") == "needle\na\nstop\n"
+
+
+WATCH = """python3 -c '
+import ctypes, os, struct
+libc = ctypes.CDLL(None)
+fd = libc.inotify_init()
+libc.inotify_add_watch(fd, b".", 0x3C0)  # moved from, moved to, created, deleted
+print("ready", flush=True)
+name = None
+while name != b"stop":
+    data = os.read(fd, 65536)
+    while data and name != b"stop":
+        _, mask, _, length = struct.unpack_from("iIII", data)
+        name, data = data[16 : 16 + length].rstrip(bytes(1)), data[16 + length :]
+        if name == b"a":
+            print(hex(mask))
+'"""
+
+
+def test_a_program_that_watches_a_file_hears_last_that_it_arrived(client):
+    client.sh("echo old > a")
+    watching = client.start("bash:run", command=WATCH)
+    client.next_event(watching)
+    client.call("file:write", path="a", content="new")
+    client.call("file:write", path="stop", content="")
+    assert client.finish(watching)["stdout"].split()[-1] == "0x80"
+    assert client.sh("cat a; ls -A") == "newa\nstop\n"
+
+
+def test_a_file_in_a_mounted_folder_is_replaced_by_a_plain_rename(tmp_path):
+    """It outlives the box, and only a rename makes ext4 keep it whole through a crash."""
+    (folder := tmp_path / "mounted").mkdir()
+    folder.chmod(0o777)
+    mounts = [{"source": str(folder), "target": "/data", "writable": True}]
+    config = {"box": {"mounts": mounts}, "resources": {"bash": {}, "file": {}}}
+    with run_gateway(tmp_path / "gateway", config) as gateway, gateway.connect() as client:
+        client.sh("cd /data; echo old > a")
+        watching = client.start("bash:run", command=WATCH)
+        client.next_event(watching)
+        send(client, b"new", path="/data/a")
+        assert os.listdir(folder) == ["a"]
+        send(client, b"est", 3, path="/data/a")
+        client.call("file:write", path="/data/stop", content="")
+        assert client.finish(watching)["stdout"].split() == ["ready", "0x80"]
+        assert (folder / "a").read_text() == "newest"
+
+
+def test_a_draft_that_must_have_a_name_is_private_and_is_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(replacement, "_UNNAMED", 0)  # as on NFS
+    (target := tmp_path / "a").write_text("old")
+    target.chmod(0o640)
+    with suppress(InterruptedError), replacement.Replacement(str(target)) as draft:
+        draft.write(b"lost")
+        assert [path.stat().st_mode & 0o777 for path in tmp_path.glob(".towline-*")] == [0o600]
+        raise InterruptedError
+    assert (target.read_text(), os.listdir(tmp_path)) == ("old", ["a"])
+    with replacement.Replacement(str(target)) as draft:
+        draft.write(b"new")
+    assert (target.read_text(), os.listdir(tmp_path)) == ("new", ["a"])
+    assert target.stat().st_mode & 0o777 == 0o640

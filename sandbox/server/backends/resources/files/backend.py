@@ -340,7 +340,7 @@ class FileBackend(Backend):
             except BoxError as error:
                 if error.errno == errno.EDOM:
                     raise InvalidParams(str(error)) from None
-                if error.errno == errno.EFBIG:
+                if error.errno == errno.E2BIG:
                     raise OverLimit(str(error)) from None
                 if error.errno == errno.ECHILD and await box.limit_reached() == "memory":
                     raise OverLimit("It ran out of memory (box.limits.memory_mb).") from None
