@@ -126,6 +126,21 @@ class BrowserCache(Feature):
         return self.js("(await fetch('/cached')).text()")
 
 
+class BrowserClipboard(Feature):
+    groups = ("browser",)
+
+    def store(self, mark):
+        self.open_page()
+        self.call("browser:type", selector="textarea", text=mark)
+        self.call("browser:press", selector="textarea", key="Control+a")
+        self.call("browser:press", key="Control+c")
+
+    def look(self):
+        self.open_page()
+        self.call("browser:press", selector="textarea", key="Control+v")
+        return self.js("document.querySelector('textarea').value")
+
+
 class Downloads(Feature):
     groups = ("browser",)
 

@@ -206,3 +206,16 @@ def test_a_collection_that_is_slow_to_open_delays_no_other_owner(gateway):
                 put(quick, "walrus", "session")
                 assert ids(quick, "walrus") == []
         slow.finish(call)
+
+
+def test_owners_are_kept_apart_under_a_uri_as_for_an_object_store(tmp_path):
+    config = with_tokens()
+    config["resources"]["rag"]["config"]["path"] = (tmp_path / "bucket").as_uri()
+    with run_gateway(tmp_path, config) as gateway, connect(gateway, "a") as a:
+        put(a, "walrus")
+        for token in ("main", "b"):
+            with connect(gateway, token) as other:
+                assert collections(other) == {}
+                put(other, "penguin")
+        assert whole(a, "1") == "walrus"
+    assert (tmp_path / "bucket/owners-1" / Owner("a").key / "default.lance").is_dir()
