@@ -1,5 +1,7 @@
 """Mixed use and abuse of every backend, after which the gateway must hold what it held before.
 
+The last quarter of the time goes to bad neighbours beside bystanders.
+
 Usage: python -m tests.benchmarks.soak [SECONDS]
 """
 
@@ -17,6 +19,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.benchmarks import neighbours
 from tests.harness import RpcFailure, alive, run_gateway
 from tests.rigs import chromium
 
@@ -133,7 +136,11 @@ def holdings(gateway):
 def main(seconds=600):
     logging.getLogger("websockets").setLevel(logging.CRITICAL)  # our own drops upset our client
     config = {
-        "box": {"network": {"allow": [chromium.SITE_ADDRESS]}},
+        "box": {
+            "network": {"allow": [chromium.SITE_ADDRESS]},
+            "limits": neighbours.LIMITS,
+            "mounts": [{"source": "pictures", "target": "/pictures"}],
+        },
         "plugins": ["probe"],
         "resources": {name: {} for name in ("bash", "file", "code", "browser", "vm", "rag")},
         "apis": {"visit": {}},
@@ -142,11 +149,13 @@ def main(seconds=600):
         directory = Path(name)
         (directory / "probe.py").write_text(PROBE)
         (directory / "tmp").mkdir()
+        neighbours.make_pictures(directory / "pictures")
         menu = calls(site.add("<h1>Hello</h1><marquee>moving</marquee>"))
         with run_gateway(directory, config, env={"TMPDIR": f"{name}/tmp"}) as gateway:
             use(gateway, menu, min(60, seconds), seed=0)  # so that all is loaded before we count
             before = holdings(gateway)
-            outcomes = use(gateway, menu, seconds, seed=100)
+            outcomes = use(gateway, menu, seconds * 3 / 4, seed=100)
+            unharmed = neighbours.run(gateway, seconds / 4)
             after = holdings(gateway)
             log = gateway.log
     print(dict(outcomes))
@@ -155,7 +164,8 @@ def main(seconds=600):
         print(f"  {what:24} {before[what]:8} -> {after[what]:8} {'LEAKED' * (what in faults)}")
     if "Traceback" in log:
         print(log[log.index("Traceback") - 300 :][:20_000])
-    return bool(faults) or "Traceback" in log or outcomes["workers finished"] < CLIENTS
+    finished = outcomes["workers finished"] == CLIENTS
+    return bool(faults) or "Traceback" in log or not finished or not unharmed
 
 
 if __name__ == "__main__":
