@@ -97,7 +97,7 @@ class Boxes:
                 problems.append(f"{name}: {error}")
                 continue
             self.provider = self._providers[name]
-            logger.info("Boxes come from %s", name)
+            logger.info("Boxes come from %s", "; ".join([name, *self.provider.describe()]))
             make = partial(self._start, self.provider, {})
             self._background.keep_running(self.spares.keep, self.provider, make)
             return

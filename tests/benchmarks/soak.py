@@ -7,7 +7,6 @@ Usage: python -m tests.benchmarks.soak [SECONDS]
 
 import base64
 import logging
-import os
 import random
 import sys
 import tempfile
@@ -24,7 +23,6 @@ from tests.harness import RpcFailure, alive, run_gateway
 from tests.rigs import chromium
 
 CLIENTS = 4
-MAX_WORKERS, DESCRIPTORS_PER_WORKER = 4 + os.cpu_count(), 3
 PROBE = """
 import asyncio, gc
 from sandbox.server.backends.tools import register_api_tool
@@ -118,13 +116,9 @@ def holdings(gateway):
     with gateway.connect() as client:
         inside = client.call("probe")
     process, others = psutil.Process(gateway.process.pid), alive(gateway.descendants())
-    # The pool of workers grows with use and shrinks with cancels, so it is held to its bound.
-    workers = [other for other in others if "anyio.to_process" in other.cmdline()]
-    others = [other for other in others if other not in workers]
     files = [p for p in gateway.directory.rglob("*") if p.is_file() and p.name != "gateway.log"]
     return inside | {
-        "descriptors": process.num_fds() - DESCRIPTORS_PER_WORKER * len(workers),
-        "workers over the bound": max(0, len(workers) - MAX_WORKERS),
+        "descriptors": process.num_fds(),
         "processes": len(others),
         "gateway MB": round(process.memory_full_info().pss / 1e6),
         "all processes MB": round(sum(p.memory_full_info().pss for p in [process, *others]) / 1e6),
