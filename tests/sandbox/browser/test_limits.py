@@ -114,8 +114,12 @@ def test_24_busy_workers_get_no_more_cpu_than_a_neighbours_one_loop(gateway, sit
 
 
 def test_sessions_that_leave_at_once_do_not_pile_up_browsers(tmp_path, site):
+    def admitted():
+        with suppress(InvalidStatus):  # the gateway is full
+            return gateway.connect()
+
     def come_and_go(pause):
-        with suppress(InvalidStatus), gateway.connect() as session:  # refused while it is full
+        with wait_for(admitted) as session:
             session.start("browser:navigate", url=url)
             time.sleep(pause)
 
@@ -125,7 +129,7 @@ def test_sessions_that_leave_at_once_do_not_pile_up_browsers(tmp_path, site):
     url, most = site.add(""), 0
     with limited_gateway(tmp_path, spare_contexts=2) as gateway, ThreadPoolExecutor(10) as pool:
         idle = len(gateway.descendants())
-        visits = [pool.submit(come_and_go, n % 10 / 15) for n in range(150)]
+        visits = [pool.submit(come_and_go, n % 4 / 100) for n in range(120)]
         while not all(visit.done() for visit in visits):
             most = max(most, renderers())
             time.sleep(0.1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 from typing import Annotated, Any, Literal
 
+import anyio
 import msgspec
 from msgspec import Meta
 
@@ -34,6 +35,7 @@ from schemas.section import Timeout
 
 _MAX_LINE_CHARS = 1000
 _MAX_HTML_CHARS = 32_000_000
+_CAPTURE_RETRIES, _CAPTURE_RETRY_DELAY = 5, 0.2
 
 
 class LookingTools:
@@ -124,7 +126,20 @@ class LookingTools:
             answer = await tab.devtools.send("Page.captureScreenshot", request)
             return base64.b64decode(answer["data"])
 
-        return await fit_image(await target.calls.run(capture), emit.max_frame)
+        async def capture_with_retries(tab: Tab) -> bytes:
+            from playwright.async_api import Error
+
+            for _ in range(_CAPTURE_RETRIES):
+                try:
+                    return await capture(tab)
+                except Error as error:
+                    # Chromium says this while it replaces a GPU process that has crashed.
+                    if "Unable to capture screenshot" not in error.message:
+                        raise
+                await anyio.sleep(_CAPTURE_RETRY_DELAY)
+            return await capture(tab)
+
+        return await fit_image(await target.calls.run(capture_with_retries), emit.max_frame)
 
     @tool("browser:watch", concurrent=True)
     async def watch(
