@@ -218,3 +218,11 @@ def test_calls_that_need_a_lost_box_say_so(gateway, client, site):
         "browser:navigate", url=site.add("a", headers={"Content-Disposition": "attachment"})
     )
     assert "box was lost" in client.call("browser:downloads")["downloads"][0]["error"]
+
+
+def test_a_download_that_fills_the_box_names_the_disk_limit(tmp_path, site):
+    url = site.add(bytes(20 * 2**20), headers={"Content-Disposition": "attachment"})
+    with limited_gateway(tmp_path, limits={"disk_mb": 8}) as gateway, gateway.connect() as client:
+        client.call("browser:navigate", url=url)
+        (download,) = client.call("browser:downloads")["downloads"]
+    assert "box.limits.disk_mb" in download["error"]

@@ -89,7 +89,7 @@ class Downloader:
         return True
 
     async def _copy(self, file: anyio.AsyncFile[bytes], path: str) -> str:
-        with await self._box.open("storage.write", path=path) as channel:
+        with self._box.naming_limits(), await self._box.open("storage.write", path=path) as channel:
             with suppress(anyio.BrokenResourceError):  # the result says why
                 while data := await file.read(_CHUNK_BYTES):
                     await channel.send(data)
