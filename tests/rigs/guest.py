@@ -19,7 +19,7 @@ from tests.rigs.rootfs import cached, run
 
 PACKAGES = (
     "linux-image-amd64 initramfs-tools systemd-sysv dbus dbus-user-session libpam-systemd udev "
-    "openssh-server python3 bubblewrap libseccomp2 procps xfsprogs e2fsprogs docker.io"
+    "openssh-server python3 bubblewrap libseccomp2 procps xfsprogs e2fsprogs docker.io apparmor"
 )
 UNUSED_MODULES = ("sound", "drivers/gpu", "drivers/media", "drivers/net/*/", "drivers/scsi")
 FILES = {

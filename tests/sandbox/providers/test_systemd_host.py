@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 CGROUP = "/sys/fs/cgroup/system.slice/towline.service"
 LIMITS = {"memory_mb": 200, "processes": 30, "disk_mb": 20}
 #: Each process keeps within `memory_mb`, so only a cgroup stops them.
-HOG = "python3 -c 'import os, time; os.fork(); os.fork(); b = b\"x\" * (90 << 20); time.sleep(20)'"
+HOG = "python3 -c 'import os, time; os.fork(); os.fork(); b = b\"x\" * (90 << 20); time.sleep(9)'"
 #: For each filesystem, how to make it and how to mount it with project quotas.
 QUOTAS = {"xfs": "mkfs.xfs -q", "ext4": "mkfs.ext4 -q -O quota,project"}
 
@@ -77,7 +77,7 @@ def test_with_the_shipped_unit_limits_hold_and_a_kill_leaves_nothing(host):
         assert "memory: 200 MB, by cgroup v2" in host.sh("cat /run/towline.log")
         neighbour.sh("V=variable; echo file > kept")
 
-        assert hog.bash(f"{HOG}; false")["limit"] == "memory"
+        assert hog.bash(f"{HOG} | cat; false")["limit"] == "memory"  # `cat` waits for all four
         assert "oom_kill 0" not in host.sh(f"cat {CGROUP}/memory.events")
         assert neighbour.sh("cat kept; echo $V") == "file\nvariable\n"
 
