@@ -1,21 +1,23 @@
 """The Python client: `connect` for asyncio, and `connect_sync` for everything else."""
 
-from gateway.client.errors import ConnectionFailed, ConnectionLost, Refused
-from gateway.client.session import Session, connect
-from gateway.client.stream import Event, Stream
-from gateway.client.sync import SyncSession, SyncStream, connect_sync
-from schemas.errors import (
+from .calls import Event, Stream
+from .errors import (
     Cancelled,
+    ConnectionFailed,
+    ConnectionLost,
     InternalError,
     InvalidParams,
     NotPermitted,
     OverLimit,
+    Refused,
     RpcError,
     TimedOut,
     ToolError,
     Unavailable,
     UnknownTool,
 )
+from .session import Session, connect
+from .sync import SyncSession, SyncStream, connect_sync
 
 __all__ = [
     "Cancelled",

@@ -14,12 +14,11 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
-from gateway.client import transfers
-from gateway.client.calls import Calls
-from gateway.client.local_files import hidden_name
-from gateway.client.stream import Stream
-from gateway.client.transfers import Result
-from schemas.errors import OverLimit, ToolError
+from . import transfers
+from .calls import Dispatcher, Stream
+from .errors import OverLimit, ToolError
+from .local_files import temporary_path
+from .transfers import Result
 
 MAX_DEPTH = 256
 #: Files up to this size travel several at a time. Larger ones go alone, to keep memory flat.
@@ -48,32 +47,36 @@ class _Tree:
         return {"path": path, "size": size, "files": len(self.files), "skipped": skipped}
 
 
-async def exists(calls: Calls, path: str) -> bool:
+async def exists(dispatcher: Dispatcher, path: str) -> bool:
     try:
-        await _call(calls, "file:list", path=path, limit=1)
+        await _call(dispatcher, "file:list", path=path, limit=1)
     except ToolError:
         return False
     return True
 
 
-async def upload(calls: Calls, source: Path, target: str) -> Result:
+async def upload(dispatcher: Dispatcher, source: Path, target: str) -> Result:
     tree = await asyncio.to_thread(_scan_local, source)
-    if await exists(calls, target):
+    if await exists(dispatcher, target):
         del tree.folders[""]  # it keeps its mode
-    root = (await _call(calls, "file:upload", path=target, data=b"", type="directory"))["path"]
+    root = (await _call(dispatcher, "file:upload", path=target, data=b"", type="directory"))["path"]
 
     def make(name: str, data: bytes = b"", **params: object) -> Awaitable[Result]:
-        return _call(calls, "file:upload", path=posixpath.join(root, name), data=data, **params)
+        return _call(
+            dispatcher, "file:upload", path=posixpath.join(root, name), data=data, **params
+        )
 
     def copy(name: str) -> Awaitable[Result]:
-        return transfers.upload(calls, source / name, posixpath.join(root, name), copy_mode=True)
+        return transfers.upload(
+            dispatcher, source / name, posixpath.join(root, name), copy_mode=True
+        )
 
-    await _overlap(
+    await _run_concurrently(
         partial(make, name, type="directory", mode=mode | stat.S_IRWXU)
         for name, mode in tree.folders.items()
     )
     size = await _copy_files(tree, copy)
-    await _overlap(
+    await _run_concurrently(
         partial(make, name, os.fsencode(link), type="symlink") for name, link in tree.links.items()
     )
     for name, mode in reversed(tree.folders.items()):
@@ -82,11 +85,13 @@ async def upload(calls: Calls, source: Path, target: str) -> Result:
     return tree.summary(root, size)
 
 
-async def download(calls: Calls, source: str, target: Path) -> Result:
-    root, tree = await _scan_box(calls, source)
+async def download(dispatcher: Dispatcher, source: str, target: Path) -> Result:
+    root, tree = await _scan_box(dispatcher, source)
 
     def copy(name: str) -> Awaitable[Result]:
-        return transfers.download(calls, posixpath.join(root, name), target / name, copy_mode=True)
+        return transfers.download(
+            dispatcher, posixpath.join(root, name), target / name, copy_mode=True
+        )
 
     await asyncio.to_thread(_prepare, target, tree)
     size = await _copy_files(tree, copy)
@@ -114,7 +119,7 @@ def _scan_local(root: Path) -> _Tree:
     return tree
 
 
-async def _scan_box(calls: Calls, source: str) -> tuple[str, _Tree]:
+async def _scan_box(dispatcher: Dispatcher, source: str) -> tuple[str, _Tree]:
     """Return the folder's absolute path, and what it holds.
 
     Each folder is listed by itself, as a deeper listing leaves out .git and its like.
@@ -124,7 +129,7 @@ async def _scan_box(calls: Calls, source: str) -> tuple[str, _Tree]:
         folder = waiting.pop()
         if folder.count("/") >= MAX_DEPTH:
             raise OverLimit(f"{source} is more than {MAX_DEPTH} folders deep.")
-        listing = await _list_all(calls, posixpath.join(source, folder))
+        listing = await _list_all(dispatcher, posixpath.join(source, folder))
         root = root or posixpath.normpath(listing["path"])
         tree.folders[folder] = listing["mode"] & 0o777
         for entry in listing["entries"]:
@@ -144,10 +149,10 @@ async def _scan_box(calls: Calls, source: str) -> tuple[str, _Tree]:
     return root, tree
 
 
-async def _list_all(calls: Calls, path: str) -> Result:
+async def _list_all(dispatcher: Dispatcher, path: str) -> Result:
     entries: list[Result] = []
     while True:
-        page = await _call(calls, "file:list", path=path, offset=len(entries), limit=10_000)
+        page = await _call(dispatcher, "file:list", path=path, offset=len(entries), limit=10_000)
         for skipped in page["skipped"]:
             raise ToolError(f"{skipped['path']} can't be read: {skipped['reason']}")
         entries += page["entries"]
@@ -183,7 +188,7 @@ def _prepare(target: Path, tree: _Tree) -> None:
 def _finish(target: Path, tree: _Tree) -> None:
     """Links come after files, so that none of the box's is there while a file is written."""
     for name, link in tree.links.items():
-        draft = hidden_name((target / name).parent)
+        draft = temporary_path((target / name).parent)
         draft.symlink_to(link)
         try:
             draft.replace(target / name)
@@ -196,14 +201,14 @@ def _finish(target: Path, tree: _Tree) -> None:
 async def _copy_files(tree: _Tree, copy: Callable[[str], Awaitable[Result]]) -> int:
     """Return how many bytes were copied."""
     small = (partial(copy, name) for name, size in tree.files.items() if size <= _SMALL_BYTES)
-    total = await _overlap(small)
+    total = await _run_concurrently(small)
     for name, size in tree.files.items():
         if size > _SMALL_BYTES:
             total += (await copy(name))["size"]
     return total
 
 
-async def _overlap(copies: Iterable[Copy]) -> int:
+async def _run_concurrently(copies: Iterable[Copy]) -> int:
     """Run them a few at a time, and add up their sizes. The first failure stops the rest."""
     waiting = iter(copies)
 
@@ -219,6 +224,6 @@ async def _overlap(copies: Iterable[Copy]) -> int:
         await asyncio.wait(workers)
 
 
-async def _call(calls: Calls, method: str, /, **params: Any) -> Result:
-    result: Result = await Stream(calls, method, params).result()
+async def _call(dispatcher: Dispatcher, method: str, /, **params: Any) -> Result:
+    result: Result = await Stream(dispatcher, method, params).result()
     return result

@@ -21,7 +21,7 @@ _UNNAMED = getattr(os, "O_TMPFILE", 0) if os.path.isdir(_OWN_DESCRIPTORS) else 0
 _LARGEST_FALSE_SIZE = 64 * 1024
 
 
-class Source:
+class UploadSource:
     """A file to upload. A read raises OSError if the file has changed since it was opened."""
 
     def __init__(self, path: Path) -> None:
@@ -72,7 +72,7 @@ class Source:
             raise OSError(f"{self._path} changed while it was being read, so it wasn't uploaded.")
 
 
-class Draft:
+class AtomicWriter:
     """New content for a file, which `commit` puts in its place. Closing it sooner leaves no trace.
 
     Mode and owner are kept, and a symbolic link is written through. With `copy_mode`, the file gets
@@ -100,7 +100,7 @@ class Draft:
         with self._lock:
             if not self._name:
                 self._file.flush()
-                self._name, fd = hidden_name(self._target.parent), self._file.fileno()
+                self._name, fd = temporary_path(self._target.parent), self._file.fileno()
                 # Only with a `dir_fd`, which an absolute path ignores, does Python follow the link.
                 os.link(f"{_OWN_DESCRIPTORS}/{fd}", self._name, src_dir_fd=fd)
             self._file.close()
@@ -128,9 +128,9 @@ class Draft:
             except OSError as error:
                 if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR):
                     raise
-        self._name = hidden_name(self._target.parent)
+        self._name = temporary_path(self._target.parent)
         return open(self._name, "xb", opener=lambda name, flags: os.open(name, flags, mode))
 
 
-def hidden_name(folder: Path) -> Path:
+def temporary_path(folder: Path) -> Path:
     return folder / f".towline-{os.urandom(6).hex()}"

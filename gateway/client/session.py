@@ -1,18 +1,22 @@
 """A session, for asyncio."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Generator
 from os import PathLike
 from pathlib import Path
 from ssl import SSLContext
-from typing import Any, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, overload
 
-from gateway.client import folders, transfers
-from gateway.client.calls import Calls
-from gateway.client.dialler import Dialler
-from gateway.client.line import Line
-from gateway.client.stream import Stream
-from schemas.errors import ToolError
+from . import folders, transfers
+from .calls import Dispatcher, Stream
+from .connector import Connector
+from .errors import ToolError
+from .transport import FrameTransport
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack  # `typing` has it from Python 3.11
 
 DEFAULT_WAIT = 60
 
@@ -34,20 +38,20 @@ class Options(TypedDict, total=False):
 
 
 class Session:
-    """Calls may overlap, from any number of tasks."""
+    """An open session. Calls may overlap, from any number of tasks."""
 
     #: What `connect(session=…)` and `--session` take to join it.
     id: str
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
-        self._calls = Calls(line)
+    def __init__(self, transport: FrameTransport) -> None:
+        self._transport = transport
+        self._dispatcher = Dispatcher(transport)
         self._tasks = [
-            asyncio.create_task(self._calls.read()),
-            asyncio.create_task(line.watch_for_silence()),
+            asyncio.create_task(self._dispatcher.read()),
+            asyncio.create_task(transport.monitor_peer()),
         ]
 
-    async def __aenter__(self) -> Self:
+    async def __aenter__(self) -> Session:
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -60,15 +64,15 @@ class Session:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            await self._line.close()
+            await self._transport.close()
 
     async def call(self, method: str, /, **params: Any) -> Any:
         """Return a tool's result. Cancelling the awaiting task cancels the call."""
-        return await Stream(self._calls, method, params).result()
+        return await Stream(self._dispatcher, method, params).result()
 
     def stream(self, method: str, /, **params: Any) -> Stream:
         """Return a call to iterate over. It starts at first use."""
-        return Stream(self._calls, method, params)
+        return Stream(self._dispatcher, method, params)
 
     async def upload(
         self, source: LocalPath | bytes, target: str, *, copy_mode: bool = False
@@ -79,10 +83,10 @@ class Session:
         get their source's mode, and a single file does with `copy_mode`.
         """
         if isinstance(source, bytes | bytearray | memoryview):
-            return await transfers.upload_bytes(self._calls, bytes(source), target)
+            return await transfers.upload_bytes(self._dispatcher, bytes(source), target)
         if await asyncio.to_thread(Path(source).is_dir):
-            return await folders.upload(self._calls, Path(source), target)
-        return await transfers.upload(self._calls, Path(source), target, copy_mode=copy_mode)
+            return await folders.upload(self._dispatcher, Path(source), target)
+        return await transfers.upload(self._dispatcher, Path(source), target, copy_mode=copy_mode)
 
     @overload
     async def download(self, source: str) -> bytes: ...
@@ -101,19 +105,21 @@ class Session:
         folder, and with no `target` the file's bytes.
         """
         if target is None:
-            return await transfers.download_bytes(self._calls, source)
+            return await transfers.download_bytes(self._dispatcher, source)
         try:
-            return await transfers.download(self._calls, source, Path(target), copy_mode=copy_mode)
+            return await transfers.download(
+                self._dispatcher, source, Path(target), copy_mode=copy_mode
+            )
         except ConnectionError:
             raise
         except (ToolError, OSError):  # asking first would cost every file a round trip
             if not await self.is_folder(source):
                 raise
-        return await folders.download(self._calls, source, Path(target))
+        return await folders.download(self._dispatcher, source, Path(target))
 
     async def is_folder(self, path: str) -> bool:
         """Whether the box has a folder there that can be listed."""
-        return await folders.exists(self._calls, path)
+        return await folders.exists(self._dispatcher, path)
 
 
 class Connecting:
@@ -136,10 +142,12 @@ class Connecting:
 
     async def _open(self) -> Session:
         query = self._options.copy()
-        dialler = Dialler(self._url, self._token, query.pop("ssl", None))
+        connector = Connector(self._url, self._token, query.pop("ssl", None))
         timeout = query.pop("wait", DEFAULT_WAIT)
-        line = Line(dialler, await dialler.dial(dialler.token, query, timeout))
-        session = Session(line)
+        transport = FrameTransport(
+            connector, await connector.connect(connector.token, query, timeout)
+        )
+        session = Session(transport)
         try:
             info = await session.call("session:info")
         except BaseException:
@@ -147,7 +155,7 @@ class Connecting:
             raise
         session.id = info["id"]
         if query.get("linger"):
-            line.linger_as(info)
+            transport.enable_resume(info)
         return session
 
 

@@ -1,20 +1,27 @@
 """The same session, for code that doesn't await. Its event loop runs in a thread of its own."""
 
+from __future__ import annotations
+
 import asyncio
 import threading
 from collections import deque
 from collections.abc import Coroutine, Iterator
 from contextlib import suppress
-from typing import Any, Self, TypeVar, Unpack, overload
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from gateway.client.errors import ConnectionLost
-from gateway.client.session import Connecting, LocalPath, Options, Session, connect
-from gateway.client.stream import Event, Stream
+from .calls import Event, Stream
+from .errors import ConnectionLost
+from .session import Connecting, LocalPath, Options, Session, connect
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack  # `typing` has it from Python 3.11
 
 T = TypeVar("T")
+Loop = asyncio.AbstractEventLoop
 
 
-def _wait(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+def _wait(loop: Loop, work: Coroutine[Any, Any, T]) -> T:
     if loop.is_closed():
         work.close()
         raise ConnectionLost("The session was closed.")
@@ -26,14 +33,14 @@ def _wait(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
 
 
 class SyncStream:
-    """Iterate over it for the call's events. Leaving it early cancels the call."""
+    """A blocking `Stream`. Iterate over it for its events. Leaving it early cancels the call."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, stream: Stream) -> None:
+    def __init__(self, loop: Loop, stream: Stream) -> None:
         self._loop = loop
         self._stream = stream
         self._arrived: deque[Event] = deque()  # a trip to the loop costs more than an event does
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> SyncStream:
         _wait(self._loop, self._stream.start())
         return self
 
@@ -63,13 +70,21 @@ class SyncStream:
 
 
 class SyncSession:
-    """Has the methods of `Session`. Any number of threads may use it."""
+    """A blocking `Session`, with the same methods. Any number of threads may use it."""
 
     def __init__(self, connecting: Connecting) -> None:
-        self._loop, self._finished = asyncio.new_event_loop(), asyncio.Event()
-        self._closing = threading.Lock()
-        self._thread = threading.Thread(target=self._run_loop, name="towline-client", daemon=True)
+        self._closing, self._finished = threading.Lock(), asyncio.Event()
+        loops: SimpleQueue[Loop] = SimpleQueue()
+
+        async def serve() -> None:
+            loops.put(asyncio.get_running_loop())
+            await self._finished.wait()
+
+        self._thread = threading.Thread(
+            target=asyncio.run, args=[serve()], name="towline-client", daemon=True
+        )
         self._thread.start()
+        self._loop = loops.get()
         try:
             self._session: Session = _wait(self._loop, connecting.__aenter__())
         except BaseException:
@@ -77,7 +92,7 @@ class SyncSession:
             raise
         self.id = self._session.id
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> SyncSession:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -119,10 +134,6 @@ class SyncSession:
 
     def is_folder(self, path: str) -> bool:
         return _wait(self._loop, self._session.is_folder(path))
-
-    def _run_loop(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._finished.wait())
 
     def _stop_loop(self) -> None:
         self._loop.call_soon_threadsafe(self._finished.set)

@@ -11,71 +11,70 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from gateway.client.calls import Calls
-from gateway.client.local_files import Draft, Source
-from gateway.client.stream import Stream
-from schemas.errors import ToolError
+from .calls import Dispatcher, Stream
+from .errors import ToolError
+from .local_files import AtomicWriter, UploadSource
 
-_PIECE_BYTES = 1024 * 1024
-_PIECES_IN_FLIGHT = 4
+_CHUNK_BYTES = 1024 * 1024
+_CHUNKS_IN_FLIGHT = 4
 
-File = TypeVar("File", Source, Draft)
+File = TypeVar("File", UploadSource, AtomicWriter)
 Result = dict[str, Any]
 
 
-async def upload(calls: Calls, source: Path, target: str, *, copy_mode: bool) -> Result:
-    async with _opened(lambda: Source(source)) as file:
+async def upload(dispatcher: Dispatcher, source: Path, target: str, *, copy_mode: bool) -> Result:
+    async with _opened(lambda: UploadSource(source)) as file:
 
         def read(offset: int) -> Awaitable[bytes]:
-            return asyncio.to_thread(file.read, _PIECE_BYTES)
+            return asyncio.to_thread(file.read, _CHUNK_BYTES)
 
         mode = file.mode if copy_mode else None
-        return await _send(calls, {"path": target, "size": file.size, "mode": mode}, read)
+        return await _send(dispatcher, {"path": target, "size": file.size, "mode": mode}, read)
 
 
-async def upload_bytes(calls: Calls, data: bytes, target: str) -> Result:
+async def upload_bytes(dispatcher: Dispatcher, data: bytes, target: str) -> Result:
     async def read(offset: int) -> bytes:
-        return data[offset : offset + _PIECE_BYTES]
+        return data[offset : offset + _CHUNK_BYTES]
 
-    return await _send(calls, {"path": target, "size": len(data)}, read)
+    return await _send(dispatcher, {"path": target, "size": len(data)}, read)
 
 
-async def download(calls: Calls, source: str, target: Path, *, copy_mode: bool) -> Result:
-    async with _opened(lambda: Draft(target, copy_mode=copy_mode)) as draft:
-        result = await _receive(calls, source, draft.write)
+async def download(dispatcher: Dispatcher, source: str, target: Path, *, copy_mode: bool) -> Result:
+    async with _opened(lambda: AtomicWriter(target, copy_mode=copy_mode)) as draft:
+        result = await _receive(dispatcher, source, draft.write)
         await asyncio.to_thread(draft.commit, result["mode"])
     return result
 
 
-async def download_bytes(calls: Calls, source: str) -> bytes:
+async def download_bytes(dispatcher: Dispatcher, source: str) -> bytes:
     chunks: list[bytes] = []
-    await _receive(calls, source, chunks.append)
+    await _receive(dispatcher, source, chunks.append)
     return b"".join(chunks)
 
 
 async def _send(
-    calls: Calls, params: dict[str, Any], read: Callable[[int], Awaitable[bytes]]
+    dispatcher: Dispatcher, params: dict[str, Any], read: Callable[[int], Awaitable[bytes]]
 ) -> Result:
-    """Given `size`, the gateway replaces the file only when the last piece has come."""
+    """Given `size`, the gateway replaces the file only when the last chunk has come."""
     params = params | {"id": os.urandom(6).hex()}
-    pieces: deque[Stream] = deque()
+    chunks: deque[Stream] = deque()
     try:
-        for offset in range(0, params["size"] or 1, _PIECE_BYTES):
-            piece = {"data": await read(offset), "offset": offset}
-            if len(pieces) == _PIECES_IN_FLIGHT:
-                await pieces.popleft().result()
-            pieces.append(Stream(calls, "file:upload", params | piece))
-            await pieces[-1].start()
-        results: list[Result] = [await each.result() for each in pieces]
+        for offset in range(0, params["size"] or 1, _CHUNK_BYTES):
+            chunk = {"data": await read(offset), "offset": offset}
+            if len(chunks) == _CHUNKS_IN_FLIGHT:
+                await chunks.popleft().result()
+            chunks.append(Stream(dispatcher, "file:upload", params | chunk))
+            await chunks[-1].start()
+        results: list[Result] = [await each.result() for each in chunks]
         return results[-1]
     except BaseException:
-        for each in pieces:
+        for each in chunks:
             each.cancel()
-        calls.notify("file:upload", params | {"data": b"", "cancel": True})
+        dispatcher.notify("file:upload", params | {"data": b"", "cancel": True})
         raise
 
 
-async def _receive(calls: Calls, source: str, write: Callable[[bytes], object]) -> Result:
+async def _receive(dispatcher: Dispatcher, source: str, write: Callable[[bytes], object]) -> Result:
     digest = hashlib.sha256()
 
     def take(chunks: list[str]) -> None:
@@ -84,7 +83,7 @@ async def _receive(calls: Calls, source: str, write: Callable[[bytes], object]) 
             digest.update(data)
             write(data)
 
-    async with Stream(calls, "file:download", {"path": source}) as call:
+    async with Stream(dispatcher, "file:download", {"path": source}) as call:
         while events := await call.next_events():
             await asyncio.to_thread(take, [each.data for each in events if each.type == "chunk"])
         result: Result = await call.result()

@@ -12,6 +12,7 @@ import pytest
 from gateway import client as towline
 from gateway.client import connect, connect_sync
 from gateway.client.calls import PAUSE_BYTES
+from schemas import errors as server_errors
 from tests.gateway.relay import Relay
 from tests.gateway.sample import journal, sample_gateway
 from tests.harness import ROOT, wait_for
@@ -34,6 +35,20 @@ async def test_errors_are_typed(url):
         assert await session.call("echo", value=1) == 1
     with pytest.raises(towline.ConnectionLost):
         await session.call("echo")
+
+
+def test_its_errors_have_the_codes_and_the_tree_of_the_servers():
+    def tree(module):
+        kinds = [kind for kind in vars(module).values() if isinstance(kind, type)]
+        return {
+            kind.__name__: (kind.__base__.__name__, vars(kind).get("code"))
+            for kind in kinds
+            if issubclass(kind, module.RpcError)
+        }
+
+    assert tree(towline.errors) == tree(server_errors)
+    for name, (_, code) in tree(server_errors).items():
+        assert type(towline.errors.error_from(code, "")).__name__ == name
 
 
 async def test_a_refusal_has_its_status_and_never_the_token(gateway):

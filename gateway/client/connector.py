@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 from websockets import InvalidStatus, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
 
-from gateway.client.errors import ConnectionFailed, Refused
+from .errors import ConnectionFailed, Refused
 
 DEFAULT_URL = "ws://127.0.0.1:8765"
 
@@ -27,7 +27,9 @@ def _split(url: str) -> SplitResult:
     raise ConnectionFailed(f"The gateway's URL must look like {DEFAULT_URL} or wss://HOST.")
 
 
-class Dialler:
+class Connector:
+    """A gateway's address and token, from the arguments or the environment."""
+
     def __init__(self, url: str | None, token: str | None, ssl: SSLContext | None) -> None:
         parts = _split(url or os.environ.get("TOWLINE_URL") or DEFAULT_URL)
         self._query = dict(parse_qsl(parts.query.replace("+", "%2B")))
@@ -39,21 +41,21 @@ class Dialler:
         self._is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
         self._tls = {"ssl": ssl} if ssl else {}
 
-    async def dial(
-        self, token: str, query: Mapping[str, object], patience: float
+    async def connect(
+        self, token: str, query: Mapping[str, object], retry_for: float
     ) -> ClientConnection:
-        """Open a socket. While the gateway is full, keep trying for `patience` seconds."""
-        give_up = time.monotonic() + patience
+        """Open a socket. While the gateway is full, keep trying for `retry_for` seconds."""
+        deadline = time.monotonic() + retry_for
         while True:
             try:
-                return await self._dial_once(token, query)
+                return await self._connect_once(token, query)
             except Refused as refusal:
-                if refusal.retry_after is None or time.monotonic() + refusal.retry_after > give_up:
+                if refusal.retry_after is None or time.monotonic() + refusal.retry_after > deadline:
                     raise
                 # Spread out, or all who were refused together would return together.
                 await asyncio.sleep(refusal.retry_after * random.uniform(1, 1.5))
 
-    async def _dial_once(self, token: str, query: Mapping[str, object]) -> ClientConnection:
+    async def _connect_once(self, token: str, query: Mapping[str, object]) -> ClientConnection:
         wanted = self._query | {key: value for key, value in query.items() if value is not None}
         if not (token.isascii() and token.isprintable()):
             raise ConnectionFailed("The token holds a character that no header can carry.")
@@ -77,5 +79,5 @@ class Dialler:
             raise Refused(
                 f"{cause} ({status})", status, int(wait) if wait.isdecimal() else None
             ) from None
-        except (OSError, WebSocketException, ValueError) as error:
+        except (OSError, asyncio.TimeoutError, WebSocketException, ValueError) as error:
             raise ConnectionFailed(f"Can't reach a gateway at {self._url}: {error}") from None
