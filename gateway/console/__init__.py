@@ -3,7 +3,6 @@
 They hold no secret, so they need no token. A URL's path is a file's path under `static/`.
 """
 
-import re
 from functools import cache
 from http import HTTPStatus
 from pathlib import Path
@@ -11,7 +10,6 @@ from pathlib import Path
 from websockets import Headers, Response
 
 STATIC = Path(__file__).parent / "static"
-_CLIENT = STATIC / "towline.js"
 
 #: Nothing inline and nothing from elsewhere. Trusted Types makes the browser itself refuse to
 #: parse a string as HTML, so an agent's output can only ever be text.
@@ -76,13 +74,4 @@ def _files() -> dict[str, Path]:
 
 @cache
 def _content(file: Path) -> bytes:
-    return _joined_client() if file == _CLIENT else file.read_bytes()
-
-
-def _joined_client() -> bytes:
-    """One file with no imports, since Node's users save it. Its parts then share one scope."""
-    exports = re.sub(rb' from "[^"]+";', b";", _CLIENT.read_bytes())
-    parts = [part.read_bytes() for part in sorted(STATIC.glob("client/*.js"))]
-    return b"\n".join(
-        [exports, *(re.sub(rb"(?m)^(import [^;]+;\n+|export )", b"", p) for p in parts)]
-    )
+    return file.read_bytes()

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from gateway.console import STATIC
 from schemas import errors
 from tests.gateway.console.node import Node
 from tests.harness import ROOT
@@ -245,14 +244,3 @@ def test_declarations_check_and_name_every_export(gateway, ws_node, tmp_path):
         [modules / ".bin/tsc", *options, "usage.ts"], cwd=tmp_path, capture_output=True, text=True
     )
     assert checked.returncode == 0, checked.stdout + checked.stderr
-
-
-def test_each_module_imports_what_it_uses():
-    """Once they are joined into one scope, nothing else would show that one doesn't."""
-    needs.program("node", "nodejs")
-    tsc = npm.install(TYPESCRIPT) / "node_modules/.bin/tsc"
-    options = ["--noEmit", "--allowJs", "--checkJs", "--noUnusedLocals", "--target", "esnext"]
-    said = subprocess.run([tsc, *options, "towline.js"], cwd=STATIC, capture_output=True, text=True)
-    assert "client/" in said.stdout  # the source has no types, which it does complain of
-    complaints = re.findall(r".*(?:Cannot find|exported|never read).*", said.stdout)
-    assert [line for line in complaints if "'Buffer'" not in line] == []

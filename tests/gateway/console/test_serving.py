@@ -24,7 +24,7 @@ def fetch(gateway, path):
 def test_every_file_is_served_as_it_is(gateway):
     for file in filter(lambda path: path.is_file(), STATIC.rglob("*")):
         status, headers, body = fetch(gateway, f"/{file.relative_to(STATIC)}?query=ignored")
-        assert status == 200 and (body == file.read_bytes() or file.name == "towline.js"), file
+        assert status == 200 and body == file.read_bytes(), file
         assert headers["X-Content-Type-Options"] == "nosniff"
         assert "unsafe" not in headers["Content-Security-Policy"]
 
