@@ -10,9 +10,8 @@ import sys
 from typing import Any
 
 from anthropic import Anthropic
-
-from gateway.client import RpcError, SyncSession, connect_sync
-from gateway.client.images import replace_images
+from towline import RpcError, SyncSession, connect_sync
+from towline.images import replace_images
 
 MAX_TURNS = 50
 

@@ -5,7 +5,7 @@ TOWLINE_TOKEN=… python examples/rollouts.py
 
 import asyncio
 
-from gateway.client import connect
+from towline import connect
 
 CHECK = "python3 -c 'from solution import is_even; assert is_even(4) and not is_even(7)'"
 

@@ -11,8 +11,7 @@ import msgspec
 from websockets import CloseCode, ConnectionClosed, State
 from websockets.asyncio.client import ClientConnection
 
-from gateway import liveness
-
+from . import liveness
 from .connector import Connector
 from .errors import ConnectionFailed, ConnectionLost, Refused
 

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib import import_module
+from operator import attrgetter
 
 import pytest
 
@@ -16,7 +18,12 @@ PAGE = ROOT / "docs/clients.md"
 
 
 def python(gateway, directory, *arguments, **env):
-    env = towline_environment(directory, {"TOWLINE_URL": gateway.url} | env)
+    """Run Python where `towline` is the client. tests/test_install.py really installs it."""
+    (packages := directory / "packages").mkdir(exist_ok=True)
+    if not (packages / "towline").exists():
+        (packages / "towline").symlink_to(ROOT / "gateway/client")
+    env |= {"TOWLINE_URL": gateway.url, "PYTHONPATH": f"{packages}:{ROOT}"}
+    env = towline_environment(directory, env)
     command = [sys.executable, *arguments]
     done = subprocess.run(command, cwd=directory, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -31,7 +38,7 @@ def test_the_manuals_python(gateway, tmp_path, page):
 
 
 def test_the_manuals_commands(gateway, tmp_path):
-    for line in blocks(PAGE, "sh")[0].splitlines():
+    for line in blocks(PAGE, "sh")[-1].splitlines():
         done = towline(tmp_path, *shlex.split(line)[1:], env={"TOWLINE_URL": gateway.url})
         assert done.returncode == 0 and done.stdout, done.stderr
 
@@ -84,3 +91,28 @@ def test_the_agent_loop(gateway, tmp_path):
     assert answer["tool_use_id"] == "toolu_0"
     assert json.loads(answer["content"][0]["text"])["value"] == "42"
     assert mistake["is_error"] and "oops" in mistake["content"]
+
+
+#: Each import that the manual of 0.2.0 shows, and the attributes that it uses of them.
+DOCUMENTED_IN_0_2 = {
+    "gateway.client": """
+        connect connect_sync Session.call Session.stream Session.upload Session.download
+        SyncSession.call SyncSession.stream SyncSession.upload SyncSession.download
+        Stream.result Stream.cancel SyncStream.result SyncStream.cancel Event.type Event.data
+        RpcError UnknownTool InvalidParams ToolError.code TimedOut Unavailable OverLimit
+        NotPermitted Cancelled InternalError ConnectionFailed Refused ConnectionLost
+    """,
+    "gateway.client.images": "replace_images",
+    "sandbox.server.backends": """
+        Backend.warmup Backend.initialize Backend.cleanup Backend.shutdown Backend.needs_box
+        Box.run Box.spawn Box.read_file Box.write_file Box.connect Emit Image
+        ToolError InvalidParams TimedOut Unavailable OverLimit NotPermitted
+    """,
+    "sandbox.server.backends.tools": "register_api_tool",
+    "sandbox.server.core.decorators": "tool",
+}
+
+
+@pytest.mark.parametrize("module", DOCUMENTED_IN_0_2)
+def test_what_an_earlier_manual_showed_is_still_there(module):
+    attrgetter(*DOCUMENTED_IN_0_2[module].split())(import_module(module))

@@ -1,8 +1,6 @@
 import asyncio
 import os
 import random
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +13,7 @@ from gateway.client.calls import PAUSE_BYTES
 from schemas import errors as server_errors
 from tests.gateway.relay import Relay
 from tests.gateway.sample import journal, sample_gateway
-from tests.harness import ROOT, wait_for
+from tests.harness import wait_for
 
 
 @pytest.mark.expect_traceback("ValueError: failed with")
@@ -234,12 +232,3 @@ def test_a_full_gateway_is_waited_for(tmp_path):
             waiting = threads.submit(echo)
             time.sleep(0.3)
         assert waiting.result() == "in"
-
-
-def test_importing_it_loads_nothing_of_the_server():
-    code = "import sys, gateway.client; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    foreign = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
-    assert {name for name in foreign if not name.startswith("_")} <= {
-        *("gateway", "schemas", "websockets", "msgspec", "typing_extensions", "sitecustomize")
-    }

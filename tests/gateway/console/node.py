@@ -7,6 +7,7 @@ from tests.harness import PATIENCE
 from tests.rigs import needs, npm
 
 WS = "ws@8.23.4"
+TYPESCRIPT = "typescript@7.1.2"
 
 #: Every script starts with the client's exports, `assert`, and `open()` for a session.
 PRELUDE = """

@@ -6,12 +6,11 @@ import subprocess
 import pytest
 
 from schemas import errors
-from tests.gateway.console.node import Node
+from tests.gateway.console.node import TYPESCRIPT, Node
 from tests.harness import ROOT
 from tests.rigs import needs, npm
 
 ODD_TOKEN = "a token+with/odd=characters&more(%41)"
-TYPESCRIPT = "typescript@7.1.2"
 
 
 @pytest.fixture(scope="module")
@@ -225,7 +224,7 @@ def test_a_guest_is_told_when_the_session_ends(node):
 def test_the_manuals_examples_print_what_they_say(gateway, ws_node, tmp_path):
     blocks = re.findall(r"```js\n(.*?)```", (ROOT / "docs/javascript.md").read_text(), re.DOTALL)
     script = "".join(blocks).replace(":8765", f":{gateway.port}")
-    (tmp_path / "manual.mjs").write_text(script)
+    (tmp_path / "manual.mjs").write_text(script.replace('"towline-client"', '"./towline.mjs"'))
     printed = ws_node.run('process.env.TOWLINE_TOKEN = token; await import("./manual.mjs");')
     assert printed.splitlines() == re.findall(r"; // (.*)", script)
 
