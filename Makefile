@@ -7,9 +7,10 @@ run: setup ## Serve ./config.json
 	@exec $(BIN)/towline serve
 
 test: NEEDS := test
-test: setup ## Lint, check types and imports, and run the tests
+test: setup node_modules ## Lint, check types and imports, and run the tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	node_modules/.bin/eslint --max-warnings 0
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 3 --dist loadfile
@@ -39,6 +40,10 @@ fuzz: setup ## A minute each on the frame parser and on the stream from a box
 generate: NEEDS := test
 generate: setup ## Rewrite docs/tools.md and schemas/openrpc.json from the tools' signatures
 	$(BIN)/python -m scripts.generate
+
+node_modules: package-lock.json | setup
+	npm ci --ignore-scripts --no-audit --no-fund
+	@touch $@
 
 setup: ## Install what is missing
 	@scripts/install-system-packages run $(NEEDS)
