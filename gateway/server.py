@@ -12,15 +12,17 @@ from websockets import CloseCode, Request, Response, Subprotocol
 from websockets.asyncio.server import Server as Listener
 from websockets.asyncio.server import ServerConnection, serve
 
-from gateway import handshake, liveness, metrics, sweeps
-from gateway.admission import Admission, admit, authenticate
-from gateway.connection import serve_socket
+from gateway.auth.admission import Admission, admit, authenticate
 from gateway.console import console_response
-from gateway.handshake import Rejection
+from gateway.sessions import sweeps
+from gateway.sessions.lifecycle import serve_socket
 from gateway.state import GatewayState
-from gateway.tls import tls_context
-from gateway.websocket import GOODBYE_SECONDS, WebSocket
-from sandbox.background import open_background
+from gateway.telemetry import metrics
+from gateway.transport import handshake, liveness
+from gateway.transport.handshake import Rejection
+from gateway.transport.tls import tls_context
+from gateway.transport.websocket import GOODBYE_SECONDS, WebSocket
+from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
 from schemas.closing import STOPPING
 from schemas.errors import ConfigError

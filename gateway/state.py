@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from gateway.audit import AuditLog
-from gateway.credentials import Credentials, digest
-from gateway.guesses import Guesses
-from gateway.live_session import LiveSession
-from gateway.metrics import Metrics
+from gateway.auth.credentials import Credentials, digest
+from gateway.auth.throttle import Guesses
+from gateway.sessions.live import LiveSession
+from gateway.telemetry.audit import AuditLog
+from gateway.telemetry.metrics import Metrics
 from sandbox.config import ConfigFile
 from sandbox.server.core.runtime import Runtime
 

@@ -4,9 +4,9 @@ import json
 from itertools import groupby
 from pathlib import Path
 
-from gateway.catalogue import openrpc
 from gateway.cli.config_option import PACKAGED_CONFIG
-from gateway.methods import METHODS
+from gateway.rpc.methods import METHODS
+from gateway.rpc.methods.catalogue import openrpc
 from sandbox.config import load_config
 from sandbox.server.core.json_schema import Schema, spell_type
 from sandbox.server.core.loader import load_registry

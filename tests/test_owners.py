@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from gateway.methods import METHODS
+from gateway.rpc.methods import METHODS
 from sandbox.server.core.loader import BUILT_IN_APIS, BUILT_IN_RESOURCES
 from tests.harness import RpcFailure
 from tests.rigs import needs

@@ -7,8 +7,8 @@ import anyio
 
 from gateway.cli.config_option import add_config_option, chosen_config
 from gateway.cli.remote import abandon_stdout
-from gateway.logs import keep_secret, redact
-from gateway.tls import tls_context
+from gateway.telemetry.logs import keep_secret, redact
+from gateway.transport.tls import tls_context
 from sandbox.config import ConfigFile
 from sandbox.server.core.runtime import Runtime
 from sandbox.workers import describe_workers

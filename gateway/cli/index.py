@@ -10,8 +10,8 @@ import msgspec
 from tqdm import tqdm
 
 from gateway.cli.config_option import add_config_option, chosen_config
-from sandbox.background import open_background
 from sandbox.boxes.supervisor.corpus import walk
+from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
 from sandbox.owner import MAIN_TOKEN_NAME, Owner, OwnerName
 from sandbox.server.backends.resources.rag.client import Engine

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from gateway.cli.config_option import PACKAGED_CONFIG
 from gateway.cli.remote import FAILED, connect_aloud, tell
 from gateway.client import Session, connect
-from gateway.logs import keep_secret, logging_to_stderr
-from gateway.mcp_bridge import serve_stdio
+from gateway.mcp.server import serve_stdio
 from gateway.server import Server
+from gateway.telemetry.logs import keep_secret, logging_to_stderr
 from sandbox.config import load_config
 
 _LINGER = 60

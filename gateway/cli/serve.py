@@ -17,11 +17,11 @@ import anyio
 import msgspec
 
 from gateway.cli.config_option import add_config_option, chosen_config
-from gateway.logs import keep_secret, logging_to_stderr
 from gateway.server import Server
-from sandbox.background import open_background
+from gateway.telemetry.logs import keep_secret, logging_to_stderr
+from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
-from schemas.server_config import ServerConfig
+from schemas.config import ServerConfig
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from sandbox.boxes.providers.cgroup_mounts import own_cgroups
+from sandbox.boxes.linux.cgroup_mounts import own_cgroups
 
 _MIB = 2**20
 _SHARE_OF_MEMORY = 0.25

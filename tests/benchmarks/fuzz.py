@@ -12,11 +12,11 @@ import atheris
 import msgspec
 
 with atheris.instrument_imports(include=["gateway", "sandbox"]):
-    from gateway import jsonrpc
-    from gateway.methods import METHODS
+    from gateway.rpc import jsonrpc
+    from gateway.rpc.methods import METHODS
     from sandbox.boxes.supervisor import wire
+    from schemas.config import ServerConfig
     from schemas.errors import InvalidParams
-    from schemas.server_config import ServerConfig
     from tests.sandbox.boxes.test_wire import encode, outcome_of
 
 REQUEST = (

@@ -14,7 +14,7 @@ from sandbox.boxes.providers.kubernetes.exec_stream import ExecStream
 from sandbox.boxes.providers.kubernetes.manifest import has_own_user, pod_manifest
 from sandbox.boxes.providers.kubernetes.settings import KubernetesSettings, PodTemplate
 from sandbox.config import load_config
-from schemas.limits_config import LimitsConfig
+from schemas.config import LimitsConfig
 from tests.harness import ROOT, run_gateway, towline
 from tests.rigs.daemon import free_port
 

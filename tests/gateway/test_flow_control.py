@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gateway import value_count
+from gateway.rpc import jsonrpc
 from tests.benchmarks.measure import Session
 from tests.gateway.sample import journal, sample_config, sample_gateway
 from tests.harness import run_gateway, wait_for
@@ -205,4 +205,4 @@ def true_count(value):
 def test_values_are_counted_wherever_a_chunk_ends(value, offset):
     padding = b" " * (64 * 1024 - offset)
     text = padding + json.dumps(value).encode()
-    assert value_count.count_values(text, 10**6) == true_count(value)
+    assert jsonrpc.count_values(text, 10**6) == true_count(value)

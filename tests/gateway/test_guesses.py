@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from websockets import InvalidStatus
 
-from gateway.guesses import BURST
+from gateway.auth.throttle import BURST
 from tests.harness import TOKEN, run_gateway, towline, wait_for
 
 LONG = "a-long-token-" + "0123456789" * 2

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from websockets import ConnectionClosed
 
-from gateway import jsonrpc
+from gateway.rpc import jsonrpc
+from schemas.config import ServerConfig
 from schemas.rpc import Request
-from schemas.server_config import ServerConfig
 from tests.gateway.sample import sample_config
 
 

@@ -26,7 +26,7 @@ class Sshd:
 
     @property
     def target(self):
-        """The settings of a `sandbox.ssh.SshTarget` that reaches this server."""
+        """The settings of a `sandbox.net.ssh.SshTarget` that reaches this server."""
         return {
             "host": "127.0.0.1",
             "port": self.port,

@@ -3,7 +3,7 @@ import itertools
 import anyio
 import pytest
 
-from sandbox.background import open_background
+from sandbox.concurrency.background import open_background
 
 
 @pytest.mark.anyio

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.image_headers import read_header
-from sandbox.images import ENVELOPE_BYTES, fit_image, fit_together
+from sandbox.content.image_headers import read_header
+from sandbox.content.images import ENVELOPE_BYTES, fit_image, fit_together
 from schemas.errors import OverLimit, ToolError
 
 FRAME = 2**20

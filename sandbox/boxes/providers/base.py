@@ -10,12 +10,12 @@ from typing import Any, ClassVar, Self
 from anyio.abc import ByteStream
 from msgspec import Struct
 
-from sandbox.background import Background
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.link import Link
-from sandbox.boxes.providers.confinement import HostLimits
+from sandbox.boxes.linux.host_limits import HostLimits
+from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
-from schemas.section import Section
+from schemas.config import Section
 
 
 async def _silence() -> str:

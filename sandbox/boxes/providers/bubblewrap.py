@@ -9,11 +9,10 @@ from pathlib import Path
 
 import anyio
 
-from sandbox.background import Background
+from sandbox.boxes.disk.folders import BoxDisks
+from sandbox.boxes.disk.inode_quota import FileQuota
 from sandbox.boxes.limits import FILES_PER_MB, tmpfs_mb
-from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.box_disks import BoxDisks
-from sandbox.boxes.providers.bubblewrap_command import (
+from sandbox.boxes.linux.jail import (
     ETC_PATTERNS,
     IDENTITY_ENV,
     IDENTITY_FILES,
@@ -21,17 +20,17 @@ from sandbox.boxes.providers.bubblewrap_command import (
     SYSTEM_DIRECTORIES,
     bubblewrap_command,
 )
-from sandbox.boxes.providers.file_quota import FileQuota
-from sandbox.boxes.providers.launcher import Launcher, can_stage, unprivileged_ids
-from sandbox.boxes.providers.local import LocalProcess, find_program, run_locally
+from sandbox.boxes.linux.launcher import Launcher, can_stage, unprivileged_ids
+from sandbox.boxes.linux.local_process import LocalProcess, find_program, run_locally
+from sandbox.boxes.linux.resource_group import ResourceGroup
+from sandbox.boxes.linux.seccomp import compile_filter
+from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.mounts import identify, local_mounts, paths_in_box, secret_files
-from sandbox.boxes.providers.resource_group import ResourceGroup
-from sandbox.boxes.providers.seccomp import compile_filter
 from sandbox.boxes.supervisor.place import SYSTEM_PATH
+from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
-from schemas.config import Mount
+from schemas.config import Mount, Section
 from schemas.errors import Unavailable
-from schemas.section import Section
 
 _NAMESPACE_CURE = (
     "If this host restricts user namespaces: on Ubuntu, give bwrap an AppArmor profile with "

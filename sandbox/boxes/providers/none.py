@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from sandbox.background import Background
-from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.bundle import SUPERVISOR_ARGV
+from sandbox.boxes.linux.local_process import run_locally
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.local import run_locally
 from sandbox.boxes.supervisor.place import SYSTEM_PATH, new_scratch_path, sweep_scratch
+from sandbox.concurrency.background import Background
 
 
 class UnconfinedProvider(Provider):

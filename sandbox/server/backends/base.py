@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
 
-from sandbox.background import Background
-from sandbox.boxes.providers.confinement import HostLimits
+from sandbox.boxes.linux.host_limits import HostLimits
+from sandbox.concurrency.background import Background
 
 
 class Backend:

@@ -9,9 +9,9 @@ from types import ModuleType
 from sandbox.config import ConfigFile, JsonPath
 from sandbox.server.backends import tools as api_tools
 from sandbox.server.backends.base import Backend
+from sandbox.server.core.backend_host import Service
 from sandbox.server.core.decorators import marked_methods
 from sandbox.server.core.registry import Entry, Registry
-from sandbox.server.core.service import Service
 from sandbox.server.core.tool import Tool, takes_config
 from schemas.config import ResourceConfig
 from schemas.errors import ConfigError

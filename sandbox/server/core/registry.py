@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sandbox.server.core.service import Service
+from sandbox.server.core.backend_host import Service
 from sandbox.server.core.tool import Tool
 from schemas.errors import ConfigError, InvalidParams, UnknownTool
 

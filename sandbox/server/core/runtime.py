@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from sandbox.background import Background, open_background
-from sandbox.boxes.boxes import Boxes
+from sandbox.boxes.manager import Boxes
+from sandbox.concurrency.background import Background, open_background
 from sandbox.config import ConfigFile
 from sandbox.server.core.loader import load_registry
 from sandbox.server.core.registry import Entry

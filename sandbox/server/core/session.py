@@ -1,17 +1,157 @@
 """A session: one box, and the resources that its calls have opened."""
 
 import secrets
+import time
 from collections.abc import Awaitable
 from typing import Any
 
+import anyio
+from anyio import TaskHandle
+
+from sandbox.boxes.box import Box
+from sandbox.concurrency.background import Background
 from sandbox.context import Emit, current_session_id
+from sandbox.options import check_options
 from sandbox.owner import Owner
+from sandbox.server.core.backend_host import Service
 from sandbox.server.core.registry import Entry
-from sandbox.server.core.resource import Resource
 from sandbox.server.core.runtime import Runtime
-from sandbox.server.core.service import Service
-from schemas.errors import InvalidParams, Unavailable
+from sandbox.server.core.tool import Tool
+from schemas.errors import Cancelled, InvalidParams, TimedOut, ToolError, Unavailable
 from schemas.rpc import Params
+
+INITIALIZE_TIMEOUT = 600
+#: How long the end of a session waits for an `initialize` before it goes on without it.
+_INITIALIZE_GRACE = 0.5
+
+
+class Resource:
+    """Both hooks run in the background, so that a cancelled call can't cut one short.
+
+    Both locks are first come, first served, which is what keeps calls in order of arrival.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        worker_id: str,
+        owner: Owner,
+        box: Box,
+        background: Background,
+        timeout: float,
+    ) -> None:
+        self._service = service
+        self._worker_id = worker_id
+        self._owner = owner
+        self._box = box
+        self._background = background
+        self._cleanup_timeout = timeout
+
+        #: What `initialize` returned, for as long as a `cleanup` is owed.
+        self.info: dict[str, Any] | None = None
+        self.opened_at = 0.0
+        self._options: object = None
+        self._ended = False
+        self._hook: TaskHandle[None] | None = None
+        self._turn = anyio.Lock(fast_acquire=True)  # held through an ordered call
+        self._gate = anyio.Lock(fast_acquire=True)  # held while opening or closing
+        self._concurrent_calls: dict[anyio.CancelScope, anyio.Event] = {}
+
+    async def call(self, tool: Tool, arguments: dict[str, Any], context: dict[str, Any]) -> Any:
+        if tool.ordered:
+            async with self._turn:
+                await context["emit"].wait_for_room()  # or results would pile up for a slow client
+                context["session_info"] = await self.open(context["emit"])
+                return await tool.run(arguments, context)
+        context["session_info"] = await self.open(context["emit"])
+        with anyio.CancelScope() as scope:
+            self._concurrent_calls[scope] = anyio.Event()
+            try:
+                return await tool.run(arguments, context)
+            finally:
+                self._concurrent_calls.pop(scope).set()
+        raise Cancelled(f"The call was cancelled, as {self._service.name} was closed.")
+
+    async def open(self, emit: Emit, options: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Return the session's state, making it if need be."""
+        if self.info is not None and options is None and not self._gate.locked():
+            return self.info
+        service = self._service
+        async with self._gate:
+            await service.readiness.wait()
+            await self._hook_done()
+            if self.info is not None:
+                if options and self._check(options) != self._options:
+                    raise ToolError(
+                        f"{service.name} is already open with other options. "
+                        "Call session:close first."
+                    )
+                return self.info
+            self._options = self._check(options or {})
+            self.opened_at = time.monotonic()
+            failures: list[Exception] = []
+            self._hook = self._background.start(self._initialize, emit, failures)
+            await self._hook_done()
+            if self.info is None:
+                raise failures[0] if failures else Cancelled("The session has ended.")
+            return self.info
+
+    async def close(self) -> None:
+        """Clean up after the ordered calls that came earlier. Concurrent ones are cancelled."""
+        async with self._turn, self._gate:
+            for scope in self._concurrent_calls:
+                scope.cancel()
+            for finished in list(self._concurrent_calls.values()):
+                await finished.wait()
+            await self._hook_done()
+            await self._release()
+
+    async def end(self) -> None:
+        """Clean up for good, once the session's calls have been cancelled."""
+        with anyio.move_on_after(_INITIALIZE_GRACE):
+            await self._hook_done()
+        self._ended = True
+        await self._release()
+
+    def _check(self, options: dict[str, Any]) -> object:
+        return check_options(self._service.name, self._service.backend.Options, options)
+
+    async def _initialize(self, emit: Emit, failures: list[Exception]) -> None:
+        service = self._service
+        try:
+            with anyio.move_on_after(INITIALIZE_TIMEOUT) as deadline:
+                info = await service.call_hook(
+                    "initialize",
+                    *(self._worker_id, service.backend.config),
+                    session_owner=self._owner,
+                    box=self._box,
+                    emit=emit,
+                    options=self._options,
+                )
+            if deadline.cancelled_caught:
+                raise TimedOut(f"{service.name} did not start in {INITIALIZE_TIMEOUT} s.")
+        except Exception as error:
+            failures.append(error)
+            return
+        info = {} if info is None else info
+        if self._ended:  # nobody is left to do it
+            await self._clean_up(info)
+        else:
+            self.info = info
+
+    async def _release(self) -> None:
+        if self.info is not None:
+            info, self.info = self.info, None
+            self._hook = self._background.start(self._clean_up, info)
+            await self._hook_done()
+
+    async def _clean_up(self, info: dict[str, Any]) -> None:
+        await self._service.finish("cleanup", self._worker_id, info, timeout=self._cleanup_timeout)
+
+    async def _hook_done(self) -> None:
+        if self._hook:
+            await self._hook.wait()
+            self._hook = None
 
 
 class Session:

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 
-from sandbox.boxes import bootstrap
+from sandbox.boxes import bundle
 from tests.harness import run_gateway
 
 PYTHON = f"""#!{sys.executable}
@@ -18,10 +18,10 @@ def test_bytecode_is_for_the_python_that_boxes_run(tmp_path, monkeypatch):
     python = tmp_path / "python3"
     python.write_text(PYTHON)
     python.chmod(0o755)
-    monkeypatch.setattr(bootstrap, "SYSTEM_PATH", str(tmp_path))
-    assert bootstrap.compile_for_boxes({"a": "x = 1"})[0] == b"other"
+    monkeypatch.setattr(bundle, "SYSTEM_PATH", str(tmp_path))
+    assert bundle.compile_for_boxes({"a": "x = 1"})[0] == b"other"
     python.write_text("#!/bin/sh\nexit 1")  # as one that is too old would
-    assert bootstrap.compile_for_boxes({"a": "x = 1"})[0] == importlib.util.MAGIC_NUMBER
+    assert bundle.compile_for_boxes({"a": "x = 1"})[0] == importlib.util.MAGIC_NUMBER
 
 
 def test_a_shell_works_on_it_from_source(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sandbox.boxes.link import Link
 from sandbox.boxes.supervisor import wire
-from sandbox.text import Excerpt
+from sandbox.content.text import Excerpt
 from schemas.errors import ToolError
 
 FRAMES = st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 255), st.binary(max_size=40))

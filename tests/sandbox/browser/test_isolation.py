@@ -12,13 +12,13 @@ import psutil
 import pytest
 from websockets.sync.server import serve
 
-from sandbox.background import open_background
-from sandbox.boxes.providers.confinement import HostLimits
+from sandbox.boxes.linux.host_limits import HostLimits
+from sandbox.concurrency.background import open_background
 from sandbox.server.backends.resources.browser.contexts import Context
 from sandbox.server.backends.resources.browser.launcher import Launcher
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
+from schemas.config import LimitsConfig
 from schemas.errors import NotPermitted
-from schemas.limits_config import LimitsConfig
 from tests.harness import run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.chromium import SITE_ADDRESS, browser_config, executable, serve_site

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.documents import (
+from sandbox.content.documents import (
     MAX_DOCUMENT_BYTES,
     Document,
     bytes_to_text,

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from sandbox.documents.packed import gunzip
+from sandbox.content.documents.packed import gunzip
 
 TIDE = gzip.compress(b"tide")
 

@@ -9,9 +9,9 @@ import anyio
 import pytest
 import trustme
 
-from sandbox.boxes.egress import Egress, dialler
+from sandbox.net.egress import Egress, dialler
+from schemas.config import NetworkConfig
 from schemas.errors import InvalidParams, NotPermitted, TimedOut, ToolError
-from schemas.network_config import NetworkConfig
 from tests.rigs import needs
 from tests.sandbox.egress.origin import certify
 
@@ -45,9 +45,9 @@ async def test_the_default_refuses_a_server_on_this_host(serve, dns, host):
 
 OWN_PUBLIC_ADDRESS = """
 import anyio, socket, subprocess
-from sandbox.boxes.egress import Egress
+from sandbox.net.egress import Egress
 from schemas.errors import NotPermitted
-from schemas.network_config import NetworkConfig
+from schemas.config import NetworkConfig
 
 default, allowing = Egress(NetworkConfig()), Egress(NetworkConfig(allow=("11.0.0.2",)))
 subprocess.run("ip link set lo up && ip addr add 11.0.0.2/32 dev lo", shell=True, check=True)
@@ -153,7 +153,7 @@ async def test_a_wrong_proxy_password_is_reported_but_not_shown(upstream, monkey
 async def test_an_https_proxy_must_be_trusted(upstream, serve, monkeypatch, tmp_path):
     proxy = serve(upstream.respond, tls=certify(authority := trustme.CA()))
     monkeypatch.setenv("https_proxy", f"https://me:p%40ss@{proxy.authority}")
-    monkeypatch.setattr("sandbox.boxes.egress.upstream._system_trust", ssl.create_default_context)
+    monkeypatch.setattr("sandbox.net.egress.upstream._system_trust", ssl.create_default_context)
     with pytest.raises(ToolError, match="failed TLS"):
         await egress("192.0.2.1").connect("192.0.2.1", 22)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")

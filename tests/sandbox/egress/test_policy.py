@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.boxes.egress.addresses import parse_host
-from sandbox.boxes.egress.policy import Policy
-from sandbox.boxes.egress.upstream import Upstream
+from sandbox.net.egress.addresses import parse_host
+from sandbox.net.egress.policy import Policy
+from sandbox.net.egress.upstream import Upstream
+from schemas.config import NetworkConfig
 from schemas.errors import ConfigError, NotPermitted, Unavailable
-from schemas.network_config import NetworkConfig
 
 PUBLIC = "93.184.216.34"
 OWN = "93.184.216.99"

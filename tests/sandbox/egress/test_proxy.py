@@ -14,9 +14,9 @@ from anyio.streams.stapled import StapledObjectStream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.boxes.egress import Egress, serve_proxy, tunnel
+from sandbox.net.egress import Egress, serve_proxy, tunnel
+from schemas.config import NetworkConfig
 from schemas.errors import NotPermitted
-from schemas.network_config import NetworkConfig
 from tests.sandbox.egress.origin import certify
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from sandbox.boxes.providers.cgroup_mounts import own_cgroups
+from sandbox.boxes.linux.cgroup_mounts import own_cgroups
 from tests.harness import ROOT, wait_for
 from tests.rigs import needs
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.boxes.providers.cgroup_mounts import own_cgroups
+from sandbox.boxes.linux.cgroup_mounts import own_cgroups
 from tests.harness import alive, run_gateway, towline_command, wait_for
 from tests.sandbox.limits.hosts import cgroups_of, cgroups_of_boxes, require_cgroups, with_cgroups
 
@@ -13,7 +13,7 @@ CONFIG = {"box": {"provider": "bubblewrap", "spares": 0}, "resources": {"bash": 
 # A plugin that makes cgroups as slowly as a host does when hundreds of boxes end at once.
 BUSY_KERNEL = """
 import time
-from sandbox.boxes.providers.cgroups import CgroupTree
+from sandbox.boxes.linux.cgroups import CgroupTree
 add = CgroupTree.add
 CgroupTree.add = lambda *arguments: time.sleep(0.05) or add(*arguments)
 """

@@ -6,7 +6,7 @@ import tempfile
 
 import pytest
 
-from sandbox.boxes.providers.seccomp import ARCHITECTURES, compile_filter
+from sandbox.boxes.linux.seccomp import ARCHITECTURES, compile_filter
 from schemas.errors import Unavailable
 from tests.rigs import needs
 

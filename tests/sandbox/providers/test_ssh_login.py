@@ -1,4 +1,4 @@
-"""sandbox.ssh against a real OpenSSH server."""
+"""sandbox.net.ssh against a real OpenSSH server."""
 
 import os
 import socket
@@ -8,7 +8,7 @@ import anyio
 import msgspec
 import pytest
 
-from sandbox.ssh import ChannelStream, SshTarget, connect
+from sandbox.net.ssh import ChannelStream, SshTarget, connect
 from schemas.errors import Unavailable
 from tests.rigs import needs
 from tests.rigs.daemon import daemon

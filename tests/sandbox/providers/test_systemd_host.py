@@ -132,7 +132,7 @@ print(m.why_not_divisible(own), m.why_controllers_are_missing(own))"""
 DETECT = """
 import os, subprocess
 from pathlib import Path
-from sandbox.boxes.providers.project_quota import ProjectQuotas
+from sandbox.boxes.disk.project_quota import ProjectQuotas
 quotas = ProjectQuotas.detect(Path("/fs"))
 """
 USE_QUOTAS = """

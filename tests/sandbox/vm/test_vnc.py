@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sandbox.background import open_background
+from sandbox.concurrency.background import open_background
 from sandbox.server.backends.resources.vm.errors import DesktopLost
 from sandbox.server.backends.resources.vm.keys import keysyms_of_chord
 from sandbox.server.backends.resources.vm.vnc.connection import open_vnc

@@ -6,7 +6,7 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.server.backends.tools.web.text import end_of_part
+from sandbox.net.http.text import end_of_part
 from tests.harness import run_gateway, wait_for
 from tests.sandbox.documents.samples import SCAN, make_pdf
 from tests.sandbox.egress.origin import Origin, certify
@@ -213,7 +213,7 @@ def test_a_bad_url_is_invalid_params(client, url):
 PROBE = """
 import gc
 from sandbox.server.backends.tools import register_api_tool
-from sandbox.server.backends.tools.web import holdings
+from sandbox.net.http import holdings
 
 @register_api_tool("kept")
 async def kept():

@@ -12,9 +12,9 @@ import anyio
 import PIL.Image
 import pytest
 
-from sandbox.documents import html_to_markdown
-from sandbox.images import fit_image
-from sandbox.server.backends.tools.web import holdings
+from sandbox.content.documents import html_to_markdown
+from sandbox.content.images import fit_image
+from sandbox.net.http import holdings
 from sandbox.workers.budget import Budget
 from schemas.errors import OverLimit
 from tests.harness import RpcFailure, run_gateway

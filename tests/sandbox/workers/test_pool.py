@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.boxes.providers.cgroup_mounts import OwnCgroup
+from sandbox.boxes.linux.cgroup_mounts import OwnCgroup
 from sandbox.workers.budget import Budget
 from tests.harness import alive, run_gateway, wait_for
 

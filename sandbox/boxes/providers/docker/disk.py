@@ -15,8 +15,7 @@ from typing import TypeVar
 import anyio
 from msgspec import Struct
 
-from sandbox.boxes.providers.base import Place
-from sandbox.boxes.providers.disk_steps import (
+from sandbox.boxes.disk.enforcement import (
     BUSY_WINDOW,
     BYTES_PER_SECOND,
     FILE_BYTES,
@@ -26,6 +25,7 @@ from sandbox.boxes.providers.disk_steps import (
     TIME_TO_DELETE,
     SteppedDisk,
 )
+from sandbox.boxes.providers.base import Place
 from sandbox.boxes.providers.docker.image_plan import ImagePlan
 from schemas.errors import ToolError
 

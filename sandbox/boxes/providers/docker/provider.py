@@ -12,8 +12,7 @@ import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sandbox.background import Background, import_off_loop
-from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits, tmpfs_mb
 from sandbox.boxes.providers.base import Place, Provider
@@ -21,9 +20,10 @@ from sandbox.boxes.providers.docker.disk import ContainerDisk, DiskRules
 from sandbox.boxes.providers.docker.image_plan import TRIAL, Findings, ImagePlan, directories_to_add
 from sandbox.boxes.providers.images import chosen_image
 from sandbox.boxes.providers.mounts import local_mounts, secret_files
+from sandbox.concurrency.background import Background, import_off_loop
 from sandbox.config import ConfigFile
+from schemas.config import Seconds, Section
 from schemas.errors import Unavailable
-from schemas.section import Seconds, Section
 
 if TYPE_CHECKING:
     from sandbox.boxes.providers.docker.engine import Engine

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.providers.base import Place
 from sandbox.boxes.providers.kubernetes.settings import KubernetesSettings, PodTemplate
-from schemas.limits_config import LimitsConfig
+from schemas.config import LimitsConfig
 
 CONTAINER = "box"
 #: Marks the pods that any gateway may sweep up, once they have ended.

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from sandbox.background import Background, import_off_loop
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.images import chosen_image
 from sandbox.boxes.providers.kubernetes.manifest import has_own_user, pod_manifest, template_mistake
 from sandbox.boxes.providers.kubernetes.settings import KubernetesOptions, KubernetesSettings
+from sandbox.concurrency.background import Background, import_off_loop
 from sandbox.config import ConfigFile
 from schemas.errors import ToolError, Unavailable
 

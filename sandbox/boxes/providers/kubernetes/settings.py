@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from schemas.section import Seconds, Section
+from schemas.config import Seconds, Section
 
 
 class PodTemplate(Section, frozen=True):

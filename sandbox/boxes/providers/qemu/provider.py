@@ -14,20 +14,20 @@ import msgspec
 from anyio.abc import SocketStream
 from msgspec.structs import replace
 
-from sandbox import ssh
-from sandbox.background import Background
-from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.limits import Limits
+from sandbox.boxes.linux.local_process import find_program, run_locally
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.local import find_program, run_locally
 from sandbox.boxes.providers.qemu import seed
 from sandbox.boxes.providers.qemu.console import Console
 from sandbox.boxes.providers.ssh.remote import Keeper, open_keeper
 from sandbox.boxes.supervisor.place import make_scratch, new_scratch_path, sweep_scratch
+from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
 from sandbox.context import report_progress
+from sandbox.net import ssh
+from schemas.config import Count, Seconds, Section
 from schemas.errors import OverLimit, Unavailable
-from schemas.section import Count, Seconds, Section
 
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from sandbox.ssh import SshTarget
+from sandbox.net.ssh import SshTarget
 
 #: cloud-init looks for a filesystem with this label.
 LABEL = "cidata"

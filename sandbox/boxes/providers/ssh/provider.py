@@ -11,25 +11,25 @@ from typing import Annotated, Literal
 import anyio
 from msgspec import Meta
 
-from sandbox import ssh
-from sandbox.background import Background
-from sandbox.boxes.bootstrap import SUPERVISOR_ARGV
+from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.limits import Limits, tmpfs_mb
-from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.bubblewrap_command import (
+from sandbox.boxes.linux.host_limits import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
+from sandbox.boxes.linux.jail import (
     ETC_PATTERNS,
     IDENTITY_ENV,
     IDENTITY_FILES,
     SYSTEM_DIRECTORIES,
     bubblewrap_command,
 )
-from sandbox.boxes.providers.confinement import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
-from sandbox.boxes.providers.seccomp import compile_filter
+from sandbox.boxes.linux.seccomp import compile_filter
+from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.ssh.remote import Keeper, Survey, open_keeper
 from sandbox.boxes.supervisor.place import SYSTEM_PATH, new_scratch_path
+from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
+from sandbox.net import ssh
+from schemas.config import Count, Section
 from schemas.errors import OverLimit, Unavailable
-from schemas.section import Count, Section
 
 logger = logging.getLogger(__name__)
 

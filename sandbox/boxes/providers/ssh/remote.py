@@ -9,9 +9,9 @@ import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sandbox.background import Background
 from sandbox.boxes.providers.ssh.in_box import keeper
-from sandbox.ssh import ChannelStream, SshTarget
+from sandbox.concurrency.background import Background
+from sandbox.net.ssh import ChannelStream, SshTarget
 from schemas.errors import Unavailable
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from sandbox.net.http.fetch import deadline
+from sandbox.net.http.service import Service, ServiceSettings
+from sandbox.net.http.text import end_of_part
 from sandbox.server.backends.tools import register_api_tool
-from sandbox.server.backends.tools.web.fetch import deadline
-from sandbox.server.backends.tools.web.service import Service, ServiceSettings
-from sandbox.server.backends.tools.web.text import end_of_part
+from schemas.config import Seconds
 from schemas.errors import InvalidParams, OverLimit
-from schemas.section import Seconds
 
 MAX_TEXT_CHARS = 100_000
 

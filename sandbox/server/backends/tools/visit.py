@@ -8,16 +8,16 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from sandbox import documents
 from sandbox.boxes.box import Box
+from sandbox.content import documents
+from sandbox.net.http.fetch import deadline, fetch
+from sandbox.net.http.holdings import Page, holdings_of
+from sandbox.net.http.messages import Reply, Request, TooLarge, TooManyRedirects
+from sandbox.net.http.service import Retries
+from sandbox.net.http.text import end_of_part
 from sandbox.server.backends.tools import register_api_tool
-from sandbox.server.backends.tools.web.fetch import deadline, fetch
-from sandbox.server.backends.tools.web.holdings import Page, holdings_of
-from sandbox.server.backends.tools.web.messages import Reply, Request, TooLarge, TooManyRedirects
-from sandbox.server.backends.tools.web.service import Retries
-from sandbox.server.backends.tools.web.text import end_of_part
+from schemas.config import Seconds, Section
 from schemas.errors import InvalidParams, OverLimit, ToolError
-from schemas.section import Seconds, Section
 
 _SECTION = "apis.visit"
 _ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;q=0.5"

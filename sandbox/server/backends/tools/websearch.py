@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from sandbox.boxes.box import Box
+from sandbox.net.http.fetch import deadline
+from sandbox.net.http.service import Service, ServiceSettings
 from sandbox.server.backends.tools import register_api_tool
-from sandbox.server.backends.tools.web.fetch import deadline
-from sandbox.server.backends.tools.web.service import Service, ServiceSettings
 from schemas.errors import ToolError
 
 _SECTION = "apis.websearch"

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from sandbox.content.text import RESULT_CHARS, ResultChars
 from sandbox.server.backends import Backend, Box, Emit
 from sandbox.server.backends.resources.bash.jobs import (
     Attached,
@@ -16,8 +17,7 @@ from sandbox.server.backends.resources.bash.jobs import (
 from sandbox.server.backends.resources.bash.screen import MAX_COLS, MAX_ROWS
 from sandbox.server.backends.resources.bash.shells import RunResult, Shells
 from sandbox.server.core.decorators import tool
-from sandbox.text import RESULT_CHARS, ResultChars
-from schemas.section import Section, Timeout
+from schemas.config import Section, Timeout
 
 PATTERN_TIMEOUT = 30
 

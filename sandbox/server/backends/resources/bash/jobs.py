@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from sandbox.boxes.channel import Channel
 from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxError
 from sandbox.boxes.limits import LimitName
+from sandbox.boxes.link import Channel
 from sandbox.boxes.supervisor import wire
+from sandbox.content.text import Output, shorten
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit, ToolError
 from sandbox.server.backends.resources.bash.screen import Screen
 from sandbox.server.backends.resources.bash.shells import for_bash
-from sandbox.text import Output, shorten
 
 MAX_JOBS = 64
 _LISTED_COMMAND_CHARS = 1000

@@ -4,8 +4,8 @@ import anyio
 
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.supervisor import wire
+from sandbox.content.text import shorten
 from sandbox.server.backends import Box, OverLimit, TimedOut, ToolError
-from sandbox.text import shorten
 from sandbox.workers import WorkerCrashed, run_in_worker
 
 MAX_COLS, MAX_ROWS = 500, 200

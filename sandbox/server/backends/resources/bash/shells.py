@@ -5,8 +5,8 @@ from msgspec import Struct
 
 from sandbox.boxes.limits import LimitName
 from sandbox.boxes.supervisor import wire
+from sandbox.content.text import Output
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
-from sandbox.text import Output
 
 MAX_SHELLS = 64
 

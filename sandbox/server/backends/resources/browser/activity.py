@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import anyio
 
-from sandbox.change import Change
+from sandbox.concurrency.notifier import Change
 
 
 class Activity:

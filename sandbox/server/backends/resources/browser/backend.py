@@ -4,7 +4,7 @@ from typing import Any
 
 import anyio
 
-from sandbox.background import import_off_loop
+from sandbox.concurrency.background import import_off_loop
 from sandbox.server.backends import Backend, Box
 from sandbox.server.backends.resources.browser.calls import Calls
 from sandbox.server.backends.resources.browser.executable import find_chromium

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from sandbox.background import Background
+from sandbox.concurrency.background import Background
 from sandbox.server.backends.resources.browser.limits import LimitReporter
 from sandbox.server.backends.resources.browser.processes import ProcessTree, Role, wait_for_exit
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import ByteStream
 
-from sandbox.background import Background
-from sandbox.boxes.egress import Connect
+from sandbox.concurrency.background import Background
+from sandbox.net.egress import Connect
 from sandbox.server.backends.resources.browser.chromium import Chromium
 from sandbox.server.backends.resources.browser.launcher import Launcher
 from sandbox.server.backends.resources.browser.rationing import RATION_LOG

@@ -15,8 +15,8 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from sandbox.boxes.egress.http_peer import MAX_HEAD_BYTES, STREAM_ERRORS
-from sandbox.change import Change
+from sandbox.concurrency.notifier import Change
+from sandbox.net.egress.http_peer import MAX_HEAD_BYTES, STREAM_ERRORS
 from sandbox.server.backends.resources.browser.addresses import is_in_box
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from sandbox.boxes.errors import BoxError
-from sandbox.change import Change
+from sandbox.concurrency.notifier import Change
 from sandbox.server.backends import Box, ToolError
 from sandbox.server.backends.resources.browser.chromium import Chromium
 from sandbox.server.backends.resources.browser.results import Download

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import anyio
 import psutil
 
-from sandbox.change import Change
+from sandbox.concurrency.notifier import Change
 from sandbox.server.backends.resources.browser.chromium import Chromium
 
 _MB = 2**20

@@ -4,9 +4,9 @@ import os
 import socket
 from pathlib import Path
 
-from sandbox.boxes.providers.bubblewrap_command import SYSTEM_DIRECTORIES
-from sandbox.boxes.providers.launcher import unprivileged_ids
-from sandbox.boxes.providers.local import find_program
+from sandbox.boxes.linux.jail import SYSTEM_DIRECTORIES
+from sandbox.boxes.linux.launcher import unprivileged_ids
+from sandbox.boxes.linux.local_process import find_program
 from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.server.backends.resources.browser.settings import BrowserSettings
 

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 import anyio
 import psutil
 
-from sandbox.background import open_background
-from sandbox.boxes.egress import Connect
-from sandbox.boxes.providers.confinement import HostLimits
+from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.boxes.supervisor.place import SYSTEM_PATH
+from sandbox.concurrency.background import open_background
+from sandbox.net.egress import Connect
 from sandbox.server.backends.resources.browser.chromium import Chromium
 from sandbox.server.backends.resources.browser.driver import Driver
 from sandbox.server.backends.resources.browser.driver_guard import DriverGuard

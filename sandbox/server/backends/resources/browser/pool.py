@@ -4,8 +4,8 @@ from collections import deque
 
 import anyio
 
-from sandbox.background import Background
-from sandbox.boxes.egress import Connect
+from sandbox.concurrency.background import Background
+from sandbox.net.egress import Connect
 from sandbox.server.backends.resources.browser.contexts import Context
 from sandbox.server.backends.resources.browser.launcher import Launcher
 from sandbox.server.backends.resources.browser.settings import BrowserOptions

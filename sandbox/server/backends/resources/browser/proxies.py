@@ -14,9 +14,9 @@ import anyio
 from anyio.abc import ByteStream, SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteStream
 
-from sandbox.background import Background, open_background
-from sandbox.boxes.egress import Connect, serve_proxy
-from sandbox.boxes.egress.http_peer import MAX_HEAD_BYTES, STREAM_ERRORS
+from sandbox.concurrency.background import Background, open_background
+from sandbox.net.egress import Connect, serve_proxy
+from sandbox.net.egress.http_peer import MAX_HEAD_BYTES, STREAM_ERRORS
 
 if TYPE_CHECKING:
     from playwright.async_api import ProxySettings

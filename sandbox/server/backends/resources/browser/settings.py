@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from sandbox.text import RESULT_CHARS, ResultChars
-from schemas.section import Count, Section, Timeout
+from sandbox.content.text import RESULT_CHARS, ResultChars
+from schemas.config import Count, Section, Timeout
 
 
 class BrowserSettings(Section, frozen=True):

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from sandbox.images import fit_image
+from sandbox.content.images import fit_image
 from sandbox.server.backends import Emit
 from sandbox.server.backends.resources.browser.calls import Calls
 from sandbox.server.backends.resources.browser.results import LiveFrame

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from sandbox.change import Change
+from sandbox.concurrency.notifier import Change
 from sandbox.server.backends import Box, OverLimit
 from sandbox.server.backends.resources.browser.aftermath import LOAD_PATIENCE, Aftermath
 from sandbox.server.backends.resources.browser.chromium import Chromium

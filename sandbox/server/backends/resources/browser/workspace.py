@@ -16,9 +16,9 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from sandbox.boxes.egress.http_peer import MAX_HEAD_BYTES
 from sandbox.boxes.errors import BoxError
-from sandbox.change import Change
+from sandbox.concurrency.notifier import Change
+from sandbox.net.egress.http_peer import MAX_HEAD_BYTES
 from sandbox.server.backends import Box, NotPermitted, ToolError
 from sandbox.server.backends.resources.browser.tab import clean
 

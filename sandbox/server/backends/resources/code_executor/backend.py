@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import anyio
 from msgspec import Meta
 
+from sandbox.content.text import RESULT_CHARS
 from sandbox.server.backends import Backend, Box, Emit
 from sandbox.server.backends.resources.code_executor.interpreter import Interpreter
 from sandbox.server.backends.resources.code_executor.languages import Language, load_launchers
 from sandbox.server.backends.resources.code_executor.outcome import CodeResult, Outcome
 from sandbox.server.core.decorators import tool
-from sandbox.text import RESULT_CHARS
-from schemas.section import Section, Timeout
+from schemas.config import Section, Timeout
 
 
 class CodeSettings(Section, frozen=True):

@@ -5,8 +5,8 @@ import signal
 import anyio
 from msgspec import Struct
 
-from sandbox.boxes.channel import Channel
 from sandbox.boxes.limits import LimitName
+from sandbox.boxes.link import Channel
 from sandbox.server.backends import Box, Unavailable
 from sandbox.server.backends.resources.code_executor.languages import Launcher
 from sandbox.server.backends.resources.code_executor.outcome import CodeError, CodeResult, Outcome

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sandbox.boxes.bootstrap import compile_for_boxes
+from sandbox.boxes.bundle import compile_for_boxes
 
 Language = Literal["python", "javascript"]
 

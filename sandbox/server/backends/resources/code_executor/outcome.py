@@ -5,10 +5,10 @@ from msgspec import Struct
 
 from sandbox.boxes.limits import LimitName
 from sandbox.boxes.supervisor import wire
-from sandbox.images import fit_image, fit_together
+from sandbox.content.images import fit_image, fit_together
+from sandbox.content.text import Excerpt, Output
 from sandbox.server.backends import Emit, Image, ToolError
 from sandbox.server.backends.resources.code_executor.notes import MAX_NOTE_BYTES, NoteParser
-from sandbox.text import Excerpt, Output
 
 MAX_IMAGES = 20
 _HELD_FRAMES = 2

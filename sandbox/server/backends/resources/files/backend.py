@@ -8,7 +8,8 @@ import anyio
 from msgspec import Meta, Struct
 
 from sandbox.boxes.errors import BoxError
-from sandbox.images import fit_image
+from sandbox.content.images import fit_image
+from sandbox.content.text import ResultChars
 from sandbox.server.backends import (
     Backend,
     Box,
@@ -29,8 +30,7 @@ from sandbox.server.backends.resources.files.results import (
 )
 from sandbox.server.backends.resources.files.uploads import Upload, Uploads
 from sandbox.server.core.decorators import tool
-from sandbox.text import ResultChars
-from schemas.section import Section, Timeout
+from schemas.config import Section, Timeout
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import anyio
 
-from sandbox.boxes.channel import Channel
 from sandbox.boxes.errors import BoxError
+from sandbox.boxes.link import Channel
 from sandbox.context import Connection
 from sandbox.server.backends import Box, InvalidParams, OverLimit, TimedOut, ToolError
 

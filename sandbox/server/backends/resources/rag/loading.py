@@ -11,7 +11,7 @@ from typing import IO, Any
 import anyio
 from msgspec import Struct
 
-from sandbox.documents.packed import GZIP_MAGIC
+from sandbox.content.documents.packed import GZIP_MAGIC
 from sandbox.server.backends.resources.rag.client import Engine
 from sandbox.server.backends.resources.rag.messages import (
     Document,

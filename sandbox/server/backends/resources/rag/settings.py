@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 from msgspec import Meta
 from msgspec.structs import replace
 
-from schemas.section import Count, Seconds, Section
+from schemas.config import Count, Seconds, Section
 
 SESSION = "session"  # the collection that is private to a socket
 

@@ -12,7 +12,7 @@ from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sandbox.boxes import supervisor
-from sandbox.boxes.bootstrap import LOADER_ARGV, bundle
+from sandbox.boxes.bundle import LOADER_ARGV, bundle
 from sandbox.server.backends.resources.vm import in_box
 from sandbox.server.backends.resources.vm.errors import DesktopLost, raise_if_box_lost
 from schemas.errors import TimedOut, ToolError

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import anyio
 from msgspec import Meta, Struct, structs
 
-from sandbox.background import import_off_loop
-from sandbox.images import room_in
+from sandbox.concurrency.background import import_off_loop
+from sandbox.content.images import room_in
+from sandbox.content.text import shorten
 from sandbox.server.backends import Backend, Box, Emit, InvalidParams, Unavailable
 from sandbox.server.backends.resources.vm import pictures
 from sandbox.server.backends.resources.vm.acting import Outcome, desktop_of, outcome
@@ -18,7 +19,6 @@ from sandbox.server.backends.resources.vm.pointer_tools import PointerTools
 from sandbox.server.backends.resources.vm.remote import Leases
 from sandbox.server.backends.resources.vm.settings import VmOptions, VmSettings
 from sandbox.server.core.decorators import tool
-from sandbox.text import shorten
 
 _Name = Annotated[str, Meta(max_length=1000)]
 

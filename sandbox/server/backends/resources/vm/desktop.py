@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 
-from sandbox.background import Background
 from sandbox.boxes.box import Box
 from sandbox.boxes.errors import BoxLost
+from sandbox.concurrency.background import Background
 from sandbox.server.backends.resources.vm.attendant import ATTENDANT_ARGV, Attendant
 from sandbox.server.backends.resources.vm.keyboard import Keyboard
 from sandbox.server.backends.resources.vm.pointer import Pointer

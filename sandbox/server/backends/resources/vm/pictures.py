@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import anyio
 from msgspec import Meta, Struct
 
-from sandbox.images import compress, room_in
+from sandbox.content.images import compress, room_in
 from sandbox.server.backends.resources.vm.vnc.frame import PIXEL_BYTES, Frame
 from schemas.content import Image
 from schemas.errors import InvalidParams

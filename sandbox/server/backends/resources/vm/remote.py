@@ -6,15 +6,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from sandbox.background import Background
 from sandbox.boxes.providers.ssh.remote import open_keeper
+from sandbox.concurrency.background import Background
 from sandbox.context import report_progress
+from sandbox.net.ssh import ChannelStream, connect
 from sandbox.server.backends.resources.vm.attendant import ATTENDANT_ARGV, Attendant
 from sandbox.server.backends.resources.vm.desktop import Desktop
 from sandbox.server.backends.resources.vm.errors import DesktopLost
 from sandbox.server.backends.resources.vm.settings import RemoteDesktop
 from sandbox.server.backends.resources.vm.vnc.connection import open_vnc
-from sandbox.ssh import ChannelStream, connect
 from schemas.errors import OverLimit, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from sandbox.ssh import SshTarget
-from schemas.section import Section
+from sandbox.net.ssh import SshTarget
+from schemas.config import Section
 
 Side = Annotated[int, Meta(ge=200, le=4096)]
 

@@ -9,8 +9,8 @@ import anyio
 import msgspec
 from msgspec import Meta
 
-from sandbox.documents import html_to_markdown
-from sandbox.images import ENVELOPE_BYTES, MAX_SIDE, fit_image
+from sandbox.content.documents import html_to_markdown
+from sandbox.content.images import ENVELOPE_BYTES, MAX_SIDE, fit_image
 from sandbox.server.backends import Emit, Image, InvalidParams, OverLimit, ToolError
 from sandbox.server.backends.resources.browser.calls import Calls
 from sandbox.server.backends.resources.browser.parts import part_of
@@ -31,7 +31,7 @@ from sandbox.server.backends.resources.browser.tab import Tab, clean
 from sandbox.server.backends.resources.browser.targets import Target
 from sandbox.server.backends.resources.browser.watching import MAX_WATCHERS, Watcher
 from sandbox.server.core.decorators import tool
-from schemas.section import Timeout
+from schemas.config import Timeout
 
 _MAX_LINE_CHARS = 1000
 _MAX_HTML_CHARS = 32_000_000

@@ -16,7 +16,7 @@ from sandbox.server.backends.resources.browser.calls import Calls
 from sandbox.server.backends.resources.browser.results import PageState, Selector, TabInfo, Tabs
 from sandbox.server.backends.resources.browser.tab import Tab
 from sandbox.server.core.decorators import tool
-from schemas.section import Timeout
+from schemas.config import Timeout
 
 if TYPE_CHECKING:
     from playwright.async_api import Frame, Response

@@ -9,7 +9,7 @@ import anyio
 import msgspec
 from msgspec import Meta
 
-from sandbox.images import ENVELOPE_BYTES
+from sandbox.content.images import ENVELOPE_BYTES
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
 from sandbox.server.backends.resources.browser.calls import Calls
 from sandbox.server.backends.resources.browser.results import (
@@ -25,7 +25,7 @@ from sandbox.server.backends.resources.browser.tab import Tab
 from sandbox.server.backends.resources.browser.targets import Target
 from sandbox.server.backends.resources.browser.uploads import choose_files, read_files
 from sandbox.server.core.decorators import tool
-from schemas.section import Timeout
+from schemas.config import Timeout
 
 if TYPE_CHECKING:
     from playwright import async_api

@@ -3,10 +3,10 @@
 import msgspec
 import numpy as np
 
+from sandbox.net.http.fetch import deadline
+from sandbox.net.http.service import Service, ServiceSettings
 from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
 from sandbox.server.backends.resources.rag.settings import EmbedderSettings
-from sandbox.server.backends.tools.web.fetch import deadline
-from sandbox.server.backends.tools.web.service import Service, ServiceSettings
 from schemas.errors import ToolError
 
 _TEXTS_A_REQUEST = 32  # the most that some servers take by default

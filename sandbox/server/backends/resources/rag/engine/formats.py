@@ -19,8 +19,8 @@ import anyio
 import msgspec
 import numpy as np
 
-from sandbox.documents import PAGE_BREAK, html_to_markdown, pdf_to_text
-from sandbox.documents.plain import decode
+from sandbox.content.documents import PAGE_BREAK, html_to_markdown, pdf_to_text
+from sandbox.content.documents.plain import decode
 from sandbox.server.backends.resources.rag.engine import chunking, metadata
 from sandbox.server.backends.resources.rag.engine.cells import ColumnTypes
 from sandbox.server.backends.resources.rag.engine.layout import Chunked

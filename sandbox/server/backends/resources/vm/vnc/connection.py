@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import anyio
 from anyio.abc import ByteStream
 
-from sandbox.background import Background
+from sandbox.concurrency.background import Background
 from sandbox.server.backends.resources.vm.errors import DesktopLost, Nonsense, raise_if_box_lost
 from sandbox.server.backends.resources.vm.vnc.clipboard import MAX_MESSAGE_BYTES, Clipboard
 from sandbox.server.backends.resources.vm.vnc.frame import PIXEL_BYTES, Frame, Patch

@@ -1,0 +1,1 @@
+"""A session's tools, served over the Model Context Protocol."""

@@ -1,0 +1,99 @@
+"""Methods that act on the socket's own session."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.rpc.call import Call
+from gateway.rpc.caller import Caller
+from schemas.errors import NotPermitted
+from schemas.rpc import Id
+
+
+class SessionInfo(Struct):
+    id: str
+    resources: list[str]
+    box: bool
+    max_frame: int
+    replica: str | None
+    linger: float
+    resume_key: str | None
+    read_only: bool
+
+
+async def cancel_call(id: Id, caller: Caller, call: Call) -> dict[str, bool]:
+    """Stop a call, which then answers -32800. `cancelled` is false if it had already ended.
+
+    Args:
+        id: The id of the call.
+    """
+    matches = [
+        other
+        for other in caller.in_flight
+        if other.id == id and other.answered and other.running and other.number < call.number
+    ]
+    for match in matches:
+        match.cancel()
+    return {"cancelled": bool(matches)}
+
+
+async def describe(caller: Caller) -> SessionInfo:
+    """Return the session's id, the resources that it has open, and how to resume it."""
+    session = caller.live.session
+    resumable = caller.live.resumable if caller.is_owner else None
+    return SessionInfo(
+        id=session.id,
+        resources=session.open_resources,
+        box=session.box.started,
+        max_frame=caller.max_frame,
+        replica=caller.state.config.replica,
+        linger=resumable.linger if resumable else 0,
+        resume_key=resumable.key if resumable else None,
+        read_only=caller.grant.views is not None,
+    )
+
+
+async def open_resource(
+    resource: str, options: dict[str, Any] | None = None, *, caller: Caller, call: Call
+) -> SessionInfo:
+    """Initialize a resource now rather than at its first call.
+
+    Args:
+        resource: A backend's name, such as `browser`, or `box`.
+        options: What that resource lets a caller choose, such as a screen size.
+    """
+    _require_use_of(resource, caller)
+    await caller.live.session.open_resource(resource, options or {}, call)
+    return await describe(caller)
+
+
+async def close_resource(resource: str, caller: Caller) -> SessionInfo:
+    """Clean up a resource now. Its next call opens it afresh.
+
+    Args:
+        resource: A backend's name, such as `browser`.
+    """
+    _require_use_of(resource, caller)
+    await caller.live.session.close_resource(resource)
+    return await describe(caller)
+
+
+async def reset(caller: Caller, call: Call) -> SessionInfo:
+    """Cancel every call, clean everything up, and start a fresh session on the same socket."""
+    if not caller.is_owner:
+        raise NotPermitted("Only the socket that opened a session may reset it.")
+    await caller.live.reset(call)
+    return await describe(caller)
+
+
+def _require_use_of(resource: str, caller: Caller) -> None:
+    """A credential may open and close what any of its tools would open anyway."""
+    grant = caller.grant
+    users = [
+        entry.tool.name
+        for entry in caller.state.runtime.registry.entries
+        if (service := entry.service)
+        and (service.name == resource or (resource == "box" and service.backend.needs_box))
+    ]
+    if grant.views or (grant.tools and not any(map(grant.allows, users))):
+        raise NotPermitted(f"This credential may not open or close {resource!r}.")

@@ -1,0 +1,142 @@
+"""Methods that let others in: listing sessions, watching one, and minting tickets."""
+
+import time
+from dataclasses import replace
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.auth.admission import MAX_LABEL_CHARS
+from gateway.rpc.call import Call
+from gateway.rpc.caller import Caller
+from gateway.sessions.live import LiveSession
+from gateway.sessions.watchers import Watcher
+from sandbox.owner import Owner, OwnerName
+from schemas.errors import InvalidParams, NotPermitted
+
+Pattern = Annotated[str, Meta(max_length=64)]
+
+
+class SessionSummary(Struct):
+    id: str
+    token: str
+    owner: str | None
+    label: str | None
+    age: float
+    idle: float
+    resources: list[str]
+    running: list[str]
+    connected: bool
+
+
+class SessionList(Struct):
+    sessions: list[SessionSummary]
+    total: int
+
+
+class Ticket(Struct):
+    ticket: str
+    expires_in: float
+    replica: str | None
+
+
+async def list_sessions(
+    offset: Annotated[int, Meta(ge=0)] = 0,
+    limit: Annotated[int, Meta(ge=1, le=500)] = 500,
+    *,
+    caller: Caller,
+) -> SessionList:
+    """List this token's live sessions, or for an admin everyone's, oldest first.
+
+    Args:
+        offset: How many to skip.
+        limit: How many to return.
+    """
+    reachable = [
+        live
+        for live in caller.state.sessions
+        if not live.ending and (live is caller.live or caller.grant.reaches(live.grant))
+    ]
+    return SessionList([_summarize(s) for s in reachable[offset : offset + limit]], len(reachable))
+
+
+async def watch(caller: Caller, call: Call) -> None:
+    """Follow the session's tool calls until cancelled. Meant for a socket that joined it.
+
+    Streams `request`, `event` and `response` events, each `{call, method, own, frame}`. A watcher
+    that falls behind gets `gap` in place of what it missed.
+    """
+    live, watcher = caller.live, Watcher(call.line)
+    await call("ready", {"session": live.session.id})
+    for running in sorted(live.calls, key=lambda other: other.number):
+        running.introduce(watcher)
+    live.watchers.add(watcher)
+    try:
+        await watcher.relay(call)
+    finally:
+        live.watchers.remove(watcher)
+
+
+async def create_ticket(
+    watch: str | None = None,
+    tools: Annotated[list[Pattern], Meta(max_length=256)] | None = None,
+    ttl: Annotated[float, Meta(gt=0, le=3600)] = 60,
+    label: Annotated[str, Meta(max_length=MAX_LABEL_CHARS)] | None = None,
+    owner: OwnerName | None = None,
+    inherit_owner: bool = False,
+    *,
+    caller: Caller,
+) -> Ticket:
+    """Mint a credential that opens one socket, once: a new session, or a view of a live one.
+
+    Args:
+        watch: The id of a session to view, read-only.
+        tools: Patterns such as `browser:*`, to allow fewer tools than this token has.
+        ttl: Seconds in which it must be used. The socket may then stay open.
+        label: A name for the new session in `session:list`.
+        owner: A name under this token, such as a customer's id. The session reaches what
+            sessions with that name have stored, and nothing of this token's own.
+        inherit_owner: Let the session reach what this token has stored. With neither this nor
+            `owner`, it can store nothing that outlives it.
+    """
+    state, grant = caller.state, caller.grant
+    if grant.is_ticket:
+        raise NotPermitted("A ticket can't mint tickets.")
+    if (watch is not None) + (owner is not None) + inherit_owner > 1:
+        raise InvalidParams("Give at most one of `watch`, `owner` and `inherit_owner`.")
+    if watch is not None and not (
+        (live := state.find_session(watch)) and grant.reaches(live.grant)
+    ):
+        raise InvalidParams("`watch` must be the id of a live session that this token reaches.")
+    narrowed = grant.tools if tools is None else (*grant.tools, tuple(tools))
+    if inherit_owner:
+        session_owner = grant.session_owner
+    elif owner is not None:
+        session_owner = Owner(grant.token, owner)
+    else:
+        session_owner = Owner.new_anonymous(grant.token)
+    ticket = replace(
+        grant,
+        session_owner=session_owner,
+        admin=False,
+        is_ticket=True,
+        tools=narrowed,
+        views=watch,
+        label=label,
+    )
+    return Ticket(state.credentials.mint(ticket, ttl), ttl, state.config.replica)
+
+
+def _summarize(live: LiveSession) -> SessionSummary:
+    now, owner = time.monotonic(), live.session.owner
+    return SessionSummary(
+        id=live.session.id,
+        token=owner.token,
+        owner=None if owner.anonymous else owner.name,
+        label=live.label,
+        age=round(now - live.opened_at, 1),
+        idle=0 if live.busy else round(now - live.last_active, 1),
+        resources=live.session.open_resources,
+        running=sorted({call.method for call in live.calls if call.known})[:8],
+        connected=live.resumable is None or live.resumable.socket is not None,
+    )

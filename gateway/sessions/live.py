@@ -1,0 +1,85 @@
+"""A session as the gateway holds it: whose it is, what runs in it and who looks on."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import anyio
+from websockets import CloseCode
+
+from gateway.auth.credentials import Grant
+from gateway.rpc.call import Call
+from gateway.sessions.watchers import Watcher
+from gateway.transport.resumable import ResumableLine
+from sandbox.concurrency.notifier import Change
+from sandbox.server.core.runtime import Runtime
+from sandbox.server.core.session import Session
+from schemas.rpc import is_live_view
+
+logger = logging.getLogger(__name__)
+
+HangUp = Callable[[int, str], None]
+
+_ENDED = "The session has ended."
+
+
+class LiveSession:
+    """It stays the same through `session:reset`, which replaces only its `session`."""
+
+    def __init__(
+        self, runtime: Runtime, grant: Grant, label: str | None, resumable: ResumableLine | None
+    ) -> None:
+        self.session = Session(runtime, grant.session_owner)
+        self.grant = grant
+        self.label = label
+        self.resumable = resumable
+        self.opened_at = self.last_active = time.monotonic()
+        self.ending = False
+        #: The running calls, of the owner's socket and of any that joined it.
+        self.calls: set[Call] = set()
+        self.watchers: set[Watcher] = set()
+        #: A way to end each socket's part, with what that socket may do.
+        self.participants: dict[HangUp, Grant] = {}
+        self._runtime = runtime
+        self._call_ended = Change()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a call is running. Live views don't count, as they never end."""
+        return any(not is_live_view(call.method) for call in self.calls)
+
+    def forget(self, call: Call) -> None:
+        self.calls.discard(call)
+        self.last_active = time.monotonic()
+        self._call_ended.announce()
+
+    def hang_up(self, code: int, reason: str) -> None:
+        self.ending = True
+        for hang_up in self.participants:
+            hang_up(code, reason)
+
+    async def reset(self, caller: Call) -> None:
+        """Give later calls a new session, and end the old one with its calls."""
+        old, self.session = self.session, Session(self._runtime, self.grant.session_owner)
+        for hang_up, grant in self.participants.items():
+            if grant.views:  # it was given the old session, and nothing of the new
+                hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
+        logger.info("Session reset, and now %s", self.session.id)
+        await self._end(
+            old, {c for c in self.calls if c is not caller and c.method != "session:watch"}
+        )
+
+    async def end(self) -> None:
+        self.hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
+        await self._end(self.session, set(self.calls))
+        logger.info("Session closed")
+
+    async def _end(self, session: Session, calls: set[Call]) -> None:
+        for call in calls:
+            call.cancel()
+        # A tool that is stuck in a thread must not keep the session alive for ever.
+        with anyio.move_on_after(self._runtime.cleanup_timeout, shield=True):
+            while not calls.isdisjoint(self.calls):
+                await self._call_ended.wait()
+        with anyio.CancelScope(shield=True):
+            await session.end()

@@ -1,0 +1,1 @@
+"""What the gateway reports: its log, metrics and the audit log."""

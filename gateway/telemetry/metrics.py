@@ -1,0 +1,81 @@
+"""What `/metrics` reports."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import accumulate
+
+import prometheus_client
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from gateway.sessions.live import LiveSession
+from sandbox.server.core.runtime import Runtime
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, float("inf"))
+
+
+class Metrics(Collector):
+    """Calls are tallied in plain dicts, as the library's locks would slow a quick call."""
+
+    def __init__(self, sessions: Collection[LiveSession], runtime: Runtime) -> None:
+        self._sessions = sessions
+        self._runtime = runtime
+        self._calls: defaultdict[tuple[str, int], int] = defaultdict(int)
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._buckets: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(_BOUNDS))
+        self._registry = registry = prometheus_client.CollectorRegistry()
+        self.sessions_opened = prometheus_client.Counter(
+            "towline_sessions_opened", "Sessions opened.", registry=registry
+        )
+        self.rejections = prometheus_client.Counter(
+            "towline_rejections", "Requests refused, by HTTP status.", ["status"], registry=registry
+        )
+        prometheus_client.ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def count_call(self, method: str, code: int, seconds: float) -> None:
+        self._calls[method, code] += 1
+        self._seconds[method] += seconds
+        self._buckets[method][bisect_left(_BOUNDS, seconds)] += 1
+
+    def render(self) -> str:
+        return prometheus_client.generate_latest(self._registry).decode()
+
+    def collect(self) -> Iterator[Metric]:
+        sessions = self._sessions
+        away = sum(1 for live in sessions if live.resumable and not live.resumable.socket)
+        for name, meaning, value in (
+            ("sessions", "Live sessions.", len(sessions)),
+            ("sessions_lingering", "Sessions waiting to be resumed.", away),
+            ("calls_in_flight", "Running calls.", sum(len(live.calls) for live in sessions)),
+            ("boxes", "Sessions with a box.", sum(live.session.box.started for live in sessions)),
+            ("spare_boxes", "Never-used boxes that are ready.", len(self._runtime.boxes.spares)),
+        ):
+            yield GaugeMetricFamily(f"towline_{name}", meaning, value)
+
+        available = GaugeMetricFamily("towline_available", "1 if usable.", labels=["resource"])
+        for readiness in self._runtime.warming:
+            usable = readiness.settled.is_set() and not readiness.problem
+            available.add_metric([readiness.name], usable)
+        yield available
+
+        calls = CounterMetricFamily(
+            "towline_calls", "Calls ended, by error code or 0.", labels=["method", "code"]
+        )
+        for (method, code), count in self._calls.items():
+            calls.add_metric([method, str(code)], count)
+        yield calls
+
+        times = HistogramMetricFamily("towline_call_seconds", "Calls' times.", labels=["method"])
+        bounds = [*map(str, _BOUNDS[:-1]), "+Inf"]
+        for method, counts in self._buckets.items():
+            buckets = list(zip(bounds, accumulate(counts), strict=True))
+            times.add_metric([method], buckets, self._seconds[method])
+        yield times

@@ -1,0 +1,1 @@
+"""How frames travel: the listener, WebSockets, and surviving or noticing a lost connection."""

@@ -1,0 +1,149 @@
+"""The directories on the host's disk that hold boxes' files.
+
+STORAGE/boxes/towline-box-ID/     all the boxes of one gateway; locked for as long as it lives
+STORAGE/boxes/towline-box-ID/N/   the root directory of one box
+"""
+
+import itertools
+import os
+import resource
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from sandbox.boxes.disk.enforcement import FILE_BYTES, GRACE_BYTES
+from sandbox.boxes.disk.guard import DiskGuard
+from sandbox.boxes.disk.project_quota import ProjectQuotas
+from sandbox.boxes.linux.resource_group import ResourceGroup
+from sandbox.boxes.supervisor.place import (
+    SYSTEM_PATH,
+    make_scratch,
+    new_scratch_path,
+    remove_tree,
+    sweep_scratch,
+)
+from sandbox.config import ConfigFile
+from schemas.errors import OverLimit, Unavailable
+
+_MB = 1024 * 1024
+_JANITOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")))
+#: In a user namespace, an ordinary user may read its own files whatever their modes.
+_READ_ALL = ("--unshare-user", "--cap-add", "CAP_DAC_READ_SEARCH", "--ro-bind", "/", "/", "--")
+
+
+class BoxDisks:
+    """One gateway's folder of boxes. Making and closing it block.
+
+    Making it also deletes the folders that dead gateways have left.
+
+    Args:
+        ids: The user and group that boxes run as, if not the gateway's own.
+    """
+
+    def __init__(
+        self, file: ConfigFile, storage: Path, ids: tuple[int, int] | None, bwrap: str
+    ) -> None:
+        self._ids = ids
+        self._disk_mb = file.config.box.limits.disk_mb
+        self._numbers = itertools.count(1)
+        parent = storage / "boxes"
+        parent.mkdir(parents=True, exist_ok=True)
+        sweep_scratch(str(parent))
+        self.folder = Path(new_scratch_path(str(parent.resolve())))
+        self._lock = make_scratch(str(self.folder))
+        self._janitor = _start_janitor(self.folder, self._lock)
+        if ids:
+            os.chown(self.folder, -1, ids[1])
+            self.folder.chmod(0o710)
+
+        size = self._disk_mb * _MB
+        self._quotas = ProjectQuotas.detect(self.folder)
+        # One file could pass so small a limit between two checks. But this bounds every file that
+        # the box writes, and a mount's are outside its disk.
+        writes_elsewhere = any(mount.writable for mount in file.config.box.mounts)
+        caps_files = size <= GRACE_BYTES and not writes_elsewhere and not self._quotas
+        self.guard = DiskGuard(
+            self.folder,
+            size=size,
+            reserve=file.config.storage.reserve_mb * _MB,
+            largest_file=size if caps_files else resource.RLIM_INFINITY,
+            du_prefix=() if ids else (bwrap, *_READ_ALL),
+            has_quotas=self._quotas is not None,
+        )
+
+    def close(self) -> None:
+        """Delete the whole folder, and wait until that is done."""
+        self._janitor.communicate()
+        if self.folder.exists():
+            remove_tree(str(self.folder))
+        os.close(self._lock)
+
+    def describe(self) -> list[str]:
+        """What `towline doctor` says of the disk."""
+        means = "project quota" if self.guard.has_quotas else "periodic checks"
+        return [
+            f"disk: {self._disk_mb} MB, by {means}",
+            f"files are in {self.folder.parent}, where {self.guard.reserve // _MB} MB stay free",
+        ]
+
+    def ulimit_options(self) -> list[str]:
+        """What bash's `ulimit` must set in a new box."""
+        largest = self.guard.largest_file
+        return [] if largest == resource.RLIM_INFINITY else [f"-S -f {largest // 1024}"]
+
+    @asynccontextmanager
+    async def root_for(self, group: ResourceGroup) -> AsyncIterator[Path]:
+        """Yield an empty root directory for a box. End its processes before leaving the block."""
+        if not await self.guard.has_room_for_another():
+            raise OverLimit(
+                f"The disk that holds {self.folder.parent} is down to its reserve "
+                "(storage.reserve_mb). Try again when other sessions have ended."
+            )
+        root = self.folder / str(next(self._numbers))
+        try:
+            await anyio.to_thread.run_sync(self._make, root)
+        except OSError as error:
+            raise Unavailable(f"The box's directory could not be made: {error}") from None
+        try:
+            with self.guard.watching(root, group) as disk:
+                limits = group.limits
+                limits.disk_mb, limits.files = self._disk_mb, self.guard.size // FILE_BYTES
+                limits.checked_disk = disk
+                yield root
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._remove, root)
+
+    def _make(self, root: Path) -> None:
+        root.mkdir(0o755)
+        if self._quotas:
+            self._quotas.assign(root, self.guard.size, self.guard.size // FILE_BYTES)
+        if self._ids:
+            os.chown(root, *self._ids)
+
+    def _remove(self, root: Path) -> None:
+        assert self._janitor.stdin
+        try:
+            self._janitor.stdin.write(f"{root.name}\n".encode())
+        except BrokenPipeError:  # somebody has killed the janitor
+            remove_tree(str(root))
+
+
+def _start_janitor(folder: Path, lock: int) -> "subprocess.Popen[bytes]":
+    janitor = subprocess.Popen(
+        [*_JANITOR, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        pass_fds=[lock],
+        cwd="/",
+        env={"PATH": SYSTEM_PATH},
+        start_new_session=True,
+    )
+    janitor.wait()  # it carries on in a child
+    return janitor

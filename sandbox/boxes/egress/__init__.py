@@ -1,6 +1,0 @@
-"""The one way out of a box: a policy, a dialler that obeys it, and an HTTP proxy on top."""
-
-from sandbox.boxes.egress.dialler import Egress
-from sandbox.boxes.egress.proxy import Connect, serve_proxy
-
-__all__ = ["Connect", "Egress", "serve_proxy"]

@@ -1,0 +1,125 @@
+"""The life of one box: a place is made, furnished, used and destroyed, all in one task."""
+
+import logging
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from sandbox.boxes.bundle import supervisor_bundle
+from sandbox.boxes.environment import DEFAULT_ENV
+from sandbox.boxes.errors import BoxLost
+from sandbox.boxes.link import Channel, Link
+from sandbox.boxes.providers.base import Place, Provider
+from sandbox.concurrency.background import Background
+from sandbox.context import current_session_id
+from sandbox.net.egress import Egress, serve_proxy
+from schemas.errors import ToolError, Unavailable
+
+logger = logging.getLogger(__name__)
+
+#: Seconds for a supervisor to answer, once its provider has made the place.
+START_TIMEOUT = 60
+#: Further clients of a box's proxy wait in its listen queue.
+MAX_PROXY_CONNECTIONS = 256
+
+
+class RunningBox:
+    # Both are set once it is ready.
+    place: Place
+    link: Link
+
+    def __init__(
+        self, provider: Provider, options: Any, egress: Egress, background: Background
+    ) -> None:
+        self.ready = False
+        #: For the log. A spare was started by no session.
+        self.session_id: str | None = None
+        self._provider = provider
+        self._egress = egress
+        self._failure: Exception = BoxLost("it was destroyed")
+        self._settled = anyio.Event()
+        self._task = background.start(self._live, options)
+
+    async def wait_until_ready(self) -> None:
+        if not self.ready:
+            await self._settled.wait()
+        if not self.ready:
+            raise self._failure
+
+    def discard(self) -> None:
+        """Destroy it without waiting."""
+        self._task.cancel()
+
+    async def destroy(self) -> None:
+        self.discard()
+        await self._task.wait()
+
+    async def _live(self, options: Any) -> None:
+        try:
+            async with self._provider.open(options) as self.place:
+                limits = self.place.limits
+                self.link = Link(self.place.stream, supervisor_bundle(), lambda: limits.eviction)
+                self.place.link = self.link
+                if limits.checked_disk:
+                    limits.checked_disk.link = self.link
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._serve, tasks)
+                    await self.link.run()
+                    tasks.cancel_scope.cancel()
+                if self.ready:
+                    current_session_id.set(self.session_id)
+                    logger.warning("A box was lost: %s", self.link.loss)
+                elif words := await self.place.last_words():
+                    self._failure = Unavailable(f"The box could not start: {words}")
+        except Exception as error:
+            if self.ready:
+                raise
+            self._failure = error
+        finally:
+            self._settled.set()
+
+    async def _serve(self, tasks: TaskGroup) -> None:
+        try:
+            with anyio.fail_after(START_TIMEOUT):
+                await self._furnish()
+        except (ToolError, TimeoutError) as error:
+            cause = error.cause if isinstance(error, BoxLost) else str(error)
+            self._failure = Unavailable(f"The box could not start: {cause or 'it never answered'}")
+            tasks.cancel_scope.cancel()
+            return
+        self.ready = True
+        self._settled.set()
+        background = Background(tasks)
+        if self.place.attend:
+            background.start(self.place.attend)
+        await self._serve_proxy(background)
+
+    async def _serve_proxy(self, background: Background) -> None:
+        room = anyio.Semaphore(MAX_PROXY_CONNECTIONS)
+        while True:
+            await room.acquire()
+            try:
+                client = self.link.open("relay.accept", {})
+                await client.message(str)
+            except ToolError:
+                return
+            background.start(self._serve_proxy_client, client, room)
+
+    async def _furnish(self) -> None:
+        place = self.place
+        furnishings = {
+            "workspace": place.workspace,
+            "home": place.home,
+            "scratch": place.scratch,
+            "files": place.files,
+            "default_env": DEFAULT_ENV | place.env,
+            "env": self._provider.config.env,
+        }
+        await self.link.open("place.furnish", furnishings).result(type(None))
+
+    async def _serve_proxy_client(self, client: Channel, room: anyio.Semaphore) -> None:
+        try:
+            await serve_proxy(client, self._egress.connect)
+        finally:
+            room.release()

@@ -1,0 +1,1 @@
+"""Confining processes on a Linux host: bubblewrap, seccomp, cgroups and memory."""

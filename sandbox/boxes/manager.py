@@ -1,0 +1,184 @@
+"""Where sessions get their boxes."""
+
+import importlib
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import anyio
+
+from sandbox.boxes.box import Box
+from sandbox.boxes.bundle import supervisor_bundle
+from sandbox.boxes.instance import RunningBox
+from sandbox.boxes.linux.host_limits import HostLimits
+from sandbox.boxes.providers.base import Provider
+from sandbox.concurrency.background import Background, open_background
+from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.readiness import Readiness
+from sandbox.config import ConfigFile
+from sandbox.context import current_session_id
+from sandbox.net.egress import Egress
+from sandbox.options import check_options
+from schemas.errors import ConfigError, ToolError, Unavailable
+
+logger = logging.getLogger(__name__)
+
+#: Making a box takes a core for a while, so the session that took one is served first.
+_REFILL_DELAY = 0.02
+_RETRY_DELAY = 10
+_MADE_AT_ONCE = 4
+
+
+class Spares:
+    def __init__(self) -> None:
+        #: Each with its provider's fingerprint from just before it was made.
+        self._ready: deque[tuple[RunningBox, object]] = deque()
+        self._making = 0
+        self._wanted = Change()
+
+    def __len__(self) -> int:
+        return len(self._ready)
+
+    async def take(self, provider: Provider) -> RunningBox | None:
+        """Return a spare that is as a new box would be, if there is one."""
+        now = await provider.fingerprint() if self._ready else None
+        self._wanted.announce()
+        while self._ready:
+            box, then = self._ready.popleft()
+            if box.link.loss is None and then == now:
+                return box
+            box.discard()
+        return None
+
+    async def keep(self, provider: Provider, make: Callable[[], RunningBox]) -> None:
+        """Keep as many boxes ready as `box.spares` says, until cancelled."""
+        count = provider.config.spares
+        if count is None:  # a gateway that never needs a box never has one
+            count = provider.default_spares
+            await self._wait_until_wanted()
+        async with anyio.create_task_group() as makers:
+            for _ in range(min(count, _MADE_AT_ONCE)):
+                makers.start_soon(self._refill, count, provider, make)
+
+    async def _wait_until_wanted(self) -> None:
+        await self._wanted.wait()
+        await anyio.sleep(_REFILL_DELAY)
+
+    async def _refill(self, count: int, provider: Provider, make: Callable[[], RunningBox]) -> None:
+        while True:
+            while len(self._ready) + self._making >= count:
+                await self._wait_until_wanted()
+            self._making += 1
+            fingerprint = await provider.fingerprint()
+            box = make()
+            try:
+                await box.wait_until_ready()
+                await box.link.open("shell.prepare", {"name": "main"}).result(type(None))
+                self._ready.append((box, fingerprint))
+            except ToolError as error:
+                logger.warning("A spare box could not be made: %s", error)
+                await box.destroy()
+                await anyio.sleep(_RETRY_DELAY)
+            finally:
+                self._making -= 1
+
+
+logger = logging.getLogger(__name__)
+
+PROVIDERS = ("bubblewrap", "docker", "ssh", "qemu", "kubernetes", "none")
+#: What `auto` tries. It never falls back to running unconfined.
+_AUTO = ("bubblewrap", "docker")
+
+
+class Boxes:
+    provider: Provider  # set once `readiness` has settled well
+    _background: Background
+
+    def __init__(self, file: ConfigFile) -> None:
+        config = file.config.box
+        for name in (config.provider, *config.providers):
+            if name not in PROVIDERS and (name != "auto" or name in config.providers):
+                raise file.mistake(
+                    ("box", "provider" if name == config.provider else "providers"),
+                    f"{name!r} is no provider. Choose from auto, {', '.join(PROVIDERS)}",
+                )
+        try:
+            self.egress = Egress(config.network)
+        except ConfigError as error:
+            raise file.mistake(("box", "network"), str(error)) from None
+        self.readiness = Readiness("box")
+        self.spares = Spares()
+        self.host_limits = HostLimits(config.limits)
+        self._file = file
+        self._candidates = _AUTO if config.provider == "auto" else (config.provider,)
+        # Made now, so that a mistake in their settings stops the start.
+        self._providers = {
+            name: self._make_provider(name) for name in (self._candidates[0], *config.providers)
+        }
+
+    def new_box(self) -> Box:
+        return Box(self._obtain, self.egress)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            async with open_background() as self._background:
+                self._background.keep_running(self.host_limits.guard_memory)
+                self._background.start(self.readiness.settle, self._choose_provider)
+                yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                for provider in self._providers.values():
+                    await provider.aclose()
+                await self.host_limits.aclose()
+
+    async def _obtain(self, options: dict[str, Any]) -> RunningBox:
+        await self.readiness.wait()
+        spare = None if options else await self.spares.take(self.provider)
+        box = spare or self._start(self.provider, options)
+        box.session_id = current_session_id.get()
+        return box
+
+    def _start(self, provider: Provider, options: dict[str, Any]) -> RunningBox:
+        checked = check_options("box", provider.Options, options)
+        return RunningBox(provider, checked, self.egress, self._background)
+
+    async def _choose_provider(self) -> None:
+        await anyio.to_thread.run_sync(supervisor_bundle)
+        problems = []
+        for name in self._candidates:
+            try:
+                if name not in self._providers:
+                    self._providers[name] = await anyio.to_thread.run_sync(
+                        self._make_provider, name
+                    )
+                await self._try_out(self._providers[name])
+            except (ToolError, ConfigError) as error:
+                problems.append(f"{name}: {error}")
+                continue
+            self.provider = self._providers[name]
+            logger.info("Boxes come from %s", "; ".join([name, *self.provider.describe()]))
+            make = partial(self._start, self.provider, {})
+            self._background.keep_running(self.spares.keep, self.provider, make)
+            return
+        raise Unavailable(" ".join(problems))
+
+    async def _try_out(self, provider: Provider) -> None:
+        await provider.prepare(self._background)
+        if provider.try_at_start:
+            trial = self._start(provider, {})
+            await trial.wait_until_ready()
+            await trial.destroy()
+
+    def _make_provider(self, name: str) -> Provider:
+        try:
+            module = importlib.import_module(f"sandbox.boxes.providers.{name}")
+        except ImportError as error:
+            raise self._file.mistake(("box", "provider"), f"can't load {name}: {error}") from None
+        provider_class: type[Provider] = module.PROVIDER
+        provider = provider_class(name, self._file)
+        provider.host_limits = self.host_limits
+        return provider

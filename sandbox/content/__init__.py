@@ -1,0 +1,1 @@
+"""Text, images and documents, made fit for a result."""

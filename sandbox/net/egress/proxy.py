@@ -1,0 +1,173 @@
+"""Serves one connection of an HTTP proxy. Where it may lead is up to the `connect` it is given."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+
+from sandbox.net.egress import messages
+from sandbox.net.egress.http_peer import MAX_HEAD_BYTES, STREAM_ERRORS, HttpPeer
+from sandbox.net.egress.messages import Target
+from sandbox.net.egress.tunnel import splice
+from schemas.errors import InvalidParams, ToolError
+
+Connect = Callable[[str, int], Awaitable[ByteStream]]
+
+_PEER_ERRORS = (h11.ProtocolError, *STREAM_ERRORS)
+_LINGER = 2  # seconds for a refused client to stop sending
+
+
+async def serve_proxy(client: ByteStream, connect: Connect) -> None:
+    """Answer `client`'s requests until it has no more, then close it.
+
+    Nothing that the client or a server does makes this raise. A `ToolError` from `connect(host,
+    port)` becomes an HTTP error that carries its message. IPv6 hosts come without brackets.
+    """
+    connection = _ProxyConnection(client, connect)
+    try:
+        with suppress(*_PEER_ERRORS):
+            await connection.serve()
+    finally:
+        await connection.drop_origin()
+        await client.aclose()
+
+
+class _ProxyConnection:
+    """A client, and the server that it last spoke to."""
+
+    def __init__(self, client: ByteStream, connect: Connect) -> None:
+        self._client = HttpPeer(client, h11.SERVER)
+        self._connect = connect
+        self._origin: HttpPeer | None = None
+        self._target: Target | None = None
+
+    async def serve(self) -> None:
+        request = None
+        try:
+            while request := await self._next_request():
+                if request.method == b"CONNECT":
+                    await self._tunnel(request)
+                else:
+                    await self._forward(request)
+                if not self._client.reusable:
+                    return
+                self._client.http.start_next_cycle()
+                request = None
+        except ToolError as error:
+            await self._refuse(error, with_body=not request or request.method != b"HEAD")
+
+    async def drop_origin(self) -> None:
+        origin, self._origin = self._origin, None
+        if origin:
+            with suppress(*STREAM_ERRORS):
+                await anyio.aclose_forcefully(origin.stream)
+
+    async def _next_request(self) -> h11.Request | None:
+        """Wait for the client, and meanwhile let go of a server that hangs up."""
+
+        async def watch(origin: HttpPeer) -> None:
+            with suppress(*_PEER_ERRORS):
+                await origin.read_ahead()
+            await self.drop_origin()
+
+        event: h11.Event | Exception
+        async with anyio.create_task_group() as group:
+            if self._origin:
+                group.start_soon(watch, self._origin)
+            try:
+                event = await self._client.receive()
+            except _PEER_ERRORS as error:
+                event = error
+            group.cancel_scope.cancel()
+        if isinstance(event, h11.RemoteProtocolError):
+            raise InvalidParams(
+                f"That is not an HTTP request with a head under {MAX_HEAD_BYTES // 1024} KiB."
+            )
+        return event if isinstance(event, h11.Request) else None
+
+    async def _open(self, target: Target) -> HttpPeer:
+        await self.drop_origin()
+        self._origin = HttpPeer(await self._connect(target.host, target.port), h11.CLIENT)
+        self._target = target
+        return self._origin
+
+    async def _tunnel(self, request: h11.Request) -> None:
+        target = messages.read_tunnel_target(request)
+        if not isinstance(await self._client.receive(), h11.EndOfMessage):
+            raise InvalidParams("CONNECT takes no body.")
+        origin = await self._open(target)
+        # Written by hand, as h11 would add headers about a body that a tunnel doesn't have.
+        await self._client.stream.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        await self._splice(origin)
+
+    async def _splice(self, origin: HttpPeer) -> None:
+        for source, sink in (self._client, origin), (origin, self._client):
+            if early := source.unread:
+                await sink.stream.send(early)
+        await splice(self._client.stream, origin.stream)
+
+    async def _forward(self, request: h11.Request) -> None:
+        target, outgoing = messages.rewrite_request(request)
+        reused = self._origin if target == self._target else None
+        origin = reused or await self._open(target)
+        origin_failed = False
+        # Both ways at once: a server may answer before it has read the body, or ask for it first.
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._relay_request, outgoing, origin, group.cancel_scope)
+            try:
+                await self._relay_response(origin)
+            except _PEER_ERRORS:
+                origin_failed = True
+            group.cancel_scope.cancel()
+
+        if self._client.http.our_state is h11.SWITCHED_PROTOCOL:
+            await self._splice(origin)
+        elif origin.reusable and not origin.unread:
+            origin.http.start_next_cycle()
+        else:
+            await self.drop_origin()
+        # When a kept connection dies, ours ends unanswered too: clients know when to retry that.
+        if origin_failed and not reused and self._client.http.our_state is h11.SEND_RESPONSE:
+            raise ToolError(f"{target.host}:{target.port} did not answer in HTTP.")
+
+    async def _relay_request(
+        self, head: h11.Request, origin: HttpPeer, exchange: anyio.CancelScope
+    ) -> None:
+        """Pass the request on, then end the exchange if the client leaves."""
+        event: h11.Event = head
+        with suppress(*_PEER_ERRORS):
+            while True:
+                try:
+                    await origin.send(event)
+                except STREAM_ERRORS:
+                    return  # its answer may say why it stopped reading
+                if isinstance(event, h11.EndOfMessage):
+                    break
+                event = await self._client.receive()
+            while await self._client.read_ahead():
+                if len(self._client.unread) > MAX_HEAD_BYTES:
+                    return  # pipelined requests wait their turn
+        exchange.cancel()
+
+    async def _relay_response(self, origin: HttpPeer) -> None:
+        modern_client = self._client.http.their_http_version == b"1.1"
+        while self._client.http.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
+            event = await origin.receive()
+            if isinstance(event, h11.Response | h11.InformationalResponse):
+                if modern_client or event.status_code >= 200:
+                    await self._client.send(messages.rewrite_response(event))
+            elif isinstance(event, h11.EndOfMessage) and not modern_client:
+                await self._client.send(h11.EndOfMessage())  # HTTP/1.0 has no trailers
+            else:
+                await self._client.send(event)
+
+    async def _refuse(self, error: ToolError, *, with_body: bool) -> None:
+        head, body = messages.error_response(error)
+        await self._client.send(*([head, body] if with_body else [head]))
+        # Closing on unread bytes resets the connection, and the client would lose the answer.
+        with anyio.move_on_after(_LINGER):
+            await self._client.stream.send_eof()
+            async for _ in self._client.stream:
+                pass
