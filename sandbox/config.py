@@ -33,7 +33,7 @@ class ConfigFile:
     unset: dict[JsonPath, str] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
 
-    def mistake(self, where: JsonPath, cause: str) -> ConfigError:
+    def error(self, where: JsonPath, cause: str) -> ConfigError:
         return ConfigError(f"{self.path}: {_spell(where)}: {cause}")
 
     def convert(self, value: object, shape: type[T], where: JsonPath) -> T:
@@ -134,7 +134,7 @@ def _expand(value: object, where: JsonPath, file: ConfigFile, environ: Mapping[s
         if reference[0] == "$${":
             return "${"
         if variable is None:
-            raise file.mistake(where, "write ${VAR}, ${VAR:-default}, or $${ for a literal ${")
+            raise file.error(where, "write ${VAR}, ${VAR:-default}, or $${ for a literal ${")
         note_secret(variable, environ.get(variable, ""))
         if default is not None:
             return environ.get(variable) or default

@@ -25,8 +25,8 @@ start at the workspace.
 def generated_files() -> dict[Path, str]:
     registry = load_registry(load_config(PACKAGED_CONFIG, environ={}))
     sections = [("The gateway's own methods", list(METHODS.values()))]
-    for service, entries in groupby(registry.entries, key=lambda entry: entry.service):
-        sections.append((service.name if service else "Web", [entry.tool for entry in entries]))
+    for host, entries in groupby(registry.entries, key=lambda entry: entry.host):
+        sections.append((host.name if host else "Web", [entry.tool for entry in entries]))
     pages = [_INTRODUCTION]
     for title, tools in sections:
         pages += [f"## {title}\n", *map(_describe, tools)]

@@ -19,7 +19,7 @@ from tests.tracebacks import WatchedLog
 
 ROOT = Path(__file__).parent.parent
 TOKEN = "token-of-the-tests"
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class RpcFailure(Exception):
@@ -50,7 +50,7 @@ class Client:
         )
         return id
 
-    def finish(self, id, timeout=PATIENCE):
+    def finish(self, id, timeout=TIMEOUT):
         """Return a call's result, or raise RpcFailure."""
         while id not in self._responses:
             self._read(timeout)
@@ -77,7 +77,7 @@ class Client:
         """The call's `{type, data}` events that have come and `next_event` hasn't taken."""
         return self._events.setdefault(id, [])
 
-    def next_event(self, id, timeout=PATIENCE):
+    def next_event(self, id, timeout=TIMEOUT):
         while not self.events(id):
             assert id not in self._responses, f"the call ended: {self._responses[id]}"
             self._read(timeout)
@@ -95,7 +95,7 @@ class Client:
     def exchange(self, frame):
         """Send a raw frame and return the next one, parsed."""
         self.socket.send(frame)
-        return json.loads(self.socket.recv(PATIENCE))
+        return json.loads(self.socket.recv(TIMEOUT))
 
     def drop(self):
         """End the connection as a killed client does, with no closing handshake."""
@@ -121,14 +121,14 @@ class Gateway:
     def connect(self, query="", token=TOKEN, **options):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         options = {"additional_headers": headers, "ping_interval": None, "proxy": None} | options
-        return Client(connect(f"{self.url}/?{query}", open_timeout=PATIENCE, **options).__enter__())
+        return Client(connect(f"{self.url}/?{query}", open_timeout=TIMEOUT, **options).__enter__())
 
     def get(self, path, headers=None):
         """Return the status and body of an HTTP GET."""
         request = urllib.request.Request(f"http{self.url[2:]}{path}", headers=headers or {})
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(request, timeout=PATIENCE) as response:
+            with opener.open(request, timeout=TIMEOUT) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             with error:
@@ -219,13 +219,13 @@ def run_gateway(directory, config, *, env=None, command=None, ready=True, **pope
         finally:
             process.terminate()
             try:
-                process.wait(PATIENCE)
+                process.wait(TIMEOUT)
             finally:
                 process.kill()
         watched_log.check()
 
 
-def wait_for(condition, timeout=PATIENCE):
+def wait_for(condition, timeout=TIMEOUT):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

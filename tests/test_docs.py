@@ -8,7 +8,7 @@ import pytest
 from sandbox.config import load_config
 from schemas.config import Config
 from scripts.generate import generated_files
-from tests.harness import PATIENCE, ROOT, run_gateway
+from tests.harness import ROOT, TIMEOUT, run_gateway
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/plugins.md"
@@ -44,7 +44,7 @@ def replay(page, client):
         elif line.startswith("<"):
             shown = json.loads(line[1:])
             # It may leave events out too, but no response.
-            while not matches(shown, real := json.loads(client.socket.recv(PATIENCE * 2))):
+            while not matches(shown, real := json.loads(client.socket.recv(TIMEOUT * 2))):
                 assert real.get("method") == "stream", f"{line}\nbut got {real!r:.2000}"
 
 

@@ -59,9 +59,9 @@ class Credentials:
         for name, entry in file.config.server.tokens.items():
             where = ("server", "tokens", name)
             if name == MAIN_TOKEN_NAME:
-                raise file.mistake(where, "that is the name of server.token")
+                raise file.error(where, "that is the name of server.token")
             if not entry.token.strip() or digest(entry.token.strip()) in self._tokens:
-                raise file.mistake((*where, "token"), "must be neither empty nor another's")
+                raise file.error((*where, "token"), "must be neither empty nor another's")
             tools = () if entry.tools is None else (entry.tools,)
             self._tokens[digest(entry.token.strip())] = Grant(
                 Owner(name), entry.admin, entry.max_sessions, tools

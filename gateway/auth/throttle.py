@@ -42,7 +42,7 @@ class Guesses:
         try:
             self._proxies = [*map(ipaddress.ip_network, file.config.server.trusted_proxies)]
         except ValueError as error:
-            raise file.mistake(("server", "trusted_proxies"), str(error)) from None
+            raise file.error(("server", "trusted_proxies"), str(error)) from None
         self._full_at: dict[int, float] = {}  # when each allowance will be whole again
         self._wrong: dict[bytes, None] = {}  # oldest first
         self._delayed = 0

@@ -38,15 +38,15 @@ async def _examine(file: ConfigFile) -> bool:
     async with runtime.running():
         healthy = await _examine_boxes(runtime)
         healthy = await _examine_workers() and healthy
-        for name, service in runtime.registry.services.items():
-            await service.readiness.settled.wait()
-            problem = service.readiness.problem
-            if service.backend.needs_box and runtime.boxes.readiness.problem:
+        for name, host in runtime.registry.hosts.items():
+            await host.readiness.settled.wait()
+            problem = host.readiness.problem
+            if host.backend.needs_box and runtime.boxes.readiness.problem:
                 problem = problem or "needs a box"
-            _report("FAIL" if problem else "ok", name, problem or service.backend.description)
+            _report("FAIL" if problem else "ok", name, problem or host.backend.description)
             healthy = healthy and not problem
     for entry in runtime.registry.entries:
-        if entry.service is None:
+        if entry.host is None:
             summary = entry.tool.description.partition("\n")[0]
             _report("off" if entry.problem else "ok", entry.tool.name, entry.problem or summary)
     return healthy

@@ -79,7 +79,7 @@ def run(arguments: Namespace) -> int:
 
 def _settings(file: ConfigFile) -> RagSettings:
     if "rag" not in file.config.resources:
-        raise file.mistake(("resources",), 'add "rag": {} to serve what is indexed')
+        raise file.error(("resources",), 'add "rag": {} to serve what is indexed')
     if cure := file.missing_variable("resources", "rag"):
         raise ConfigError(f"{file.path}: {cure}")
     section = file.config.resources["rag"].config

@@ -65,7 +65,7 @@ async def _serve(file: ConfigFile) -> None:
         async with server.listening() as port:
             # Output that isn't a terminal is somebody's log, and no place for a lasting secret.
             shown = token if not chosen or sys.stdout.isatty() else None
-            has_bash = "bash" in server.state.runtime.registry.services
+            has_bash = "bash" in server.state.runtime.registry.hosts
             print(_banner(config, port, shown, has_bash), flush=True)
             if await anext(signals) == signal.SIGTERM:
                 logger.info("Draining")

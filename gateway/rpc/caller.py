@@ -9,7 +9,7 @@ from gateway.sessions.live import LiveSession
 from gateway.state import GatewayState
 from gateway.telemetry.audit import AuditLog
 from gateway.telemetry.private_params import PRIVATE_METHODS, hide_values
-from sandbox.server.core.registry import Entry
+from sandbox.server.core.registry import RegisteredTool
 from sandbox.server.core.tool import Tool
 from schemas.errors import NotPermitted, OverLimit, Unavailable
 
@@ -60,10 +60,10 @@ class Caller:
             call.flow.release(call)
         return self.live.session.call(entry, params, call)
 
-    def _find(self, call: Call) -> Entry:
+    def _find(self, call: Call) -> RegisteredTool:
         method = self.methods.get(call.method)
         registry = self.state.runtime.registry
-        entry = Entry(method) if method else registry.find(call.method, self.methods)
+        entry = RegisteredTool(method) if method else registry.find(call.method, self.methods)
         call.method, call.known = entry.tool.name, True
         return entry
 

@@ -15,7 +15,7 @@ from gateway.rpc.caller import Caller
 from gateway.rpc.flow_control import FlowControl
 from gateway.rpc.inline import ReentrantScope, waited_for
 from gateway.rpc.jsonrpc import Refusal
-from gateway.transport.websocket import Line
+from gateway.transport.websocket import FrameTransport
 from sandbox.context import Connection, current_session_id
 from schemas.errors import OverLimit
 from schemas.rpc import Id, Request
@@ -32,7 +32,7 @@ class Conversation:
     _tasks: TaskGroup
     _flow: FlowControl
 
-    def __init__(self, caller: Caller, line: Line) -> None:
+    def __init__(self, caller: Caller, line: FrameTransport) -> None:
         #: The close code and reason for the socket.
         self.goodbye: tuple[int, str] = (CloseCode.NORMAL_CLOSURE, "")
         self._caller = caller

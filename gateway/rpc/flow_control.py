@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager
 import anyio
 from anyio.abc import TaskGroup
 
-from gateway.transport.websocket import Line
-from sandbox.concurrency.notifier import Change
+from gateway.transport.websocket import FrameTransport
+from sandbox.concurrency.notifier import Notifier
 
 #: A result's size is unknown until its call ends, so only this many calls start together.
 START_WINDOW = 32
@@ -26,7 +26,7 @@ _MAX_POSTED_BYTES = 4 * 1024 * 1024
 
 
 class FlowControl:
-    def __init__(self, line: Line, max_unsent_bytes: int, tasks: TaskGroup) -> None:
+    def __init__(self, line: FrameTransport, max_unsent_bytes: int, tasks: TaskGroup) -> None:
         self.line = line
         self.max_unsent_bytes = max_unsent_bytes
         #: Responses that wait for the rest of their batch. Pausing for them would deadlock.
@@ -39,7 +39,7 @@ class FlowControl:
         self._queued = 0
         self._posted: deque[bytes] = deque()
         self._posted_bytes = 0
-        self._change = Change()
+        self._change = Notifier()
 
     @property
     def is_full(self) -> bool:
@@ -55,7 +55,7 @@ class FlowControl:
         finally:
             self._unsent_bytes -= size
             if self._unsent_bytes + size >= self._pause_bytes:
-                self._change.announce()
+                self._change.notify()
 
     async def post(self, frame: bytes) -> None:
         """Send a frame without waiting for the client, unless too many are waiting already."""
@@ -91,13 +91,13 @@ class FlowControl:
                 yield
         finally:
             self._queued -= 1
-            self._change.announce()
+            self._change.notify()
 
     def release(self, call: object) -> None:
         """Take a call out of the window, if it is still there."""
         self._window.pop(call, None)
         if self._queued:
-            self._change.announce()
+            self._change.notify()
 
     async def let_queue_advance(self, needed: Callable[[], object]) -> None:
         """Wait while `needed()` and calls are yet to start, unless they wait for the client."""
@@ -107,7 +107,7 @@ class FlowControl:
     async def _wait_for_place(self) -> None:
         while True:
             if self._unsent_bytes >= self._pause_bytes:
-                self._change.announce()  # `let_queue_advance` must not wait for the client
+                self._change.notify()  # `let_queue_advance` must not wait for the client
                 await self.wait_for_room()
             if len(self._window) < START_WINDOW:
                 return
@@ -122,4 +122,4 @@ class FlowControl:
         while self._posted:
             await self.line.send_frame(self._posted[0])
             self._posted_bytes -= len(self._posted.popleft())
-            self._change.announce()
+            self._change.notify()

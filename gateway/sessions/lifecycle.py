@@ -47,7 +47,7 @@ async def _own(state: GatewayState, socket: WebSocket, opening: Opening) -> None
             return
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(resumable.carry, socket, None)
-            with resumable.patience:
+            with resumable.linger_scope:
                 await owner.run()
             await (resumable.socket or socket).say_goodbye(*owner.goodbye)
     finally:

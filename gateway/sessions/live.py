@@ -11,7 +11,7 @@ from gateway.auth.credentials import Grant
 from gateway.rpc.call import Call
 from gateway.sessions.watchers import Watcher
 from gateway.transport.resumable import ResumableLine
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from sandbox.server.core.runtime import Runtime
 from sandbox.server.core.session import Session
 from schemas.rpc import is_live_view
@@ -41,7 +41,7 @@ class LiveSession:
         #: A way to end each socket's part, with what that socket may do.
         self.participants: dict[HangUp, Grant] = {}
         self._runtime = runtime
-        self._call_ended = Change()
+        self._call_ended = Notifier()
 
     @property
     def busy(self) -> bool:
@@ -51,7 +51,7 @@ class LiveSession:
     def forget(self, call: Call) -> None:
         self.calls.discard(call)
         self.last_active = time.monotonic()
-        self._call_ended.announce()
+        self._call_ended.notify()
 
     def hang_up(self, code: int, reason: str) -> None:
         self.ending = True

@@ -5,8 +5,8 @@ from collections import deque
 from msgspec import Raw
 
 from gateway.transport.handshake import DEFAULT_MAX_FRAME
-from gateway.transport.websocket import Line
-from sandbox.concurrency.notifier import Change
+from gateway.transport.websocket import FrameTransport
+from sandbox.concurrency.notifier import Notifier
 from sandbox.context import Emit
 
 #: What may wait for a slow watcher. Later frames are dropped, and it is told how many.
@@ -16,14 +16,14 @@ _FRAME_COST = 256
 
 
 class Watcher:
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: FrameTransport) -> None:
         self.line = line
         self._backlog: deque[tuple[str, dict[str, object], int]] = deque()
         self._backlog_bytes = 0
         self._missed = 0
-        self._change = Change()
+        self._change = Notifier()
 
-    def show(self, kind: str, call: int, method: str, frame: bytes, caller: Line) -> None:
+    def show(self, kind: str, call: int, method: str, frame: bytes, caller: FrameTransport) -> None:
         if self._backlog_bytes >= BACKLOG_BYTES:
             self._missed += 1
             return
@@ -53,4 +53,4 @@ class Watcher:
     def _add(self, kind: str, data: dict[str, object], size: int) -> None:
         self._backlog.append((kind, data, size + _FRAME_COST))
         self._backlog_bytes += size + _FRAME_COST
-        self._change.announce()
+        self._change.notify()

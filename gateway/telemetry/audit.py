@@ -76,7 +76,7 @@ class AuditLog:
         try:
             self._file = _AppendOnlyFile(file.resolve(file.config.server.audit_log or ""))
         except OSError as error:
-            raise file.mistake(("server", "audit_log"), str(error)) from None
+            raise file.error(("server", "audit_log"), str(error)) from None
         self._next = _Write()
         self._backlog_bytes = 0
         #: Why the last write failed, if it did.

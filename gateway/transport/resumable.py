@@ -16,7 +16,7 @@ from websockets import ConnectionClosed
 
 from gateway.rpc import jsonrpc
 from gateway.transport.websocket import WebSocket
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from schemas.rpc import Notification
 
 
@@ -29,7 +29,7 @@ class ResumableLine:
         self.key = f"resume-{secrets.token_urlsafe(24)}"
         self.linger = linger
         #: Around the whole conversation. It expires once the client has been away too long.
-        self.patience = anyio.CancelScope()
+        self.linger_scope = anyio.CancelScope()
         self.socket: WebSocket | None = None
         self._capacity = capacity
         # A browser answers pings ahead of its page, so the newest confirmed frames are kept too.
@@ -39,7 +39,7 @@ class ResumableLine:
         self._forgotten = 0  # how many came before those
         self._unconfirmed_bytes = 0
         self._turn = anyio.Lock(fast_acquire=True)
-        self._change = Change()
+        self._change = Notifier()
 
     def can_resume_from(self, received: int) -> bool:
         return self._forgotten <= received <= self._forgotten + len(self._kept)
@@ -61,14 +61,14 @@ class ResumableLine:
                 await self._change.wait()
             self._kept.append(frame)
             self._unconfirmed_bytes += _cost(frame)
-            self._change.announce()
+            self._change.notify()
 
     async def carry(self, socket: WebSocket, received: int | None) -> None:
         """Use this socket until it ends. `received` is the client's count, if it is resuming."""
         previous, self.socket = self.socket, socket
         if previous:  # it died without our noticing
             previous.transport.abort()
-        self.patience.deadline = math.inf
+        self.linger_scope.deadline = math.inf
         self._confirm(received or 0)
         if received is not None:
             greeting = Notification("session:resumed", {"received": self._received})
@@ -79,7 +79,9 @@ class ResumableLine:
             tasks.cancel_scope.cancel()
         if self.socket is socket:
             self.socket = None
-            self.patience.deadline = anyio.current_time() + (self.linger if socket.dropped else 0)
+            self.linger_scope.deadline = anyio.current_time() + (
+                self.linger if socket.dropped else 0
+            )
 
     async def _deliver(self, socket: WebSocket, sent: int) -> None:
         unasked = 0
@@ -111,4 +113,4 @@ class ResumableLine:
         while surplus > 0:
             surplus -= _cost(self._kept.popleft())
             self._forgotten += 1
-        self._change.announce()
+        self._change.notify()

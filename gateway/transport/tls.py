@@ -14,7 +14,7 @@ def tls_context(file: ConfigFile) -> ssl.SSLContext | None:
     try:
         context.load_cert_chain(certificate, key, password="")  # fail rather than prompt
     except OSError as error:
-        raise file.mistake(
+        raise file.error(
             ("server", "tls"),
             f"{certificate} and {key} must be a PEM certificate and its unencrypted key: {error}",
         ) from None

@@ -13,7 +13,7 @@ GOODBYE_SECONDS = 1
 _FLUSH_BYTES = 64 * 1024
 
 
-class Line(Protocol):
+class FrameTransport(Protocol):
     async def receive_frame(self) -> bytes | None:
         """Return the client's next frame, or None when it has left for good."""
 

@@ -1,4 +1,4 @@
-"""The life of one box: a place is made, furnished, used and destroyed, all in one task."""
+"""The life of one box: a place is made, set up, used and destroyed, all in one task."""
 
 import logging
 from typing import Any
@@ -70,7 +70,7 @@ class RunningBox:
                 if self.ready:
                     current_session_id.set(self.session_id)
                     logger.warning("A box was lost: %s", self.link.loss)
-                elif words := await self.place.last_words():
+                elif words := await self.place.startup_error():
                     self._failure = Unavailable(f"The box could not start: {words}")
         except Exception as error:
             if self.ready:
@@ -82,7 +82,7 @@ class RunningBox:
     async def _serve(self, tasks: TaskGroup) -> None:
         try:
             with anyio.fail_after(START_TIMEOUT):
-                await self._furnish()
+                await self._set_up()
         except (ToolError, TimeoutError) as error:
             cause = error.cause if isinstance(error, BoxLost) else str(error)
             self._failure = Unavailable(f"The box could not start: {cause or 'it never answered'}")
@@ -91,8 +91,8 @@ class RunningBox:
         self.ready = True
         self._settled.set()
         background = Background(tasks)
-        if self.place.attend:
-            background.start(self.place.attend)
+        if self.place.monitor:
+            background.start(self.place.monitor)
         await self._serve_proxy(background)
 
     async def _serve_proxy(self, background: Background) -> None:
@@ -106,9 +106,9 @@ class RunningBox:
                 return
             background.start(self._serve_proxy_client, client, room)
 
-    async def _furnish(self) -> None:
+    async def _set_up(self) -> None:
         place = self.place
-        furnishings = {
+        settings = {
             "workspace": place.workspace,
             "home": place.home,
             "scratch": place.scratch,
@@ -116,7 +116,7 @@ class RunningBox:
             "default_env": DEFAULT_ENV | place.env,
             "env": self._provider.config.env,
         }
-        await self.link.open("place.furnish", furnishings).result(type(None))
+        await self.link.open("place.setup", settings).result(type(None))
 
     async def _serve_proxy_client(self, client: Channel, room: anyio.Semaphore) -> None:
         try:

@@ -16,7 +16,7 @@ from anyio.abc import ByteStream
 from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.supervisor import wire
 from sandbox.boxes.transports import SocketCarrier, StreamCarrier
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from schemas.errors import ToolError
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Channel(ByteStream):
         self._credit = wire.WINDOW  # what we may send
         self._granted = wire.WINDOW  # what the box may send
         self._consumed = 0
-        self._change = Change()
+        self._change = Notifier()
 
     def __enter__(self) -> Self:
         return self
@@ -145,12 +145,12 @@ class Channel(ByteStream):
             self.abort(BoxError(failure.message, failure.errno))
         else:
             raise BoxLost("its supervisor sent a frame of no known kind")
-        self._change.announce()
+        self._change.notify()
 
     def abort(self, failure: Exception) -> None:
         self._failure = failure
         self._end()
-        self._change.announce()
+        self._change.notify()
 
     async def _send_frame(self, kind: int, payload: bytes) -> None:
         while self._credit <= 0 and not self._ended:

@@ -16,7 +16,7 @@ from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.boxes.providers.base import Provider
 from sandbox.concurrency.background import Background, open_background
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from sandbox.concurrency.readiness import Readiness
 from sandbox.config import ConfigFile
 from sandbox.context import current_session_id
@@ -37,7 +37,7 @@ class Spares:
         #: Each with its provider's fingerprint from just before it was made.
         self._ready: deque[tuple[RunningBox, object]] = deque()
         self._making = 0
-        self._wanted = Change()
+        self._wanted = Notifier()
 
     def __len__(self) -> int:
         return len(self._ready)
@@ -45,7 +45,7 @@ class Spares:
     async def take(self, provider: Provider) -> RunningBox | None:
         """Return a spare that is as a new box would be, if there is one."""
         now = await provider.fingerprint() if self._ready else None
-        self._wanted.announce()
+        self._wanted.notify()
         while self._ready:
             box, then = self._ready.popleft()
             if box.link.loss is None and then == now:
@@ -93,7 +93,7 @@ PROVIDERS = ("bubblewrap", "docker", "ssh", "qemu", "kubernetes", "none")
 _AUTO = ("bubblewrap", "docker")
 
 
-class Boxes:
+class BoxManager:
     provider: Provider  # set once `readiness` has settled well
     _background: Background
 
@@ -101,14 +101,14 @@ class Boxes:
         config = file.config.box
         for name in (config.provider, *config.providers):
             if name not in PROVIDERS and (name != "auto" or name in config.providers):
-                raise file.mistake(
+                raise file.error(
                     ("box", "provider" if name == config.provider else "providers"),
                     f"{name!r} is no provider. Choose from auto, {', '.join(PROVIDERS)}",
                 )
         try:
             self.egress = Egress(config.network)
         except ConfigError as error:
-            raise file.mistake(("box", "network"), str(error)) from None
+            raise file.error(("box", "network"), str(error)) from None
         self.readiness = Readiness("box")
         self.spares = Spares()
         self.host_limits = HostLimits(config.limits)
@@ -177,7 +177,7 @@ class Boxes:
         try:
             module = importlib.import_module(f"sandbox.boxes.providers.{name}")
         except ImportError as error:
-            raise self._file.mistake(("box", "provider"), f"can't load {name}: {error}") from None
+            raise self._file.error(("box", "provider"), f"can't load {name}: {error}") from None
         provider_class: type[Provider] = module.PROVIDER
         provider = provider_class(name, self._file)
         provider.host_limits = self.host_limits

@@ -12,7 +12,7 @@ from typing import cast
 import anyio
 from anyio.abc import ByteStream
 
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 
 #: Takes the next bytes, and returns whether to go on.
 Deliver = Callable[[bytes], bool]
@@ -28,11 +28,11 @@ class StreamCarrier:
         self._stream = stream
         self._deliver = deliver
         self._outbox: list[bytes] = []
-        self._posted = Change()
+        self._posted = Notifier()
 
     def write(self, data: bytes) -> None:
         self._outbox.append(data)
-        self._posted.announce()
+        self._posted.notify()
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:

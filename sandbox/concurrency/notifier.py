@@ -3,7 +3,7 @@
 import anyio
 
 
-class Change:
+class Notifier:
     """A condition variable without the lock, which tasks on one event loop don't need.
 
     Use it as `while not done: await change.wait()`. With nobody waiting, it costs nothing.
@@ -19,7 +19,7 @@ class Change:
             self._event = anyio.Event()
         await self._event.wait()
 
-    def announce(self) -> None:
+    def notify(self) -> None:
         if self._event is not None:
             self._event.set()
             self._event = None

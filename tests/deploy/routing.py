@@ -3,7 +3,7 @@
 import json
 from contextlib import ExitStack, contextmanager
 
-from tests.harness import PATIENCE, Gateway, wait_for
+from tests.harness import TIMEOUT, Gateway, wait_for
 
 
 def front_door(address):
@@ -38,7 +38,7 @@ class RoutingSuite:
                 for _ in range(3):  # or luck could have found it
                     client.drop()
                     client = front.connect(f"received={received}&replica={replica}", token=key)
-                    assert json.loads(client.socket.recv(PATIENCE))["method"] == "session:resumed"
+                    assert json.loads(client.socket.recv(TIMEOUT))["method"] == "session:resumed"
                     assert client.sh("echo $name", stream=False) == f"{replica}\n"
                     received += 1
                 client.socket.close()

@@ -164,7 +164,7 @@ def test_a_box_that_kills_its_own_stream_is_told_so(session):
         assert "its stream to the gateway was cut" in failure.message
 
 
-def test_an_idle_box_outlasts_the_runtimes_patience(session):
+def test_an_idle_box_outlasts_the_runtimes_deadline(session):
     with session() as client:
         client.sh("kept=yes; pkill -9 sleep; true")
         time.sleep(55)  # the rig's containerd ends a stream after 45 idle seconds

@@ -82,7 +82,7 @@ def test_a_draining_replica_finishes_its_calls_while_newcomers_go_elsewhere(fron
 def test_a_client_too_busy_to_read_keeps_its_session(front):
     with Session(front) as session:  # which reads only when asked
         call = session.start("bash:run", command="yes $(seq 100) | head -c 100M", timeout=600)
-        time.sleep(75)  # nginx's own patience is 60 s
+        time.sleep(75)  # nginx's own timeout is 60 s
         assert session.finish(call)["exit_code"] == 0
 
 

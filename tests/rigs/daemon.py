@@ -12,7 +12,7 @@ def free_port():
 
 
 @contextmanager
-def daemon(command, log, ready, patience=120):
+def daemon(command, log, ready, timeout=120):
     """Start `command`, wait until its log holds `ready`, and kill it when we leave or die."""
     with open(log, "wb") as output:
         process = subprocess.Popen(
@@ -22,7 +22,7 @@ def daemon(command, log, ready, patience=120):
             stderr=output,
         )
     try:
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while ready not in log.read_text():
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.02)

@@ -119,5 +119,5 @@ def guest(directory):
     ssh = ["ssh", "-F", "none", "-i", str(keys / "key"), "-p", str(ssh_port)]
     ssh += ["-oBatchMode=yes", "-oStrictHostKeyChecking=accept-new", "-oLogLevel=error"]
     ssh += [f"-oUserKnownHostsFile={directory}/known_hosts", "root@127.0.0.1"]
-    with daemon(command, directory / "console.log", ready="login:", patience=600):
+    with daemon(command, directory / "console.log", ready="login:", timeout=600):
         yield Guest(ssh, port)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from gateway.rpc.caller import Caller
 from gateway.rpc.methods import catalogue
-from sandbox.server.core.registry import Entry
+from sandbox.server.core.registry import RegisteredTool
 
 
 async def list_tools(
@@ -27,6 +27,6 @@ async def discover(caller: Caller) -> dict[str, Any]:
     return catalogue.openrpc([*caller.methods.values(), *tools])
 
 
-def _allowed(caller: Caller) -> list[Entry]:
+def _allowed(caller: Caller) -> list[RegisteredTool]:
     entries = caller.state.runtime.registry.entries
     return [entry for entry in entries if caller.grant.allows(entry.tool.name)]

@@ -92,8 +92,8 @@ def _require_use_of(resource: str, caller: Caller) -> None:
     users = [
         entry.tool.name
         for entry in caller.state.runtime.registry.entries
-        if (service := entry.service)
-        and (service.name == resource or (resource == "box" and service.backend.needs_box))
+        if (host := entry.host)
+        and (host.name == resource or (resource == "box" and host.backend.needs_box))
     ]
     if grant.views or (grant.tools and not any(map(grant.allows, users))):
         raise NotPermitted(f"This credential may not open or close {resource!r}.")

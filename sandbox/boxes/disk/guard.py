@@ -29,7 +29,7 @@ from sandbox.boxes.disk.enforcement import (
 )
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.supervisor.place import SYSTEM_PATH
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class DiskGuard:
         self.measurers = anyio.CapacityLimiter(4)
         self._folder, self._du_prefix = folder, du_prefix
         self._disks: set[BoxDisk] = set()
-        self._disk_added = Change()
+        self._disk_added = Notifier()
         self._stats = os.statvfs(folder)
         self.reserve = min(reserve, self._stats.f_blocks * self._stats.f_frsize // 10)
         #: Until then, the files of a large box that has ended may still be taking up room.
@@ -88,7 +88,7 @@ class DiskGuard:
     def watching(self, root: Path, group: ResourceGroup) -> Iterator["BoxDisk"]:
         disk = BoxDisk(self, root, group)
         self._disks.add(disk)
-        self._disk_added.announce()
+        self._disk_added.notify()
         try:
             yield disk
         finally:

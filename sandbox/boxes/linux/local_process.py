@@ -30,7 +30,7 @@ class LocalProcess:
     stream: socket.socket
     _stderr: int
 
-    async def last_words(self) -> str:
+    async def startup_error(self) -> str:
         try:
             return os.read(self._stderr, 2000).decode(errors="replace").strip()
         except BlockingIOError:
@@ -39,11 +39,11 @@ class LocalProcess:
 
 @asynccontextmanager
 async def run_locally(
-    argv: Sequence[str], *, patience: float, pass_fds: Sequence[int] = ()
+    argv: Sequence[str], *, exit_timeout: float, pass_fds: Sequence[int] = ()
 ) -> AsyncIterator[LocalProcess]:
     """Run a command with none of our environment. At the end, close its stream and wait for it.
 
-    It is killed if it has not left after `patience` seconds.
+    It is killed if it has not left after `exit_timeout` seconds.
     """
     with ExitStack() as ours:
         try:
@@ -74,11 +74,11 @@ async def run_locally(
                 yield LocalProcess(process.pid, near, stderr)
         finally:
             with anyio.CancelScope(shield=True):
-                await _reap(process, patience)
+                await _reap(process, exit_timeout)
 
 
-async def _reap(process: "subprocess.Popen[bytes]", patience: float) -> None:
-    give_up = anyio.current_time() + patience
+async def _reap(process: "subprocess.Popen[bytes]", exit_timeout: float) -> None:
+    give_up = anyio.current_time() + exit_timeout
     pause = 0.002
     # WNOWAIT leaves it a zombie, so that its id can't pass to another process group.
     peek = os.WEXITED | os.WNOHANG | os.WNOWAIT

@@ -14,7 +14,7 @@ import psutil
 
 from sandbox.boxes.linux.cgroups import memory_in_use
 from sandbox.boxes.linux.resource_group import ResourceGroup, process_memory
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class MemoryGuard:
         #: The bytes that could be used before memory is short, as of the last check.
         self._headroom = _BYTES_PER_SECOND
         self._groups: set[ResourceGroup] = set()
-        self._group_added = Change()
+        self._group_added = Notifier()
         self._budgets = budgets
         self._each = each
         #: How much more may be allocated before a group could have passed `each`.
@@ -50,7 +50,7 @@ class MemoryGuard:
 
     def add(self, group: ResourceGroup) -> None:
         self._groups.add(group)
-        self._group_added.announce()
+        self._group_added.notify()
 
     def remove(self, group: ResourceGroup) -> None:
         self._groups.discard(group)

@@ -24,7 +24,7 @@ async def _silence() -> str:
 
 @dataclass(kw_only=True)
 class Place:
-    #: The stdin and stdout of `bootstrap.SUPERVISOR_ARGV`, which is best run as process 1.
+    #: The stdin and stdout of `bundle.SUPERVISOR_ARGV`, which is best run as process 1.
     stream: ByteStream | socket
     workspace: str = "/workspace"
     home: str = "/home/agent"
@@ -36,15 +36,15 @@ class Place:
     #: What the provider enforces here, so that a call which meets a limit can name it.
     limits: Limits = field(default_factory=Limits)
     #: Says why the supervisor never answered: usually what was printed on stderr.
-    last_words: Callable[[], Awaitable[str]] = _silence
+    startup_error: Callable[[], Awaitable[str]] = _silence
     #: Runs once the supervisor has answered. It is cancelled before the place is destroyed.
-    attend: Callable[[], Awaitable[None]] | None = None
-    #: The channels to the supervisor. Set before `attend` runs.
+    monitor: Callable[[], Awaitable[None]] | None = None
+    #: The channels to the supervisor. Set before `monitor` runs.
     link: Link = field(init=False)
 
     @classmethod
     def unconfined(
-        cls, stream: ByteStream | socket, scratch: str, last_words: Callable[[], Awaitable[str]]
+        cls, stream: ByteStream | socket, scratch: str, startup_error: Callable[[], Awaitable[str]]
     ) -> Self:
         """A place that is no more than a new directory, from `new_scratch_path`."""
         return cls(
@@ -53,7 +53,7 @@ class Place:
             workspace=f"{scratch}/workspace",
             home=f"{scratch}/home",
             env={"TMPDIR": f"{scratch}/tmp"},
-            last_words=last_words,
+            startup_error=startup_error,
         )
 
 

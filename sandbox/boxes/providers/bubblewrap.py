@@ -105,16 +105,16 @@ class BubblewrapProvider(Provider):
         ):
             group.track(process.pid)
 
-            async def last_words() -> str:
-                return _with_cure(await process.last_words())
+            async def startup_error() -> str:
+                return _with_cure(await process.startup_error())
 
             yield Place(
                 stream=process.stream,
                 files=IDENTITY_FILES,
                 env=IDENTITY_ENV,
                 limits=group.limits,
-                last_words=last_words,
-                attend=partial(self._shared_memory_quota.cover, process.pid),
+                startup_error=startup_error,
+                monitor=partial(self._shared_memory_quota.cover, process.pid),
             )
 
     @asynccontextmanager
@@ -129,7 +129,7 @@ class BubblewrapProvider(Provider):
                 seccomp_fd=next(iter(fds), None),
             )
             argv = [*group.prefix, *launcher.prefix, *command]
-            async with run_locally(argv, patience=0.5, pass_fds=fds) as process:
+            async with run_locally(argv, exit_timeout=0.5, pass_fds=fds) as process:
                 filter_file.close()
                 yield process
 

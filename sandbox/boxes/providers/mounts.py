@@ -18,9 +18,9 @@ def local_mounts(file: ConfigFile) -> list[Mount]:
     for index, mount in enumerate(file.config.box.mounts):
         source = os.path.normpath(file.resolve(mount.source))
         if not os.path.exists(source):
-            raise file.mistake(("box", "mounts", index, "source"), f"{source} does not exist")
+            raise file.error(("box", "mounts", index, "source"), f"{source} does not exist")
         if not (mount.target or source).startswith("/"):
-            raise file.mistake(("box", "mounts", index, "target"), "must be an absolute path")
+            raise file.error(("box", "mounts", index, "target"), "must be an absolute path")
         mounts.append(replace(mount, source=source, target=mount.target or source))
     return mounts
 

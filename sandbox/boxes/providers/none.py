@@ -29,8 +29,8 @@ class UnconfinedProvider(Provider):
         path = os.environ.get("PATH", SYSTEM_PATH)
         argv = ["env", f"PATH={path}", "LANG=C.UTF-8", *SUPERVISOR_ARGV]
         try:
-            async with run_locally(argv, patience=30) as process:
-                yield Place.unconfined(process.stream, scratch, process.last_words)
+            async with run_locally(argv, exit_timeout=30) as process:
+                yield Place.unconfined(process.stream, scratch, process.startup_error)
         finally:
             with anyio.CancelScope(shield=True):
                 if await anyio.Path(scratch).exists():  # its supervisor was killed

@@ -55,7 +55,7 @@ class Job:
     def has_ended(self) -> bool:
         return self.exit_code is not None
 
-    async def attend(self) -> None:
+    async def monitor(self) -> None:
         """Feed the job its input until it ends."""
         ended = self._process.has_ended
         while not ended():
@@ -211,7 +211,7 @@ async def keep(
     jobs[job] = Job(command, exports + b"\n" + setup, cwd, size)
     try:
         await channel.tell("started")
-        await jobs[job].attend()
+        await jobs[job].monitor()
         await loop.wait()
     finally:
         jobs.pop(job).close()

@@ -1,4 +1,4 @@
-"""Furnishing the box: its directories, environment and way out."""
+"""Setting up the box: its directories, environment and way out."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SCRATCH_PREFIX = "towline-box-"
 _scratch: list[str] = []
 
 
-async def furnish(
+async def setup(
     channel: Channel,
     *,
     workspace: str,

@@ -172,7 +172,7 @@ class _Run:
                     channel.send_now(data, self._outputs[fd])
         return True
 
-    async def _send_last_output(self, patience: float) -> None:
+    async def _send_last_output(self, timeout: float) -> None:
         self._take_back_streams()
         deadline = None
         ready = list(self._outputs)
@@ -181,7 +181,7 @@ class _Run:
                 if await send_remains(self._channel, fd, self._outputs[fd]):
                     del self._outputs[fd]
                     os.close(fd)
-            deadline = deadline or time.monotonic() + patience
+            deadline = deadline or time.monotonic() + timeout
             if not self._outputs or (left := deadline - time.monotonic()) <= 0:
                 return
             ready = await loop.wait(read=list(self._outputs), timeout=left)

@@ -14,7 +14,7 @@ from sandbox.server.backends.base import Backend
 logger = logging.getLogger(__name__)
 
 
-class Service:
+class BackendHost:
     """Runs one backend's hooks."""
 
     def __init__(self, name: str, backend: Backend, problem: str | None = None) -> None:

@@ -9,9 +9,9 @@ from types import ModuleType
 from sandbox.config import ConfigFile, JsonPath
 from sandbox.server.backends import tools as api_tools
 from sandbox.server.backends.base import Backend
-from sandbox.server.core.backend_host import Service
+from sandbox.server.core.backend_host import BackendHost
 from sandbox.server.core.decorators import marked_methods
-from sandbox.server.core.registry import Entry, Registry
+from sandbox.server.core.registry import RegisteredTool, Registry
 from sandbox.server.core.tool import Tool, takes_config
 from schemas.config import ResourceConfig
 from schemas.errors import ConfigError
@@ -64,20 +64,22 @@ def _add_backend(registry: Registry, key: str, resource: ResourceConfig, file: C
         try:
             backend_class.__init__(backend)
         except Exception as error:
-            raise file.mistake(where, _describe(error)) from None
+            raise file.error(where, _describe(error)) from None
 
-    service = Service(name, backend, problem)
+    host = BackendHost(name, backend, problem)
     try:
-        registry.add_service(service)
+        registry.add_host(host)
         for attribute, mark in marked_methods(backend_class).items():
             if not mark.name.startswith(f"{name}:"):
                 raise ConfigError(f"The tool {mark.name!r} must be named '{name}:ACTION'")
             method = getattr(backend, attribute)
             config = resource.config if takes_config(method) else None
-            ordered = service.stateful and not mark.concurrent
-            registry.add(Entry(Tool(mark.name, method, config=config, ordered=ordered), service))
+            ordered = host.stateful and not mark.concurrent
+            registry.add(
+                RegisteredTool(Tool(mark.name, method, config=config, ordered=ordered), host)
+            )
     except ConfigError as error:
-        raise file.mistake(where, str(error)) from None
+        raise file.error(where, str(error)) from None
 
 
 def _find_class(key: str, resource: ResourceConfig, file: ConfigFile) -> type[Backend]:
@@ -85,13 +87,13 @@ def _find_class(key: str, resource: ResourceConfig, file: ConfigFile) -> type[Ba
     path = resource.backend_class or BUILT_IN_RESOURCES.get(key)
     if path is None:
         built_in = ", ".join(BUILT_IN_RESOURCES)
-        raise file.mistake(where, f"needed for any resource that isn't built in ({built_in})")
+        raise file.error(where, f"needed for any resource that isn't built in ({built_in})")
     module, _, name = path.rpartition(".")
     if not module:
-        raise file.mistake(where, f"write it as module.{name}")
+        raise file.error(where, f"write it as module.{name}")
     found = getattr(_import(module, file, where), name, None)
     if not (isinstance(found, type) and issubclass(found, Backend)):
-        raise file.mistake(where, f"{module} has no Backend class named {name}")
+        raise file.error(where, f"{module} has no Backend class named {name}")
     return found
 
 
@@ -109,7 +111,7 @@ def _add_api_tools(registry: Registry, file: ConfigFile) -> None:
         or not api.function.__module__.startswith(f"{api_tools.__name__}.")
     ]
     for key in apis.keys() - {api.config_key for api in served}:
-        raise file.mistake(
+        raise file.error(
             ("apis", key),
             f"no tool reads this section. Built in are {', '.join(BUILT_IN_APIS)}; "
             "a module of your own must be named in `plugins`",
@@ -124,7 +126,9 @@ def _add_api_tools(registry: Registry, file: ConfigFile) -> None:
                 raise ConfigError(
                     f"The API tool {api.name!r} must be a bare action, without : or ."
                 )
-            registry.add(Entry(Tool(api.name, api.function, config=config), problem=problem))
+            registry.add(
+                RegisteredTool(Tool(api.name, api.function, config=config), problem=problem)
+            )
         except ConfigError as error:
             raise ConfigError(f"{api.function.__module__}: {error}") from None
 
@@ -133,10 +137,10 @@ def _import(module: str, file: ConfigFile, where: JsonPath) -> ModuleType:
     try:
         imported = importlib.import_module(module)
     except Exception as error:
-        raise file.mistake(where, f"can't import {module}: {_describe(error)}") from None
+        raise file.error(where, f"can't import {module}: {_describe(error)}") from None
     beside = file.path.parent / f"{module}.py"
     if beside.exists() and Path(imported.__file__ or "").resolve() != beside.resolve():
-        raise file.mistake(where, f"an installed module is also named {module}; rename {beside}")
+        raise file.error(where, f"an installed module is also named {module}; rename {beside}")
     return imported
 
 

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sandbox.server.core.backend_host import Service
+from sandbox.server.core.backend_host import BackendHost
 from sandbox.server.core.tool import Tool
 from schemas.errors import ConfigError, InvalidParams, UnknownTool
 
@@ -13,28 +13,28 @@ RESERVED_RESOURCES = frozenset({"tools", "call", "session", "ticket", "box", "rp
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class RegisteredTool:
     """A tool, with the backend behind it or the reason that an API tool can't be used."""
 
     tool: Tool
-    service: Service | None = None
+    host: BackendHost | None = None
     problem: str | None = None
 
 
 class Registry:
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self.services: dict[str, Service] = {}
-        self._by_name: dict[str, Entry] = {}
+        self.entries: list[RegisteredTool] = []
+        self.hosts: dict[str, BackendHost] = {}
+        self._by_name: dict[str, RegisteredTool] = {}
 
-    def add_service(self, service: Service) -> None:
-        if service.name in RESERVED_RESOURCES:
-            raise ConfigError(f"The resource name {service.name!r} is the gateway's own")
-        if service.name in self.services:
-            raise ConfigError(f"Two backends are named {service.name!r}")
-        self.services[service.name] = service
+    def add_host(self, host: BackendHost) -> None:
+        if host.name in RESERVED_RESOURCES:
+            raise ConfigError(f"The resource name {host.name!r} is the gateway's own")
+        if host.name in self.hosts:
+            raise ConfigError(f"Two backends are named {host.name!r}")
+        self.hosts[host.name] = host
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: RegisteredTool) -> None:
         tool = entry.tool
         if rival := self._by_name.get(tool.alias):
             raise ConfigError(
@@ -45,7 +45,7 @@ class Registry:
         self.entries.append(entry)
         self._by_name[tool.name] = self._by_name[tool.alias] = entry
 
-    def find(self, name: str, others: Iterable[str] = ()) -> Entry:
+    def find(self, name: str, others: Iterable[str] = ()) -> RegisteredTool:
         """Look a tool up by name or alias. `others` are further names worth suggesting."""
         if entry := self._by_name.get(name):
             return entry
@@ -55,8 +55,8 @@ class Registry:
         suggestion = f" Did you mean {closest[0]}?" if closest else ""
         raise UnknownTool(f"No tool is named {name!r}.{suggestion} tools:list names them all.")
 
-    def find_service(self, name: str) -> Service:
-        if service := self.services.get(name):
-            return service
-        known = ", ".join(["box", *self.services])
+    def find_host(self, name: str) -> BackendHost:
+        if host := self.hosts.get(name):
+            return host
+        known = ", ".join(["box", *self.hosts])
         raise InvalidParams(f"No resource is named {name!r}. `resource` must be one of: {known}.")

@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from sandbox.boxes.manager import Boxes
+from sandbox.boxes.manager import BoxManager
 from sandbox.concurrency.background import Background, open_background
 from sandbox.config import ConfigFile
 from sandbox.server.core.loader import load_registry
-from sandbox.server.core.registry import Entry
+from sandbox.server.core.registry import RegisteredTool
 
 
 class Runtime:
@@ -20,38 +20,38 @@ class Runtime:
 
     def __init__(self, file: ConfigFile) -> None:
         self.registry = load_registry(file)
-        self.boxes = Boxes(file)
+        self.boxes = BoxManager(file)
         self.cleanup_timeout = file.config.server.cleanup_timeout
         self.warming = [
             self.boxes.readiness,
-            *(s.readiness for s in self.registry.services.values()),
+            *(s.readiness for s in self.registry.hosts.values()),
         ]
 
     @property
     def settled(self) -> bool:
         return all(readiness.settled.is_set() for readiness in self.warming)
 
-    def problem(self, entry: Entry) -> str | None:
+    def problem(self, entry: RegisteredTool) -> str | None:
         """Say why a tool is known to be unavailable."""
-        if (service := entry.service) is None:
+        if (host := entry.host) is None:
             return entry.problem
-        box_problem = self.boxes.readiness.problem if service.backend.needs_box else None
-        return service.readiness.problem or box_problem
+        box_problem = self.boxes.readiness.problem if host.backend.needs_box else None
+        return host.readiness.problem or box_problem
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Warm up side by side, without waiting. End every session before leaving the block."""
-        services = self.registry.services.values()
+        hosts = self.registry.hosts.values()
         async with self.boxes.running(), open_background() as backend_tasks:
             try:
                 async with open_background() as warmups, open_background() as self.hooks:
-                    for service in services:
-                        service.backend.host_limits = self.boxes.host_limits
-                        warmups.start(service.warm_up, backend_tasks)
+                    for host in hosts:
+                        host.backend.host_limits = self.boxes.host_limits
+                        warmups.start(host.warm_up, backend_tasks)
                     yield
                     with anyio.move_on_after(self.cleanup_timeout):
                         await self.hooks.wait_until_idle()
             finally:
-                for service in reversed(services):
-                    if service.readiness.attempted and not service.readiness.problem:
-                        await service.finish("shutdown", timeout=self.cleanup_timeout)
+                for host in reversed(hosts):
+                    if host.readiness.attempted and not host.readiness.problem:
+                        await host.finish("shutdown", timeout=self.cleanup_timeout)

@@ -13,8 +13,8 @@ from sandbox.concurrency.background import Background
 from sandbox.context import Emit, current_session_id
 from sandbox.options import check_options
 from sandbox.owner import Owner
-from sandbox.server.core.backend_host import Service
-from sandbox.server.core.registry import Entry
+from sandbox.server.core.backend_host import BackendHost
+from sandbox.server.core.registry import RegisteredTool
 from sandbox.server.core.runtime import Runtime
 from sandbox.server.core.tool import Tool
 from schemas.errors import Cancelled, InvalidParams, TimedOut, ToolError, Unavailable
@@ -33,14 +33,14 @@ class Resource:
 
     def __init__(
         self,
-        service: Service,
+        host: BackendHost,
         worker_id: str,
         owner: Owner,
         box: Box,
         background: Background,
         timeout: float,
     ) -> None:
-        self._service = service
+        self._host = host
         self._worker_id = worker_id
         self._owner = owner
         self._box = box
@@ -70,21 +70,20 @@ class Resource:
                 return await tool.run(arguments, context)
             finally:
                 self._concurrent_calls.pop(scope).set()
-        raise Cancelled(f"The call was cancelled, as {self._service.name} was closed.")
+        raise Cancelled(f"The call was cancelled, as {self._host.name} was closed.")
 
     async def open(self, emit: Emit, options: dict[str, Any] | None = None) -> dict[str, Any]:
         """Return the session's state, making it if need be."""
         if self.info is not None and options is None and not self._gate.locked():
             return self.info
-        service = self._service
+        host = self._host
         async with self._gate:
-            await service.readiness.wait()
+            await host.readiness.wait()
             await self._hook_done()
             if self.info is not None:
                 if options and self._check(options) != self._options:
                     raise ToolError(
-                        f"{service.name} is already open with other options. "
-                        "Call session:close first."
+                        f"{host.name} is already open with other options. Call session:close first."
                     )
                 return self.info
             self._options = self._check(options or {})
@@ -114,22 +113,22 @@ class Resource:
         await self._release()
 
     def _check(self, options: dict[str, Any]) -> object:
-        return check_options(self._service.name, self._service.backend.Options, options)
+        return check_options(self._host.name, self._host.backend.Options, options)
 
     async def _initialize(self, emit: Emit, failures: list[Exception]) -> None:
-        service = self._service
+        host = self._host
         try:
             with anyio.move_on_after(INITIALIZE_TIMEOUT) as deadline:
-                info = await service.call_hook(
+                info = await host.call_hook(
                     "initialize",
-                    *(self._worker_id, service.backend.config),
+                    *(self._worker_id, host.backend.config),
                     session_owner=self._owner,
                     box=self._box,
                     emit=emit,
                     options=self._options,
                 )
             if deadline.cancelled_caught:
-                raise TimedOut(f"{service.name} did not start in {INITIALIZE_TIMEOUT} s.")
+                raise TimedOut(f"{host.name} did not start in {INITIALIZE_TIMEOUT} s.")
         except Exception as error:
             failures.append(error)
             return
@@ -146,7 +145,7 @@ class Resource:
             await self._hook_done()
 
     async def _clean_up(self, info: dict[str, Any]) -> None:
-        await self._service.finish("cleanup", self._worker_id, info, timeout=self._cleanup_timeout)
+        await self._host.finish("cleanup", self._worker_id, info, timeout=self._cleanup_timeout)
 
     async def _hook_done(self) -> None:
         if self._hook:
@@ -168,7 +167,7 @@ class Session:
     def open_resources(self) -> list[str]:
         return [name for name, resource in self._resources.items() if resource.info is not None]
 
-    def call(self, entry: Entry, params: Params, emit: Emit) -> Awaitable[Any]:
+    def call(self, entry: RegisteredTool, params: Params, emit: Emit) -> Awaitable[Any]:
         tool = entry.tool
         arguments = tool.check(params)
         context = {
@@ -178,8 +177,8 @@ class Session:
             "session_info": {},
             "session_owner": self.owner,
         }
-        if entry.service:
-            return self._resource(entry.service).call(tool, arguments, context)
+        if entry.host:
+            return self._resource(entry.host).call(tool, arguments, context)
         if entry.problem:
             raise Unavailable(f"{tool.name} is unavailable: {entry.problem}")
         return tool.run(arguments, context)
@@ -188,14 +187,14 @@ class Session:
         if name == "box":
             await self.box.start(options)
         else:
-            await self._resource(self._runtime.registry.find_service(name)).open(emit, options)
+            await self._resource(self._runtime.registry.find_host(name)).open(emit, options)
 
     async def close_resource(self, name: str) -> None:
         if name == "box":
             raise InvalidParams(
                 "The box lasts as long as its session. session:reset gives a new one."
             )
-        await self._resource(self._runtime.registry.find_service(name)).close()
+        await self._resource(self._runtime.registry.find_host(name)).close()
 
     async def end(self) -> None:
         """Clean up every resource, newest first, and then the box. Cancel its calls before this."""
@@ -204,10 +203,10 @@ class Session:
             await resource.end()
         await self.box.destroy()
 
-    def _resource(self, service: Service) -> Resource:
-        if service.name not in self._resources:
+    def _resource(self, host: BackendHost) -> Resource:
+        if host.name not in self._resources:
             runtime = self._runtime
-            self._resources[service.name] = Resource(
-                service, self.id, self.owner, self.box, runtime.hooks, runtime.cleanup_timeout
+            self._resources[host.name] = Resource(
+                host, self.id, self.owner, self.box, runtime.hooks, runtime.cleanup_timeout
             )
-        return self._resources[service.name]
+        return self._resources[host.name]

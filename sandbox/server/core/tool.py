@@ -20,7 +20,7 @@ from schemas.rpc import Params
 
 SUPPLIED = frozenset({"session_info", "session_owner", "worker_id", "emit", "box"})
 MAX_THREADS_PER_TOOL = 64
-_THREAD_PATIENCE = 10
+_THREAD_TIMEOUT = 10
 
 _NAME = re.compile(r"[A-Za-z][\w-]*([:.][A-Za-z][\w-]*)?", re.ASCII)
 _LONGEST_NAME = 64  # what model APIs accept
@@ -140,7 +140,7 @@ class Tool:
             )
         finally:
             # A thread can't be stopped. One that holds its backend's turn gets time to finish.
-            with anyio.move_on_after(_THREAD_PATIENCE, shield=True):
+            with anyio.move_on_after(_THREAD_TIMEOUT, shield=True):
                 while self.ordered and running.locked():  # noqa: ASYNC110 (a thread can't tell us)
                     await anyio.sleep(0.01)
         # A plain decorator around an async function hands back its coroutine.

@@ -3,10 +3,10 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import PATIENCE
+from tests.harness import TIMEOUT
 from tests.rigs import needs
 
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def new_page(chromium):
             faults.append(message.text)
 
     with chromium.new_context(viewport={"width": 1280, "height": 800}) as context:
-        context.set_default_timeout(PATIENCE * 1000)
+        context.set_default_timeout(TIMEOUT * 1000)
         context.on("weberror", lambda failure: faults.append(failure.error.stack))
         context.on("console", note)
         yield context.new_page

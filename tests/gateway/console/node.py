@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.harness import PATIENCE
+from tests.harness import TIMEOUT
 from tests.rigs import needs, npm
 
 WS = "ws@8.23.4"
@@ -50,7 +50,7 @@ class Node:
         return finish(self.start(script, url))
 
 
-def finish(process, timeout=PATIENCE):
+def finish(process, timeout=TIMEOUT):
     """Return a script's output. It must end by itself: a timer or socket left behind fails it."""
     with process:
         try:

@@ -94,7 +94,7 @@ def running_cluster():
             *("unshare", "--net", "--mount", "--pid", "--cgroup", "--uts", "--ipc"),
             *("--mount-proc", "--kill-child", "bash", Path(__file__).with_name("node.sh")),
         ]
-        node = stack.enter_context(daemon(command, directory / "log", "has started", patience=400))
+        node = stack.enter_context(daemon(command, directory / "log", "has started", timeout=400))
         stack.enter_context(network_of(node.pid))
         cluster = Cluster(directory, programs, node.pid)
         wait_for(lambda: _takes_pods(cluster), 300)

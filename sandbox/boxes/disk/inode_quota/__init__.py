@@ -12,7 +12,7 @@ from pathlib import Path
 
 import anyio
 
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +26,12 @@ class FileQuota:
         """`counts` says how many files, directories and links each tmpfs may hold, by its path."""
         self._counts = counts
         self._waiting: set[int] = set()
-        self._arrived = Change()
+        self._arrived = Notifier()
 
     async def cover(self, bwrap: int) -> None:
         """Run this beside a box that has started, and cancel it before its bwrap is reaped."""
         self._waiting.add(bwrap)
-        self._arrived.announce()
+        self._arrived.notify()
         try:
             await anyio.sleep_forever()
         finally:

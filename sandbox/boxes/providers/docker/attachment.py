@@ -45,7 +45,7 @@ class Attachment(ByteStream):
                 return data
             self._stderr = (self._stderr + data)[-_KEPT_STDERR_BYTES:]
 
-    async def last_words(self) -> str:
+    async def startup_error(self) -> str:
         return self._stderr.decode(errors="replace").strip()
 
     async def send(self, item: bytes) -> None:

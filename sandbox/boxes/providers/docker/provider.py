@@ -147,11 +147,11 @@ class DockerProvider(Provider):
                     stream=attachment,
                     env=CONTAINER_ENV,
                     limits=limits,
-                    last_words=attachment.last_words,
+                    startup_error=attachment.startup_error,
                 )
                 measure_layer = partial(self._engine.bytes_written, container)
                 disk = ContainerDisk(self._disk_rules, plan, place, measure_layer, attachment.end)
-                limits.checked_disk, place.attend = disk, disk.watch
+                limits.checked_disk, place.monitor = disk, disk.watch
                 yield place
 
     async def _fetch(self, name: str) -> str:
@@ -190,7 +190,7 @@ class DockerProvider(Provider):
                 anyio.DelimiterNotFound,
                 msgspec.DecodeError,
             ):
-                words = await attachment.last_words()
+                words = await attachment.startup_error()
                 raise Unavailable(
                     f"The image can't run python3, which boxes need. {words}".strip()
                 ) from None

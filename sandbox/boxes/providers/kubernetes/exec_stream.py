@@ -57,7 +57,7 @@ class ExecStream(ByteStream):
                 await anyio.sleep(_HEARTBEAT_SECONDS)
                 await self.send(b"")
 
-    async def last_words(self) -> str:
+    async def startup_error(self) -> str:
         return self._stderr.decode(errors="replace").strip()
 
     async def send_eof(self) -> None:

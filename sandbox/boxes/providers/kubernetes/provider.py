@@ -34,13 +34,13 @@ class KubernetesProvider(Provider):
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
         if self.config.mounts and self.config.provider == name:
-            raise file.mistake(
+            raise file.error(
                 ("box", "mounts"),
                 "a pod can't see the gateway's files. Give it volumes in "
                 "box.providers.kubernetes.pod_template",
             )
         if mistake := template_mistake(self.settings.pod_template):
-            raise file.mistake(("box", "providers", name, "pod_template", "spec"), mistake)
+            raise file.error(("box", "providers", name, "pod_template", "spec"), mistake)
 
     async def prepare(self, background: Background) -> None:
         if not find_spec("lightkube"):
@@ -88,8 +88,8 @@ class KubernetesProvider(Provider):
                 stream=stream,
                 env=CONTAINER_ENV,
                 limits=limits,
-                last_words=stream.last_words,
-                attend=stream.keep_alive,
+                startup_error=stream.startup_error,
+                monitor=stream.keep_alive,
             )
 
     def _manifest(self, wanted: str | None) -> dict[str, Any]:

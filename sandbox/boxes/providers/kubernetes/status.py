@@ -59,9 +59,9 @@ def is_abandoned(pod: Pod, now: datetime) -> bool:
     if phase != "Pending":
         return phase in ("Succeeded", "Failed")
     assert pod.metadata and pod.metadata.creationTimestamp
-    patience = (pod.metadata.annotations or {}).get(START_TIMEOUT_ANNOTATION, "")
+    timeout = (pod.metadata.annotations or {}).get(START_TIMEOUT_ANNOTATION, "")
     waited = now - pod.metadata.creationTimestamp - _CLEANUP_ALLOWANCE
-    return patience.isdecimal() and waited.total_seconds() > int(patience)
+    return timeout.isdecimal() and waited.total_seconds() > int(patience)
 
 
 def quote(reason: str | None, message: str | None) -> str:

@@ -83,9 +83,9 @@ class QemuProvider(Provider):
         self._directory = file.resolve(self.settings.directory)
         for key, path in ("image", self._image), ("directory", self._directory):
             if not path.exists():
-                raise file.mistake(("box", "providers", name, key), f"{path} does not exist")
+                raise file.error(("box", "providers", name, key), f"{path} does not exist")
         if self.config.mounts and self.config.provider == name:
-            raise file.mistake(("box", "mounts"), "qemu has no mounts; put the files in the image")
+            raise file.error(("box", "mounts"), "qemu has no mounts; put the files in the image")
         self._accelerator = self.settings.accelerator
         if self._accelerator == "auto":
             self._accelerator = "kvm" if os.access("/dev/kvm", os.R_OK | os.W_OK) else "tcg"
@@ -128,7 +128,7 @@ class QemuProvider(Provider):
                     home="/root",
                     env=_ENV,
                     limits=Limits(disk_mb=self.config.limits.disk_mb),
-                    last_words=keeper.last_words,
+                    startup_error=keeper.startup_error,
                 )
         finally:
             self._machines -= 1
@@ -153,7 +153,7 @@ class QemuProvider(Provider):
                 target = await anyio.to_thread.run_sync(seed.write_seed, directory, port)
             command = ["sh", "-c", _LIFELINE, str(directory), *self._command(directory, port)]
             async with (
-                run_locally(command, patience=30) as process,
+                run_locally(command, exit_timeout=30) as process,
                 await SocketStream.from_socket(process.stream) as serial_port,
             ):
                 console = Console()

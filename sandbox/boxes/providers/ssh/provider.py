@@ -75,7 +75,7 @@ class SshProvider(Provider):
         for index, mount in enumerate(self.config.mounts):
             if not (mount.source.startswith("/") and (mount.target or "/").startswith("/")):
                 cause = "with the ssh provider, these are absolute paths on the remote host"
-                raise file.mistake(("box", "mounts", index), cause)
+                raise file.error(("box", "mounts", index), cause)
 
     async def prepare(self, background: Background) -> None:
         self._background = background
@@ -177,9 +177,11 @@ class SshProvider(Provider):
                 files=IDENTITY_FILES,
                 env=IDENTITY_ENV,
                 limits=limits,
-                last_words=keeper.last_words,
+                startup_error=keeper.startup_error,
             )
-        raise Unavailable(f"{host} can't confine a box: {await keeper.last_words() or 'no answer'}")
+        raise Unavailable(
+            f"{host} can't confine a box: {await keeper.startup_error() or 'no answer'}"
+        )
 
     async def _filter_for(self, machine: str) -> bytes | None:
         if sys.platform != "linux":  # only there is libseccomp
@@ -191,4 +193,4 @@ class SshProvider(Provider):
     async def _start_unconfined(self, keeper: Keeper, survey: Survey) -> Place:
         scratch = new_scratch_path(survey.temporary)
         await keeper.run(SUPERVISOR_ARGV, scratch=scratch)
-        return Place.unconfined(keeper, scratch, keeper.last_words)
+        return Place.unconfined(keeper, scratch, keeper.startup_error)

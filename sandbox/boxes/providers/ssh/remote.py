@@ -88,7 +88,7 @@ class Keeper(ChannelStream):
                 await anyio.sleep(interval)
                 await self.send(b"")
 
-    async def last_words(self) -> str:
+    async def startup_error(self) -> str:
         stderr = ChannelStream(self._process.stderr, self._process.stdin)
         words = b""
         with anyio.move_on_after(1), suppress(anyio.BrokenResourceError):
@@ -124,7 +124,7 @@ async def open_keeper(
             try:
                 survey = await remote.introduce(patterns, programs)
             except (anyio.IncompleteRead, anyio.BrokenResourceError):
-                words = await remote.last_words() or "the connection closed"
+                words = await remote.startup_error() or "the connection closed"
                 raise Unavailable(
                     f"{target} can't run python3, which must be installed: {words}"
                 ) from None

@@ -26,12 +26,12 @@ def has_a_route_out() -> bool:
     return True
 
 
-name, patience, processes, network, *supervisor = sys.argv[1:]
+name, timeout, processes, network, *supervisor = sys.argv[1:]
 with socket.socket(socket.AF_UNIX) as door:
     door.bind("\0" + name)
     door.listen()
     exposed = network == "closed" and has_a_route_out()
-    door.settimeout(float(patience))  # a pod whose gateway has died by now ends here
+    door.settimeout(float(timeout))  # a pod whose gateway has died by now ends here
     with door.accept()[0] as courier:
         descriptors = courier.recvmsg(1, socket.CMSG_SPACE(3 * 4))[1][0][2]
 for standard, descriptor in enumerate(array.array("i", descriptors)):

@@ -104,9 +104,9 @@ def _keep(
         _hold_signals()
         box.stdin.close()
         # That is enough, unless the supervisor is stuck in writing to the dead link.
-        for patience, insist in (1, box.terminate), (10, box.kill):
+        for timeout, insist in (1, box.terminate), (10, box.kill):
             try:
-                box.wait(patience)
+                box.wait(timeout)
             except subprocess.TimeoutExpired:
                 insist()
         if scratch:  # in case the supervisor was killed before it could

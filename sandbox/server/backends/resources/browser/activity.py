@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import anyio
 
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 
 
 class Activity:
@@ -12,7 +12,7 @@ class Activity:
 
     def __init__(self) -> None:
         self._deadlines: dict[Hashable, float] = {}
-        self._changed = Change()
+        self._changed = Notifier()
         #: How many have ended since the last `forget`.
         self.ended = 0
 
@@ -22,7 +22,7 @@ class Activity:
     def end(self, what: Hashable) -> None:
         if self._deadlines.pop(what, None):
             self.ended += 1
-            self._changed.announce()
+            self._changed.notify()
 
     def forget(self) -> None:
         self._deadlines.clear()

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Download, Request
 
 # Seconds that a result waits for each kind of thing.
-LOAD_PATIENCE = 10
-_FRAME_PATIENCE = 2
-_ANNOUNCED_PATIENCE = 2  # for a load or download to start, once the page has asked for it
-_FETCH_PATIENCE = 1
-_PAINT_PATIENCE = 0.25
+LOAD_TIMEOUT = 10
+_FRAME_TIMEOUT = 2
+_ANNOUNCED_TIMEOUT = 2  # for a load or download to start, once the page has asked for it
+_FETCH_TIMEOUT = 1
+_PAINT_TIMEOUT = 0.25
 
 
 class Aftermath:
@@ -37,25 +37,25 @@ class Aftermath:
     def follow_tab(self, tab: Tab) -> None:
         def on_load(event: dict[str, Any]) -> None:
             is_main = event["frameId"] == tab.main_frame_id
-            self.loads.begin(event["frameId"], LOAD_PATIENCE if is_main else _FRAME_PATIENCE)
+            self.loads.begin(event["frameId"], LOAD_TIMEOUT if is_main else _FRAME_TIMEOUT)
 
         tab.on("Page.frameRequestedNavigation", self._on_navigation_asked)
         tab.on("Page.frameStartedLoading", on_load)
         tab.on("Page.frameStoppedLoading", lambda event: self.loads.end(event["frameId"]))
         tab.on("Page.frameDetached", lambda event: self.loads.end(event["frameId"]))
-        tab.on("Page.windowOpen", lambda _: self.loads.begin("popup", LOAD_PATIENCE))
+        tab.on("Page.windowOpen", lambda _: self.loads.begin("popup", LOAD_TIMEOUT))
 
     def follow_download(self, download: Download) -> None:
         """It is waited for until `loads.end(download)`."""
         self._has_downloaded = True
-        self.loads.begin(download, LOAD_PATIENCE)
+        self.loads.begin(download, LOAD_TIMEOUT)
         self.loads.end("download")
         self.loads.end("popup")  # if that is what it began as
 
     def expect_download(self) -> None:
         """Make the result wait for a download, unless it has begun already."""
         if not self._has_downloaded:
-            self.loads.begin("download", _ANNOUNCED_PATIENCE)
+            self.loads.begin("download", _ANNOUNCED_TIMEOUT)
 
     def forget(self) -> None:
         """An action is about to start, and is not to wait for what earlier ones left going."""
@@ -66,7 +66,7 @@ class Aftermath:
     async def wait(self, current: Callable[[], Awaitable[Tab]], patience: float) -> None:
         """Wait until nothing is under way in the `current` tab, and read its title."""
         give_up = anyio.current_time() + patience
-        fetch_patience: float = _FETCH_PATIENCE
+        fetch_timeout: float = _FETCH_TIMEOUT
         answered = 0
         await self.loads.wait(give_up)
         while True:
@@ -74,23 +74,23 @@ class Aftermath:
             if await self.loads.wait(give_up):
                 continue
             began = anyio.current_time()
-            until = min(give_up, began + fetch_patience)
+            until = min(give_up, began + fetch_timeout)
             waited = await self._fetches.wait(until)
             if began >= until or not (waited or self._fetches.ended > answered):
                 return
             answered = self._fetches.ended
             # A request is reported as finished before its script has been given the answer.
-            with anyio.move_on_after(_PAINT_PATIENCE):
+            with anyio.move_on_after(_PAINT_TIMEOUT):
                 await (await current()).evaluate(TWO_FRAMES)
-            fetch_patience -= anyio.current_time() - began
+            fetch_timeout -= anyio.current_time() - began
 
     def _on_navigation_asked(self, event: dict[str, Any]) -> None:
         key = {"currentTab": event["frameId"], "download": "download"}.get(event["disposition"])
-        self.loads.begin(key or "popup", _ANNOUNCED_PATIENCE)
+        self.loads.begin(key or "popup", _ANNOUNCED_TIMEOUT)
 
     def _on_request(self, request: Request) -> None:
         if request.resource_type in ("fetch", "xhr"):
-            self._fetches.begin(request, _FETCH_PATIENCE)
+            self._fetches.begin(request, _FETCH_TIMEOUT)
 
     def _on_request_failed(self, request: Request) -> None:
         self._fetches.end(request)

@@ -15,7 +15,7 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from sandbox.net.egress.http_peer import MAX_HEAD_BYTES, STREAM_ERRORS
 from sandbox.server.backends.resources.browser.addresses import is_in_box
 
@@ -37,7 +37,7 @@ class Doorkeeper:
         self.has_been_out = False
         #: The requests to the box that are under way, and whether its own pages made them.
         self._is_own: WeakKeyDictionary[Request, bool] = WeakKeyDictionary()
-        self._reported = Change()
+        self._reported = Notifier()
         self._refused: WeakSet[Request] = WeakSet()
 
     def guard(self, server: ByteStream) -> ByteStream:
@@ -52,7 +52,7 @@ class Doorkeeper:
                 frame = request.frame
                 asker = frame.parent_frame if is_navigation else frame
                 self._is_own[request] = asker is None or _is_own(asker)
-            self._reported.announce()
+            self._reported.notify()
 
     def forget(self, request: Request) -> bool:
         """It is over. Return whether it was refused."""
@@ -106,13 +106,13 @@ class _Guarded(ByteStream):
         self._admits = admits
         self._http: h11.Connection | None = None
         self._is_tunnel = False
-        self._last_words: list[bytes] = []
+        self._startup_error: list[bytes] = []
 
     async def send(self, item: bytes) -> None:
         # TLS can't be read, but fails on its certificate unless the session has chosen otherwise.
         self._is_tunnel |= self._http is None and not item[:1].isalpha()
         if not self._is_tunnel and not await self._may_pass(item):
-            self._last_words = [_FORBIDDEN]
+            self._startup_error = [_FORBIDDEN]
             await self._server.aclose()
             raise anyio.BrokenResourceError
         await self._server.send(item)
@@ -135,8 +135,8 @@ class _Guarded(ByteStream):
         try:
             return await self._server.receive(max_bytes)
         except (anyio.EndOfStream, *STREAM_ERRORS):
-            if self._last_words:
-                return self._last_words.pop()
+            if self._startup_error:
+                return self._startup_error.pop()
             raise
 
     async def send_eof(self) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from sandbox.boxes.errors import BoxError
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from sandbox.server.backends import Box, ToolError
 from sandbox.server.backends.resources.browser.chromium import Chromium
 from sandbox.server.backends.resources.browser.results import Download
@@ -35,7 +35,7 @@ class Downloader:
         self._box = box
         self._max_mb = max_mb
         self._running = 0
-        self._finished = Change()
+        self._finished = Notifier()
         self._naming = anyio.Lock()
 
     async def wait(self) -> None:
@@ -66,7 +66,7 @@ class Downloader:
         finally:
             entry.state = "saved" if entry.path else "failed"
             self._running -= 1
-            self._finished.announce()
+            self._finished.notify()
 
     async def _free_path(self, suggestion: str) -> str:
         stem, suffix = posixpath.splitext(posixpath.basename(clean(suggestion)))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import anyio
 import psutil
 
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from sandbox.server.backends.resources.browser.chromium import Chromium
 
 _MB = 2**20
@@ -35,14 +35,14 @@ class _Account:
 class DriverGuard:
     def __init__(self) -> None:
         self._accounts: dict[int, _Account] = {}
-        self._opened = Change()
+        self._opened = Notifier()
         #: The driver's memory when it was last charged for.
         self._size = 0
 
     @contextmanager
     def watching(self, chromium: Chromium) -> Iterator[None]:
         self._accounts[id(chromium)] = _Account(chromium, chromium.processes.bytes_sent())
-        self._opened.announce()
+        self._opened.notify()
         try:
             yield
         finally:

@@ -179,8 +179,8 @@ class Launcher:
             )
         except Error as error:
             logger.debug("Chromium did not start %s: %s", confinement, error.message)
-            last_words = re.findall(r"\[err\] (?:\[\S+\] )?(.+)", error.message)
-            raise Unavailable((last_words or error.message.splitlines())[0][:300]) from None
+            startup_error = re.findall(r"\[err\] (?:\[\S+\] )?(.+)", error.message)
+            raise Unavailable((startup_error or error.message.splitlines())[0][:300]) from None
 
 
 async def _close(browser: Browser) -> None:

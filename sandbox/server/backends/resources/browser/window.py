@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from sandbox.server.backends import Box, OverLimit
-from sandbox.server.backends.resources.browser.aftermath import LOAD_PATIENCE, Aftermath
+from sandbox.server.backends.resources.browser.aftermath import LOAD_TIMEOUT, Aftermath
 from sandbox.server.backends.resources.browser.chromium import Chromium
 from sandbox.server.backends.resources.browser.contexts import Context
 from sandbox.server.backends.resources.browser.dialogs import Dialogs
@@ -49,7 +49,7 @@ class Window:
         self.events = EventLog()
         self.aftermath = Aftermath()
         #: Announced when the active tab is another, and when a dialog opens or a page crashes.
-        self.changed = Change()
+        self.changed = Notifier()
         #: How many times pages, or Chromium itself, have crashed under this window.
         self.crashes = 0
         #: A sentence that names the limit which caused the last crash, if one did.
@@ -120,7 +120,7 @@ class Window:
 
     def activate(self, tab: Tab | None) -> None:
         self.active = tab
-        self.changed.announce()
+        self.changed.notify()
 
     def _add(self, tab: Tab) -> None:
         tab.id = next(self._ids)
@@ -165,7 +165,7 @@ class Window:
             self._start(page.close)
         else:
             self._adopting.add(page)
-            self.aftermath.loads.begin(page, LOAD_PATIENCE)
+            self.aftermath.loads.begin(page, LOAD_TIMEOUT)
             self._start(self._adopt, page)
         self.aftermath.loads.end("popup")
 
@@ -180,8 +180,8 @@ class Window:
                 self.events.note(Event("tab_opened", tab.id, self.site.shown(page.url)))
             finally:
                 self._adopting.discard(page)
-                self.changed.announce()
-            await page.wait_for_load_state(timeout=LOAD_PATIENCE * 1000)
+                self.changed.notify()
+            await page.wait_for_load_state(timeout=LOAD_TIMEOUT * 1000)
         finally:
             self.aftermath.loads.end(page)
 
@@ -224,7 +224,7 @@ class Window:
         self.events.note(
             Event("file_chooser", tab.id, message="Call browser:upload to choose files.")
         )
-        self.changed.announce()
+        self.changed.notify()
 
     def _on_download(self, source: async_api.Download) -> None:
         self.aftermath.follow_download(source)
@@ -242,7 +242,7 @@ class Window:
         self._note_crash(Event("crash", tab.id, url, message="The tab crashed."), self.crash_limit)
         self.crashes += 1
         self._remove(tab)
-        self.changed.announce()
+        self.changed.notify()
         self._start(tab.page.close)
 
     def _on_gpu_loss(self) -> None:
@@ -260,4 +260,4 @@ class Window:
         finally:
             self.crash_limit = chromium.limit
             self.crashes += 1
-            self.changed.announce()
+            self.changed.notify()

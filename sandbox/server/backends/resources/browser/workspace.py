@@ -17,7 +17,7 @@ import h11
 from anyio.abc import ByteStream
 
 from sandbox.boxes.errors import BoxError
-from sandbox.concurrency.notifier import Change
+from sandbox.concurrency.notifier import Notifier
 from sandbox.net.egress.http_peer import MAX_HEAD_BYTES
 from sandbox.server.backends import Box, NotPermitted, ToolError
 from sandbox.server.backends.resources.browser.tab import clean
@@ -85,13 +85,13 @@ class _Connection(ByteStream):
     def __init__(self, answer: Callable[[h11.Request], Awaitable[bytes]]) -> None:
         self._answer = answer
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
-        self._arrived = Change()
+        self._arrived = Notifier()
         self._reply: io.BytesIO | None = None
 
     async def send(self, item: bytes) -> None:
         if self._http.their_state is h11.IDLE:
             self._http.receive_data(item)
-            self._arrived.announce()
+            self._arrived.notify()
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         await anyio.lowlevel.checkpoint()

@@ -20,8 +20,8 @@ from schemas.errors import TimedOut, ToolError
 T = TypeVar("T")
 
 _LONGEST_REPLY = 128 * 1024
-_PATIENCE = 150
-_FAREWELL_PATIENCE = 2
+_TIMEOUT = 150
+_FAREWELL_TIMEOUT = 2
 
 ATTENDANT_ARGV = (*LOADER_ARGV, "towline-desktop")
 
@@ -50,7 +50,7 @@ class Attendant:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with anyio.move_on_after(_FAREWELL_PATIENCE, shield=True):
+        with anyio.move_on_after(_FAREWELL_TIMEOUT, shield=True):
             try:
                 await self._stream.send_eof()
                 async for _reply in self._stream:
@@ -62,7 +62,7 @@ class Attendant:
         self._asked += 1
         message = msgspec.json.encode([self._asked, request, arguments])
         try:
-            with anyio.fail_after(_PATIENCE), _naming_loss():
+            with anyio.fail_after(_TIMEOUT), _naming_loss():
                 await self._stream.send(b"%9d%s" % (len(message), message))
                 while (reply := await self._next_reply()).id != self._asked:
                     pass  # the answer to a call that was cancelled
@@ -70,7 +70,7 @@ class Attendant:
                 raise ToolError(reply.error)
             return msgspec.json.decode(reply.result, type=shape)
         except TimeoutError:
-            raise TimedOut(f"The desktop did not answer in {_PATIENCE} s.") from None
+            raise TimedOut(f"The desktop did not answer in {_TIMEOUT} s.") from None
         except (anyio.DelimiterNotFound, ValueError, RecursionError):
             raise DesktopLost("its helper sent nonsense") from None
 

@@ -18,7 +18,7 @@ from schemas.errors import OverLimit, ToolError, Unavailable
 
 #: The screen has settled once it has been still for this long. A caret blinks more slowly.
 STILL_SECONDS = 0.25
-SETTLE_PATIENCE = 3
+SETTLE_TIMEOUT = 3
 #: Each may hold a copy of the screen, and a place in the line for the encoders.
 MAX_WATCHERS = 8
 
@@ -75,9 +75,9 @@ class Desktop:
                 await self.attendant.ask("wait_for_window_manager", object)
 
     async def settle(self) -> tuple[Frame, bool]:
-        """Return the screen once it is still, or else once patience ends, and which it was."""
+        """Return the screen once it is still, or else once time is up, and which it was."""
         frame = await self.vnc.look()
-        deadline = anyio.current_time() + SETTLE_PATIENCE
+        deadline = anyio.current_time() + SETTLE_TIMEOUT
         while anyio.current_time() < deadline:
             with anyio.move_on_after(STILL_SECONDS):
                 await self.vnc.change_from(frame)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Url = Annotated[str, Meta(min_length=1, max_length=2_000_000)]
 
 _POLL_INTERVAL = 0.05
-_FRAME_PATIENCE = 2
+_FRAME_TIMEOUT = 2
 _UNTRUSTED = (
     " If this is a test server's own certificate, session:close the browser and session:open it"
     ' with the options {"ignore_https_errors": true}.'
@@ -124,7 +124,7 @@ class NavigationTools:
             from playwright.async_api import Error
 
             matches = frame.get_by_text(text) if text else frame.locator(selector or "")
-            with anyio.move_on_after(_FRAME_PATIENCE if frame.parent_frame else None):
+            with anyio.move_on_after(_FRAME_TIMEOUT if frame.parent_frame else None):
                 try:
                     return await matches.filter(visible=True).count() > 0
                 except Error:
@@ -142,7 +142,7 @@ class NavigationTools:
             outcome = "was still visible after" if gone else "did not appear in"
             raise TimedOut(f"{(text or selector)!r:.200} {outcome} {timeout:g} s.")
 
-        return await calls.act(poll, snapshot, timeout + _FRAME_PATIENCE)
+        return await calls.act(poll, snapshot, timeout + _FRAME_TIMEOUT)
 
     @tool("browser:tabs")
     async def tabs(self, *, session_info: dict[str, Any]) -> Tabs:
@@ -238,7 +238,7 @@ async def _travel(
                 return None
             if not (failure := re.search(r"net::\w+", error.message)):
                 raise
-            error_page_due = anyio.current_time() + _FRAME_PATIENCE
+            error_page_due = anyio.current_time() + _FRAME_TIMEOUT
             await window.aftermath.loads.wait(error_page_due)
             advice = _UNTRUSTED if "ERR_CERT" in failure[0] else ""
             raise window.traffic.refusal(window.last_requested) or ToolError(

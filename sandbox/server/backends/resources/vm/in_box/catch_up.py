@@ -15,9 +15,9 @@ from .waiting import Failure, pause
 from .x11 import SEND_EVENT, Display
 
 # We ask again when the application has gone quiet without the right answer.
-_FIRST_ANSWER_PATIENCE = 0.25
+_FIRST_ANSWER_TIMEOUT = 0.25
 _FIRST_LULL, _LONGEST_LULL = 0.005, 1.0
-_WINDOW_MANAGER_PATIENCE = 2
+_WINDOW_MANAGER_TIMEOUT = 2
 
 _CLIENT_MESSAGE, _MAPPING_NOTIFY, _MAPPING_KEYBOARD = 33, 34, 1
 _RECORD_CREATE_CONTEXT, _RECORD_ENABLE_CONTEXT, _RECORDED_FROM_CLIENT = 1, 5, 1
@@ -31,9 +31,9 @@ FIRST_LENDABLE = 90
 _serials = itertools.cycle(range(2, 80))
 
 
-def wait_until_read(display: Display, window: int, patience: float) -> None:
+def wait_until_read(display: Display, window: int, timeout: float) -> None:
     """Return once the application that owns `window` has caught up, or has gone."""
-    serial, deadline = next(_serials), time.monotonic() + patience
+    serial, deadline = next(_serials), time.monotonic() + timeout
     pings = display.atom("_NET_WM_PING") in display.numbers(window, "WM_PROTOCOLS")
     ask = _ping if pings else _announce_keys
     recorder = Display()
@@ -44,7 +44,7 @@ def wait_until_read(display: Display, window: int, patience: float) -> None:
             opcode, offset, answer = ask(display, window, serial)
             if not display.exists(window):
                 return
-            silence = max(lull, _FIRST_ANSWER_PATIENCE)
+            silence = max(lull, _FIRST_ANSWER_TIMEOUT)
             while time.monotonic() < deadline and pause(silence, recorder.socket.fileno()):
                 silence = lull
                 for request in _recorded_requests(recorder.next_packet()):
@@ -52,7 +52,7 @@ def wait_until_read(display: Display, window: int, patience: float) -> None:
                         return
             lull = min(4 * lull, _LONGEST_LULL)  # questions, too, are work for a slow application
     raise Failure(
-        f"The application has not read its keys for {patience:g} s. Wait until it responds, or "
+        f"The application has not read its keys for {timeout:g} s. Wait until it responds, or "
         "paste the text with vm:clipboard."
     )
 
@@ -89,7 +89,7 @@ def wait_for_window_manager(display: Display) -> None:
     with display.hidden_window() as window:
         question = struct.pack("<BBxxII", _CLIENT_MESSAGE, 32, window, request)
         display.send_event(display.root, question, _SUBSTRUCTURE_REDIRECT)
-        deadline = time.monotonic() + _WINDOW_MANAGER_PATIENCE
+        deadline = time.monotonic() + _WINDOW_MANAGER_TIMEOUT
         while not display.property(window, "_NET_FRAME_EXTENTS") and time.monotonic() < deadline:
             pause(0.01, display.socket.fileno())
 

@@ -13,8 +13,8 @@ from .catch_up import FIRST_LENDABLE, wait_until_read
 from .waiting import Failure
 from .x11 import Display
 
-_PATIENCE = 20
-_LAST_PATIENCE = 0.5
+_TIMEOUT = 20
+_LAST_TIMEOUT = 0.5
 _CAPS_LOCK_MASK = 2
 _LAYOUT_SHIFT = 13
 
@@ -59,7 +59,7 @@ class Keymap:
         """Make the lent keys spare again, for whoever comes next."""
         with suppress(Failure):
             for window in self._readers:
-                wait_until_read(self._display, window, _LAST_PATIENCE)
+                wait_until_read(self._display, window, _LAST_TIMEOUT)
         for code in self._lent:
             self._display.map_key(code, 0)
         self._display.modifiers()
@@ -73,7 +73,7 @@ class Keymap:
             while self._readers:
                 window = self._readers.pop()
                 try:
-                    wait_until_read(display, window, _PATIENCE)
+                    wait_until_read(display, window, _TIMEOUT)
                 except Failure:
                     self._readers |= focused  # one that hangs out of focus fails a single call
                     raise

@@ -12,7 +12,7 @@ from .waiting import Failure, pause
 from .x11 import Display
 
 _POLL = 0.01
-_FOCUS_PATIENCE = 1
+_FOCUS_TIMEOUT = 1
 _TAIL_BYTES = 2000
 _TITLE_CHARACTERS = 500
 _PR_SET_CHILD_SUBREAPER = 36
@@ -52,15 +52,15 @@ class Program:
     def exit_code(self) -> int | None:
         return _exit_codes.get(self.pid)
 
-    def stop(self, patience: float) -> None:
+    def stop(self, timeout: float) -> None:
         """Ask it to end, and give it some time."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         if self.exit_code is None:
             os.kill(self.pid, signal.SIGTERM)
         while self.exit_code is None and time.monotonic() < deadline:
             time.sleep(0.002)
 
-    def last_words(self) -> str:
+    def startup_error(self) -> str:
         with open(self.log, "rb") as output:
             output.seek(max(0, os.path.getsize(self.log) - _TAIL_BYTES))
             return output.read(_TAIL_BYTES).decode(errors="replace").strip()
@@ -85,14 +85,14 @@ def launch(display: Display, command: str, log: str, timeout: float) -> dict[str
     while time.monotonic() < deadline:
         new = set(display.numbers(display.root, "_NET_CLIENT_LIST")) - known
         if new:
-            deadline = min(deadline, time.monotonic() + _FOCUS_PATIENCE)
+            deadline = min(deadline, time.monotonic() + _FOCUS_TIMEOUT)
             focus = display.focused_application()
             if focus in new:
                 new = {focus}
                 break
         elif code := program.exit_code:
             raise Failure(
-                f"The command ended with exit code {code}. {program.last_words()}".strip()
+                f"The command ended with exit code {code}. {program.startup_error()}".strip()
             )
         elif program.has_left_nothing():
             break

@@ -12,7 +12,7 @@ from .waiting import Failure, pause
 from .x11 import authority_entry, authority_path
 
 _PACKAGES = "tigervnc-standalone-server openbox xterm fonts-dejavu-core"
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 class Daemon(Program):
@@ -27,12 +27,12 @@ class Daemon(Program):
         os.set_inheritable(theirs, False)
 
     def wait_until_ready(self) -> str:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not self._line.endswith("\n"):
             if pause(0.1, self._pipe):
                 self._line += os.read(self._pipe, 64).decode()
             elif self.exit_code is not None or time.monotonic() > deadline:
-                raise Failure(f"{self._name} did not start. {self.last_words()}")
+                raise Failure(f"{self._name} did not start. {self.startup_error()}")
         return self._line.strip()
 
 

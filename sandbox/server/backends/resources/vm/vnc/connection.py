@@ -15,8 +15,8 @@ from sandbox.server.backends.resources.vm.vnc.handshake import shake_hands
 from sandbox.server.backends.resources.vm.vnc.reader import Reader
 from schemas.errors import TimedOut, ToolError, Unavailable
 
-PATIENCE = 30
-_FAREWELL_PATIENCE = 1
+TIMEOUT = 30
+_FAREWELL_TIMEOUT = 1
 _MAX_UNSENT_BYTES = 4 * MAX_MESSAGE_BYTES
 _MAX_UPDATE_ROWS = 1 << 20  # the largest screen, in strips 16 pixels wide
 _GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
@@ -64,7 +64,7 @@ class Vnc:
 
     async def flush(self) -> None:
         """Wait until the server has acted on all that it was sent."""
-        with self._patience():
+        with self._deadline():
             if not self._has_fences:
                 await self._fetch()
                 return
@@ -75,7 +75,7 @@ class Vnc:
     async def look(self) -> Frame:
         """Return the screen as it is now."""
         await self.flush()  # an update already on its way may be older than that
-        with self._patience():
+        with self._deadline():
             await self._fetch()
         return self.frame
 
@@ -89,7 +89,7 @@ class Vnc:
         await self.flush()
         if self.clipboard.stale:
             self.clipboard.request()
-            with self._patience():
+            with self._deadline():
                 await self._until(lambda: not self.clipboard.stale)
         return self.clipboard.text
 
@@ -120,11 +120,11 @@ class Vnc:
             self._has_unsent.set()
 
     @contextmanager
-    def _patience(self) -> Iterator[None]:
-        with anyio.move_on_after(PATIENCE) as deadline:
+    def _deadline(self) -> Iterator[None]:
+        with anyio.move_on_after(TIMEOUT) as deadline:
             yield
         if deadline.cancelled_caught:
-            raise TimedOut(f"The desktop did not answer in {PATIENCE} s.")
+            raise TimedOut(f"The desktop did not answer in {TIMEOUT} s.")
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -234,7 +234,7 @@ async def open_vnc(
     async with stream:
         reader = Reader(stream)
         try:
-            with anyio.fail_after(PATIENCE):
+            with anyio.fail_after(TIMEOUT):
                 size = await shake_hands(stream, reader, password)
             vnc = Vnc(stream, reader, await anyio.to_thread.run_sync(Frame.blank, *size))
         except Nonsense as nonsense:
@@ -247,7 +247,7 @@ async def open_vnc(
             await vnc.flush()  # by then the server has said what it can do
             yield vnc
         finally:
-            with anyio.move_on_after(_FAREWELL_PATIENCE, shield=True), suppress(ToolError):
+            with anyio.move_on_after(_FAREWELL_TIMEOUT, shield=True), suppress(ToolError):
                 await vnc.flush()  # the last input is what lets go of keys and buttons
             for task in tasks:
                 task.cancel()
