@@ -101,7 +101,7 @@ class BashBackend(Backend):
         pty = command is None if pty is None else pty
         return await _jobs(session_info).start(command, pty, cols, rows)
 
-    @tool("bash:read", concurrent=True)
+    @tool("bash:read", concurrent=True, read_only=True)
     async def read(
         self,
         job: int,
@@ -130,7 +130,7 @@ class BashBackend(Backend):
             timeout = PATTERN_TIMEOUT if pattern else 0
         return await _jobs(session_info).read(job, pattern, timeout, screen)
 
-    @tool("bash:attach", concurrent=True)
+    @tool("bash:attach", concurrent=True, read_only=True, endless=True)
     async def attach(self, job: int, *, session_info: dict[str, Any], emit: Emit) -> Attached:
         """Stream a job's output as `stdout` and `stderr` events until it ends, the kept part first.
 
@@ -142,7 +142,7 @@ class BashBackend(Backend):
         """
         return await _jobs(session_info).attach(job, emit)
 
-    @tool("bash:input", concurrent=True)
+    @tool("bash:input", concurrent=True, secret_input=True)
     async def input(
         self, job: int, data: str = "", eof: bool = False, *, session_info: dict[str, Any]
     ) -> dict[str, Any]:
@@ -182,7 +182,7 @@ class BashBackend(Backend):
         """
         return await _jobs(session_info).stop(job)
 
-    @tool("bash:jobs", concurrent=True)
+    @tool("bash:jobs", concurrent=True, read_only=True)
     async def jobs(self, *, session_info: dict[str, Any]) -> JobList:
         """List the session's jobs, running and ended, oldest first."""
         return await _jobs(session_info).summarize()

@@ -76,7 +76,7 @@ class FileBackend(Backend):
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         session_info["uploads"].close()
 
-    @tool("file:read")
+    @tool("file:read", read_only=True)
     async def read(
         self,
         path: Path,
@@ -175,7 +175,7 @@ class FileBackend(Backend):
             max_bytes=MAX_EDIT_BYTES,
         )
 
-    @tool("file:list")
+    @tool("file:list", read_only=True)
     async def list(
         self,
         path: Path = ".",
@@ -213,7 +213,7 @@ class FileBackend(Backend):
             max_chars=self.settings.result_chars,
         )
 
-    @tool("file:search")
+    @tool("file:search", read_only=True)
     async def search(
         self,
         pattern: Pattern,
@@ -310,7 +310,7 @@ class FileBackend(Backend):
             return Written(path, 0)
         return Written(await uploads.add(box, upload, offset, data, mode), offset + len(data))
 
-    @tool("file:download")
+    @tool("file:download", read_only=True)
     async def download(self, path: Path, *, box: Box, emit: Emit) -> Downloaded:
         """Stream a file's bytes as `chunk` events, in base64, and return its size and checksum.
 

@@ -116,7 +116,7 @@ class RagBackend(Backend):
         indexed.truncated = _cut(lists, _NOTES_BYTES)
         return indexed
 
-    @tool("rag:search")
+    @tool("rag:search", read_only=True)
     async def search(
         self,
         query: str,
@@ -150,7 +150,7 @@ class RagBackend(Backend):
         [results] = await self._engine.call(request, list[list[Passage]])
         return Found(results, _cut([results], emit.max_frame - _ENVELOPE_BYTES))
 
-    @tool("rag:batch_search")
+    @tool("rag:batch_search", read_only=True)
     async def batch_search(
         self,
         queries: Annotated[list[str], Meta(max_length=256)],
@@ -180,7 +180,7 @@ class RagBackend(Backend):
         results = await self._engine.call(request, list[list[Passage]])
         return BatchFound(results, _cut(results, emit.max_frame - _ENVELOPE_BYTES))
 
-    @tool("rag:get")
+    @tool("rag:get", read_only=True)
     async def get(
         self,
         id: str,
@@ -230,7 +230,7 @@ class RagBackend(Backend):
         deleted.truncated = _cut([deleted.missing], _NOTES_BYTES)
         return deleted
 
-    @tool("rag:collections")
+    @tool("rag:collections", read_only=True)
     async def collections(self, *, worker_id: str, session_owner: Owner) -> Collections:
         """List the collections, with their sizes and whether you may write to them."""
         request = messages.Describe(session_owner, worker_id)

@@ -68,7 +68,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
             raise InvalidParams("This gateway's desktops already run, and keep their own size.")
         return self._leases.lease(self.background)
 
-    @tool("vm:screenshot")
+    @tool("vm:screenshot", read_only=True)
     async def screenshot(
         self,
         region: Region | None = None,
@@ -91,7 +91,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         frame = await desktop_of(session_info).vnc.look()
         return await pictures.take(frame, emit.max_frame, region, scale, format)
 
-    @tool("vm:watch", concurrent=True)
+    @tool("vm:watch", concurrent=True, read_only=True, endless=True, viewable=True)
     async def watch(
         self,
         scale: Scale = 1,
@@ -146,7 +146,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         launched = await desktop.attendant.ask("launch", Launched, command=command, timeout=timeout)
         return structs.replace(launched, **structs.asdict(await outcome(desktop, screenshot, emit)))
 
-    @tool("vm:wait")
+    @tool("vm:wait", read_only=True)
     async def wait(
         self,
         seconds: Annotated[float, Meta(ge=0, le=3600)] = 1,
@@ -172,7 +172,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
             await anyio.sleep(seconds)
         return await outcome(desktop, screenshot, emit)
 
-    @tool("vm:clipboard")
+    @tool("vm:clipboard", secret_input=True)
     async def clipboard(
         self, text: str | None = None, *, session_info: dict[str, Any], emit: Emit
     ) -> ClipboardText:

@@ -18,7 +18,7 @@ MAX_TYPED_CHARACTERS = 100_000
 
 
 class KeyboardTools:
-    @tool("vm:type")
+    @tool("vm:type", secret_input=True)
     async def type(
         self,
         text: Annotated[str, Meta(max_length=MAX_TYPED_CHARACTERS)],
@@ -39,7 +39,7 @@ class KeyboardTools:
         await desktop.keyboard.type(keysyms_of_text(text))
         return await outcome(desktop, screenshot, emit)
 
-    @tool("vm:key")
+    @tool("vm:key", secret_input=True)
     async def key(
         self,
         key: Chord,
@@ -68,7 +68,7 @@ class KeyboardTools:
                 await desktop.let_window_manager_act()
         return await outcome(desktop, screenshot, emit)
 
-    @tool("vm:key_down")
+    @tool("vm:key_down", secret_input=True)
     async def key_down(
         self,
         key: Chord,
@@ -89,7 +89,7 @@ class KeyboardTools:
             await desktop.let_window_manager_act()
             return await outcome(desktop, screenshot, emit)
 
-    @tool("vm:key_up")
+    @tool("vm:key_up", secret_input=True)
     async def key_up(
         self,
         key: Chord,

@@ -37,7 +37,7 @@ _FORMATTED_FIELD = "xpath=self::input[{}]".format(" or ".join(f"@type='{t}'" for
 
 
 class EntryTools:
-    @tool("browser:type")
+    @tool("browser:type", secret_input=True)
     async def type_text(
         self,
         text: Annotated[str, Meta(max_length=1_000_000)],
@@ -77,7 +77,7 @@ class EntryTools:
 
         return await target.calls.act(type_text, snapshot)
 
-    @tool("browser:press")
+    @tool("browser:press", secret_input=True)
     async def press(
         self,
         key: Annotated[str, Meta(min_length=1, max_length=64)],
@@ -148,7 +148,7 @@ class EntryTools:
 
         return await target.calls.act(select, snapshot)
 
-    @tool("browser:dialog")
+    @tool("browser:dialog", secret_input=True)
     async def dialog(
         self,
         accept: bool = True,

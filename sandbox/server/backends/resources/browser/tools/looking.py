@@ -39,7 +39,7 @@ _CAPTURE_RETRIES, _CAPTURE_RETRY_DELAY = 5, 0.2
 
 
 class LookingTools:
-    @tool("browser:snapshot")
+    @tool("browser:snapshot", read_only=True)
     async def snapshot(self, offset: Offset = 0, *, session_info: dict[str, Any]) -> PageState:
         """Return the page's accessibility tree, iframes included, with `[ref=…]` marks.
 
@@ -54,7 +54,7 @@ class LookingTools:
             raise ToolError("The page has changed. Start again from offset 0.")
         return calls.state(tab, offset)
 
-    @tool("browser:read")
+    @tool("browser:read", read_only=True)
     async def read(self, offset: Offset = 0, *, session_info: dict[str, Any]) -> PageText:
         """Return the page's text as Markdown, with its links, lists and tables.
 
@@ -80,7 +80,7 @@ class LookingTools:
 
         return await calls.run(read)
 
-    @tool("browser:screenshot")
+    @tool("browser:screenshot", read_only=True)
     async def screenshot(
         self,
         full_page: bool = False,
@@ -141,7 +141,7 @@ class LookingTools:
 
         return await fit_image(await target.calls.run(capture_with_retries), emit.max_frame)
 
-    @tool("browser:watch", concurrent=True)
+    @tool("browser:watch", concurrent=True, read_only=True, endless=True, viewable=True)
     async def watch(
         self,
         fps: Annotated[float, Meta(ge=0.1, le=60)] = 10,
@@ -201,7 +201,7 @@ class LookingTools:
             raise ToolError(f"The value can't be sent as JSON: {error}") from None
         return Evaluated(value, target.calls.window.events.take())
 
-    @tool("browser:console")
+    @tool("browser:console", read_only=True)
     async def console(self, clear: bool = False, *, session_info: dict[str, Any]) -> ConsoleLog:
         """Return the active tab's latest console messages and uncaught errors, oldest first.
 
@@ -230,7 +230,7 @@ class LookingTools:
 
         return await calls.run(collect)
 
-    @tool("browser:network")
+    @tool("browser:network", read_only=True)
     async def network(self, clear: bool = False, *, session_info: dict[str, Any]) -> NetworkLog:
         """Return the latest requests of all tabs, oldest first, with each one's status or error.
 

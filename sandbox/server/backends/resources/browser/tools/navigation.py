@@ -95,7 +95,7 @@ class NavigationTools:
         calls = session_info["calls"]
         return await _travel(calls, lambda tab: tab.page.reload(wait_until="commit"), snapshot)
 
-    @tool("browser:wait")
+    @tool("browser:wait", read_only=True)
     async def wait(
         self,
         text: Selector | None = None,
@@ -144,7 +144,7 @@ class NavigationTools:
 
         return await calls.act(poll, snapshot, timeout + _FRAME_TIMEOUT)
 
-    @tool("browser:tabs")
+    @tool("browser:tabs", read_only=True)
     async def tabs(self, *, session_info: dict[str, Any]) -> Tabs:
         """List the open tabs. Other tools work on the active one."""
         calls: Calls = session_info["calls"]

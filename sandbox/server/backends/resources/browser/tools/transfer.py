@@ -78,7 +78,7 @@ class TransferTools:
 
         return await target.calls.act(upload, snapshot)
 
-    @tool("browser:downloads")
+    @tool("browser:downloads", read_only=True)
     async def downloads(
         self, timeout: Timeout | None = None, *, session_info: dict[str, Any]
     ) -> Downloads:
@@ -114,7 +114,7 @@ class TransferTools:
             )
         return Exported(state)
 
-    @tool("browser:import_state")
+    @tool("browser:import_state", secret_input=True)
     async def import_state(
         self,
         state: StorageState | None = None,
