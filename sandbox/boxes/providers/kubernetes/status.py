@@ -61,7 +61,7 @@ def is_abandoned(pod: Pod, now: datetime) -> bool:
     assert pod.metadata and pod.metadata.creationTimestamp
     timeout = (pod.metadata.annotations or {}).get(START_TIMEOUT_ANNOTATION, "")
     waited = now - pod.metadata.creationTimestamp - _CLEANUP_ALLOWANCE
-    return timeout.isdecimal() and waited.total_seconds() > int(patience)
+    return timeout.isdecimal() and waited.total_seconds() > int(timeout)
 
 
 def quote(reason: str | None, message: str | None) -> str:
