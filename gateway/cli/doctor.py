@@ -7,7 +7,7 @@ import anyio
 
 from gateway.cli.config_option import add_config_option, chosen_config
 from gateway.cli.remote import abandon_stdout
-from gateway.telemetry.logs import keep_secret, redact
+from gateway.telemetry.redaction import keep_secret, redact
 from gateway.transport.tls import tls_context
 from sandbox.config import ConfigFile
 from sandbox.server.core.runtime import Runtime

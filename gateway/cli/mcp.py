@@ -15,7 +15,8 @@ from gateway.cli.remote import FAILED, connect_aloud, tell
 from gateway.client import Session, connect
 from gateway.mcp.server import serve_stdio
 from gateway.server import Server
-from gateway.telemetry.logs import keep_secret, logging_to_stderr
+from gateway.telemetry.logs import logging_to_stderr
+from gateway.telemetry.redaction import keep_secret
 from sandbox.config import load_config
 
 _LINGER = 60

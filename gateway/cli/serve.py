@@ -18,7 +18,8 @@ import msgspec
 
 from gateway.cli.config_option import add_config_option, chosen_config
 from gateway.server import Server
-from gateway.telemetry.logs import keep_secret, logging_to_stderr
+from gateway.telemetry.logs import logging_to_stderr
+from gateway.telemetry.redaction import keep_secret
 from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
 from schemas.config import ServerConfig

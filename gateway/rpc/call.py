@@ -12,7 +12,7 @@ from gateway.rpc import jsonrpc
 from gateway.rpc.flow_control import FlowControl
 from gateway.rpc.inline import ReentrantScope
 from gateway.sessions.watchers import Watcher
-from gateway.telemetry.logs import redact
+from gateway.telemetry.redaction import redact
 from sandbox.concurrency.background import is_failure
 from sandbox.context import Connection, current_call
 from schemas.errors import Cancelled, InternalError, OverLimit, RpcError, TimedOut

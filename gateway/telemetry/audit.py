@@ -12,7 +12,7 @@ import anyio
 
 from gateway.rpc import jsonrpc
 from gateway.rpc.call import Call
-from gateway.telemetry.logs import redact
+from gateway.telemetry.redaction import redact
 from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
 from sandbox.content.text import shorten

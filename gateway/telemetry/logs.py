@@ -4,39 +4,24 @@ import json
 import logging
 import queue
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from logging.handlers import QueueHandler, QueueListener
 
+from gateway.telemetry.redaction import redact
 from sandbox.context import current_call, current_session_id
 from schemas.config import LogConfig
 
 #: Lines that may wait for a stalled stderr. Later ones are dropped, so that sessions never wait.
 _BACKLOG = 10_000
-#: Replacing a shorter one would garble ordinary words, and so give it away.
-_SHORTEST_SECRET = 6
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), 127)}
 
 #: Below a warning, these print whole URLs, headers or messages, credentials included.
-_TALKATIVE = (
+_VERBOSE_LIBRARIES = (
     *("websockets", "asyncio", "asyncssh", "docker", "mcp"),
     *("urllib3", "httpx", "httpcore", "httpx2", "httpcore2"),
 )
-
-_secrets: list[str] = []
-
-
-def keep_secret(secrets: Iterable[str]) -> None:
-    """Have these texts replaced wherever they would appear in the log or in an error."""
-    long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
-    _secrets[:] = sorted({*_secrets, *long_enough}, key=len, reverse=True)
-
-
-def redact(text: str) -> str:
-    for secret in _secrets:
-        text = text.replace(secret, "[secret]")
-    return text
 
 
 class _Formatter(logging.Formatter):
@@ -68,11 +53,12 @@ class _DroppingQueueHandler(QueueHandler):
 
 @contextmanager
 def logging_to_stderr(config: LogConfig) -> Iterator[None]:
+    """Send the log to stderr from a thread, so that a slow reader never blocks the event loop."""
     lines: queue.Queue[logging.LogRecord] = queue.Queue(_BACKLOG)
     handler = _DroppingQueueHandler(lines)
     handler.setFormatter(_Formatter(config.format == "json"))
     logging.basicConfig(level=config.level.upper(), handlers=[handler], force=True)
-    for library in _TALKATIVE:
+    for library in _VERBOSE_LIBRARIES:
         logging.getLogger(library).setLevel(logging.WARNING)
     # A port scanner or TCP health check is no error of ours.
     logging.getLogger("websockets.server").addFilter(

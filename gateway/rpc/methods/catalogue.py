@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gateway import __version__
-from gateway.telemetry.logs import redact
+from gateway.telemetry.redaction import redact
 from sandbox.server.core.tool import Tool
 from schemas.rpc import is_live_view
 
