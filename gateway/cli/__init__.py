@@ -50,7 +50,7 @@ def main() -> None:
 
 
 def _load(name: str) -> ModuleType:
-    """What is imported lasts to the end. Collecting over it would be a fifth of `towline call`."""
+    """Import a command with garbage collection off, which saves a fifth of `towline call`."""
     gc.disable()
     module = importlib.import_module(f"{__name__}.{name}")
     gc.freeze()

@@ -1,42 +1,49 @@
-"""`towline call TOOL key=value…`."""
+"""`towline call TOOL key=value…`: call one tool, and print its output and result."""
 
 import itertools
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from codecs import BOM_UTF8
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from gateway.cli.params import HELP, parse_params, read_words
-from gateway.cli.remote import FAILED, add_connection_options, in_session, tell
+from gateway.cli.output import FAILED, print_error
+from gateway.cli.remote import add_connection_options, run_in_session
 from gateway.client import Event, InvalidParams, Session
 from gateway.client.images import replace_images
 
 _EXTENSIONS = {"image/jpeg": "jpg", "image/png": "png", "image/gif": "gif", "image/webp": "webp"}
 _TIMED_OUT = 124
+_HELP = (
+    "text where the tool takes text, and otherwise JSON. key:=value is always JSON, "
+    "and key@=FILE takes the value from a file"
+)
+_NOT_JSON = object()
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("tool", help="such as bash:run")
-    parser.add_argument("params", nargs="*", default=[], metavar="key=value", help=HELP)
+    parser.add_argument("params", nargs="*", default=[], metavar="key=value", help=_HELP)
     parser.add_argument("--json", action="store_true", help="print only the whole result")
     add_connection_options(parser, joins=True)
 
 
 def run(arguments: Namespace) -> int:
     try:
-        given = read_words(arguments.params)
+        given = _read_words(arguments.params)
     except (InvalidParams, OSError) as error:
-        tell(error)
+        print_error(error)
         return FAILED
-    return in_session(arguments, partial(_call, given))
+    return run_in_session(arguments, partial(_call, given))
 
 
 async def _call(given: dict[str, bytes], session: Session, arguments: Namespace) -> int:
-    params = await parse_params(session, arguments.tool, given)
+    params = await _parse_params(session, arguments.tool, given)
     streamed = set()
     async with session.stream(arguments.tool, **params) as call:
         while not arguments.json and (event := await call.next_event()):
@@ -52,6 +59,61 @@ async def _call(given: dict[str, bytes], session: Session, arguments: Namespace)
     if isinstance(result.get("exit_code"), int):
         return int(result["exit_code"])
     return _TIMED_OUT if result.get("timed_out") else 1 if result.get("error") else 0
+
+
+def _read_words(words: list[str]) -> dict[str, bytes]:
+    """Map each key, with its `:` or `@`, to its value. Reading a pipe blocks."""
+    given = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals:
+            raise InvalidParams(f"Write key=value, not {word!r}.")
+        from_file = key.endswith("@")
+        given[key] = Path(text).read_bytes() if from_file else text.encode(errors="surrogateescape")
+    return given
+
+
+async def _parse_params(session: Session, tool: str, given: dict[str, bytes]) -> dict[str, Any]:
+    # The schema is fetched only if it matters: `command=true` is text, `stream=true` is not.
+    matters = any(key.endswith("@") or _json(raw) is not _NOT_JSON for key, raw in given.items())
+    types = await _string_types(session, tool) if matters else {}
+    return {
+        key.rstrip(":@"): _value(key, raw, types.get(key.removesuffix("@")))
+        for key, raw in given.items()
+    }
+
+
+async def _string_types(session: Session, tool: str) -> dict[str, type]:
+    """`str` or `bytes`, for each param that takes nothing but a string."""
+    types: dict[str, type] = {}
+    for method in (await session.call("rpc.discover"))["methods"]:
+        if method["name"].replace(":", "_") == tool.replace(":", "_"):
+            for param in method["params"]:
+                forms = param["schema"].get("anyOf", [param["schema"]])
+                if {form.get("type") for form in forms} - {"null"} == {"string"}:
+                    is_binary = any("contentEncoding" in form for form in forms)
+                    types[param["name"]] = bytes if is_binary else str
+    return types
+
+
+def _value(key: str, raw: bytes, wanted: type | None) -> object:
+    if key.endswith("@") and wanted is bytes:
+        return raw
+    try:
+        text = raw.decode()
+    except UnicodeDecodeError:
+        raise InvalidParams(f"The value of {key}= holds bytes that are not UTF-8.") from None
+    if not wanted and (value := _json(raw)) is not _NOT_JSON:
+        return value
+    if key.endswith(":"):
+        raise InvalidParams(f"The value of {key}= is not JSON.")
+    return text
+
+
+def _json(raw: bytes) -> object:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(raw.removeprefix(BOM_UTF8))
+    return _NOT_JSON
 
 
 def _show_event(event: Event) -> None:
@@ -82,11 +144,11 @@ def _show_result(result: Any, streamed: set[str]) -> None:
     if isinstance(error := result.get("error"), dict):
         print(error.get("traceback") or error.get("message"), file=sys.stderr)
     if result.get("timed_out"):
-        tell("timed out")
+        print_error("timed out")
     if result.get("dropped"):
-        tell(f"{result['dropped']} earlier characters were too old to be kept")
+        print_error(f"{result['dropped']} earlier characters were too old to be kept")
     if result.get("limit"):
-        tell(f"the box reached its limit on {result['limit']}")
+        print_error(f"the box reached its limit on {result['limit']}")
 
 
 @lru_cache(maxsize=32)  # a picture that was streamed is in the result too

@@ -7,10 +7,11 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from typing import Any
 
-from gateway.cli.remote import FAILED, add_connection_options, in_session, tell
+from gateway.cli.output import FAILED, print_error
+from gateway.cli.remote import add_connection_options, run_in_session
 from gateway.client import Session
 
-#: No id is one letter long, and a Windows drive is.
+#: SESSION:PATH. A single letter before the colon is a Windows drive, not a session.
 _IN_BOX = re.compile(r"(\w{2,}|):(.*)", re.DOTALL)
 
 
@@ -26,16 +27,18 @@ def run(arguments: Namespace) -> int:
     source, target = _IN_BOX.fullmatch(arguments.source), _IN_BOX.fullmatch(arguments.target)
     in_box = source or target
     if not in_box or (source and target):
-        tell("Write one of the paths as SESSION:PATH. Start a local one that has a colon with ./")
+        print_error(
+            "Write one of the paths as SESSION:PATH. Start a local one that has a colon with ./"
+        )
         return FAILED
     arguments.session, path = in_box[1] or arguments.session, in_box[2] or "."
     if not arguments.session:
-        tell("Name a live session, as SESSION:PATH. `towline sessions` lists them.")
+        print_error("Name a live session, as SESSION:PATH. `towline sessions` lists them.")
         return FAILED
     if source:
         target_is_folder = os.path.isdir(arguments.target)
-        return in_session(arguments, partial(_download, path, target_is_folder))
-    return in_session(arguments, partial(_upload, path))
+        return run_in_session(arguments, partial(_download, path, target_is_folder))
+    return run_in_session(arguments, partial(_upload, path))
 
 
 async def _upload(target: str, session: Session, arguments: Namespace) -> int:
@@ -54,7 +57,7 @@ async def _download(
 
 
 def _last_name(path: str) -> str:
-    """Empty for a path such as `app/.`, whose content is copied and not the folder itself."""
+    """The last part of a path. It is empty for `app/.`, of which only the content is copied."""
     name = posixpath.basename(path.rstrip("/"))
     return "" if name in (".", "..", "~") else name
 
@@ -62,5 +65,5 @@ def _last_name(path: str) -> str:
 def _report(result: dict[str, Any]) -> int:
     skipped = result.get("skipped", [])
     for each in skipped:
-        tell(f"Skipped {each['path']!r}: {each['reason']}")
+        print_error(f"Skipped {each['path']!r}: {each['reason']}")
     return 1 if skipped else 0

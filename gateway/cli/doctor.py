@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 import anyio
 
 from gateway.cli.config_option import add_config_option, chosen_config
-from gateway.cli.remote import abandon_stdout
+from gateway.cli.output import discard_stdout
 from gateway.telemetry.redaction import keep_secret, redact
 from gateway.transport.tls import tls_context
 from sandbox.config import ConfigFile
@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     try:
         code = 0 if anyio.run(_examine, file, backend_options={"use_uvloop": True}) else 1
     except* BrokenPipeError:
-        code = abandon_stdout()
+        code = discard_stdout()
     return code
 
 

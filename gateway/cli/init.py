@@ -1,4 +1,4 @@
-"""`towline init`."""
+"""`towline init`: write the default configuration."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

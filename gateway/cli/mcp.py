@@ -11,7 +11,8 @@ import anyio
 from msgspec.structs import replace
 
 from gateway.cli.config_option import PACKAGED_CONFIG
-from gateway.cli.remote import FAILED, connect_aloud, tell
+from gateway.cli.output import FAILED, print_error
+from gateway.cli.remote import open_session
 from gateway.client import Session, connect
 from gateway.mcp.server import serve_stdio
 from gateway.server import Server
@@ -40,19 +41,22 @@ def run(arguments: Namespace) -> int:
 
 async def _bridge(arguments: Namespace) -> int:
     url = arguments.url or os.environ.get("TOWLINE_URL")
-    opening = connect_aloud(url, label="mcp", linger=_LINGER) if url else _private(arguments.config)
     try:
-        async with opening as session:
+        async with (
+            await open_session(url, label="mcp", linger=_LINGER)
+            if url
+            else _private_session(arguments.config)
+        ) as session:
             await serve_stdio(session)
     except ConnectionError as error:
-        tell(error)
+        print_error(error)
         return FAILED
     return 0
 
 
 @asynccontextmanager
-async def _private(config: Path) -> AsyncIterator[Session]:
-    """A gateway in this very process, so that it can't outlive us."""
+async def _private_session(config: Path) -> AsyncIterator[Session]:
+    """A session of a gateway that runs in this process, and so can't outlive it."""
     file, token = load_config(config), secrets.token_urlsafe(24)
     server = replace(file.config.server, host="127.0.0.1", port=0, tls=None, tokens={})
     file.config = replace(file.config, server=server)

@@ -11,7 +11,7 @@ import tty
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack, suppress
 
-from gateway.cli.remote import add_connection_options, in_session
+from gateway.cli.remote import add_connection_options, run_in_session
 from gateway.client import RpcError, Session
 from schemas.errors import ConfigError
 
@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     if not os.isatty(_STDIN):
         raise ConfigError("`towline shell` needs a terminal. In scripts, use `towline call`.")
-    return in_session(arguments, _attach)
+    return run_in_session(arguments, _attach)
 
 
 async def _attach(session: Session, arguments: Namespace) -> int:
@@ -38,7 +38,7 @@ async def _attach(session: Session, arguments: Namespace) -> int:
         loop.add_reader(_STDIN, lambda: keys.put_nowait(os.read(_STDIN, 65536)))
         undo.callback(loop.remove_reader, _STDIN)
         loop.add_signal_handler(signal.SIGWINCH, keys.put_nowait, None)
-        undo.callback(asyncio.create_task(_type(session, job, keys)).cancel)
+        undo.callback(asyncio.create_task(_send_input(session, job, keys)).cancel)
         async with session.stream("bash:attach", job=job) as output:
             async for event in output:
                 sys.stdout.buffer.write(event.data.encode())
@@ -46,7 +46,7 @@ async def _attach(session: Session, arguments: Namespace) -> int:
             return int((await output.result())["exit_code"])
 
 
-async def _type(session: Session, job: int, keys: asyncio.Queue[bytes | None]) -> None:
+async def _send_input(session: Session, job: int, keys: asyncio.Queue[bytes | None]) -> None:
     decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
     while True:
         pressed = await keys.get()

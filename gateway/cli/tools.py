@@ -1,10 +1,11 @@
-"""`towline tools`."""
+"""`towline tools`: list a gateway's tools, or describe one."""
 
 import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from gateway.cli.remote import add_connection_options, in_session, print_table
+from gateway.cli.output import print_table
+from gateway.cli.remote import add_connection_options, run_in_session
 from gateway.client import Session, UnknownTool
 from sandbox.server.core.json_schema import spell_type
 
@@ -15,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    return in_session(arguments, _list)
+    return run_in_session(arguments, _list)
 
 
 async def _list(session: Session, arguments: Namespace) -> int:
