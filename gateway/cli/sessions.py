@@ -18,23 +18,16 @@ def run(arguments: Namespace) -> int:
 
 
 async def _list(session: Session, arguments: Namespace) -> int:
-    own = (await session.call("session:info"))["id"]
     found: list[dict[str, Any]] = []
     while page := (await session.call("session:list", offset=len(found)))["sessions"]:
         found += page
     heading = ["ID", "TOKEN", "LABEL", "AGE", "IDLE", "RESOURCES", "RUNNING"]
-    print_table([heading, *(_row(live) for live in found if live["id"] != own)])
+    print_table([heading, *(_row(live) for live in found if live["id"] != session.id)])
     return 0
 
 
 def _row(live: dict[str, Any]) -> list[str]:
     running = ",".join(live["running"]) + ("" if live["connected"] else " (lingering)")
     times = [str(timedelta(seconds=int(live[name]))) for name in ("age", "idle")]
-    return [
-        live["id"],
-        live["token"],
-        live["label"] or "",
-        *times,
-        ",".join(live["resources"]),
-        running,
-    ]
+    names = [live["id"], live["token"], live["label"] or ""]
+    return [*names, *times, ",".join(live["resources"]), running]

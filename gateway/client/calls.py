@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
 import msgspec
@@ -162,6 +162,9 @@ class Dispatcher:
         self._backlog_bytes = self._waiting = 0
         self._wanted = asyncio.Event()
         self._notifications: set[asyncio.Task[None]] = set()
+
+    def call(self, method: str, /, **params: Any) -> Awaitable[Any]:
+        return Stream(self, method, params).result()
 
     async def start(self, stream: Stream, method: str, params: dict[str, Any]) -> None:
         if self._loss:

@@ -12,10 +12,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
 
 from . import transfers
-from .calls import Dispatcher, Stream
+from .calls import Dispatcher
 from .errors import OverLimit, ToolError
 from .local_files import temporary_path
 from .transfers import Result
@@ -33,14 +32,10 @@ Copy = Callable[[], Awaitable[Result]]
 class _Tree:
     """What a folder holds. Paths start at it and use `/`, and its own path is empty."""
 
-    #: Each one's mode, parents first.
-    folders: dict[str, int] = field(default_factory=dict)
-    #: Each one's size.
-    files: dict[str, int] = field(default_factory=dict)
-    #: Each one's target.
-    links: dict[str, str] = field(default_factory=dict)
-    #: Each one's reason.
-    skipped: dict[str, str] = field(default_factory=dict)
+    folders: dict[str, int] = field(default_factory=dict)  # path: mode, parents first
+    files: dict[str, int] = field(default_factory=dict)  # path: size
+    links: dict[str, str] = field(default_factory=dict)  # path: target
+    skipped: dict[str, str] = field(default_factory=dict)  # path: reason
 
     def summary(self, path: str, size: int) -> Result:
         skipped = [{"path": name, "reason": reason} for name, reason in self.skipped.items()]
@@ -49,7 +44,7 @@ class _Tree:
 
 async def exists(dispatcher: Dispatcher, path: str) -> bool:
     try:
-        await _call(dispatcher, "file:list", path=path, limit=1)
+        await dispatcher.call("file:list", path=path, limit=1)
     except ToolError:
         return False
     return True
@@ -59,12 +54,10 @@ async def upload(dispatcher: Dispatcher, source: Path, target: str) -> Result:
     tree = await asyncio.to_thread(_scan_local, source)
     if await exists(dispatcher, target):
         del tree.folders[""]  # it keeps its mode
-    root = (await _call(dispatcher, "file:upload", path=target, data=b"", type="directory"))["path"]
+    root = (await dispatcher.call("file:upload", path=target, data=b"", type="directory"))["path"]
 
     def make(name: str, data: bytes = b"", **params: object) -> Awaitable[Result]:
-        return _call(
-            dispatcher, "file:upload", path=posixpath.join(root, name), data=data, **params
-        )
+        return dispatcher.call("file:upload", path=posixpath.join(root, name), data=data, **params)
 
     def copy(name: str) -> Awaitable[Result]:
         return transfers.upload(
@@ -152,12 +145,12 @@ async def _scan_box(dispatcher: Dispatcher, source: str) -> tuple[str, _Tree]:
 async def _list_all(dispatcher: Dispatcher, path: str) -> Result:
     entries: list[Result] = []
     while True:
-        page = await _call(dispatcher, "file:list", path=path, offset=len(entries), limit=10_000)
+        page = await dispatcher.call("file:list", path=path, offset=len(entries), limit=10_000)
         for skipped in page["skipped"]:
             raise ToolError(f"{skipped['path']} can't be read: {skipped['reason']}")
         entries += page["entries"]
         if not page["truncated"]:
-            return page | {"entries": entries}
+            return {**page, "entries": entries}
 
 
 def _is_plain_name(name: str) -> bool:
@@ -167,7 +160,7 @@ def _is_plain_name(name: str) -> bool:
 
 
 def _stays_inside(link: str, depth: int) -> bool:
-    """`..` may come only at the start. After a name, which may be a link, it can go anywhere."""
+    """Whether a link stays in the folder. After a name, itself maybe a link, `..` could leave."""
     parts = PurePath(link).parts
     down = list(itertools.dropwhile("..".__eq__, parts))
     return len(parts) - len(down) <= depth and all(map(_is_plain_name, down))
@@ -186,20 +179,20 @@ def _prepare(target: Path, tree: _Tree) -> None:
 
 
 def _finish(target: Path, tree: _Tree) -> None:
-    """Links come after files, so that none of the box's is there while a file is written."""
+    """Make the links and set the folders' modes. Links are last, so no file goes through one."""
     for name, link in tree.links.items():
-        draft = temporary_path((target / name).parent)
-        draft.symlink_to(link)
+        temporary = temporary_path((target / name).parent)
+        temporary.symlink_to(link)
         try:
-            draft.replace(target / name)
+            temporary.replace(target / name)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     for name, mode in reversed(tree.folders.items()):
         (target / name).chmod(mode)
 
 
 async def _copy_files(tree: _Tree, copy: Callable[[str], Awaitable[Result]]) -> int:
-    """Return how many bytes were copied."""
+    """Copy every file, and return the number of bytes."""
     small = (partial(copy, name) for name, size in tree.files.items() if size <= _SMALL_BYTES)
     total = await _run_concurrently(small)
     for name, size in tree.files.items():
@@ -222,8 +215,3 @@ async def _run_concurrently(copies: Iterable[Copy]) -> int:
         for worker in workers:
             worker.cancel()
         await asyncio.wait(workers)
-
-
-async def _call(dispatcher: Dispatcher, method: str, /, **params: Any) -> Result:
-    result: Result = await Stream(dispatcher, method, params).result()
-    return result

@@ -44,7 +44,7 @@ class UploadSource:
         self._file.close()
 
     def _measure(self) -> int:
-        """Where only reading tells the size, as with a pipe, a copy takes the file's place."""
+        """Return the size. Where only reading tells it, as with a pipe, read from a copy."""
         status = os.fstat(self._file.fileno())
         self.mode = status.st_mode & 0o777
         is_regular = stat.S_ISREG(status.st_mode)
@@ -64,7 +64,7 @@ class UploadSource:
         return size
 
     def _require_unchanged(self, before: os.stat_result) -> None:
-        """A file that was only deleted or replaced is still whole for those who have it open."""
+        """Raise if the file was modified. One that was deleted or replaced is still whole."""
         now = os.fstat(self._file.fileno())
         if (before.st_size, before.st_mtime_ns) != (now.st_size, now.st_mtime_ns) or (
             before.st_ctime_ns != now.st_ctime_ns and before.st_nlink == now.st_nlink
@@ -76,7 +76,7 @@ class AtomicWriter:
     """New content for a file, which `commit` puts in its place. Closing it sooner leaves no trace.
 
     Mode and owner are kept, and a symbolic link is written through. With `copy_mode`, the file gets
-    the mode of its source instead, and a read-only one may be replaced. On Linux the draft has no
+    the mode of its source instead, and a read-only one may be replaced. On Linux the content has no
     name until the end, so nothing is left even if the process is killed.
     """
 

@@ -144,9 +144,8 @@ class Connecting:
         query = self._options.copy()
         connector = Connector(self._url, self._token, query.pop("ssl", None))
         timeout = query.pop("wait", DEFAULT_WAIT)
-        transport = FrameTransport(
-            connector, await connector.connect(connector.token, query, timeout)
-        )
+        socket = await connector.connect(connector.token, query, timeout)
+        transport = FrameTransport(connector, socket)
         session = Session(transport)
         try:
             info = await session.call("session:info")

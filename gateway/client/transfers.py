@@ -40,9 +40,9 @@ async def upload_bytes(dispatcher: Dispatcher, data: bytes, target: str) -> Resu
 
 
 async def download(dispatcher: Dispatcher, source: str, target: Path, *, copy_mode: bool) -> Result:
-    async with _opened(lambda: AtomicWriter(target, copy_mode=copy_mode)) as draft:
-        result = await _receive(dispatcher, source, draft.write)
-        await asyncio.to_thread(draft.commit, result["mode"])
+    async with _opened(lambda: AtomicWriter(target, copy_mode=copy_mode)) as writer:
+        result = await _receive(dispatcher, source, writer.write)
+        await asyncio.to_thread(writer.commit, result["mode"])
     return result
 
 
@@ -55,7 +55,7 @@ async def download_bytes(dispatcher: Dispatcher, source: str) -> bytes:
 async def _send(
     dispatcher: Dispatcher, params: dict[str, Any], read: Callable[[int], Awaitable[bytes]]
 ) -> Result:
-    """Given `size`, the gateway replaces the file only when the last chunk has come."""
+    """Upload in chunks. Given `size`, the gateway replaces the file only after the last."""
     params = params | {"id": os.urandom(6).hex()}
     chunks: deque[Stream] = deque()
     try:
