@@ -53,6 +53,7 @@ async def _download(
     target = arguments.target
     if target_is_folder or target.endswith(("/", os.sep)):
         target = os.path.join(target, _last_name(source))
+    os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
     return _report(await session.download(source, target, copy_mode=True))
 
 

@@ -8,7 +8,8 @@ import itertools
 import os
 import posixpath
 import stat
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePath
@@ -16,13 +17,14 @@ from pathlib import Path, PurePath
 from . import transfers
 from .calls import Dispatcher
 from .errors import OverLimit, ToolError
-from .local_files import temporary_path
+from .local_files import allowed_mode, temporary_path
 from .transfers import Result
 
 MAX_DEPTH = 256
 #: Files up to this size travel several at a time. Larger ones go alone, to keep memory flat.
 _SMALL_BYTES = 1024 * 1024
 _SMALL_AT_ONCE = 8
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _SPECIAL = "It is not a file, a folder or a link."
 
 Copy = Callable[[], Awaitable[Result]]
@@ -53,6 +55,7 @@ async def exists(dispatcher: Dispatcher, path: str) -> bool:
 async def upload(dispatcher: Dispatcher, source: Path, target: str) -> Result:
     tree = await asyncio.to_thread(_scan_local, source)
     if await exists(dispatcher, target):
+        await _refuse_links(dispatcher, target, tree)
         del tree.folders[""]  # it keeps its mode
     root = (await dispatcher.call("file:upload", path=target, data=b"", type="directory"))["path"]
 
@@ -81,15 +84,40 @@ async def upload(dispatcher: Dispatcher, source: Path, target: str) -> Result:
 async def download(dispatcher: Dispatcher, source: str, target: Path) -> Result:
     root, tree = await _scan_box(dispatcher, source)
 
-    def copy(name: str) -> Awaitable[Result]:
-        return transfers.download(
-            dispatcher, posixpath.join(root, name), target / name, copy_mode=True
-        )
+    async def copy(name: str) -> Result:
+        path = posixpath.join(root, name)
+        with _explaining_encoding(name):
+            return await transfers.download(dispatcher, path, target / name, copy_mode=True)
 
     await asyncio.to_thread(_prepare, target, tree)
     size = await _copy_files(tree, copy)
     await asyncio.to_thread(_finish, target, tree)
     return tree.summary(root, size)
+
+
+async def _refuse_links(dispatcher: Dispatcher, target: str, tree: _Tree) -> None:
+    """Raise if the box has a link where a file or a folder is to go: it would be followed."""
+    waiting = [""]
+    while waiting:
+        folder = waiting.pop()
+        for entry in (await _list_all(dispatcher, posixpath.join(target, folder)))["entries"]:
+            name = posixpath.join(folder, entry["name"])
+            if entry["type"] == "directory" and name in tree.folders:
+                waiting.append(name)
+            elif entry["type"] == "symlink" and (name in tree.files or name in tree.folders):
+                path = posixpath.join(target, name)
+                raise ToolError(f"{path} is a link, which an upload doesn't follow. Remove it.")
+
+
+@contextmanager
+def _explaining_encoding(name: str) -> Iterator[None]:
+    """Say why a listed name can't be found: a listing replaces the bytes that aren't UTF-8."""
+    try:
+        yield
+    except ToolError as error:
+        if _REPLACEMENT in name and "No such file" in str(error):
+            raise ToolError(f"The name of {name!r} in the box is not UTF-8. Rename it.") from None
+        raise
 
 
 def _scan_local(root: Path) -> _Tree:
@@ -122,7 +150,8 @@ async def _scan_box(dispatcher: Dispatcher, source: str) -> tuple[str, _Tree]:
         folder = waiting.pop()
         if folder.count("/") >= MAX_DEPTH:
             raise OverLimit(f"{source} is more than {MAX_DEPTH} folders deep.")
-        listing = await _list_all(dispatcher, posixpath.join(source, folder))
+        with _explaining_encoding(folder):
+            listing = await _list_all(dispatcher, posixpath.join(source, folder))
         root = root or posixpath.normpath(listing["path"])
         tree.folders[folder] = listing["mode"] & 0o777
         for entry in listing["entries"]:
@@ -135,6 +164,8 @@ async def _scan_box(dispatcher: Dispatcher, source: str) -> tuple[str, _Tree]:
                 tree.files[name] = entry["size"]
             elif entry["type"] != "symlink":
                 tree.skipped[name] = _SPECIAL
+            elif _REPLACEMENT in entry["name"] + entry["target"]:
+                tree.skipped[name] = "It is a link whose name or target is not UTF-8."
             elif _stays_inside(entry["target"], depth=name.count("/")):
                 tree.links[name] = entry["target"]
             else:
@@ -173,6 +204,9 @@ def _prepare(target: Path, tree: _Tree) -> None:
     for name in [*tree.folders, *tree.files]:
         if (path := target / name).is_symlink():
             raise OSError(f"{path} is a link, which a download doesn't follow. Remove it.")
+    target.mkdir(0o700, parents=True, exist_ok=True)
+    allowed = allowed_mode(target)
+    tree.folders = {name: mode & allowed for name, mode in tree.folders.items()}
     for name, mode in tree.folders.items():
         (target / name).mkdir(0o700, exist_ok=True)
         (target / name).chmod(mode | stat.S_IRWXU)

@@ -76,19 +76,20 @@ class AtomicWriter:
     """New content for a file, which `commit` puts in its place. Closing it sooner leaves no trace.
 
     Mode and owner are kept, and a symbolic link is written through. With `copy_mode`, the file gets
-    the mode of its source instead, and a read-only one may be replaced. On Linux the content has no
-    name until the end, so nothing is left even if the process is killed.
+    its source's mode less the umask, and a read-only one may be replaced. On Linux the content has
+    no name until the end, so nothing is left even if the process is killed.
     """
 
     def __init__(self, target: Path, *, copy_mode: bool) -> None:
         if target.exists() and not target.is_file():  # renaming onto a device would destroy it
             raise OSError(f"{target} is not a regular file. Name the file to download to.")
-        self._target, self._copy_mode = target.resolve(), copy_mode
+        self._target = target.resolve()
         if not self._target.parent.is_dir():
             raise FileNotFoundError(f"There is no folder {self._target.parent} to download to.")
         exists = self._target.exists()
         if exists and not copy_mode and not os.access(target, os.W_OK):
             raise PermissionError(f"{target} is read-only.")
+        self._allowed_mode = allowed_mode(self._target.parent) if copy_mode else None
         self._name: Path | None = None
         self._lock = threading.Lock()  # a cancelled caller closes it while its thread still commits
         self._file = self._open(0o600 if exists or copy_mode else 0o666)
@@ -109,8 +110,8 @@ class AtomicWriter:
                 with suppress(OSError, AttributeError):  # only root may, and Windows can't
                     os.chown(self._name, old.st_uid, old.st_gid)
                 self._name.chmod(stat.S_IMODE(old.st_mode))
-            if self._copy_mode:
-                self._name.chmod(source_mode & 0o777)
+            if self._allowed_mode is not None:
+                self._name.chmod(source_mode & self._allowed_mode)
             self._name.replace(self._target)
             self._name = None
 
@@ -134,3 +135,12 @@ class AtomicWriter:
 
 def temporary_path(folder: Path) -> Path:
     return folder / f".towline-{os.urandom(6).hex()}"
+
+
+def allowed_mode(folder: Path) -> int:
+    """The permissions that the umask allows. `os.umask` would change it for every thread."""
+    (probe := temporary_path(folder)).mkdir()
+    try:
+        return probe.stat().st_mode & 0o777
+    finally:
+        probe.rmdir()

@@ -101,8 +101,11 @@ async def test_leaving_a_call_cancels_it(gateway, url, way):
 
 async def test_a_slow_reader_slows_the_producer_and_may_call_meanwhile(gateway, url):
     async with connect(url) as session, session.stream("count", to=777, padding=100_000) as call:
-        await asyncio.sleep(1)
-        assert "counted 777" not in journal(gateway)
+        while call.backlog_bytes <= PAUSE_BYTES:
+            await asyncio.sleep(0.02)
+        async with connect(url) as other:  # a longer stream, started later, ends first
+            await other.call("count", to=1000, padding=100_000)
+        assert "counted 1000" in journal(gateway) and "counted 777" not in journal(gateway)
         assert await session.call("echo", value="meanwhile") == "meanwhile"
         assert [event.data[0] async for event in call] == list(range(777))
         assert await call.result() == 777

@@ -29,6 +29,13 @@ ln -s ../run node_modules/bin; ln -s sealed to-folder; ln -s absent dangling; cd
 """
 
 
+@pytest.fixture(autouse=True)
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
 @pytest.fixture
 def large(tmp_path):
     with (path := tmp_path / "large").open("wb") as file:
@@ -157,6 +164,42 @@ async def test_folders_go_and_come_with_their_modes_and_links(url, tmp_path):
     assert (sent["path"], sent["files"], sent["skipped"]) == ("/workspace/x/tree", 38, [])
 
 
+@pytest.mark.parametrize("now", ["echo new > sub/config", "mkdir sub/config; touch sub/config/x"])
+async def test_an_upload_writes_through_no_link_below_its_target(url, tmp_path, now):
+    linked = "mkdir defaults" if "mkdir" in now else "echo old > defaults"
+    local_sh(tmp_path, f"mkdir sub; {linked}; ln -s ../defaults sub/config")
+    async with connect(url) as session:
+        await session.upload(tmp_path, "real")
+        before = await sh(session, f"ln -s real app; {DESCRIBE}")
+        await session.upload(tmp_path, "app")  # the target itself may be a link
+        local_sh(tmp_path, f"rm sub/config; {now}")
+        with pytest.raises(ToolError, match="sub/config is a link"):
+            await session.upload(tmp_path, "app")
+        assert await sh(session, DESCRIBE) == before
+
+
+async def test_a_download_applies_the_umask(url, tmp_path):
+    os.umask(0o027)
+    async with connect(url) as session:
+        await sh(session, "mkdir -p a/b; touch a/b/c a/d; chmod -R 777 a; chmod 666 a/d")
+        for _ in range(2):
+            await session.download("a", tmp_path / "new/a")
+        await session.download("a/d", tmp_path / "d", copy_mode=True)
+    modes = local_sh(tmp_path, "stat -c %a new/a new/a/b new/a/b/c new/a/d d")
+    assert modes.split() == ["750", "750", "750", "640", "640"]
+
+
+@pytest.mark.parametrize("make", ["touch", "mkdir"])
+async def test_a_name_that_is_not_utf8_is_named_as_the_cause(url, tmp_path, make):
+    async with connect(url) as session:
+        await sh(session, f"{make} real\ufffd; ln -s $'caf\\xe9' link; ln -s . $'link\\xe9'")
+        assert len((await session.download(".", tmp_path))["skipped"]) == 2
+        assert os.listdir(tmp_path) == ["real\ufffd"]
+        await sh(session, f"{make} $'caf\\xe9'")
+        with pytest.raises(ToolError, match=r"caf.*is not UTF-8"):
+            await session.download(".", tmp_path)
+
+
 async def test_a_folder_of_many_pages_comes_whole(url, tmp_path):
     async with connect(url) as session:
         await sh(session, "touch $(seq -f '%0200g' 500)")
@@ -247,16 +290,20 @@ def test_cp_copies_as_cp_does(gateway, client, tmp_path):
         ["app/run", f"{id}:renamed"],
         [f"{id}:app", "out"],
         [f"{id}:renamed", "out"],
+        [f"{id}:renamed", "new/folder/"],
+        [f"{id}:app", "other/"],
     ):
         assert (done := cp(*words)).returncode == 0, done.stderr
     assert client.sh("stat -c %a app/run app2/run renamed") == "750\n" * 3
-    assert local_sh(tmp_path, "stat -c %a out/app/run out/renamed") == "750\n" * 2
+    assert (
+        local_sh(tmp_path, "stat -c %a out/{app/run,renamed} new/*/renamed other/app/run")
+        == "750\n" * 4
+    )
 
     client.sh("ln -s /etc app/link")
     for words, code, message in (
         ([f"{id}:app", "out"], 1, "Skipped 'link'"),
         ([f"{id}:absent", "out"], 125, "No such file"),
-        ([f"{id}:renamed", "absent/"], 125, "no folder"),
         (["app", "out"], 125, "SESSION:PATH"),
         (["app", ":app"], 125, "Name a live session"),
     ):
