@@ -43,26 +43,29 @@ _TYPES = {
 _SHARED = ("/towline.js", "/towline.d.ts")
 
 
-def console_response(path: str) -> Response | None:
-    """Return the file at this path, if there is one."""
+def console_file(path: str) -> tuple[bytes, dict[str, str]] | None:
+    """Return the body and the headers of the file at this path, if there is one."""
     file = _files().get("/index.html" if path == "/" else path)
     if file is None:
         return None
-    body = _content(file)
-    headers = Headers(
-        {
-            "Content-Type": _TYPES[file.suffix],
-            "Content-Length": str(len(body)),
-            "Connection": "close",
-            "Cache-Control": "no-cache",
-            "Content-Security-Policy": POLICY,
-            "Referrer-Policy": "no-referrer",
-            "X-Content-Type-Options": "nosniff",
-        }
-    )
+    headers = {
+        "Content-Type": _TYPES[file.suffix],
+        "Cache-Control": "no-cache",
+        "Content-Security-Policy": POLICY,
+        "Referrer-Policy": "no-referrer",
+        "X-Content-Type-Options": "nosniff",
+    }
     if path in _SHARED:
         headers["Access-Control-Allow-Origin"] = "*"
-    return Response(HTTPStatus.OK, "OK", headers, body)
+    return _content(file), headers
+
+
+def console_response(path: str) -> Response | None:
+    if found := console_file(path):
+        body, headers = found
+        framing = {"Content-Length": str(len(body)), "Connection": "close"}
+        return Response(HTTPStatus.OK, "OK", Headers(headers | framing), body)
+    return None
 
 
 @cache
