@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sandbox.server.backends.resources.vm.in_box.look import OPENBOX_SETTINGS
+from sandbox.server.backends.resources.vm.in_box.wm_config import OPENBOX_SETTINGS
 from tests.harness import RpcFailure, alive, run_gateway, towline_command, wait_for
 from tests.rigs import needs
 from tests.rigs.daemon import daemon, free_port

@@ -14,7 +14,7 @@ from PIL import Image
 
 from sandbox.concurrency.background import open_background
 from sandbox.server.backends.resources.vm.errors import DesktopLost
-from sandbox.server.backends.resources.vm.keys import keysyms_of_chord
+from sandbox.server.backends.resources.vm.input.keys import keysyms_of_chord
 from sandbox.server.backends.resources.vm.vnc.connection import open_vnc
 from sandbox.server.backends.resources.vm.vnc.frame import Frame, Patch
 from schemas.errors import InvalidParams, OverLimit, ToolError, Unavailable
@@ -107,7 +107,7 @@ async def test_a_bad_greeting_is_refused(hello, words):
 async def test_nonsense_loses_the_desktop(answer, words):
     with pytest.raises(DesktopLost, match=words):
         async with connected(greeting(), WHOLE, answer) as vnc:
-            await vnc.look()
+            await vnc.refresh()
 
 
 async def test_an_update_in_slivers_is_refused():
@@ -144,7 +144,7 @@ async def test_a_plain_server_may_resize_its_screen_and_has_a_latin_1_clipboard(
     async with connected(
         greeting(), WHOLE, resized, repainted, repainted, copied + repainted
     ) as vnc:
-        frame = await vnc.look()
+        frame = await vnc.refresh()
         assert (frame.width, frame.height, frame.pixels) == (2, 3, b"\x09" * 24)
         assert await vnc.read_clipboard() == "café"
         with pytest.raises(Unavailable, match="Latin-1"):
@@ -158,7 +158,7 @@ async def test_any_bytes_at_all_end_in_a_clear_error(caplog, pieces):
     with pytest.raises(DesktopLost):
         async with connected(greeting(), WHOLE, b"".join(pieces)) as vnc:
             for _ in range(len(pieces) + 1):
-                await vnc.look()
+                await vnc.refresh()
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 

@@ -9,18 +9,22 @@ from sandbox.content.text import RESULT_CHARS
 from sandbox.server.backends import Backend, Box, Emit
 from sandbox.server.backends.resources.code_executor.interpreter import Interpreter
 from sandbox.server.backends.resources.code_executor.languages import Language, load_launchers
-from sandbox.server.backends.resources.code_executor.outcome import CodeResult, Outcome
+from sandbox.server.backends.resources.code_executor.result_builder import CodeResult, ResultBuilder
 from sandbox.server.core.decorators import tool
 from schemas.config import Section, Timeout
 
 
 class CodeSettings(Section, frozen=True):
+    """The operator's settings, under `resources.code.config`."""
+
     default_timeout: Timeout = 120
     #: At the upper bound, three such texts leave room for images even if JSON escapes them whole.
     result_chars: Annotated[int, Meta(ge=100, le=40_000)] = RESULT_CHARS
 
 
 class CodeBackend(Backend):
+    """Gives each session one interpreter for each language."""
+
     name, description, version = "code", "Python and JavaScript in the session's box", "1.0"
     Settings = CodeSettings
     needs_box = True
@@ -61,8 +65,8 @@ class CodeBackend(Backend):
             stream: Whether to send `stdout`, `stderr` and `image` events as they come.
         """
         interpreter: Interpreter = session_info[language]
-        outcome = Outcome(emit, stream, self.settings.result_chars)
-        return await interpreter.run(code, timeout or self.settings.default_timeout, outcome)
+        builder = ResultBuilder(emit, stream, self.settings.result_chars)
+        return await interpreter.run(code, timeout or self.settings.default_timeout, builder)
 
     @tool("code:reset", concurrent=True)
     async def reset(

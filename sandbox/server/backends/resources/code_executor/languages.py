@@ -12,7 +12,7 @@ Language = Literal["python", "javascript"]
 _IN_BOX = Path(__file__).parent / "in_box"
 
 #: The Python runner's modules, each after those that it imports.
-_PYTHON_MODULES = ("imports", "notes", "images", "watching", "cells", "runner")
+_PYTHON_MODULES = ("imports", "side_channel", "images", "changes", "cells", "runner")
 
 # Each loader reads its runner from descriptor 3, which keeps the source out of `ps`.
 # A Python that has the same magic number takes the bytecode, and is spared compiling.
@@ -46,7 +46,7 @@ class Launcher:
 def load_launchers() -> dict[Language, Launcher]:
     """This reads and compiles: call it in a thread."""
     sources = {
-        f"_towline.{name}": (_IN_BOX / f"{name}.py").read_text(encoding="utf-8")
+        f"_towline.{name}": (_IN_BOX / f"python/{name}.py").read_text(encoding="utf-8")
         for name in _PYTHON_MODULES
     }
     magic, code = compile_for_boxes(sources)

@@ -1,4 +1,4 @@
-"""The `vm` backend: a desktop's life, and the tools that look at it and start programs on it."""
+"""The `vm` backend: opening and closing desktops, and the tools that send no input events."""
 
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Annotated, Any
@@ -10,21 +10,25 @@ from sandbox.concurrency.background import import_off_loop
 from sandbox.content.images import room_in
 from sandbox.content.text import shorten
 from sandbox.server.backends import Backend, Box, Emit, InvalidParams, Unavailable
-from sandbox.server.backends.resources.vm import pictures
-from sandbox.server.backends.resources.vm.acting import Outcome, desktop_of, outcome
+from sandbox.server.backends.resources.vm import screenshots
 from sandbox.server.backends.resources.vm.desktop import Desktop, desktop_in_box
-from sandbox.server.backends.resources.vm.keyboard_tools import KeyboardTools
-from sandbox.server.backends.resources.vm.pictures import Format, Region, Scale, Screenshot
-from sandbox.server.backends.resources.vm.pointer_tools import PointerTools
-from sandbox.server.backends.resources.vm.remote import Leases
+from sandbox.server.backends.resources.vm.leases import Leases
+from sandbox.server.backends.resources.vm.screenshots import Format, Region, Scale, Screenshot
 from sandbox.server.backends.resources.vm.settings import VmOptions, VmSettings
+from sandbox.server.backends.resources.vm.tools.keyboard import KeyboardTools
+from sandbox.server.backends.resources.vm.tools.pointer import PointerTools
+from sandbox.server.backends.resources.vm.tools.results import (
+    ActionResult,
+    desktop_of,
+    finish_action,
+)
 from sandbox.server.core.decorators import tool
 
 _Name = Annotated[str, Meta(max_length=1000)]
 
 
-class Launched(Outcome, kw_only=True):
-    """`window` is the new window's title, or null if none came. `log` is a file of the output."""
+class Launched(ActionResult, kw_only=True):
+    """A started program. `window` is its title, or null if none came. `log` is a file of output."""
 
     pid: int
     window: _Name | None
@@ -38,6 +42,8 @@ class ClipboardText(Struct):
 
 
 class VmBackend(KeyboardTools, PointerTools, Backend):
+    """Gives each session a desktop: a new one in its box, or one leased on another machine."""
+
     name, description, version = "vm", "A desktop with a screen, a mouse and a keyboard", "1.0"
     Settings = VmSettings
     Options = VmOptions
@@ -88,8 +94,8 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
             scale: Below 1 for a smaller image, or above 1 to enlarge a region.
             format: An image too large for one message becomes a JPEG, and a smaller one if need be.
         """
-        frame = await desktop_of(session_info).vnc.look()
-        return await pictures.take(frame, emit.max_frame, region, scale, format)
+        frame = await desktop_of(session_info).vnc.refresh()
+        return await screenshots.take(frame, emit.max_frame, region, scale, format)
 
     @tool("vm:watch", concurrent=True, read_only=True, endless=True, viewable=True)
     async def watch(
@@ -112,14 +118,16 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         """
         vnc = desktop_of(session_info).vnc
         with desktop_of(session_info).watched():
-            frame = await vnc.look()
+            frame = await vnc.refresh()
             while True:
-                next_turn = anyio.current_time() + 1 / max_fps
-                await emit("image", await pictures.take(frame, emit.max_frame, None, scale, format))
-                await anyio.sleep_until(next_turn)
+                next_due = anyio.current_time() + 1 / max_fps
+                image = await screenshots.take(frame, emit.max_frame, None, scale, format)
+                await emit("image", image)
+                del image  # or an idle watcher would hold it
+                await anyio.sleep_until(next_due)
                 if vnc.frame is not frame:  # it changed meanwhile, and may have done so again
-                    await vnc.look()
-                frame = await vnc.change_from(frame)
+                    await vnc.refresh()
+                frame = await vnc.wait_for_change(frame)
 
     @tool("vm:launch")
     async def launch(
@@ -141,10 +149,11 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
             screenshot: Also return the screen, once it has settled.
         """
         desktop = desktop_of(session_info)
-        if not desktop.attendant:
+        if not desktop.helper:
             raise Unavailable("To launch programs, the operator must set this desktop's `display`.")
-        launched = await desktop.attendant.ask("launch", Launched, command=command, timeout=timeout)
-        return structs.replace(launched, **structs.asdict(await outcome(desktop, screenshot, emit)))
+        launched = await desktop.helper.ask("launch", Launched, command=command, timeout=timeout)
+        result = await finish_action(desktop, screenshot, emit)
+        return structs.replace(launched, **structs.asdict(result))
 
     @tool("vm:wait", read_only=True)
     async def wait(
@@ -155,7 +164,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Give the desktop's programs some time.
 
         Args:
@@ -165,12 +174,12 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         """
         desktop = desktop_of(session_info)
         if until_change:
-            frame = await desktop.vnc.look()
+            frame = await desktop.vnc.refresh()
             with anyio.move_on_after(seconds):
-                await desktop.vnc.change_from(frame)
+                await desktop.vnc.wait_for_change(frame)
         else:
             await anyio.sleep(seconds)
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:clipboard", secret_input=True)
     async def clipboard(
@@ -183,7 +192,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         """
         vnc = desktop_of(session_info).vnc
         if text is not None:
-            await vnc.flush()  # news of an earlier copy must not pass for a later one
+            await vnc.flush()  # or an earlier copy, still on its way, would replace this text
             vnc.clipboard.offer(text)
         content = await vnc.read_clipboard()
         fits = room_in(emit.max_frame) // 6  # even if JSON escapes every character

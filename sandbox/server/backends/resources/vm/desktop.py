@@ -8,9 +8,9 @@ import anyio
 from sandbox.boxes.box import Box
 from sandbox.boxes.errors import BoxLost
 from sandbox.concurrency.background import Background
-from sandbox.server.backends.resources.vm.attendant import ATTENDANT_ARGV, Attendant
-from sandbox.server.backends.resources.vm.keyboard import Keyboard
-from sandbox.server.backends.resources.vm.pointer import Pointer
+from sandbox.server.backends.resources.vm.helper import HELPER_ARGV, Helper
+from sandbox.server.backends.resources.vm.input.keyboard import Keyboard
+from sandbox.server.backends.resources.vm.input.pointer import Pointer
 from sandbox.server.backends.resources.vm.vnc.clipboard import MAX_MESSAGE_BYTES
 from sandbox.server.backends.resources.vm.vnc.connection import Vnc, open_vnc
 from sandbox.server.backends.resources.vm.vnc.frame import Frame
@@ -19,17 +19,17 @@ from schemas.errors import OverLimit, ToolError, Unavailable
 #: The screen has settled once it has been still for this long. A caret blinks more slowly.
 STILL_SECONDS = 0.25
 SETTLE_TIMEOUT = 3
-#: Each may hold a copy of the screen, and a place in the line for the encoders.
+#: Each may hold a copy of the screen, and a place in the encoders' queue.
 MAX_WATCHERS = 8
 
 
 class Desktop:
-    """Leaving its `with` block lets go of every key and button."""
+    """A screen, a keyboard and a mouse. Leaving its `with` block releases every key and button."""
 
-    def __init__(self, vnc: Vnc, attendant: Attendant | None) -> None:
+    def __init__(self, vnc: Vnc, helper: Helper | None) -> None:
         self.vnc = vnc
-        self.attendant = attendant
-        self.keyboard = Keyboard(vnc, attendant)
+        self.helper = helper
+        self.keyboard = Keyboard(vnc, helper)
         self.pointer = Pointer(vnc)
         self._watchers = 0
 
@@ -41,7 +41,7 @@ class Desktop:
         self.keyboard.release(self.keyboard.held)
 
     @contextmanager
-    def letting_go(self, *, on_failure_only: bool = False) -> Iterator[None]:
+    def releasing(self, *, on_failure_only: bool = False) -> Iterator[None]:
         """Release what is pressed within the block. What earlier calls hold stays down."""
         buttons, keys = set(self.pointer.held), set(self.keyboard.held)
         keep = False
@@ -55,6 +55,7 @@ class Desktop:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
+        """Count a `vm:watch` call against the limit, for the length of the block."""
         if self._watchers >= MAX_WATCHERS:
             raise OverLimit(f"A desktop may have {MAX_WATCHERS} vm:watch calls. Cancel one.")
         self._watchers += 1
@@ -63,25 +64,25 @@ class Desktop:
         finally:
             self._watchers -= 1
 
-    async def let_window_manager_act(self, presses: int = 1) -> None:
-        """Wait until it has dealt with some presses, each of which it sees only after the last.
+    async def wait_for_window_manager(self, presses: int = 1) -> None:
+        """Wait until the window manager has handled some presses. It gets them one at a time.
 
         Until then, a move would shift the clicks that it holds back. And if it missed the release
         of Alt+Tab's Alt, it would swallow the keys that follow.
         """
-        if self.attendant:
+        if self.helper:
             await self.vnc.flush()
             for _ in range(presses):
-                await self.attendant.ask("wait_for_window_manager", object)
+                await self.helper.ask("wait_for_window_manager", object)
 
     async def settle(self) -> tuple[Frame, bool]:
-        """Return the screen once it is still, or else once time is up, and which it was."""
-        frame = await self.vnc.look()
+        """Wait for the screen to be still. Return it, and False if time ran out first."""
+        frame = await self.vnc.refresh()
         deadline = anyio.current_time() + SETTLE_TIMEOUT
         while anyio.current_time() < deadline:
             with anyio.move_on_after(STILL_SECONDS):
-                await self.vnc.change_from(frame)
-            previous, frame = frame, await self.vnc.look()
+                await self.vnc.wait_for_change(frame)
+            previous, frame = frame, await self.vnc.refresh()
             if frame is previous:
                 return frame, True
         return frame, False
@@ -91,10 +92,11 @@ class Desktop:
 async def desktop_in_box(
     box: Box, width: int, height: int, background: Background
 ) -> AsyncIterator[Desktop]:
-    with await box.spawn(ATTENDANT_ARGV) as process:
-        async with Attendant(process.stream) as attendant:
+    """Start a desktop in a box, for the length of the block."""
+    with await box.spawn(HELPER_ARGV) as process:
+        async with Helper(process.stream) as helper:
             try:
-                socket = await attendant.ask(
+                socket = await helper.ask(
                     "start", str, width=width, height=height, clipboard_bytes=MAX_MESSAGE_BYTES
                 )
             except BoxLost:
@@ -102,5 +104,5 @@ async def desktop_in_box(
             except ToolError as error:
                 raise Unavailable(str(error)) from None
             async with open_vnc(await box.connect(socket), background) as vnc:
-                with Desktop(vnc, attendant) as desktop:
+                with Desktop(vnc, helper) as desktop:
                     yield desktop

@@ -1,4 +1,4 @@
-"""What the operator and the caller may choose."""
+"""The operator's settings for `vm`, and a session's options."""
 
 from typing import Annotated
 

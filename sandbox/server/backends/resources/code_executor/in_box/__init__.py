@@ -1,1 +1,1 @@
-"""Programs that run inside a box. They are sent over the wire, never imported."""
+"""The parts of `code:*` that run in the box: a supervisor service, and a runner per language."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from .catch_up import FIRST_LENDABLE, wait_until_read
+from .input_sync import FIRST_LENDABLE, wait_until_read
 from .waiting import Failure
 from .x11 import Display
 
@@ -20,6 +20,8 @@ _LAYOUT_SHIFT = 13
 
 
 class Keymap:
+    """Maps spare keycodes to the keysyms that are about to be typed."""
+
     def __init__(self, display: Display) -> None:
         self._display = display
         self._lent: dict[int, int] = {}  # keysyms by keycode

@@ -17,15 +17,15 @@ from contextlib import ExitStack, suppress
 from sandbox.boxes.supervisor import children
 
 from . import programs
-from .catch_up import wait_for_window_manager
-from .groups import excuse_root_from_setting_groups
+from .input_sync import wait_for_window_manager
 from .keymap import Keymap
 from .server import Daemon, start_desktop
+from .setgroups_shim import ignore_setgroups_for_root
 from .waiting import Failure
 from .x11 import Display
 
 
-class Attendant:
+class Helper:
     """Each public method is a request. The first is `start` or `attach`."""
 
     def __init__(self, teardown: ExitStack) -> None:
@@ -38,7 +38,7 @@ class Attendant:
 
     def start(self, width: int, height: int, clipboard_bytes: int) -> str:
         """Make a desktop, and return the path of its VNC socket."""
-        excuse_root_from_setting_groups()
+        ignore_setgroups_for_root()
         server, self._window_manager = start_desktop(
             self._directory, width, height, clipboard_bytes
         )
@@ -103,11 +103,11 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # an agent's `pkill python` is not meant for us
     with ExitStack() as teardown:
-        attendant = Attendant(teardown)
+        helper = Helper(teardown)
         while request := _read_request():
             number, name, arguments = json.loads(request)
             try:
-                reply = {"result": getattr(attendant, name)(**arguments)}
+                reply = {"result": getattr(helper, name)(**arguments)}
             except (Failure, OSError) as error:
                 reply = {"error": str(error)}
             sys.stdout.write(json.dumps({"id": number, **reply}) + "\n")

@@ -6,9 +6,9 @@ import os
 import shutil
 import time
 
-from .look import OPENBOX_SETTINGS, X_RESOURCES
 from .programs import Program
 from .waiting import Failure, pause
+from .wm_config import OPENBOX_SETTINGS, X_RESOURCES
 from .x11 import authority_entry, authority_path
 
 _PACKAGES = "tigervnc-standalone-server openbox xterm fonts-dejavu-core"

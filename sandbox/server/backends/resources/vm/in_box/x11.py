@@ -1,4 +1,4 @@
-"""The little of the X11 protocol that the attendant speaks. A box has no library for it."""
+"""A minimal X11 client, since a box has no library for the protocol."""
 
 from __future__ import annotations
 

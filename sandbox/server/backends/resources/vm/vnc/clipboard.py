@@ -8,7 +8,7 @@ import struct
 import zlib
 from collections.abc import Callable
 
-from sandbox.server.backends.resources.vm.errors import Nonsense
+from sandbox.server.backends.resources.vm.errors import ProtocolError
 from schemas.errors import OverLimit, Unavailable
 
 MAX_TEXT_BYTES = 1024 * 1024
@@ -21,6 +21,8 @@ _CAPABILITIES, _REQUEST, _PEEK, _NOTIFY, _PROVIDE = (1 << bit for bit in range(2
 
 
 class Clipboard:
+    """The client's side of the shared clipboard: its text, and the replies to the server."""
+
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self._send = send
         self._extended = False
@@ -86,7 +88,7 @@ def _inflate(stream: bytearray) -> str | None:
     try:
         data = zlib.decompressobj().decompress(stream, 4 + MAX_MESSAGE_BYTES)
     except zlib.error:
-        raise Nonsense("a damaged clipboard") from None
+        raise ProtocolError("a damaged clipboard") from None
     size = int.from_bytes(data[:4])
     if size > MAX_MESSAGE_BYTES:
         return None

@@ -8,18 +8,22 @@ import anyio
 from anyio.abc import ByteStream
 
 from sandbox.concurrency.background import Background
-from sandbox.server.backends.resources.vm.errors import DesktopLost, Nonsense, raise_if_box_lost
+from sandbox.concurrency.notifier import Notifier
+from sandbox.server.backends.resources.vm.errors import (
+    DesktopLost,
+    ProtocolError,
+    raise_if_box_lost,
+)
 from sandbox.server.backends.resources.vm.vnc.clipboard import MAX_MESSAGE_BYTES, Clipboard
 from sandbox.server.backends.resources.vm.vnc.frame import PIXEL_BYTES, Frame, Patch
-from sandbox.server.backends.resources.vm.vnc.handshake import shake_hands
-from sandbox.server.backends.resources.vm.vnc.reader import Reader
+from sandbox.server.backends.resources.vm.vnc.handshake import Reader, handshake
 from schemas.errors import TimedOut, ToolError, Unavailable
 
 TIMEOUT = 30
-_FAREWELL_TIMEOUT = 1
+_CLOSE_TIMEOUT = 1
 _MAX_UNSENT_BYTES = 4 * MAX_MESSAGE_BYTES
 _MAX_UPDATE_ROWS = 1 << 20  # the largest screen, in strips 16 pixels wide
-_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
+_STREAM_ENDED = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 # Messages to the server, from it, and both ways
 _SET_PIXEL_FORMAT, _SET_ENCODINGS, _UPDATE_REQUEST, _KEY, _POINTER = 0, 2, 3, 4, 5
@@ -34,7 +38,10 @@ _CAPS_LOCK_LED = 4
 
 
 class Vnc:
-    """Sending never waits, so a cancelled call can't cut a message short or fail to let go."""
+    """A VNC client, which keeps a copy of the screen.
+
+    Sending only queues, so a cancelled call can't cut a message short or fail to release a key.
+    """
 
     def __init__(self, stream: ByteStream, reader: Reader, frame: Frame) -> None:
         #: The screen as last seen. A new object means new pixels.
@@ -43,8 +50,7 @@ class Vnc:
         self.clipboard = Clipboard(self._send)
         self._stream, self._reader = stream, reader
         self._unsent = bytearray()
-        self._has_unsent = anyio.Event()
-        self._news = anyio.Event()
+        self._queued, self._received = Notifier(), Notifier()
         self._lost: str | None = None
         self._stream_error: Exception | None = None
         self._unpainted = frame.width * frame.height
@@ -72,14 +78,14 @@ class Vnc:
             self._send_fence(_FENCE_REQUEST | _BLOCK_BEFORE, number.to_bytes(8))
             await self._until(lambda: self._fences_back >= number)
 
-    async def look(self) -> Frame:
-        """Return the screen as it is now."""
+    async def refresh(self) -> Frame:
+        """Fetch the screen as it is now, and return it."""
         await self.flush()  # an update already on its way may be older than that
         with self._deadline():
             await self._fetch()
         return self.frame
 
-    async def change_from(self, frame: Frame) -> Frame:
+    async def wait_for_change(self, frame: Frame) -> Frame:
         """Wait, for however long, until the screen differs from `frame`."""
         while self.frame is frame or self._unpainted:
             await self._update()
@@ -114,10 +120,10 @@ class Vnc:
 
     def _send(self, message: bytes) -> None:
         if len(self._unsent) > _MAX_UNSENT_BYTES:
-            self._lose("its VNC server has stopped reading")
+            self._mark_lost("its VNC server has stopped reading")
         if not self._lost:
             self._unsent += message
-            self._has_unsent.set()
+            self._queued.notify()
 
     @contextmanager
     def _deadline(self) -> Iterator[None]:
@@ -131,21 +137,17 @@ class Vnc:
             if self._lost:
                 raise_if_box_lost(self._stream_error)
                 raise DesktopLost(self._lost)
-            await self._news.wait()
+            await self._received.wait()
 
-    def _announce(self) -> None:
-        self._news.set()
-        self._news = anyio.Event()
-
-    def _lose(self, cause: str) -> None:
+    def _mark_lost(self, cause: str) -> None:
         self._lost = self._lost or cause
-        self._announce()
+        self._received.notify()
 
     async def keep_sending(self) -> None:
-        with suppress(*_GONE):  # the receiving task reports it
+        with suppress(*_STREAM_ENDED):  # the receiving task reports it
             while True:
-                await self._has_unsent.wait()
-                self._has_unsent = anyio.Event()
+                while not self._unsent:
+                    await self._queued.wait()
                 data, self._unsent = bytes(self._unsent), bytearray()
                 await self._stream.send(data)
 
@@ -153,14 +155,14 @@ class Vnc:
         try:
             while not self._lost:
                 await self._receive_message()
-                self._announce()
+                self._received.notify()
                 await anyio.lowlevel.checkpoint()
-        except Nonsense as nonsense:
-            self._lose(f"its VNC server sent {nonsense}")
-        except _GONE as error:
+        except ProtocolError as error:
+            self._mark_lost(f"its VNC server sent {error}")
+        except _STREAM_ENDED as error:
             self._stream_error = error
         finally:
-            self._lose("the connection to its VNC server has ended")
+            self._mark_lost("the connection to its VNC server has ended")
 
     async def _receive_message(self) -> None:
         (kind,) = await self._reader.fields("B")
@@ -171,11 +173,11 @@ class Vnc:
         elif kind == _FENCE:
             await self._receive_fence()
         elif kind != _BELL:
-            raise Nonsense(f"a message of the unknown type {kind}")
+            raise ProtocolError(f"a message of the unknown type {kind}")
 
     async def _receive_update(self) -> None:
         if self._updates >= self._updates_allowed:
-            raise Nonsense("an update that was not asked for")
+            raise ProtocolError("an update that was not asked for")
         frame, patches, resized = self.frame, [], None
         area = rows = 0
         for _ in range(*await self._reader.fields("xH")):
@@ -183,11 +185,11 @@ class Vnc:
             if encoding == _RAW:
                 area, rows = area + width * height, rows + height
                 if x + width > frame.width or y + height > frame.height:
-                    raise Nonsense("pixels outside the screen")
+                    raise ProtocolError("pixels outside the screen")
                 if area > 2 * frame.width * frame.height:
-                    raise Nonsense("an update of more than twice the screen")
+                    raise ProtocolError("an update of more than twice the screen")
                 if rows > _MAX_UPDATE_ROWS:
-                    raise Nonsense("an update cut into too many slivers")
+                    raise ProtocolError("an update cut into too many slivers")
                 if pixels := await self._reader.exactly(width * height * PIXEL_BYTES):
                     patches.append(Patch(x, y, width, height, pixels))
             elif encoding == _DESKTOP_SIZE:
@@ -195,7 +197,7 @@ class Vnc:
             elif encoding == _LED_STATE:
                 self.caps_lock = bool((await self._reader.exactly(1))[0] & _CAPS_LOCK_LED)
             else:
-                raise Nonsense(f"pixels in the encoding {encoding}, which was not asked for")
+                raise ProtocolError(f"pixels in the encoding {encoding}, which was not asked for")
             await anyio.lowlevel.checkpoint()
         if resized:
             self.frame = await anyio.to_thread.run_sync(Frame.blank, *resized)
@@ -235,11 +237,11 @@ async def open_vnc(
         reader = Reader(stream)
         try:
             with anyio.fail_after(TIMEOUT):
-                size = await shake_hands(stream, reader, password)
+                size = await handshake(stream, reader, password)
             vnc = Vnc(stream, reader, await anyio.to_thread.run_sync(Frame.blank, *size))
-        except Nonsense as nonsense:
-            raise Unavailable(f"The VNC server sent {nonsense}.") from None
-        except (TimeoutError, *_GONE) as error:
+        except ProtocolError as error:
+            raise Unavailable(f"The VNC server sent {error}.") from None
+        except (TimeoutError, *_STREAM_ENDED) as error:
             raise_if_box_lost(error)
             raise Unavailable("The VNC server hung up, or did not greet us in time.") from None
         tasks = [background.start(vnc.keep_sending), background.start(vnc.keep_receiving)]
@@ -247,7 +249,7 @@ async def open_vnc(
             await vnc.flush()  # by then the server has said what it can do
             yield vnc
         finally:
-            with anyio.move_on_after(_FAREWELL_TIMEOUT, shield=True), suppress(ToolError):
+            with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True), suppress(ToolError):
                 await vnc.flush()  # the last input is what lets go of keys and buttons
             for task in tasks:
                 task.cancel()

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from sandbox.server.backends.resources.vm.errors import Nonsense
+from sandbox.server.backends.resources.vm.errors import ProtocolError
 
 PIXEL_BYTES = 4  # blue, green, red and one unused: as X keeps them
 MAX_PIXELS = 4096 * 4096
 
 
 class Patch(NamedTuple):
+    """A rectangle of new pixels."""
+
     x: int
     y: int
     width: int
@@ -19,7 +21,7 @@ class Patch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Never changes, so a thread may encode one while the next is being made."""
+    """An immutable copy of the screen, so a thread may encode one while the next is being made."""
 
     width: int
     height: int
@@ -28,11 +30,13 @@ class Frame:
     @classmethod
     def blank(cls, width: int, height: int) -> Self:
         if not 0 < width * height <= MAX_PIXELS:
-            raise Nonsense(f"a screen of {width}x{height}, where the limit is {MAX_PIXELS} pixels")
+            raise ProtocolError(
+                f"a screen of {width}x{height}, where the limit is {MAX_PIXELS} pixels"
+            )
         return cls(width, height, bytearray(width * height * PIXEL_BYTES))
 
     def patched(self, patches: list[Patch]) -> "Frame":
-        """Return this very frame if the patches change nothing."""
+        """Return a frame with the patches applied, or this same one if they change nothing."""
         pixels = self.pixels
         for x, y, width, height, new in patches:
             start = (y * self.width + x) * PIXEL_BYTES

@@ -1,23 +1,61 @@
-"""From the server's greeting to the size of its screen."""
+"""The start of a VNC connection: reading fields, agreeing on a version and logging in."""
 
 import re
+import struct
+from typing import Any
 
 import anyio
 from anyio.abc import ByteStream
 
-from sandbox.server.backends.resources.vm.errors import Nonsense
-from sandbox.server.backends.resources.vm.vnc.reader import Reader
+from sandbox.server.backends.resources.vm.errors import ProtocolError
 from schemas.errors import Unavailable
+
+_RECEIVE_BYTES = 1024 * 1024
+
+
+class Reader:
+    """Reads the protocol's big-endian fields. Raises EndOfStream if the server hangs up."""
+
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+        self._unread = memoryview(b"")
+
+    async def fields(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(f">{layout}", await self.exactly(struct.calcsize(f">{layout}")))
+
+    async def exactly(self, size: int) -> bytearray:
+        """Read `size` bytes. The buffer grows as they come, so a false size costs no memory."""
+        data = bytearray()
+        while len(data) < size:
+            data += await self._some(size - len(data))
+        return data
+
+    async def skip(self, size: int) -> None:
+        while size:
+            size -= len(await self._some(size))
+
+    async def text(self, longest: int = 4096) -> str:
+        (size,) = await self.fields("I")
+        if size > longest:
+            raise ProtocolError(f"a name or message of {size} bytes")
+        return (await self.exactly(size)).decode(errors="replace")
+
+    async def _some(self, most: int) -> memoryview:
+        if not self._unread:
+            self._unread = memoryview(await self._stream.receive(_RECEIVE_BYTES))
+        some, self._unread = self._unread[:most], self._unread[most:]
+        return some
+
 
 _OPEN, _PASSWORD = 1, 2
 _SHARED = b"\x01"  # whoever else is looking stays connected
 
 
-async def shake_hands(stream: ByteStream, reader: Reader, password: str | None) -> tuple[int, int]:
+async def handshake(stream: ByteStream, reader: Reader, password: str | None) -> tuple[int, int]:
     """Log in, and return the screen's width and height."""
     greeting = re.fullmatch(rb"RFB (\d{3})\.(\d{3})\n", await reader.exactly(12))
     if not greeting:
-        raise Nonsense("a greeting that is not VNC's")
+        raise ProtocolError("a greeting that is not VNC's")
     if (int(greeting[1]), int(greeting[2])) < (3, 8):
         raise Unavailable("The VNC server is too old: it must speak version 3.8 of the protocol.")
     await stream.send(b"RFB 003.008\n")

@@ -6,7 +6,7 @@ import io
 import sys
 
 from .imports import Module
-from .notes import notes
+from .side_channel import notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def display(*values: object) -> None:
 
 
 def adapt_matplotlib(matplotlib: Any) -> None:
-    """Not through MPLBACKEND, which child processes would inherit and fail on."""
+    """Make `plt.show()` send images. Child processes would inherit MPLBACKEND, and fail on it."""
     backend = sys.modules[BACKEND] = Module(BACKEND)
     canvas = __import__("matplotlib.backends.backend_agg", fromlist=["*"]).FigureCanvasAgg
     vars(backend).update(FigureCanvas=canvas, show=show_figures)

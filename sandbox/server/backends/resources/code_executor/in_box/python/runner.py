@@ -13,7 +13,7 @@ import sys
 from .cells import Cells
 from .images import adapt_matplotlib, adapt_pillow, display
 from .imports import AfterImport
-from .notes import NOTES, notes
+from .side_channel import NOTES, notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,9 +57,9 @@ def serve() -> None:
     with open(REQUESTS, "rb") as requests:
         while header := requests.read(5):
             code = requests.read(int.from_bytes(header[1:], "big")).decode().lstrip("\ufeff")
-            notes.listening_to = me
+            notes.cell_pid = me
             cells.run(code)
             if os.getpid() != me:  # the code forked, and this is its child
                 os._exit(0)
-            notes.listening_to = None
+            notes.cell_pid = None
             os.write(DONE, b".")

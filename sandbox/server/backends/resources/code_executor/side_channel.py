@@ -1,9 +1,11 @@
-"""What an interpreter says beside its output. The code that it runs can write anything here.
+"""The side channel: the pipe on which an interpreter sends values, errors and images.
 
-A note is a line `@KIND`, lines of base64, and a line `.`. One that an interrupt cuts short never
-gets its last line, and is forgotten when the next begins. An `image` holds a file. A `value`
-holds one text, and an `error` three with NULs between: its name, message and traceback. Each text
-follows the number of characters that were cut from its middle, and a space.
+Each is a *note*: a line `@KIND`, lines of base64, and a line `.`. The format has no lengths, as an
+interrupt can cut a write short: a note without its last line is dropped when the next begins. User
+code can write to the pipe too, so nothing on it is trusted.
+
+An `image` holds a file. A `value` holds one text, and an `error` three with NULs between: its name,
+message and traceback. Each text follows the count of characters cut from its middle, and a space.
 """
 
 import binascii
@@ -13,6 +15,8 @@ _LONGEST_LINE = 128 * 1024
 
 
 class NoteParser:
+    """An incremental parser of the side channel. It does no I/O."""
+
     def __init__(self) -> None:
         #: Whether a note was left out for its size.
         self.overflowed = False
@@ -32,7 +36,7 @@ class NoteParser:
                 continue
             elif line == b".":
                 notes.append((self._kind, bytes(self._content)))
-                self._forget()
+                self._discard()
             else:
                 self._add(line)
         return notes
@@ -41,10 +45,10 @@ class NoteParser:
         try:
             self._content += binascii.a2b_base64(line)
         except binascii.Error:
-            self._forget()
+            self._discard()
         if len(self._content) > MAX_NOTE_BYTES:
             self.overflowed = True
-            self._forget()
+            self._discard()
 
-    def _forget(self) -> None:
+    def _discard(self) -> None:
         self._kind, self._content = None, bytearray()

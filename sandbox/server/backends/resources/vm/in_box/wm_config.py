@@ -1,4 +1,4 @@
-"""How a new desktop looks and behaves."""
+"""The settings of a new desktop's window manager and terminal."""
 
 # Openbox's stock settings take many shortcuts from applications, and switch to another, empty
 # workspace at a turn of the wheel. These have one workspace and two shortcuts.

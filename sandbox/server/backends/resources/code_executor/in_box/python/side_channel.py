@@ -1,11 +1,11 @@
-"""The writing end of notes. The gateway's `notes` module describes them."""
+"""The writing end of the side channel. The gateway's `side_channel` module has the format."""
 
 from __future__ import annotations
 
 import _thread
 import os
 
-from .imports import own_import
+from .imports import import_stdlib
 
 NOTES = 5
 LONGEST_TEXT = 200_000
@@ -13,16 +13,17 @@ _NOTE_LINE_BYTES = 48 * 1024
 
 
 class Notes:
-    """Tells the gateway of values, errors and images, while a cell of this process runs."""
+    """Sends values, errors and images to the gateway."""
 
     def __init__(self) -> None:
-        self.listening_to: int | None = None
+        #: The process that is running a cell. Its forks, and threads between cells, send nothing.
+        self.cell_pid: int | None = None
         self._lock = _thread.allocate_lock()
 
     def send(self, kind: bytes, content: bytes) -> None:
-        if self.listening_to != os.getpid():
+        if self.cell_pid != os.getpid():
             return
-        encode = own_import("binascii").b2a_base64
+        encode = import_stdlib("binascii").b2a_base64
         starts = range(0, len(content), _NOTE_LINE_BYTES)
         lines = b"".join(encode(content[start : start + _NOTE_LINE_BYTES]) for start in starts)
         rest = memoryview(b"\n@%s\n%s.\n" % (kind, lines))

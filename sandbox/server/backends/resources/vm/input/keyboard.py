@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from sandbox.server.backends.resources.vm import keys
-from sandbox.server.backends.resources.vm.attendant import Attendant
+from sandbox.server.backends.resources.vm.helper import Helper
+from sandbox.server.backends.resources.vm.input import keys
 from sandbox.server.backends.resources.vm.vnc.connection import Vnc
 from schemas.errors import OverLimit, ToolError, Unavailable
 
@@ -22,9 +22,11 @@ class _Provided(Struct):
 
 
 class Keyboard:
-    def __init__(self, vnc: Vnc, attendant: Attendant | None) -> None:
+    """Sends key events, and tracks which keys are down."""
+
+    def __init__(self, vnc: Vnc, helper: Helper | None) -> None:
         self._vnc = vnc
-        self._attendant = attendant
+        self._attendant = helper
         #: For each key that is down, oldest first, the keysym that it went down as.
         self.held: dict[int, int] = {}
 
@@ -74,9 +76,9 @@ class Keyboard:
             )
 
     async def _provide(self, keysyms: list[int]) -> _Provided:
-        """See to it that the first of these, at least, have keys."""
+        """Have the helper map keys to as many of these keysyms as fit, and at least the first."""
         if not self._attendant:
-            await self._vnc.look()  # the keyboard's lights come with the pixels
+            await self._vnc.refresh()  # the keyboard's lights come with the pixels
             return _Provided(len(keysyms), self._vnc.caps_lock)
         await self._vnc.flush()
         held = list(self.held.values())

@@ -7,10 +7,10 @@ import builtins
 import os
 import sys
 
+from .changes import InstalledPackages, WorkspaceModules
 from .images import show_figures, show_image
-from .imports import Module, WithoutWorkspace, own_import
-from .notes import notes
-from .watching import OwnModules, Packages
+from .imports import Module, WithoutWorkspace, import_stdlib
+from .side_channel import notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ _CO_COROUTINE = 0x80
 
 
 class Cells:
+    """Runs cells in one shared namespace, and reports their values and errors."""
+
     def __init__(self) -> None:
         # A real module, so that pickle finds the classes and functions that cells define.
         main = sys.modules["__main__"] = Module("__main__")
@@ -33,10 +35,11 @@ class Cells:
         self._unlisted: dict[str, str] = {}
         self._interruptible = False
         self._loop: Any = None
-        self._packages = Packages()
-        self._own_modules = OwnModules()
+        self._packages = InstalledPackages()
+        self._workspace_modules = WorkspaceModules()
 
     def interrupt(self, *_: object) -> None:
+        """A signal handler that raises KeyboardInterrupt, but only while a cell runs."""
         if self._interruptible:
             raise KeyboardInterrupt
 
@@ -53,22 +56,23 @@ class Cells:
         self._unlisted[name] = code
         if "linecache" in sys.modules:
             self.list_sources(sys.modules["linecache"])
-        self._attempt(self._packages.refresh)
-        self._attempt(self._own_modules.report_edited)
-        failure = self._attempt(lambda: self._evaluate(code, name))
-        self._attempt(self._own_modules.note_new)
+        self._try(self._packages.refresh)
+        self._try(self._workspace_modules.report_edited)
+        failure = self._try(lambda: self._evaluate(code, name))
+        self._try(self._workspace_modules.track_new)
         if isinstance(failure, KeyboardInterrupt) and "matplotlib.pyplot" in sys.modules:
-            sys.modules["matplotlib.pyplot"].close("all")  # drawing could outlast the grace
-        drawing_failure = self._attempt(show_figures)
+            sys.modules["matplotlib.pyplot"].close("all")  # drawing could take until we are killed
+        drawing_failure = self._try(show_figures)
         if (error := drawing_failure if failure is None else failure) is not None:
-            message = text_or_nothing(str, error)
+            message = describe_safely(str, error)
             with WithoutWorkspace():  # `traceback` imports more as it goes
-                traceback = text_or_nothing(format_traceback, error)
+                traceback = describe_safely(format_traceback, error)
             notes.send_texts(b"error", type(error).__name__, message, traceback)
         for stream in sys.stdout, sys.stderr:
-            self._attempt(lambda: stream.flush())  # noqa: B023
+            self._try(lambda: stream.flush())  # noqa: B023
 
-    def _attempt(self, action: Callable[[], object]) -> BaseException | None:
+    def _try(self, action: Callable[[], object]) -> BaseException | None:
+        """Run an action, which may be interrupted, and return what it raised."""
         try:
             try:
                 self._interruptible = True
@@ -77,7 +81,7 @@ class Cells:
                 self._interruptible = False
         except BaseException as error:
             self._interruptible = False  # again, as the interrupt may have struck in `finally`
-            if notes.listening_to != os.getpid() and isinstance(error, SystemExit):
+            if notes.cell_pid != os.getpid() and isinstance(error, SystemExit):
                 raise  # in a process that the code forked
             return error
         return None
@@ -100,7 +104,7 @@ class Cells:
         if not compiled.co_flags & _CO_COROUTINE:
             return value
         # The loop runs only for cells that await, so that others are free to call `asyncio.run`.
-        asyncio = own_import("asyncio")
+        asyncio = import_stdlib("asyncio")
         if self._loop is None or self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
@@ -113,7 +117,7 @@ class Cells:
                 self._loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
 
 
-def text_or_nothing(describe: Callable[[BaseException], str], error: BaseException) -> str:
+def describe_safely(describe: Callable[[BaseException], str], error: BaseException) -> str:
     try:
         return describe(error)
     except Exception:  # `__str__` is the user's, and memory may be short
@@ -121,7 +125,7 @@ def text_or_nothing(describe: Callable[[BaseException], str], error: BaseExcepti
 
 
 def format_traceback(error: BaseException) -> str:
-    """It begins in a cell, and has no frame of the runner."""
+    """Format a traceback that begins in a cell, and has no frame of the runner."""
     import traceback
 
     summary = traceback.TracebackException.from_exception(error)

@@ -18,8 +18,8 @@ _CALL_AT, _MACHINE_AT = 0, 4
 _SKIP_WITH_SUCCESS, _ALLOW = 0x0005_0000, 0x7FFF_0000
 
 
-def excuse_root_from_setting_groups() -> None:
-    """For this process and all that it starts. Does nothing unless the call would be refused."""
+def ignore_setgroups_for_root() -> None:
+    """Make setgroups(2) a no-op for this process and its children, if root would be refused it."""
     if os.geteuid() != 0 or os.uname().machine not in _SETGROUPS:
         return
     try:

@@ -21,9 +21,9 @@ T = TypeVar("T")
 
 _LONGEST_REPLY = 128 * 1024
 _TIMEOUT = 150
-_FAREWELL_TIMEOUT = 2
+_CLOSE_TIMEOUT = 2
 
-ATTENDANT_ARGV = (*LOADER_ARGV, "towline-desktop")
+HELPER_ARGV = (*LOADER_ARGV, "towline-desktop")
 
 
 class _Reply(msgspec.Struct):
@@ -32,7 +32,7 @@ class _Reply(msgspec.Struct):
     error: str | None = None
 
 
-class Attendant:
+class Helper:
     """Takes one request at a time. Leaving its block ends it, and all that it started.
 
     Args:
@@ -50,7 +50,7 @@ class Attendant:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with anyio.move_on_after(_FAREWELL_TIMEOUT, shield=True):
+        with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True):
             try:
                 await self._stream.send_eof()
                 async for _reply in self._stream:

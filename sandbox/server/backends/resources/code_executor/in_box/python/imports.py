@@ -1,4 +1,4 @@
-"""Importing for the runner's own needs, and hearing of what the user's code imports."""
+"""The runner's own imports, and a hook on the imports of user code."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Module = type(sys)  # without importing `types`
 
 
 class WithoutWorkspace:
-    """In this block, imports find the standard library, though the workspace has a `token.py`."""
+    """A context manager that takes the workspace off `sys.path`, as it may have a `token.py`."""
 
     def __enter__(self) -> None:
         self._path = sys.path
@@ -25,7 +25,8 @@ class WithoutWorkspace:
         sys.path = self._path
 
 
-def own_import(name: str) -> Any:
+def import_stdlib(name: str) -> Any:
+    """Import a standard module, even if the workspace has a file of that name."""
     if name not in sys.modules:
         with WithoutWorkspace():
             __import__(name)

@@ -18,7 +18,7 @@ _FUNCTION_KEYS = range(0xFE00, 0x1_0000)
 
 # Names as people, browsers (KeyboardEvent.key), xdotool and PyAutoGUI spell them, in lower case
 # and without underscores.
-_SPELLINGS = {
+_ALIASES = {
     "backspace": 0xFF08,
     "tab": TAB,
     "enter return": RETURN,
@@ -68,7 +68,7 @@ _PUNCTUATION = {
     "asterisk": "*",
 }
 _NAMED = {
-    **{name: keysym for names, keysym in _SPELLINGS.items() for name in names.split()},
+    **{name: keysym for names, keysym in _ALIASES.items() for name in names.split()},
     **{name: ord(character) for name, character in _PUNCTUATION.items()},
     **{f"f{number}": 0xFFBD + number for number in range(1, 25)},
 }
@@ -86,7 +86,7 @@ def keysyms_of_text(text: str) -> list[int]:
 
 
 def keysyms_of_chord(chord: str) -> list[int]:
-    """Read `ctrl+shift+t`. In a chord, `T` names the same key as `t`."""
+    """Parse a chord such as `ctrl+shift+t`. In a chord, `T` names the same key as `t`."""
     # A plus sign separates, unless it stands where a name should.
     names = re.findall(r"(\+|[^+]+)(?:\+(?!\Z)|\Z)", chord)
     if "+".join(names) != chord or not names:
@@ -116,7 +116,7 @@ def is_modifier(keysym: int) -> bool:
 
 
 def is_plain(chord: list[int]) -> bool:
-    """Whether it is one key, which has no effect on others."""
+    """Whether a chord is a single key that is neither a modifier nor Caps Lock."""
     return len(chord) == 1 and not is_modifier(chord[0]) and chord[0] != CAPS_LOCK
 
 

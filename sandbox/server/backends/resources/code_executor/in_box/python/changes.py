@@ -1,4 +1,4 @@
-"""Noticing what has changed on disk since the last cell."""
+"""Detecting packages installed, and modules edited, since the last cell."""
 
 from __future__ import annotations
 
@@ -6,37 +6,37 @@ import os
 import site
 import sys
 
-from .imports import Module, own_import
+from .imports import Module, import_stdlib
 
 
-def _stamp(path: str) -> int:
+def _mtime(path: str) -> int:
     try:
         return os.stat(path).st_mtime_ns
     except OSError:
         return 0
 
 
-class Packages:
-    """Keeps up with what is installed after the start."""
+class InstalledPackages:
+    """Makes packages importable that are installed after the interpreter has started."""
 
     def __init__(self) -> None:
         self._directories = site.getsitepackages()
         if site.ENABLE_USER_SITE:
             self._add_user_site(site.getusersitepackages())
-        self._stamps = self._take_stamps()
+        self._mtimes = self._read_mtimes()
         self._known = self._path_files()
 
     def refresh(self) -> None:
-        if (stamps := self._take_stamps()) == self._stamps:
+        if (mtimes := self._read_mtimes()) == self._mtimes:
             return
-        self._stamps = stamps
-        own_import("importlib").invalidate_caches()
+        self._mtimes = mtimes
+        import_stdlib("importlib").invalidate_caches()
         known, self._known = self._known, self._path_files()
         for directory, name in sorted(self._known - known):  # as `pip install -e` leaves
             site.addpackage(directory, name, None)
 
     def _add_user_site(self, directory: str) -> None:
-        """Python skips it if it is missing at the start, and remembers a missing path for good."""
+        """Create the user's site folder, as Python never looks again at a path that was missing."""
         try:
             os.makedirs(directory, exist_ok=True)
         except OSError:
@@ -46,23 +46,23 @@ class Packages:
             sys.path.insert(min(later, default=len(sys.path)), directory)
         self._directories.append(directory)
 
-    def _take_stamps(self) -> list[int]:
-        return [_stamp(path) for path in self._directories]
+    def _read_mtimes(self) -> list[int]:
+        return [_mtime(path) for path in self._directories]
 
     def _path_files(self) -> set[tuple[str, str]]:
         present = (path for path in self._directories if os.access(path, os.R_OK))
         return {(path, n) for path in present for n in os.listdir(path) if n.endswith(".pth")}
 
 
-class OwnModules:
-    """Notices when a module of the workspace is edited, which importing it again doesn't."""
+class WorkspaceModules:
+    """Warns when a module imported from the workspace has been edited, and so is out of date."""
 
     def __init__(self) -> None:
         self._workspace = os.environ["WORKSPACE"] + "/"
         self._names = set(sys.modules)
-        self._stamps: dict[str, int] = {}
+        self._mtimes: dict[str, int] = {}
 
-    def note_new(self) -> None:
+    def track_new(self) -> None:
         if len(sys.modules) == len(self._names):
             return
         known, self._names = self._names, set(sys.modules)
@@ -70,11 +70,11 @@ class OwnModules:
             # Asking another type of module, such as a lazy one, could run its code.
             path = vars(module).get("__file__") if type(module) is Module else None
             if str(path).startswith(self._workspace) and "/site-packages/" not in str(path):
-                self._stamps[str(path)] = _stamp(str(path))
+                self._mtimes[str(path)] = _mtime(str(path))
 
     def report_edited(self) -> None:
-        for path, before in self._stamps.items():
-            if (now := _stamp(path)) != before:
-                self._stamps[path] = now
+        for path, before in self._mtimes.items():
+            if (now := _mtime(path)) != before:
+                self._mtimes[path] = now
                 advice = "To load it anew, use importlib.reload or code:reset."
                 os.write(2, os.fsencode(f"[{path} has changed since its import. {advice}]\n"))

@@ -10,9 +10,9 @@ from sandbox.boxes.providers.ssh.remote import open_keeper
 from sandbox.concurrency.background import Background
 from sandbox.context import report_progress
 from sandbox.net.ssh import ChannelStream, connect
-from sandbox.server.backends.resources.vm.attendant import ATTENDANT_ARGV, Attendant
 from sandbox.server.backends.resources.vm.desktop import Desktop
 from sandbox.server.backends.resources.vm.errors import DesktopLost
+from sandbox.server.backends.resources.vm.helper import HELPER_ARGV, Helper
 from sandbox.server.backends.resources.vm.settings import RemoteDesktop
 from sandbox.server.backends.resources.vm.vnc.connection import open_vnc
 from schemas.errors import OverLimit, ToolError, Unavailable
@@ -21,9 +21,11 @@ logger = logging.getLogger(__name__)
 
 
 class Leases:
+    """The pool of remote desktops."""
+
     def __init__(self, desktops: Sequence[RemoteDesktop], timeout: float) -> None:
-        self._free = list(desktops)  # the one that has rested longest comes first
-        self._turns = anyio.Semaphore(len(desktops), fast_acquire=True)
+        self._free = list(desktops)  # least recently used first
+        self._available = anyio.Semaphore(len(desktops), fast_acquire=True)
         self._timeout = timeout
 
     @asynccontextmanager
@@ -32,7 +34,7 @@ class Leases:
         for others in reversed(range(max(1, len(self._free)))):
             async with self._take() as remote, AsyncExitStack() as stack:
                 try:
-                    desktop = await stack.enter_async_context(_reach(remote, background))
+                    desktop = await stack.enter_async_context(_connect(remote, background))
                 except Unavailable as error:
                     if not others:
                         raise
@@ -44,11 +46,11 @@ class Leases:
     @asynccontextmanager
     async def _take(self) -> AsyncIterator[RemoteDesktop]:
         try:
-            self._turns.acquire_nowait()
+            self._available.acquire_nowait()
         except anyio.WouldBlock:
             await report_progress("Every desktop is in use. Waiting for one.")
             with anyio.move_on_after(self._timeout) as wait:
-                await self._turns.acquire()
+                await self._available.acquire()
             if wait.cancelled_caught:
                 raise OverLimit(
                     f"Every desktop was still leased to another session after {self._timeout:g} s "
@@ -59,23 +61,24 @@ class Leases:
             yield remote
         finally:
             self._free.append(remote)
-            self._turns.release()
+            self._available.release()
 
 
 @asynccontextmanager
-async def _reach(remote: RemoteDesktop, background: Background) -> AsyncIterator[Desktop]:
+async def _connect(remote: RemoteDesktop, background: Background) -> AsyncIterator[Desktop]:
+    """Log in to a desktop's machine, start the helper if it has a `display`, and connect to VNC."""
     async with connect(remote) as connection, AsyncExitStack() as stack:
         import asyncssh
 
-        attendant = None
+        helper = None
         try:
             if remote.display:
-                # The keeper ends the attendant, and so its claim, even if the link goes silent.
+                # The keeper ends the helper, which frees the display, even if the link goes silent.
                 keeping = open_keeper(connection, remote, background)
                 keeper, _ = await stack.enter_async_context(keeping)
-                await keeper.run(ATTENDANT_ARGV)
-                attendant = await stack.enter_async_context(Attendant(keeper))
-                await attendant.ask(
+                await keeper.run(HELPER_ARGV)
+                helper = await stack.enter_async_context(Helper(keeper))
+                await helper.ask(
                     "attach", object, display=remote.display, xauthority=remote.xauthority
                 )
             stream = ChannelStream(*await connection.open_connection("localhost", remote.vnc_port))
@@ -87,7 +90,7 @@ async def _reach(remote: RemoteDesktop, background: Background) -> AsyncIterator
         except (ToolError, asyncssh.Error, anyio.BrokenResourceError) as error:
             cause = str(error)
         else:
-            with Desktop(vnc, attendant) as desktop:
+            with Desktop(vnc, helper) as desktop:
                 yield desktop
             return
         raise Unavailable(f"Can't use the desktop on {remote}: {cause}")

@@ -5,11 +5,15 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from sandbox.server.backends import Emit
-from sandbox.server.backends.resources.vm.acting import Outcome, desktop_of, outcome
 from sandbox.server.backends.resources.vm.desktop import Desktop
-from sandbox.server.backends.resources.vm.keys import Chord, keysyms_of_chord
-from sandbox.server.backends.resources.vm.pictures import Coordinate
-from sandbox.server.backends.resources.vm.pointer import Button
+from sandbox.server.backends.resources.vm.input.keys import Chord, keysyms_of_chord
+from sandbox.server.backends.resources.vm.input.pointer import Button
+from sandbox.server.backends.resources.vm.screenshots import Coordinate
+from sandbox.server.backends.resources.vm.tools.results import (
+    ActionResult,
+    desktop_of,
+    finish_action,
+)
 from sandbox.server.core.decorators import tool
 
 Distance = Annotated[float, Meta(ge=-100_000, le=100_000)]
@@ -30,7 +34,7 @@ class PointerTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Click on the desktop.
 
         Args:
@@ -43,7 +47,7 @@ class PointerTools:
         """
         desktop = desktop_of(session_info)
         await _click(desktop, x, y, button, count, hold)
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:double_click")
     async def double_click(
@@ -54,7 +58,7 @@ class PointerTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Double-click with the left button.
 
         Args:
@@ -64,7 +68,7 @@ class PointerTools:
         """
         desktop = desktop_of(session_info)
         await _click(desktop, x, y, "left", 2)
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:right_click")
     async def right_click(
@@ -75,7 +79,7 @@ class PointerTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Click with the right button, which as a rule opens a menu.
 
         Args:
@@ -85,7 +89,7 @@ class PointerTools:
         """
         desktop = desktop_of(session_info)
         await _click(desktop, x, y, "right", 1)
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:move")
     async def move(
@@ -96,7 +100,7 @@ class PointerTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Move the pointer. Buttons that vm:mouse_down pressed stay down.
 
         Args:
@@ -106,7 +110,7 @@ class PointerTools:
         """
         desktop = desktop_of(session_info)
         await desktop.pointer.move(x, y)
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:drag")
     async def drag(
@@ -120,7 +124,7 @@ class PointerTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Press a button at one point, glide to another and let go.
 
         Args:
@@ -134,11 +138,11 @@ class PointerTools:
         desktop = desktop_of(session_info)
         await desktop.pointer.check(to_x, to_y)
         await desktop.pointer.move(x, y)
-        with desktop.letting_go():
+        with desktop.releasing():
             desktop.pointer.press(button)
-            await desktop.let_window_manager_act()
+            await desktop.wait_for_window_manager()
             await desktop.pointer.glide(to_x, to_y)
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:scroll")
     async def scroll(
@@ -151,7 +155,7 @@ class PointerTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Turn the mouse wheel over a point.
 
         Args:
@@ -165,7 +169,7 @@ class PointerTools:
         desktop = desktop_of(session_info)
         await desktop.pointer.move(x, y)
         desktop.pointer.scroll(_notches(delta_x), _notches(delta_y))
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:mouse_down")
     async def mouse_down(
@@ -177,7 +181,7 @@ class PointerTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Press a button, and hold it until vm:mouse_up.
 
         Args:
@@ -188,10 +192,10 @@ class PointerTools:
         """
         desktop = desktop_of(session_info)
         await desktop.pointer.move(x, y)
-        with desktop.letting_go(on_failure_only=True):
+        with desktop.releasing(on_failure_only=True):
             desktop.pointer.press(button)
-            await desktop.let_window_manager_act()
-            return await outcome(desktop, screenshot, emit)
+            await desktop.wait_for_window_manager()
+            return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:mouse_up")
     async def mouse_up(
@@ -203,7 +207,7 @@ class PointerTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Let go of a button that vm:mouse_down pressed.
 
         Args:
@@ -215,7 +219,7 @@ class PointerTools:
         desktop = desktop_of(session_info)
         await desktop.pointer.move(x, y)
         desktop.pointer.release([button])
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
 
 async def _click(
@@ -228,12 +232,12 @@ async def _click(
 ) -> None:
     chord = keysyms_of_chord(hold) if hold else []
     await desktop.pointer.move(x, y)
-    with desktop.letting_go():
+    with desktop.releasing():
         await desktop.keyboard.press(chord)
         for _ in range(count):
             desktop.pointer.press(button)
             desktop.pointer.release([button])
-        await desktop.let_window_manager_act(count)
+        await desktop.wait_for_window_manager(count)
 
 
 def _notches(pixels: float) -> int:

@@ -1,4 +1,4 @@
-"""Gathering what one piece of code produces into a result that fits a frame."""
+"""The result of `code:run`, built from a cell's output so that it fits one frame."""
 
 import msgspec
 from msgspec import Struct
@@ -8,9 +8,10 @@ from sandbox.boxes.supervisor import wire
 from sandbox.content.images import fit_image, fit_together
 from sandbox.content.text import Excerpt, Output
 from sandbox.server.backends import Emit, Image, ToolError
-from sandbox.server.backends.resources.code_executor.notes import MAX_NOTE_BYTES, NoteParser
+from sandbox.server.backends.resources.code_executor.side_channel import MAX_NOTE_BYTES, NoteParser
 
 MAX_IMAGES = 20
+#: Images are shrunk as they come once they exceed this many frames, to bound a call's memory.
 _HELD_FRAMES = 2
 _NAME_CHARS, _MESSAGE_CHARS = 200, 4000
 
@@ -34,6 +35,8 @@ class CodeResult(Struct):
 
 
 class _NoteText(Excerpt):
+    """A text from the side channel, whose length counts what the runner has already cut."""
+
     def __init__(self, field: bytes, limit: int) -> None:
         super().__init__(limit)
         omitted, _, text = field.partition(b" ")
@@ -41,7 +44,9 @@ class _NoteText(Excerpt):
         self._length += int(omitted[:18]) if omitted.isdigit() else 0
 
 
-class Outcome:
+class ResultBuilder:
+    """Collects a cell's output, value, error and images, and streams them if asked to."""
+
     def __init__(self, emit: Emit, stream: bool, result_chars: int) -> None:
         self.stdout = Output("stdout", emit if stream else None, result_chars)
         self.stderr = Output("stderr", emit if stream else None, result_chars)
@@ -105,7 +110,6 @@ class Outcome:
             return
         if len(self._images) < MAX_IMAGES:
             self._images.append(image)
-            # They must share one frame in the end, so holding much more than that gains nothing.
             if sum(len(each.data) for each in self._images) > _HELD_FRAMES * self._emit.max_frame:
                 self._images = await fit_together(self._images, self._emit.max_frame)
         else:

@@ -3,7 +3,7 @@ import base64
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.server.backends.resources.code_executor.notes import NoteParser
+from sandbox.server.backends.resources.code_executor.side_channel import NoteParser
 
 
 def note(content):

@@ -17,6 +17,8 @@ _GLIDE_PAUSE = 0.012
 
 
 class Pointer:
+    """Sends mouse events, and tracks the position and the buttons that are down."""
+
     def __init__(self, vnc: Vnc) -> None:
         self._vnc = vnc
         # VNC doesn't tell where the pointer is, and X starts it in the middle.
@@ -24,8 +26,9 @@ class Pointer:
         self.held: set[Button] = set()
 
     async def check(self, x: int, y: int) -> None:
+        """Raise InvalidParams if a point is off the screen."""
         if x >= self._vnc.frame.width or y >= self._vnc.frame.height:
-            frame = await self._vnc.look()  # it may have grown
+            frame = await self._vnc.refresh()  # it may have grown
             if x >= frame.width or y >= frame.height:
                 raise InvalidParams(
                     f"({x}, {y}) is off the screen, which is {frame.width}x{frame.height}."
@@ -42,7 +45,7 @@ class Pointer:
         self._send()
 
     async def glide(self, x: int, y: int) -> None:
-        """Go as a hand would: applications don't take a single jump for a drag."""
+        """Move to a point in steps, since applications don't take a single jump for a drag."""
         from_x, from_y = self.x, self.y
         for step in range(1, _GLIDE_STEPS + 1):
             await self._pause()

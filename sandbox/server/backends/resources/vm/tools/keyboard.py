@@ -5,12 +5,16 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from sandbox.server.backends import Emit
-from sandbox.server.backends.resources.vm.acting import Outcome, desktop_of, outcome
-from sandbox.server.backends.resources.vm.keys import (
+from sandbox.server.backends.resources.vm.input.keys import (
     Chord,
     is_plain,
     keysyms_of_chord,
     keysyms_of_text,
+)
+from sandbox.server.backends.resources.vm.tools.results import (
+    ActionResult,
+    desktop_of,
+    finish_action,
 )
 from sandbox.server.core.decorators import tool
 
@@ -26,7 +30,7 @@ class KeyboardTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Type text into the window that has the focus, exactly, in any script.
 
         Caps Lock and held keys make no difference.
@@ -37,7 +41,7 @@ class KeyboardTools:
         """
         desktop = desktop_of(session_info)
         await desktop.keyboard.type(keysyms_of_text(text))
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:key", secret_input=True)
     async def key(
@@ -48,7 +52,7 @@ class KeyboardTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Press and release a key, or several together.
 
         Args:
@@ -61,12 +65,12 @@ class KeyboardTools:
         chord = keysyms_of_chord(key)
         if repeat > 1 and is_plain(chord) and not desktop.keyboard.held:
             await desktop.keyboard.type(chord * repeat)  # no shortcut, so nothing to wait for
-            return await outcome(desktop, screenshot, emit)
+            return await finish_action(desktop, screenshot, emit)
         for _ in range(repeat):
-            with desktop.letting_go():
+            with desktop.releasing():
                 await desktop.keyboard.press(chord)
-                await desktop.let_window_manager_act()
-        return await outcome(desktop, screenshot, emit)
+                await desktop.wait_for_window_manager()
+        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:key_down", secret_input=True)
     async def key_down(
@@ -76,7 +80,7 @@ class KeyboardTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Press a key, and hold it until vm:key_up.
 
         Args:
@@ -84,10 +88,10 @@ class KeyboardTools:
             screenshot: Also return the screen, once it has settled.
         """
         desktop = desktop_of(session_info)
-        with desktop.letting_go(on_failure_only=True):
+        with desktop.releasing(on_failure_only=True):
             await desktop.keyboard.press(keysyms_of_chord(key))
-            await desktop.let_window_manager_act()
-            return await outcome(desktop, screenshot, emit)
+            await desktop.wait_for_window_manager()
+            return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:key_up", secret_input=True)
     async def key_up(
@@ -97,7 +101,7 @@ class KeyboardTools:
         *,
         session_info: dict[str, Any],
         emit: Emit,
-    ) -> Outcome:
+    ) -> ActionResult:
         """Let go of a key that vm:key_down pressed.
 
         Args:
@@ -106,4 +110,4 @@ class KeyboardTools:
         """
         desktop = desktop_of(session_info)
         desktop.keyboard.release(keysyms_of_chord(key))
-        return await outcome(desktop, screenshot, emit)
+        return await finish_action(desktop, screenshot, emit)

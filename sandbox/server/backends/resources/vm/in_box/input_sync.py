@@ -16,7 +16,7 @@ from .x11 import SEND_EVENT, Display
 
 # We ask again when the application has gone quiet without the right answer.
 _FIRST_ANSWER_TIMEOUT = 0.25
-_FIRST_LULL, _LONGEST_LULL = 0.005, 1.0
+_FIRST_IDLE_TIMEOUT, _LONGEST_IDLE_TIMEOUT = 0.005, 1.0
 _WINDOW_MANAGER_TIMEOUT = 2
 
 _CLIENT_MESSAGE, _MAPPING_NOTIFY, _MAPPING_KEYBOARD = 33, 34, 1
@@ -39,18 +39,19 @@ def wait_until_read(display: Display, window: int, timeout: float) -> None:
     recorder = Display()
     with recorder.socket:
         _start_recording(recorder, window)
-        lull = _FIRST_LULL
+        idle_timeout = _FIRST_IDLE_TIMEOUT
         while time.monotonic() < deadline:
             opcode, offset, answer = ask(display, window, serial)
             if not display.exists(window):
                 return
-            silence = max(lull, _FIRST_ANSWER_TIMEOUT)
+            silence = max(idle_timeout, _FIRST_ANSWER_TIMEOUT)
             while time.monotonic() < deadline and pause(silence, recorder.socket.fileno()):
-                silence = lull
+                silence = idle_timeout
                 for request in _recorded_requests(recorder.next_packet()):
                     if request[0] == opcode and request.startswith(answer, offset):
                         return
-            lull = min(4 * lull, _LONGEST_LULL)  # questions, too, are work for a slow application
+            # Back off, as each question is more work for a slow application.
+            idle_timeout = min(4 * idle_timeout, _LONGEST_IDLE_TIMEOUT)
     raise Failure(
         f"The application has not read its keys for {timeout:g} s. Wait until it responds, or "
         "paste the text with vm:clipboard."

@@ -1,4 +1,4 @@
-"""From a frame's pixels to an image that fits a WebSocket frame."""
+"""Encoding the screen as an image that fits a WebSocket frame."""
 
 import struct
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -19,7 +19,7 @@ Scale = Annotated[float, Meta(ge=0.05, le=4)]
 Coordinate = Annotated[int, Meta(ge=0, le=65535)]
 
 _MAX_ENLARGED_SIDE = 4096
-#: Each holds a copy of the screen.
+#: Bounds memory, as each encoding thread holds a copy of the screen.
 _encoders = anyio.CapacityLimiter(4)
 
 
@@ -46,6 +46,7 @@ async def take(
     scale: float = 1,
     format: Format = "png",
 ) -> Screenshot:
+    """Crop, scale and encode the screen, in a thread."""
     region = region or Region(0, 0, frame.width, frame.height)
     if region.x + region.width > frame.width or region.y + region.height > frame.height:
         raise InvalidParams(
@@ -85,7 +86,7 @@ def _encode(
 
 
 def _png(picture: "Picture") -> bytes:
-    """Pillow tries every filter on every row. For windows and text, none is best and quickest."""
+    """Encode a PNG without row filters, which suits windows and text. Pillow would try each."""
     from isal import isal_zlib as zlib  # the same format, several times as fast
 
     # Each row is led by a zero, for "no filter". Padding each row's end gives all but the first.

@@ -1,0 +1,1 @@
+"""The `vm:*` tools that send input, as mixins of the backend."""
