@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import trustme
 
-from sandbox.server.backends.resources.browser.executable import find_chromium
+from sandbox.server.backends.resources.browser.chromium.executable import find_chromium
 from schemas.errors import Unavailable
 from tests.harness import alive
 from tests.rigs import needs

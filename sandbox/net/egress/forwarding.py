@@ -8,7 +8,7 @@ import h11
 from anyio.abc import ByteStream
 
 from sandbox.net.egress import messages
-from sandbox.net.egress.http_peer import MAX_HEAD_BYTES, HttpPeer
+from sandbox.net.egress.streams import MAX_HEAD_BYTES, HttpPeer
 from schemas.errors import ToolError
 
 _CLOSE = (b"Connection", b"close")
@@ -37,7 +37,7 @@ class ForwardedStream(ByteStream):
     async def send(self, item: bytes) -> None:
         if item and self._is_asking():
             self._user.receive_data(item)
-        with _breaking_at_nonsense():
+        with _protocol_errors_as_broken():
             while self._is_asking() and isinstance(event := self._user.next_event(), h11.Event):
                 await self._proxy.send(
                     self._for_proxy(event) if isinstance(event, h11.Request) else event
@@ -48,7 +48,7 @@ class ForwardedStream(ByteStream):
             await self._proxy.stream.send_eof()
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
-        with _breaking_at_nonsense():
+        with _protocol_errors_as_broken():
             while not self._unread:
                 if self._user.our_state not in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
                     raise anyio.EndOfStream
@@ -98,7 +98,7 @@ class ForwardedStream(ByteStream):
 
 
 @contextmanager
-def _breaking_at_nonsense() -> Iterator[None]:
+def _protocol_errors_as_broken() -> Iterator[None]:
     try:
         yield
     except h11.ProtocolError as error:

@@ -36,18 +36,18 @@ _STATUSES: dict[type[ToolError], HTTPStatus] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class Destination:
     host: str
     port: int
 
 
-def read_tunnel_target(request: h11.Request) -> Target:
+def read_tunnel_target(request: h11.Request) -> Destination:
     if not (match := _TUNNEL_TARGET.fullmatch(request.target)):
         raise InvalidParams("CONNECT takes host:port.")
     return _target(match)
 
 
-def rewrite_request(request: h11.Request) -> tuple[Target, h11.Request]:
+def rewrite_request(request: h11.Request) -> tuple[Destination, h11.Request]:
     """Turn `GET http://host/path` into where to connect and the `GET /path` to send there."""
     if not (match := _URL_TARGET.fullmatch(request.target)):
         raise InvalidParams(
@@ -89,8 +89,8 @@ def error_response(error: ToolError) -> tuple[h11.Response, h11.Data]:
     return head, h11.Data(body)
 
 
-def _target(match: re.Match[bytes]) -> Target:
-    return Target(match["host"].decode().strip("[]").lower(), int(match["port"] or 80))
+def _target(match: re.Match[bytes]) -> Destination:
+    return Destination(match["host"].decode().strip("[]").lower(), int(match["port"] or 80))
 
 
 def end_to_end(head: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:

@@ -8,9 +8,8 @@ import h11
 from anyio.abc import ByteStream
 
 from sandbox.net.egress import messages
-from sandbox.net.egress.http_peer import MAX_HEAD_BYTES, STREAM_ERRORS, HttpPeer
-from sandbox.net.egress.messages import Target
-from sandbox.net.egress.tunnel import splice
+from sandbox.net.egress.messages import Destination
+from sandbox.net.egress.streams import MAX_HEAD_BYTES, STREAM_ERRORS, HttpPeer, splice
 from schemas.errors import InvalidParams, ToolError
 
 Connect = Callable[[str, int], Awaitable[ByteStream]]
@@ -41,7 +40,7 @@ class _ProxyConnection:
         self._client = HttpPeer(client, h11.SERVER)
         self._connect = connect
         self._origin: HttpPeer | None = None
-        self._target: Target | None = None
+        self._target: Destination | None = None
 
     async def serve(self) -> None:
         request = None
@@ -87,7 +86,7 @@ class _ProxyConnection:
             )
         return event if isinstance(event, h11.Request) else None
 
-    async def _open(self, target: Target) -> HttpPeer:
+    async def _open(self, target: Destination) -> HttpPeer:
         await self.drop_origin()
         self._origin = HttpPeer(await self._connect(target.host, target.port), h11.CLIENT)
         self._target = target

@@ -15,9 +15,9 @@ from anyio.abc import ByteStream
 
 from sandbox.net.egress.addresses import Address, Host, authority
 from sandbox.net.egress.forwarding import ForwardedStream
-from sandbox.net.egress.http_peer import HttpPeer
 from sandbox.net.egress.messages import Headers
 from sandbox.net.egress.policy import Rule
+from sandbox.net.egress.streams import HttpPeer
 from schemas.errors import Unavailable
 
 # A tunnel has no scheme, so its port stands in for one.

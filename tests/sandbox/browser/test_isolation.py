@@ -14,8 +14,8 @@ from websockets.sync.server import serve
 
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.concurrency.background import open_background
-from sandbox.server.backends.resources.browser.contexts import Context
-from sandbox.server.backends.resources.browser.launcher import Launcher
+from sandbox.server.backends.resources.browser.chromium.launch import Launcher
+from sandbox.server.backends.resources.browser.chromium.pool import PooledBrowser
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
 from schemas.config import LimitsConfig
 from schemas.errors import NotPermitted
@@ -194,10 +194,10 @@ def assert_webrtc_stays_in(client, site):
             await new Promise(done => setTimeout(done, 700));
             return found"""
         assert client.call("browser:evaluate", expression=gather)["value"] == []
-        for server, hear in (udp, lambda: udp.recv(1)), (tcp, tcp.accept):
+        for server, on_event in (udp, lambda: udp.recv(1)), (tcp, tcp.accept):
             server.setblocking(False)
             with pytest.raises(BlockingIOError):
-                hear()
+                on_event()
 
 
 def test_webrtc_does_not_go_round_the_proxy(client, site):
@@ -217,7 +217,7 @@ async def test_chromium_asks_for_nothing_but_what_pages_do(site, full):
 
     async with aclosing(HostLimits(LimitsConfig())) as limits, open_background() as background:
         launcher = Launcher(program, BrowserSettings(), limits)
-        context = Context(launcher, background)
+        context = PooledBrowser(launcher, background)
         context.assign(BrowserOptions(), connect)
         assert await context.wait_until_ready()
         page = context.first_tab.page

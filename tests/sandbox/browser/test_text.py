@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.server.backends.resources.browser.addresses import complete
-from sandbox.server.backends.resources.browser.parts import part_of
+from sandbox.server.backends.resources.browser.network.urls import complete
+from sandbox.server.backends.resources.browser.page.actions import part_of
 from schemas.errors import InvalidParams, NotPermitted
 
 

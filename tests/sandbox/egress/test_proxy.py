@@ -14,7 +14,7 @@ from anyio.streams.stapled import StapledObjectStream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.net.egress import Egress, serve_proxy, tunnel
+from sandbox.net.egress import Egress, serve_proxy, streams
 from schemas.config import NetworkConfig
 from schemas.errors import NotPermitted
 from tests.sandbox.egress.origin import certify
@@ -188,7 +188,7 @@ async def test_broken_servers_never_look_like_success(proxy, serve):
 
 @pytest.mark.parametrize("start", ["", "CONNECT {} HTTP/1.0\r\n\r\n"], ids=["plain", "tunnel"])
 async def test_a_client_that_leaves_frees_a_silent_server(proxy, serve, monkeypatch, start):
-    monkeypatch.setattr(tunnel, "HALF_CLOSED_TIMEOUT", 0.05)
+    monkeypatch.setattr(streams, "HALF_CLOSED_TIMEOUT", 0.05)
     released = threading.Event()
     origin = serve(lambda _: released.wait(60))
     request = start.format(origin.authority) + f"GET {origin.url} HTTP/1.0\r\n\r\n"

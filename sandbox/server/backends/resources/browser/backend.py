@@ -6,21 +6,21 @@ import anyio
 
 from sandbox.concurrency.background import import_off_loop
 from sandbox.server.backends import Backend, Box
-from sandbox.server.backends.resources.browser.calls import Calls
-from sandbox.server.backends.resources.browser.executable import find_chromium
-from sandbox.server.backends.resources.browser.launcher import Launcher
-from sandbox.server.backends.resources.browser.pool import Pool
+from sandbox.server.backends.resources.browser.chromium.executable import find_chromium
+from sandbox.server.backends.resources.browser.chromium.launch import Launcher
+from sandbox.server.backends.resources.browser.chromium.pool import Pool
+from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.tabs import Window
 from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
-from sandbox.server.backends.resources.browser.tools.entry import EntryTools
-from sandbox.server.backends.resources.browser.tools.looking import LookingTools
+from sandbox.server.backends.resources.browser.tools.forms import FormTools
 from sandbox.server.backends.resources.browser.tools.mouse import MouseTools
 from sandbox.server.backends.resources.browser.tools.navigation import NavigationTools
+from sandbox.server.backends.resources.browser.tools.reading import ReadingTools
 from sandbox.server.backends.resources.browser.tools.transfer import TransferTools
-from sandbox.server.backends.resources.browser.window import Window
 
 
 # Tools are listed from the last base to the first.
-class BrowserBackend(TransferTools, EntryTools, MouseTools, LookingTools, NavigationTools, Backend):
+class BrowserBackend(TransferTools, FormTools, MouseTools, ReadingTools, NavigationTools, Backend):
     name, description, version = "browser", "A private browser that sees the box's localhost", "1.0"
     Settings = BrowserSettings
     Options = BrowserOptions
@@ -52,7 +52,7 @@ class BrowserBackend(TransferTools, EntryTools, MouseTools, LookingTools, Naviga
     ) -> dict[str, Any]:
         assert self._pool
         window = Window(self._pool, box, self.settings, options)
-        return {"calls": Calls(window), "watchers": 0}
+        return {"actions": Actions(window), "watchers": 0}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
-        await session_info["calls"].window.close()
+        await session_info["actions"].window.close()

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from sandbox.server.backends.resources.browser.keys import holding, modifiers_of
-from sandbox.server.backends.resources.browser.results import PageState, Pixels, Ref, Selector
-from sandbox.server.backends.resources.browser.scripts import TWO_FRAMES
-from sandbox.server.backends.resources.browser.tab import Tab
-from sandbox.server.backends.resources.browser.targets import Target, is_ready
+from sandbox.server.backends.resources.browser.page.keys import holding, modifiers_of
+from sandbox.server.backends.resources.browser.page.scripts import TWO_FRAMES
+from sandbox.server.backends.resources.browser.page.tab import Tab
+from sandbox.server.backends.resources.browser.page.targets import ActionTarget, is_ready
+from sandbox.server.backends.resources.browser.types import PageState, Pixels, Ref, Selector
 from sandbox.server.core.decorators import tool
 
 _DRAG_STEPS = 5
@@ -44,7 +44,7 @@ class MouseTools:
             hold: Keys to hold meanwhile, such as `Shift` or `Control+Alt`.
             snapshot: Whether to return the accessibility tree.
         """
-        target = Target(session_info["calls"], ref, selector, x, y)
+        target = ActionTarget(session_info["actions"], ref, selector, x, y)
         modifiers = modifiers_of(hold or "")
 
         async def click(tab: Tab) -> None:
@@ -59,15 +59,15 @@ class MouseTools:
                 click_count=count,
                 force=ready,
                 no_wait_after=True,
-                timeout=target.patience,
+                timeout=target.timeout_ms,
             )
-            return target.calls.window.aftermath.expect_download() if downloads else None
+            return target.actions.window.settler.expect_download() if downloads else None
 
         async def hold_and_click(tab: Tab) -> None:
             async with holding(tab.page.keyboard, modifiers):
                 await click(tab)
 
-        return await target.calls.act(hold_and_click, snapshot)
+        return await target.actions.act(hold_and_click, snapshot)
 
     @tool("browser:hover")
     async def hover(
@@ -89,15 +89,15 @@ class MouseTools:
             y: Pixels from its top.
             snapshot: Whether to return the accessibility tree.
         """
-        target = Target(session_info["calls"], ref, selector, x, y)
+        target = ActionTarget(session_info["actions"], ref, selector, x, y)
 
         async def hover(tab: Tab) -> None:
             if target.point:
                 return await tab.page.mouse.move(*target.point)
             element = await target.require_element(tab)
-            return await element.hover(force=await is_ready(element), timeout=target.patience)
+            return await element.hover(force=await is_ready(element), timeout=target.timeout_ms)
 
-        return await target.calls.act(hover, snapshot)
+        return await target.actions.act(hover, snapshot)
 
     @tool("browser:scroll")
     async def scroll(
@@ -125,8 +125,8 @@ class MouseTools:
             y: Pixels from its top.
             snapshot: Whether to return the accessibility tree.
         """
-        target = Target(session_info["calls"], ref, selector, x, y)
-        size = target.calls.window.options.viewport
+        target = ActionTarget(session_info["actions"], ref, selector, x, y)
+        size = target.actions.window.options.viewport
         if not (delta_x or delta_y or ref or selector):
             delta_y = size.height * 7 // 8
 
@@ -138,7 +138,7 @@ class MouseTools:
                 await tab.page.mouse.wheel(delta_x, delta_y)
                 await tab.evaluate(TWO_FRAMES)
 
-        return await target.calls.act(scroll, snapshot)
+        return await target.actions.act(scroll, snapshot)
 
     @tool("browser:drag")
     async def drag(
@@ -168,8 +168,8 @@ class MouseTools:
             to_y: And from its top.
             snapshot: Whether to return the accessibility tree.
         """
-        source = Target(session_info["calls"], ref, selector, x, y)
-        goal = Target(source.calls, to_ref, to_selector, to_x, to_y, prefix="to_")
+        source = ActionTarget(session_info["actions"], ref, selector, x, y)
+        goal = ActionTarget(source.actions, to_ref, to_selector, to_x, to_y, prefix="to_")
 
         async def drag(tab: Tab) -> None:
             mouse = tab.page.mouse
@@ -181,4 +181,4 @@ class MouseTools:
             finally:
                 await mouse.up()
 
-        return await source.calls.act(drag, snapshot)
+        return await source.actions.act(drag, snapshot)

@@ -11,10 +11,10 @@ import anyio
 from msgspec import Meta
 
 from sandbox.server.backends import InvalidParams, TimedOut, ToolError
-from sandbox.server.backends.resources.browser.addresses import complete
-from sandbox.server.backends.resources.browser.calls import Calls
-from sandbox.server.backends.resources.browser.results import PageState, Selector, TabInfo, Tabs
-from sandbox.server.backends.resources.browser.tab import Tab
+from sandbox.server.backends.resources.browser.network.urls import complete
+from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.tab import Tab
+from sandbox.server.backends.resources.browser.types import PageState, Selector, TabInfo, Tabs
 from sandbox.server.core.decorators import tool
 from schemas.config import Timeout
 
@@ -51,19 +51,19 @@ class NavigationTools:
             snapshot: Whether to return the tree.
             timeout: Seconds to wait for the server, by default 30.
         """
-        calls: Calls = session_info["calls"]
+        actions: Actions = session_info["actions"]
         url = complete(url)
 
         async def go(tab: Tab) -> Response | None:
             address = url
             if url.lower().startswith("file:"):
-                address = await calls.window.site.publish(url)
+                address = await actions.window.site.publish(url)
             response = await tab.page.goto(address, wait_until="commit")
             if address is not url and response and not response.ok:
                 raise ToolError(await response.text())
             return response
 
-        return await _travel(calls, go, snapshot, timeout)
+        return await _navigate(actions, go, snapshot, timeout)
 
     @tool("browser:back")
     async def back(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
@@ -72,8 +72,8 @@ class NavigationTools:
         Args:
             snapshot: Whether to return the accessibility tree.
         """
-        calls = session_info["calls"]
-        return await _travel(calls, lambda tab: tab.page.go_back(wait_until="commit"), snapshot)
+        actions = session_info["actions"]
+        return await _navigate(actions, lambda tab: tab.page.go_back(wait_until="commit"), snapshot)
 
     @tool("browser:forward")
     async def forward(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
@@ -82,8 +82,10 @@ class NavigationTools:
         Args:
             snapshot: Whether to return the accessibility tree.
         """
-        calls = session_info["calls"]
-        return await _travel(calls, lambda tab: tab.page.go_forward(wait_until="commit"), snapshot)
+        actions = session_info["actions"]
+        return await _navigate(
+            actions, lambda tab: tab.page.go_forward(wait_until="commit"), snapshot
+        )
 
     @tool("browser:reload")
     async def reload(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
@@ -92,8 +94,8 @@ class NavigationTools:
         Args:
             snapshot: Whether to return the accessibility tree.
         """
-        calls = session_info["calls"]
-        return await _travel(calls, lambda tab: tab.page.reload(wait_until="commit"), snapshot)
+        actions = session_info["actions"]
+        return await _navigate(actions, lambda tab: tab.page.reload(wait_until="commit"), snapshot)
 
     @tool("browser:wait", read_only=True)
     async def wait(
@@ -115,10 +117,10 @@ class NavigationTools:
             timeout: Seconds to wait, by default 30.
             snapshot: Whether to return the accessibility tree.
         """
-        calls: Calls = session_info["calls"]
+        actions: Actions = session_info["actions"]
         if (text is None) == (selector is None):
             raise InvalidParams("Pass either `text` or `selector`.")
-        timeout = timeout or calls.window.settings.default_timeout
+        timeout = timeout or actions.window.settings.default_timeout
 
         async def shows(frame: Frame) -> bool:
             from playwright.async_api import Error
@@ -142,19 +144,21 @@ class NavigationTools:
             outcome = "was still visible after" if gone else "did not appear in"
             raise TimedOut(f"{(text or selector)!r:.200} {outcome} {timeout:g} s.")
 
-        return await calls.act(poll, snapshot, timeout + _FRAME_TIMEOUT)
+        return await actions.act(poll, snapshot, timeout + _FRAME_TIMEOUT)
 
     @tool("browser:tabs", read_only=True)
     async def tabs(self, *, session_info: dict[str, Any]) -> Tabs:
         """List the open tabs. Other tools work on the active one."""
-        calls: Calls = session_info["calls"]
-        window = calls.window
-        await calls.current()
+        actions: Actions = session_info["actions"]
+        window = actions.window
+        await actions.current()
         for tab in list(window.tabs.values()):
             await tab.look_up_title()
         return Tabs(
             [
-                TabInfo(tab.id, window.site.shown(tab.page.url), tab.title, tab is window.active)
+                TabInfo(
+                    tab.id, window.site.display_url(tab.page.url), tab.title, tab is window.active
+                )
                 for tab in window.tabs.values()
             ]
         )
@@ -169,9 +173,9 @@ class NavigationTools:
             url: What to open in it, as for browser:navigate.
             snapshot: Whether to return the accessibility tree.
         """
-        calls: Calls = session_info["calls"]
+        actions: Actions = session_info["actions"]
         url = complete(url)
-        await calls.run(lambda _: calls.window.new_tab())
+        await actions.run(lambda _: actions.window.new_tab())
         return await self.navigate(url, snapshot, session_info=session_info)
 
     @tool("browser:switch_tab")
@@ -184,10 +188,10 @@ class NavigationTools:
             tab: Its id, from browser:tabs.
             snapshot: Whether to return the accessibility tree.
         """
-        calls: Calls = session_info["calls"]
-        calls.window.dialogs.require_none()
-        calls.window.activate(await _find_tab(calls, tab))
-        return await calls.report(snapshot)
+        actions: Actions = session_info["actions"]
+        actions.window.dialogs.require_none()
+        actions.window.activate(await _find_tab(actions, tab))
+        return await actions.report(snapshot)
 
     @tool("browser:close_tab")
     async def close_tab(
@@ -201,22 +205,22 @@ class NavigationTools:
         """
         from playwright.async_api import Error
 
-        calls: Calls = session_info["calls"]
-        page = (await _find_tab(calls, tab)).page
+        actions: Actions = session_info["actions"]
+        page = (await _find_tab(actions, tab)).page
         with suppress(Error):  # it has gone already
             await page.close()
-        return await calls.report(snapshot)
+        return await actions.report(snapshot)
 
 
-async def _find_tab(calls: Calls, id: int | None) -> Tab:
-    active, tabs = await calls.current(), calls.window.tabs
+async def _find_tab(actions: Actions, id: int | None) -> Tab:
+    active, tabs = await actions.current(), actions.window.tabs
     if tab := active if id is None else tabs.get(id):
         return tab
     raise InvalidParams(f"There is no tab {id}. The tabs are {', '.join(map(str, tabs))}.")
 
 
-async def _travel(
-    calls: Calls,
+async def _navigate(
+    actions: Actions,
     go: Callable[[Tab], Awaitable[Response | None]],
     snapshot: bool,
     timeout: float | None = None,
@@ -224,29 +228,29 @@ async def _travel(
     """Leave the page, dialogs and all. If the proxy refused the journey, raise its reason."""
     from playwright.async_api import Error
 
-    window = calls.window
+    window = actions.window
 
-    async def travel(tab: Tab) -> None:
+    async def navigate(tab: Tab) -> None:
         await tab.interrupt()  # a stuck page would never let go
         window.last_requested = ""
         try:
             response = await go(tab)
         except Error as error:
             if "Download is starting" in error.message:
-                return window.aftermath.expect_download()
+                return window.settler.expect_download()
             if "interrupted by another navigation" in error.message:  # the page's own redirect
                 return None
             if not (failure := re.search(r"net::\w+", error.message)):
                 raise
             error_page_due = anyio.current_time() + _FRAME_TIMEOUT
-            await window.aftermath.loads.wait(error_page_due)
+            await window.settler.loads.wait(error_page_due)
             advice = _UNTRUSTED if "ERR_CERT" in failure[0] else ""
-            raise window.traffic.refusal(window.last_requested) or ToolError(
-                f"Could not open {window.site.shown(window.last_requested)}: {failure[0]}.{advice}"
+            raise window.router.refusal(window.last_requested) or ToolError(
+                f"Could not open {window.site.display_url(window.last_requested)}: {failure[0]}.{advice}"
             ) from None
-        if response and not response.ok and (refusal := window.traffic.refusal(response.url)):
+        if response and not response.ok and (refusal := window.router.refusal(response.url)):
             raise refusal
         return None
 
-    await calls.dismiss_dialog()
-    return await calls.act(travel, snapshot, timeout)
+    await actions.dismiss_dialog()
+    return await actions.act(navigate, snapshot, timeout)

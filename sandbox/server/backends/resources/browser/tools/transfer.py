@@ -11,8 +11,11 @@ from msgspec import Meta
 
 from sandbox.content.images import ENVELOPE_BYTES
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
-from sandbox.server.backends.resources.browser.calls import Calls
-from sandbox.server.backends.resources.browser.results import (
+from sandbox.server.backends.resources.browser.network.uploads import choose_files, read_files
+from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.tab import Tab
+from sandbox.server.backends.resources.browser.page.targets import ActionTarget
+from sandbox.server.backends.resources.browser.types import (
     Downloads,
     Exported,
     Imported,
@@ -21,9 +24,6 @@ from sandbox.server.backends.resources.browser.results import (
     Selector,
     StorageState,
 )
-from sandbox.server.backends.resources.browser.tab import Tab
-from sandbox.server.backends.resources.browser.targets import Target
-from sandbox.server.backends.resources.browser.uploads import choose_files, read_files
 from sandbox.server.core.decorators import tool
 from schemas.config import Timeout
 
@@ -55,20 +55,20 @@ class TransferTools:
             selector: The same, as a CSS or Playwright selector.
             snapshot: Whether to return the accessibility tree.
         """
-        target = Target(session_info["calls"], ref, selector)
+        target = ActionTarget(session_info["actions"], ref, selector)
         files = await read_files(box, paths)
 
         async def upload(tab: Tab) -> None:
             element = await target.element(tab)
             if element:
-                if await element.get_attribute("type", timeout=target.patience) == "file":
-                    field = await element.element_handle(timeout=target.patience)
+                if await element.get_attribute("type", timeout=target.timeout_ms) == "file":
+                    field = await element.element_handle(timeout=target.timeout_ms)
                     return await choose_files(field, files)
                 tab.file_chooser = None
-                await element.click(timeout=target.patience)
-                with anyio.move_on_after(target.patience / 1000):
+                await element.click(timeout=target.timeout_ms)
+                with anyio.move_on_after(target.timeout_ms / 1000):
                     while not tab.file_chooser:
-                        await target.calls.window.changed.wait()
+                        await target.actions.window.changed.wait()
             chooser, tab.file_chooser = tab.file_chooser, None
             if not chooser:
                 raise InvalidParams(
@@ -76,7 +76,7 @@ class TransferTools:
                 )
             return await choose_files(chooser.element, files)
 
-        return await target.calls.act(upload, snapshot)
+        return await target.actions.act(upload, snapshot)
 
     @tool("browser:downloads", read_only=True)
     async def downloads(
@@ -87,9 +87,9 @@ class TransferTools:
         Args:
             timeout: Seconds to wait, by default 30. Those not done by then are `running`.
         """
-        calls: Calls = session_info["calls"]
-        downloader = calls.window.downloader
-        with anyio.move_on_after(timeout or calls.window.settings.default_timeout):
+        actions: Actions = session_info["actions"]
+        downloader = actions.window.downloader
+        with anyio.move_on_after(timeout or actions.window.settings.default_timeout):
             await downloader.wait()
         return Downloads(list(downloader.listed))
 
@@ -102,8 +102,8 @@ class TransferTools:
         Args:
             path: A file in the workspace to write them to instead.
         """
-        calls: Calls = session_info["calls"]
-        found = await calls.run(lambda tab: tab.page.context.storage_state(indexed_db=True))
+        actions: Actions = session_info["actions"]
+        found = await actions.run(lambda tab: tab.page.context.storage_state(indexed_db=True))
         state = msgspec.convert(found, StorageState)
         json = msgspec.json.encode(state)
         if path:
@@ -129,7 +129,7 @@ class TransferTools:
             state: The exported `state`.
             path: A file in the workspace to read it from instead.
         """
-        calls: Calls = session_info["calls"]
+        actions: Actions = session_info["actions"]
         if path and not state:
             try:
                 content = await box.read_file(path, max_bytes=MAX_STATE_BYTES)
@@ -138,7 +138,7 @@ class TransferTools:
                 raise InvalidParams(f"{path} is no exported state: {error}") from None
         elif path or not state:
             raise InvalidParams("Pass either `state` or `path`.")
-        await calls.run(lambda tab: _replace_state(tab.page.context, state))
+        await actions.run(lambda tab: _replace_state(tab.page.context, state))
         return Imported(len(state.cookies), len(state.origins))
 
 
@@ -148,8 +148,10 @@ async def _replace_state(context: async_api.BrowserContext, state: StorageState)
     async def put(cookies: Any, origins: Any) -> None:
         # Playwright forgets the origins that a state doesn't name, and would not export them again.
         urls = [urlsplit(frame.url) for page in context.pages for frame in page.frames]
-        shown = {f"{url.scheme}://{url.netloc.rpartition('@')[2]}" for url in urls}
-        empty: Any = [{"origin": o, "localStorage": []} for o in shown if o.startswith("http")]
+        open_origins = {f"{url.scheme}://{url.netloc.rpartition('@')[2]}" for url in urls}
+        empty: Any = [
+            {"origin": o, "localStorage": []} for o in open_origins if o.startswith("http")
+        ]
         await context.set_storage_state({"cookies": cookies, "origins": [*empty, *origins]})
 
     before = await context.storage_state(indexed_db=True)

@@ -1,0 +1,1 @@
+"""Running Chromium: finding, confining and starting it, keeping spares, and noticing crashes."""

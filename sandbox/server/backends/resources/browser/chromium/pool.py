@@ -1,0 +1,177 @@
+"""Keeps a few browsers ready, so that a new session needn't wait for Chromium to start."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import ByteStream
+
+from sandbox.concurrency.background import Background
+from sandbox.net.egress import Connect
+from sandbox.server.backends.resources.browser.chromium.instance import Chromium
+from sandbox.server.backends.resources.browser.chromium.launch import Launcher
+from sandbox.server.backends.resources.browser.page.log_throttle import THROTTLE_LOG
+from sandbox.server.backends.resources.browser.page.tab import Tab
+from sandbox.server.backends.resources.browser.settings import BrowserOptions
+from sandbox.server.backends.resources.browser.snapshot.capture import warm_up
+from schemas.errors import NotPermitted, OverLimit, ToolError, Unavailable
+
+if TYPE_CHECKING:
+    from playwright.async_api import BrowserContext
+
+logger = logging.getLogger(__name__)
+
+
+class PooledBrowser:
+    """One task holds the Chromium, the context and its first tab. It is a spare until `assign`."""
+
+    # Set once it is ready.
+    chromium: Chromium
+    context: BrowserContext
+    first_tab: Tab
+
+    def __init__(self, launcher: Launcher, background: Background) -> None:
+        self.is_open = False
+        #: Why it never became ready, if it didn't.
+        self.failure: ToolError = Unavailable("Chromium crashed as it started.")
+        self._options = BrowserOptions()
+        self._connect: Connect | None = None
+        self._assigned = anyio.Event()
+        self._prepared = anyio.Event()
+        self._settled = anyio.Event()
+        self._task = background.start(self._run, launcher)
+
+    @property
+    def has_failed(self) -> bool:
+        return self._settled.is_set() and (not self.is_open or self.chromium.gone.is_set())
+
+    def assign(self, options: BrowserOptions, connect: Connect) -> None:
+        """Give it to a session, to whose network `connect` leads."""
+        self._options, self._connect = options, connect
+        self._assigned.set()
+
+    async def wait_until_prepared(self) -> None:
+        """Wait until it has done all that a spare can, or has failed."""
+        await self._prepared.wait()
+
+    async def wait_until_ready(self) -> bool:
+        """Wait until its session can use it. Return False if it has failed instead."""
+        await self._settled.wait()
+        return not self.has_failed
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await self._task.wait()
+
+    async def _run(self, launcher: Launcher) -> None:
+        try:
+            async with launcher.run(self._open_connection) as self.chromium:
+                self.chromium.background.start(self._keep_context, launcher)
+                await self.chromium.gone.wait()
+                logger.warning("A Chromium has crashed. %s", self.chromium.limit or "")
+                if self.chromium.limit:
+                    self.failure = OverLimit(f"Chromium could not start. {self.chromium.limit}")
+        except ToolError as error:
+            self.failure = error
+        finally:
+            self._prepared.set()
+            self._settled.set()
+
+    async def _keep_context(self, launcher: Launcher) -> None:
+        from playwright.async_api import Error
+
+        try:
+            await self._open(options := self._options)
+            await self.chromium.watch_processes()
+            if not self._assigned.is_set():
+                await warm_up(self.first_tab)
+            self._prepared.set()
+            await self._assigned.wait()
+            if self._options != options:
+                await self.context.close()
+                await self._open(self._options)
+            self.is_open = True
+            self._settled.set()
+            with launcher.driver_guard.watching(self.chromium):
+                await anyio.sleep_forever()
+        except Error as error:
+            logger.warning("Chromium could not make a context: %s", error.message)
+        finally:
+            self.is_open = False
+            self.chromium.mark_crashed()
+
+    async def _open(self, options: BrowserOptions) -> None:
+        self.context = await self.chromium.browser.new_context(
+            proxy=self.chromium.proxy,
+            viewport={"width": options.viewport.width, "height": options.viewport.height},
+            locale=options.locale,
+            timezone_id="UTC",
+            ignore_https_errors=options.ignore_https_errors,
+            permissions=["clipboard-read", "clipboard-write"],  # nobody could answer a prompt
+        )
+        self.context.set_default_timeout(0)  # each call brings its own deadline
+        await self.context.add_init_script(THROTTLE_LOG)
+        self.first_tab = await Tab.attach(await self.context.new_page())
+
+    async def _open_connection(self, host: str, port: int) -> ByteStream:
+        if self._connect is None:
+            raise NotPermitted("This browser belongs to no session.")
+        return await self._connect(host, port)
+
+
+#: A spare is replaced once its session has had time for its first page, or has ended.
+_REFILL_DELAY = 0.25
+
+
+class Pool:
+    def __init__(self, launcher: Launcher, size: int, background: Background) -> None:
+        self._launcher = launcher
+        self._size = size
+        self._background = background
+        self._spares: deque[PooledBrowser] = deque()
+
+    async def start(self) -> None:
+        """Raises Unavailable if Chromium can't run here."""
+        first = PooledBrowser(self._launcher, self._background)
+        self._spares.append(first)
+        await first.wait_until_prepared()
+        if first.has_failed:
+            raise first.failure
+        if not self._size:
+            await self._spares.pop().close()
+        self._refill()
+        for spare in list(self._spares):
+            await spare.wait_until_prepared()
+
+    async def stop(self) -> None:
+        self._size = 0
+        while self._spares:
+            await self._spares.pop().close()
+        await self._launcher.driver.stop()
+
+    def take(self, options: BrowserOptions, connect: Connect) -> PooledBrowser:
+        """Return a session's browser, which may still be starting."""
+        self._spares = deque(spare for spare in self._spares if not spare.has_failed)
+        if self._spares:
+            context = self._spares.popleft()
+        else:
+            context = PooledBrowser(self._launcher, self._background)
+        context.assign(options, connect)
+        self._background.start(self._refill_soon)
+        return context
+
+    async def discard(self, context: PooledBrowser) -> None:
+        """End a session's browser. None is ever used again."""
+        await context.close()
+        self._refill()
+
+    async def _refill_soon(self) -> None:
+        await anyio.sleep(_REFILL_DELAY)
+        self._refill()
+
+    def _refill(self) -> None:
+        while len(self._spares) < self._size:
+            self._spares.append(PooledBrowser(self._launcher, self._background))

@@ -1,0 +1,1 @@
+"""What enters and leaves a session's browser: requests, workspace files and transfers."""

@@ -1,0 +1,97 @@
+"""Moves what a page downloads into the workspace."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+from collections import deque
+from contextlib import suppress
+from itertools import count
+from typing import TYPE_CHECKING
+
+import anyio
+
+from sandbox.boxes.errors import BoxError
+from sandbox.concurrency.notifier import Notifier
+from sandbox.server.backends import Box, ToolError
+from sandbox.server.backends.resources.browser.chromium.instance import Chromium
+from sandbox.server.backends.resources.browser.page.tab import clean
+from sandbox.server.backends.resources.browser.types import Download
+
+if TYPE_CHECKING:
+    from playwright import async_api
+
+FOLDER = "downloads"
+MAX_LISTED = 100
+MAX_RUNNING = 16
+_MAX_STEM_BYTES = 200
+_CHUNK_BYTES = 256 * 1024
+
+
+class Downloader:
+    def __init__(self, box: Box, max_mb: int) -> None:
+        self.listed: deque[Download] = deque(maxlen=MAX_LISTED)
+        self._box = box
+        self._max_mb = max_mb
+        self._running = 0
+        self._finished = Notifier()
+        self._naming = anyio.Lock()
+
+    async def wait(self) -> None:
+        while self._running:
+            await self._finished.wait()
+
+    async def save(self, source: async_api.Download, entry: Download, chromium: Chromium) -> None:
+        """See a download to its end, and write the outcome in `entry`."""
+        from playwright.async_api import Error
+
+        self.listed.append(entry)
+        self._running += 1
+        try:
+            if self._running > MAX_RUNNING:
+                await source.cancel()
+                raise ToolError(f"A session may have {MAX_RUNNING} downloads under way at once.")
+            too_large = f"the limit of {self._max_mb} MiB (max_download_mb)"
+            if await source.failure():
+                raise ToolError(f"It was cut off, or is larger than {too_large}.")
+            with open(chromium.take_download(await source.path()), "rb") as file:  # noqa: ASYNC230
+                if os.fstat(file.fileno()).st_size > self._max_mb * 2**20:
+                    raise ToolError(f"It is larger than {too_large}.")
+                async with self._naming:
+                    path = await self._free_path(source.suggested_filename)
+                    entry.path = await self._copy(anyio.wrap_file(file), path)
+        except (ToolError, Error, OSError) as error:
+            entry.error = str(error)
+        finally:
+            entry.state = "saved" if entry.path else "failed"
+            self._running -= 1
+            self._finished.notify()
+
+    async def _free_path(self, suggestion: str) -> str:
+        stem, suffix = posixpath.splitext(posixpath.basename(clean(suggestion)))
+        stem = stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore").lstrip(".") or "download"
+        numbers = count(2)
+        path = f"{FOLDER}/{stem}{suffix[:12]}"
+        while await self._exists(path):
+            path = f"{FOLDER}/{stem}-{next(numbers)}{suffix[:12]}"
+        return path
+
+    async def _exists(self, path: str) -> bool:
+        try:
+            with await self._box.open("storage.read", path=path) as channel:
+                await channel.message(int)
+        except BoxError as error:
+            if error.errno == errno.ENOENT:
+                return False
+            if error.errno not in (errno.EISDIR, errno.EINVAL):
+                raise
+        return True
+
+    async def _copy(self, file: anyio.AsyncFile[bytes], path: str) -> str:
+        with self._box.naming_limits(), await self._box.open("storage.write", path=path) as channel:
+            with suppress(anyio.BrokenResourceError):  # the result says why
+                while data := await file.read(_CHUNK_BYTES):
+                    await channel.send(data)
+                await channel.send_eof()
+            return await channel.result(str)

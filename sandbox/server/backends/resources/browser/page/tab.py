@@ -1,0 +1,128 @@
+"""One page, and what it is in the middle of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from sandbox.server.backends.resources.browser.page.log_throttle import throttle_workers
+from sandbox.server.backends.resources.browser.page.scripts import TITLE_AFTER_TASKS
+
+if TYPE_CHECKING:
+    from playwright.async_api import CDPSession, FileChooser, Page
+
+MAX_TITLE_CHARS = 1000
+#: Seconds that a page has to answer before its script is taken to be stuck.
+_STUCK_AFTER = 1
+_STAYS_AFTER = 0.1
+
+
+class Tab:
+    """Playwright's page, with a DevTools session for what Playwright doesn't tell or do."""
+
+    def __init__(self, page: Page, devtools: CDPSession, main_frame_id: str) -> None:
+        self.page = page
+        self.devtools = devtools
+        self.main_frame_id = main_frame_id
+        self.id = 0  # given by the session
+        self.opener: Tab | None = None
+        self.title = ""
+        self.status: int | None = None
+        self.loading = False
+        self.file_chooser: FileChooser | None = None
+        #: The last snapshot and Markdown, so that their later parts fit their first.
+        self.snapshot: str | None = None
+        self.markdown: str | None = None
+        #: How many documents the tab has had.
+        self.documents = 0
+        #: The sessions of iframes that are in other processes, by frame id.
+        self.iframe_devtools: dict[str, CDPSession] = {}
+
+        self.on("Page.frameNavigated", self._count_document)
+        self.on("Page.frameStartedLoading", lambda event: self._set_loading(event, True))
+        self.on("Page.frameStoppedLoading", lambda event: self._set_loading(event, False))
+
+    @classmethod
+    async def attach(cls, page: Page) -> Tab:
+        devtools = await page.context.new_cdp_session(page)
+        target = await devtools.send("Target.getTargetInfo")
+        tab = cls(page, devtools, target["targetInfo"]["targetId"])
+        await devtools.send("Page.enable")
+        await throttle_workers(devtools)
+        return tab
+
+    async def prepare_for_actions(self) -> None:
+        """Have Playwright send its large script to a page that stays, while the caller thinks."""
+        documents = self.documents
+        await anyio.sleep(_STAYS_AFTER)
+        if self.documents == documents and not self.loading:
+            await self.page.locator(":root").count()
+
+    def on(self, event: str, listener: Callable[[dict[str, Any]], None]) -> None:
+        self.devtools.on(event, listener)
+
+    async def evaluate(self, expression: str) -> object:
+        """Run a script of ours in the page. The result is None if it or the document fails."""
+        from playwright.async_api import Error
+
+        with suppress(Error):
+            answer = await self.devtools.send(
+                "Runtime.evaluate", {"expression": expression, "awaitPromise": True}
+            )
+            return answer["result"].get("value")
+        return None
+
+    async def read_title(self) -> None:
+        """Ask the page, which by its answer has also announced all that the last input began."""
+        if isinstance(title := await self.evaluate(TITLE_AFTER_TASKS), str):
+            self.title = clean(title, MAX_TITLE_CHARS)
+        else:
+            await self.look_up_title()
+
+    async def look_up_title(self) -> None:
+        """Ask the browser, which answers even while the page can't."""
+        from playwright.async_api import Error
+
+        with suppress(Error):  # it is closing, or between two documents
+            history = await self.devtools.send("Page.getNavigationHistory")
+            entry = history["entries"][history["currentIndex"]]
+            self.title = clean(entry["title"], MAX_TITLE_CHARS)
+
+    async def interrupt(self) -> None:
+        """Stop the page's load, and its script if that is stuck, so that the next step can work."""
+        if self.loading:
+            await self._try_command("Page.stopLoading")
+        if not await self._is_responsive():
+            await self._try_command("Runtime.terminateExecution")
+
+    async def _try_command(self, command: str) -> None:
+        from playwright.async_api import Error
+
+        with anyio.move_on_after(_STUCK_AFTER), suppress(Error):
+            await self.devtools.send(command)
+
+    async def _is_responsive(self) -> bool:
+        with anyio.move_on_after(_STUCK_AFTER):
+            await self.evaluate("0")
+            return True
+        return False
+
+    def _set_loading(self, event: dict[str, Any], loading: bool) -> None:
+        if event["frameId"] == self.main_frame_id:
+            self.loading = loading
+
+    def _count_document(self, event: dict[str, Any]) -> None:
+        if event["frame"]["id"] == self.main_frame_id:
+            self.documents += 1
+            self.title = ""
+            self.snapshot = self.markdown = self.file_chooser = None
+            if not event["frame"]["url"].startswith("http"):
+                self.status = None
+
+
+def clean(text: str, limit: int | None = None) -> str:
+    """A page's text, cut to `limit`, without the lone surrogates that no frame can carry."""
+    return text[:limit].encode(errors="replace").decode()

@@ -1,0 +1,287 @@
+"""A session's tabs: opening and closing them, and noting what happens in them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from sandbox.concurrency.notifier import Notifier
+from sandbox.server.backends import Box, OverLimit
+from sandbox.server.backends.resources.browser.chromium.instance import Chromium
+from sandbox.server.backends.resources.browser.chromium.pool import Pool, PooledBrowser
+from sandbox.server.backends.resources.browser.network.downloads import Downloader
+from sandbox.server.backends.resources.browser.network.router import Router
+from sandbox.server.backends.resources.browser.network.workspace_site import WorkspaceSite
+from sandbox.server.backends.resources.browser.page.dialogs import Dialogs
+from sandbox.server.backends.resources.browser.page.settling import LOAD_TIMEOUT, Settler
+from sandbox.server.backends.resources.browser.page.tab import Tab, clean
+from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
+from sandbox.server.backends.resources.browser.types import MAX_MESSAGE_CHARS, Download, Event
+
+MAX_EVENTS = 30
+
+
+class EventLog:
+    def __init__(self) -> None:
+        self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
+        #: How many dialogs have opened, including those whose events have been crowded out.
+        self.dialogs = 0
+
+    def note(self, event: Event) -> None:
+        last = self._events[-1] if self._events else None
+        if last and last.type == event.type == "navigation" and last.tab == event.tab:
+            self._events.pop()  # or a URL that keeps changing would crowd out the rest
+        self._events.append(event)
+        self.dialogs += event.type == "dialog"
+
+    def take(self) -> list[Event]:
+        events = list(self._events)
+        self._events.clear()
+        self.dialogs = 0
+        return events
+
+
+if TYPE_CHECKING:
+    from playwright import async_api
+    from playwright.async_api import Dialog, FileChooser, Frame, Page, Request, Response
+
+#: After so many since the last result an alert is left open, as the page would never stop.
+_MAX_ALERTS = 10
+#: How many browsers a call tries. A spare may turn out to have been lost with the last one.
+_MAX_STARTS = 3
+
+
+class Window:
+    def __init__(
+        self, pool: Pool, box: Box, settings: BrowserSettings, options: BrowserOptions
+    ) -> None:
+        self.settings = settings
+        self.options = options
+        self.site = WorkspaceSite(box)
+        self.router = Router(box, self.site)
+        self.downloader = Downloader(box, settings.max_download_mb)
+        self.tabs: dict[int, Tab] = {}
+        self.active: Tab | None = None
+        self.dialogs = Dialogs()
+        self.events = EventLog()
+        self.settler = Settler()
+        #: Announced when the active tab is another, and when a dialog opens or a page crashes.
+        self.changed = Notifier()
+        #: How many times pages, or Chromium itself, have crashed under this window.
+        self.crashes = 0
+        #: A sentence that names the limit which caused the last crash, if one did.
+        self.crash_limit: str | None = None
+        #: The URL that a tab last asked for as its document, redirects followed.
+        self.last_requested = ""
+        self.context: PooledBrowser = pool.take(options, self.router.connect)
+        self._pool = pool
+        self._is_attached = False
+        self._ids = count(1)
+        self._opening = anyio.Lock(fast_acquire=True)
+        self._adopting: set[Page] = set()
+
+    async def close(self) -> None:
+        await self._pool.discard(self.context)
+
+    async def current(self) -> Tab:
+        """The active tab. If it was the last and has gone, or Chromium has, a new one."""
+        async with self._opening:
+            if self._is_attached and self.context.has_failed:
+                self._is_attached = False
+                self.tabs.clear()
+                self.dialogs.waiting.clear()
+                self.active = None
+                self._note_crash(
+                    Event("crash", message="Chromium crashed. Tabs and cookies are lost."),
+                    self.context.chromium.limit,
+                )
+            if not self._is_attached:
+                await self._wait_for_chromium()
+                self._attach()
+            return self.active or await self.new_tab()
+
+    async def _wait_for_chromium(self) -> None:
+        for _ in range(_MAX_STARTS):
+            if self.context.has_failed:
+                await self.context.close()
+                self.context = self._pool.take(self.options, self.router.connect)
+            if await self.context.wait_until_ready():
+                return
+        raise self.context.failure
+
+    def _attach(self) -> None:
+        self._is_attached = True
+        context = self.context.context
+        self.router.listen(context)
+        self.settler.follow_context(context)
+        context.on("page", self._on_page)
+        context.on("dialog", self._on_dialog)
+        context.on("download", self._on_download)
+        context.on("request", self._on_request)
+        context.on("response", self._on_response)
+        chromium = self.context.chromium
+        chromium.on_gpu_loss = self._on_gpu_loss
+        chromium.background.start(self._await_crash, chromium)
+        self._add(self.context.first_tab)
+
+    async def new_tab(self) -> Tab:
+        if len(self.tabs) >= self.settings.max_tabs:
+            raise OverLimit(f"A session may have {self.settings.max_tabs} tabs. Close one first.")
+        page = await self.context.context.new_page()
+        while page in self._adopting:
+            await self.changed.wait()
+        return self.tab_of(page) or await self.new_tab()
+
+    def tab_of(self, page: Page | None) -> Tab | None:
+        return next((tab for tab in self.tabs.values() if tab.page is page), None)
+
+    def activate(self, tab: Tab | None) -> None:
+        self.active = tab
+        self.changed.notify()
+
+    def _add(self, tab: Tab) -> None:
+        tab.id = next(self._ids)
+        self.tabs[tab.id] = tab
+        page = tab.page
+        page.on("close", lambda _: self._remove(tab))
+        page.on("crash", lambda _: self._on_page_crash(tab))
+        page.on("framenavigated", lambda frame: self._on_navigated(tab, frame))
+        page.on("filechooser", lambda chooser: self._on_file_chooser(tab, chooser))
+        page.on("load", lambda _: self._start(tab.prepare_for_actions))
+        tab.on("Page.javascriptDialogClosed", lambda _: self.dialogs.forget(page))
+        self.settler.follow_tab(tab)
+        self.activate(tab)
+
+    def _remove(self, tab: Tab) -> None:
+        if self.tabs.pop(tab.id, None):
+            self.events.note(Event("tab_closed", tab.id))
+            self.dialogs.forget(tab.page)
+            self.settler.loads.end(tab.main_frame_id)
+            if tab is self.active:
+                opener = tab.opener and self.tabs.get(tab.opener.id)
+                self.activate(opener or next(reversed(self.tabs.values()), None))
+
+    def _start(self, work: Callable[..., Any], *arguments: object) -> None:
+        """Run work on a page in the background. The page may close at any time."""
+        from playwright.async_api import Error
+
+        async def run() -> None:
+            with suppress(Error):
+                await work(*arguments)
+
+        if self.context.is_open:
+            self.context.chromium.background.start(run)
+
+    def _on_page(self, page: Page) -> None:
+        if not page.url:  # it turned out to be a download, and would stay empty
+            self.settler.expect_download()
+            self._start(page.close)
+        elif len(self.tabs) + len(self._adopting) >= self.settings.max_tabs:
+            limit = f"A popup was closed, as a session may have {self.settings.max_tabs} tabs."
+            self.events.note(
+                Event("tab_closed", url=self.site.display_url(page.url), message=limit)
+            )
+            self._start(page.close)
+        else:
+            self._adopting.add(page)
+            self.settler.loads.begin(page, LOAD_TIMEOUT)
+            self._start(self._adopt, page)
+        self.settler.loads.end("popup")
+
+    async def _adopt(self, page: Page) -> None:
+        try:
+            try:
+                tab = await Tab.attach(page)
+                tab.opener = self.tab_of(await page.opener())
+                if page.is_closed():
+                    return
+                self._add(tab)
+                self.events.note(Event("tab_opened", tab.id, self.site.display_url(page.url)))
+            finally:
+                self._adopting.discard(page)
+                self.changed.notify()
+            await page.wait_for_load_state(timeout=LOAD_TIMEOUT * 1000)
+        finally:
+            self.settler.loads.end(page)
+
+    def _on_navigated(self, tab: Tab, frame: Frame) -> None:
+        if not frame.parent_frame:
+            self.events.note(Event("navigation", tab.id, self.site.display_url(frame.url)))
+
+    def _on_request(self, request: Request) -> None:
+        if self._tab_loaded_by(request):
+            self.last_requested = request.url
+
+    def _on_response(self, response: Response) -> None:
+        if tab := self._tab_loaded_by(response.request):
+            tab.status = response.status
+
+    def _tab_loaded_by(self, request: Request) -> Tab | None:
+        from playwright.async_api import Error
+
+        with suppress(Error):  # a popup's first request has no frame yet
+            if request.is_navigation_request() and not request.frame.parent_frame:
+                return self.tab_of(request.frame.page)
+        return None
+
+    def _on_dialog(self, dialog: Dialog) -> None:
+        tab = self.tab_of(dialog.page)
+        message = clean(dialog.message, MAX_MESSAGE_CHARS)
+        self.events.note(
+            Event("dialog", tab.id if tab else None, kind=dialog.type, message=message)
+        )
+        if dialog.type == "beforeunload" or (
+            dialog.type == "alert" and self.events.dialogs <= _MAX_ALERTS
+        ):
+            self._start(dialog.accept)  # there is nothing to decide
+        else:
+            self.dialogs.waiting.append(dialog)
+            self.activate(tab or self.active)
+
+    def _on_file_chooser(self, tab: Tab, chooser: FileChooser) -> None:
+        tab.file_chooser = chooser
+        self.events.note(
+            Event("file_chooser", tab.id, message="Call browser:upload to choose files.")
+        )
+        self.changed.notify()
+
+    def _on_download(self, source: async_api.Download) -> None:
+        self.settler.follow_download(source)
+        self._start(self._save, source)
+
+    async def _save(self, source: async_api.Download) -> None:
+        entry = Download(self.site.display_url(source.url))
+        await self.downloader.save(source, entry, self.context.chromium)
+        self.events.note(Event("download", url=entry.url, path=entry.path, message=entry.error))
+        self.settler.loads.end(source)
+
+    def _on_page_crash(self, tab: Tab) -> None:
+        self.crash_limit = self.context.chromium.limits.take()
+        url = self.site.display_url(tab.page.url)
+        self._note_crash(Event("crash", tab.id, url, message="The tab crashed."), self.crash_limit)
+        self.crashes += 1
+        self._remove(tab)
+        self.changed.notify()
+        self._start(tab.page.close)
+
+    def _on_gpu_loss(self) -> None:
+        message = "Chromium's GPU process crashed. Tabs are kept, but a canvas may be blank."
+        self._note_crash(Event("crash", message=message), self.context.chromium.limits.take())
+
+    def _note_crash(self, event: Event, limit: str | None) -> None:
+        if limit:
+            event.message = f"{event.message} {limit}"
+        self.events.note(event)
+
+    async def _await_crash(self, chromium: Chromium) -> None:
+        try:
+            await anyio.sleep_forever()  # cancelled when Chromium goes
+        finally:
+            self.crash_limit = chromium.limit
+            self.crashes += 1
+            self.changed.notify()

@@ -1,0 +1,74 @@
+"""What an action is aimed at: an element, a point or neither."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sandbox.server.backends import InvalidParams
+from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.tab import Tab
+
+if TYPE_CHECKING:
+    from playwright.async_api import Locator
+
+
+@dataclass(frozen=True)
+class ActionTarget:
+    actions: Actions
+    ref: str | None = None
+    selector: str | None = None
+    x: float | None = None
+    y: float | None = None
+    #: What the names of its parameters start with.
+    prefix: str = ""
+
+    def __post_init__(self) -> None:
+        p = self.prefix
+        if (self.x is None) != (self.y is None):
+            raise InvalidParams(f"Pass both `{p}x` and `{p}y`.")
+        if sum(way is not None for way in (self.ref, self.selector, self.x)) > 1:
+            raise InvalidParams(f"Name the target one way: `{p}ref`, `{p}selector` or a point.")
+        size = self.actions.window.options.viewport
+        if self.point and not (
+            0 <= self.point[0] < size.width and 0 <= self.point[1] < size.height
+        ):
+            raise InvalidParams(
+                f"({self.x:g}, {self.y:g}) is outside the viewport of {size.width} by "
+                f"{size.height} pixels. Scroll first."
+            )
+
+    @property
+    def point(self) -> tuple[float, float] | None:
+        return None if self.x is None or self.y is None else (self.x, self.y)
+
+    @property
+    def timeout_ms(self) -> float:
+        """How long the element is waited for, in Playwright's milliseconds."""
+        return self.actions.window.settings.element_timeout * 1000
+
+    async def element(self, tab: Tab) -> Locator | None:
+        if self.ref:
+            return await self.actions.refs.locate(self.ref, tab)
+        return tab.page.locator(self.selector) if self.selector else None
+
+    async def require_element(self, tab: Tab) -> Locator:
+        if element := await self.element(tab):
+            return element
+        raise InvalidParams(f"Pass `{self.prefix}ref` or `{self.prefix}selector`.")
+
+    async def position(self, tab: Tab) -> tuple[float, float]:
+        """The point, or the middle of the element once it is in view."""
+        if self.point:
+            return self.point
+        element = await self.require_element(tab)
+        if not await is_ready(element):
+            await element.scroll_into_view_if_needed(timeout=self.timeout_ms)
+        if box := await element.bounding_box(timeout=self.timeout_ms):
+            return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        raise InvalidParams("The element is not visible.")
+
+
+async def is_ready(element: Locator) -> bool:
+    """Whether the element is still, in view, enabled and on top, so that no wait is needed."""
+    return await element.locator("ready=now").count() == 1

@@ -1,0 +1,1 @@
+"""Accessibility snapshots, and the refs by which actions name their elements."""

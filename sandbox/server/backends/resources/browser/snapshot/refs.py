@@ -1,0 +1,73 @@
+"""Refs that never come to mean another element.
+
+Each document that a session sees gets a prefix of its own, and alone knows the refs that have it.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING
+
+from sandbox.server.backends import InvalidParams, ToolError
+from sandbox.server.backends.resources.browser.page.tab import Tab
+
+if TYPE_CHECKING:
+    from playwright.async_api import Locator, Page
+
+_REF = re.compile(r"(f\d+|)e\d+")
+_MAX_DOCUMENTS = 2000
+
+
+@dataclass(frozen=True)
+class FramePath:
+    """Where a document is: in a tab, within the iframes that have these refs, outermost first."""
+
+    tab: int
+    iframes: tuple[str, ...] = ()
+
+
+class Refs:
+    def __init__(self) -> None:
+        self._paths: dict[str, FramePath] = {}
+        self._numbers = count(1)
+        self._unused = [""]
+
+    def offer(self) -> str:
+        """A prefix for a document that may need one."""
+        return self._unused.pop() if self._unused else f"f{next(self._numbers)}"
+
+    def record(self, offered: str, prefix: str | None, path: FramePath) -> None:
+        """Note the prefix that a document has, after it was offered one."""
+        if prefix != offered:
+            self._unused.append(offered)
+        if prefix is not None:
+            self._paths.pop(prefix, None)  # so that those seen longest ago come first
+            self._paths[prefix] = path
+            if len(self._paths) > _MAX_DOCUMENTS:
+                del self._paths[next(iter(self._paths))]
+
+    async def locate(self, ref: str, tab: Tab) -> Locator:
+        if not (parts := _REF.fullmatch(ref)):
+            raise InvalidParams(f"{ref!r} is no ref. A snapshot's [ref=e12] is passed as 'e12'.")
+        path = self._paths.get(parts[1])
+        if path and path.tab != tab.id:
+            raise ToolError(
+                f"Stale ref: {ref} is from tab {path.tab}, and tab {tab.id} is active. "
+                "Call browser:switch_tab, or take a new browser:snapshot."
+            )
+        # Only now, as the action itself may rename it between two of its steps.
+        if path and await follow(tab.page, *path.iframes, f"{ref} unchanged").count():
+            return follow(tab.page, *path.iframes, ref)
+        raise ToolError(
+            f"Stale ref: {ref} is not on the page, or has changed. Take a new browser:snapshot."
+        )
+
+
+def follow(page: Page, first: str, *inner: str) -> Locator:
+    """The element with the last of some refs, in the iframes that have the others."""
+    locator = page.locator(f"ref={first}")
+    for ref in inner:
+        locator = locator.content_frame.locator(f"ref={ref}")
+    return locator
