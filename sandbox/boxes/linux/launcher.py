@@ -1,21 +1,19 @@
-"""Starting a box as an unprivileged user when the gateway is root.
+"""Starting a jail on this host, as an unprivileged user if the gateway is root.
 
 That user may be unable to reach the boxes' folder or a mount's source, say under /root. So root
 first shows them at open paths, in a mount namespace that only boxes have. This is called staging.
 """
 
 import os
-import pwd
 import re
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from sandbox.boxes.linux.jail import HostFacts, Jail
 from sandbox.boxes.linux.local_process import find_program
 from sandbox.boxes.supervisor.place import SYSTEM_PATH
-from schemas.config import Mount
 from schemas.errors import Unavailable
 
 _CAP_SYS_ADMIN = 21
@@ -23,15 +21,7 @@ _CAP_SYS_ADMIN = 21
 
 def unprivileged_ids(user: str, setting: str) -> tuple[int, int] | None:
     """The user and group ids to change to, or None if the gateway is not root."""
-    if os.geteuid() != 0:
-        return None
-    try:
-        entry = pwd.getpwnam(user)
-    except KeyError:
-        entry = None
-    if entry is None or entry.pw_uid == 0:
-        raise Unavailable(f"{setting} must name a user other than root.")
-    return entry.pw_uid, entry.pw_gid
+    return HostFacts.local(user).unprivileged_ids(setting)
 
 
 def can_stage() -> bool:
@@ -41,53 +31,66 @@ def can_stage() -> bool:
 
 
 class Launcher:
-    """What goes before each box's bubblewrap, and the paths that it then finds. Making it blocks.
+    """Makes the whole command that starts a `Jail` here. Making a launcher blocks.
 
     Args:
-        ids: Whom to run as, or None to stay as we are.
-        folder: The folder that holds the boxes' root directories.
+        ids: Whom to run as, from `HostFacts.unprivileged_ids`. None stays as we are.
+        folder: The parent of the jails' root directories, if they have such. It is staged once,
+            as entering a namespace is much quicker than making one. `close` releases it.
     """
 
     def __init__(
-        self, bwrap: str, ids: tuple[int, int] | None, folder: Path, mounts: Sequence[Mount]
+        self, host: HostFacts, ids: tuple[int, int] | None, folder: Path | None = None
     ) -> None:
-        self.prefix: list[str] = []
-        self.mounts = list(mounts)
+        self._bwrap = host.require_bwrap()
         self._folder = folder
+        self._stages = ids is not None and can_stage()
+        self._leave_root: list[str] = []
         self._namespace: int | None = None
         if ids is None:
             return
         # Both programs that take these also drop every other group. `setpriv` takes twice as long.
         become = [f"--setuid={ids[0]}", f"--setgid={ids[1]}"]
-        self.prefix = [find_program("unshare", "util-linux", SYSTEM_PATH), *become]
-        if not can_stage():
-            return
-        self._folder = Path("/mnt", folder.name)
-        staging = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
-        staging += ["--bind", str(folder), str(self._folder)]
-        if mounts:  # staged anew for each box, as a source may be replaced
-            self.mounts = [replace(m, source=f"/mnt/{index}") for index, m in enumerate(mounts)]
-            for mount, staged in zip(mounts, self.mounts, strict=True):
-                staging += ["--bind", mount.source, staged.source]
-            self.prefix = [*staging, "--", *self.prefix]
-        else:  # entering a namespace is much quicker than making one
-            self._namespace = _hold_namespace(staging)
-            enter = f"--mount=/proc/{os.getpid()}/fd/{self._namespace}"
-            self.prefix = [find_program("nsenter", "util-linux", SYSTEM_PATH), enter, *become]
+        self._leave_root = [find_program("unshare", "util-linux", SYSTEM_PATH), *become]
+        if folder and self._stages:
+            nsenter = find_program("nsenter", "util-linux", SYSTEM_PATH)
+            self._namespace = _hold_namespace(self._staging({}))
+            self._enter = [nsenter, f"--mount=/proc/{os.getpid()}/fd/{self._namespace}", *become]
 
-    def path_of(self, root: Path) -> str:
-        """Where a box's bubblewrap finds that box's root directory."""
-        return str(self._folder / root.name)
+    def argv(self, jail: Jail) -> list[str]:
+        if not self._stages:
+            return [*self._leave_root, *jail.argv()]
+        if jail.root and self._folder:
+            root = Path("/mnt", Path(jail.root).relative_to(self._folder.parent))
+            jail = replace(jail, root=str(root))
+        if self._namespace is not None and not jail.mounts:
+            return [*self._enter, *jail.argv()]
+        # Mounts are staged anew for each jail, as a source may have been replaced.
+        sources = {f"/mnt/{index}": mount.source for index, mount in enumerate(jail.mounts)}
+        staged = [
+            replace(mount, source=path, target=mount.target or mount.source)
+            for path, mount in zip(sources, jail.mounts, strict=True)
+        ]
+        return [*self._staging(sources), *self._leave_root, *replace(jail, mounts=staged).argv()]
+
+    def _staging(self, sources: dict[str, str]) -> list[str]:
+        """A prefix that shows the folder, and each of `sources` at its key, below a new /mnt."""
+        argv = [self._bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
+        if self._folder:
+            argv += ["--bind", str(self._folder), f"/mnt/{self._folder.name}"]
+        for path, source in sources.items():
+            argv += ["--bind", source, path]
+        return [*argv, "--"]
 
     def close(self) -> None:
         if self._namespace is not None:
             os.close(self._namespace)
 
 
-def _hold_namespace(bwrap_command: list[str]) -> int:
-    """Return a descriptor that keeps the mount namespace which a command makes."""
+def _hold_namespace(staging: list[str]) -> int:
+    """Return a descriptor that keeps the mount namespace which `staging` makes."""
     with subprocess.Popen(
-        [*bwrap_command, "--", "/bin/sh", "-c", "echo $$; read _"],
+        [*staging, "/bin/sh", "-c", "echo $$; read _"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -95,7 +98,7 @@ def _hold_namespace(bwrap_command: list[str]) -> int:
         env={},
     ) as holder:
         assert holder.stdout
-        said = holder.stdout.readline().strip()
-        if not said.isdigit():
-            raise Unavailable(f"The boxes' folder could not be mounted: {said}")
-        return os.open(f"/proc/{said}/ns/mnt", os.O_RDONLY)
+        answer = holder.stdout.readline().strip()
+        if not answer.isdigit():
+            raise Unavailable(f"The boxes' folder could not be mounted: {answer}")
+        return os.open(f"/proc/{answer}/ns/mnt", os.O_RDONLY)

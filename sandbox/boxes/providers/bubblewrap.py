@@ -1,26 +1,27 @@
 """The default provider: Linux namespaces over the host's read-only system directories."""
 
-import glob
 import os
+import socket
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
+from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.disk.folders import BoxDisks
 from sandbox.boxes.disk.inode_quota import FileQuota
 from sandbox.boxes.limits import FILES_PER_MB, tmpfs_mb
 from sandbox.boxes.linux.jail import (
-    ETC_PATTERNS,
     IDENTITY_ENV,
     IDENTITY_FILES,
     SHARED_MEMORY_SHARE,
-    SYSTEM_DIRECTORIES,
-    bubblewrap_command,
+    HostFacts,
+    Jail,
 )
-from sandbox.boxes.linux.launcher import Launcher, can_stage, unprivileged_ids
+from sandbox.boxes.linux.launcher import Launcher, can_stage
 from sandbox.boxes.linux.local_process import LocalProcess, find_program, run_locally
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.linux.seccomp import compile_filter
@@ -57,8 +58,8 @@ class BubblewrapProvider(Provider):
     _disks: BoxDisks
     _launcher: Launcher
     _seccomp_filter = b""
-    #: Makes a box's command, given its root and its mounts.
-    _command: partial[list[str]]
+    #: What all boxes' jails have in common.
+    _jail: Jail
     #: The host's files and directories that a box has mounts of, or over.
     _mounted: list[str]
     _shared_memory_quota: FileQuota
@@ -71,9 +72,8 @@ class BubblewrapProvider(Provider):
     async def prepare(self, background: Background) -> None:
         for program in ("python3", "bash"):
             find_program(program, program, SYSTEM_PATH)
-        bwrap = find_program("bwrap", "bubblewrap")
         await self.host_limits.prepare()
-        await anyio.to_thread.run_sync(self._set_up, bwrap)
+        await anyio.to_thread.run_sync(self._set_up)
         background.keep_running(self._disks.guard.run)
         files = self.host_limits.memory_mb * FILES_PER_MB // SHARED_MEMORY_SHARE
         is_mounted_over = any(mount.target == "/dev/shm" for mount in self._mounts)
@@ -119,22 +119,22 @@ class BubblewrapProvider(Provider):
 
     @asynccontextmanager
     async def _run(self, group: ResourceGroup, root: Path) -> AsyncIterator[LocalProcess]:
-        launcher, program = self._launcher, self._seccomp_filter
-        with os.fdopen(os.memfd_create("seccomp"), "rb", buffering=0) as filter_file:
-            os.pwrite(filter_file.fileno(), program, 0)
-            fds = [filter_file.fileno()] if program else []
-            command = self._command(
-                root=launcher.path_of(root),
-                mounts=launcher.mounts,
-                seccomp_fd=next(iter(fds), None),
-            )
-            argv = [*group.prefix, *launcher.prefix, *command]
+        # Not a memfd, which conda's Pythons lack, nor a pipe, which may hold only two pages.
+        sender, filter_file = socket.socketpair()
+        with filter_file:
+            with sender:
+                sender.sendall(self._seccomp_filter)
+            fds = [filter_file.fileno()] if self._seccomp_filter else []
+            jail = replace(self._jail, root=str(root), seccomp_fd=fds[0] if fds else None)
+            argv = [*group.prefix, *self._launcher.argv(jail)]
             async with run_locally(argv, exit_timeout=0.5, pass_fds=fds) as process:
                 filter_file.close()
                 yield process
 
-    def _set_up(self, bwrap: str) -> None:
-        ids = unprivileged_ids(self.settings.user, "box.providers.bubblewrap.user")
+    def _set_up(self) -> None:
+        host = HostFacts.local(self.settings.user)
+        bwrap = host.require_bwrap()
+        ids = host.unprivileged_ids("box.providers.bubblewrap.user")
         storage = self.file.storage_directory
         if ids and not can_stage() and not self.file.config.storage.path:
             storage = _OPEN_STORAGE
@@ -149,29 +149,22 @@ class BubblewrapProvider(Provider):
             guard = self._disks.guard
             max_allocation = None if guard.has_quotas else guard.size
             self._seccomp_filter = compile_filter(max_allocation=max_allocation)
-        self._launcher = Launcher(bwrap, ids, self._disks.folder, self._mounts)
+        self._launcher = Launcher(host, ids, self._disks.folder)
         self._prepared.callback(self._launcher.close)
 
-        system = [path for path in SYSTEM_DIRECTORIES if os.path.exists(path)]
-        links = {path: os.readlink(path) for path in system if os.path.islink(path)}
-        visible = ["/usr", *(path for path in system if path not in links)]
-        visible += [p for pattern in ETC_PATTERNS for p in glob.glob(pattern) if os.path.exists(p)]
-        shown = [*(Mount(source=path, target=path) for path in visible), *self._mounts]
+        shown = [*(Mount(source=path, target=path) for path in host.bound_paths), *self._mounts]
         hidden = secret_files(self.file, shown)
         self._mounted = [*(mount.source for mount in shown), *hidden.values()]
-        ulimits = [*self.host_limits.ulimit_options(), *self._disks.ulimit_options()]
-        script = " && ".join([*(f"ulimit {options}" for options in ulimits), 'exec "$@"'])
-        self._command = partial(
-            bubblewrap_command,
-            visible=visible,
-            links=links,
-            hidden=hidden,
-            hidden_directories=paths_in_box([storage], shown),
-            disk_mb=tmpfs_mb(
+        self._jail = Jail(
+            host=host,
+            command=SUPERVISOR_ARGV,
+            tmpfs_mb=tmpfs_mb(
                 disk_mb=self.config.limits.disk_mb, memory_mb=self.host_limits.memory_mb
             ),
-            bwrap=bwrap,
-            inner_prefix=["bash", "--norc", "-c", script, "bash"] if ulimits else [],
+            mounts=self._mounts,
+            hidden_files=list(hidden),
+            hidden_directories=list(paths_in_box([storage], shown)),
+            ulimits=[*self.host_limits.ulimit_options(), *self._disks.ulimit_options()],
         )
 
 

@@ -14,16 +14,10 @@ from msgspec import Meta
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.limits import Limits, tmpfs_mb
 from sandbox.boxes.linux.host_limits import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
-from sandbox.boxes.linux.jail import (
-    ETC_PATTERNS,
-    IDENTITY_ENV,
-    IDENTITY_FILES,
-    SYSTEM_DIRECTORIES,
-    bubblewrap_command,
-)
+from sandbox.boxes.linux.jail import IDENTITY_ENV, IDENTITY_FILES, HostFacts, Jail
 from sandbox.boxes.linux.seccomp import compile_filter
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.ssh.remote import Keeper, Survey, open_keeper
+from sandbox.boxes.providers.ssh.remote import Keeper, open_keeper
 from sandbox.boxes.supervisor.place import SYSTEM_PATH, new_scratch_path
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
@@ -119,52 +113,42 @@ class SshProvider(Provider):
             async with AsyncExitStack() as stack:
                 async with host.logins:
                     connection = await stack.enter_async_context(ssh.connect(settings))
-                keeper, survey = await stack.enter_async_context(
-                    open_keeper(
-                        connection,
-                        settings,
-                        self._background,
-                        patterns=(*SYSTEM_DIRECTORIES, *ETC_PATTERNS),
-                        programs=["bwrap"],
-                    )
+                keeper, facts = await stack.enter_async_context(
+                    open_keeper(connection, settings, self._background, user=settings.box_user)
                 )
                 if settings.confinement == "none":
-                    yield await self._start_unconfined(keeper, survey)
+                    yield await self._start_unconfined(keeper, facts)
                 else:
-                    yield await self._start_confined(keeper, survey, settings)
+                    yield await self._start_confined(keeper, facts, settings)
         finally:
             host.boxes -= 1
 
-    async def _start_confined(self, keeper: Keeper, survey: Survey, host: HostSettings) -> Place:
-        if not (bwrap := survey.programs.get("bwrap")):
+    async def _start_confined(self, keeper: Keeper, facts: HostFacts, host: HostSettings) -> Place:
+        if not facts.bwrap:
             raise Unavailable(
                 f"{host} has no bwrap to confine boxes with. Install bubblewrap there or, for "
                 'trusted code only, give that host "confinement": "none".'
             )
-        links = {path: to for path, to in survey.links.items() if path in SYSTEM_DIRECTORIES}
         wanted = self.config.limits
-        memory_mb = min(wanted.memory_mb, survey.memory_mb)
+        memory_mb = min(wanted.memory_mb, facts.memory_mb)
         disk_mb = tmpfs_mb(disk_mb=wanted.disk_mb, memory_mb=memory_mb)
         limits = Limits(memory_mb=memory_mb, disk_mb=disk_mb)
-        # An account can't be expected to have cgroups. Where its own rlimit is lower, that stays.
-        rlimits = f"ulimit -d {memory_mb * 1024}"
-        if survey.kernel >= FIRST_KERNEL_TO_COUNT_BY_NAMESPACE:
+        ulimits = [f"-d {memory_mb * 1024}"]  # an account can't be expected to have cgroups
+        if facts.kernel >= FIRST_KERNEL_TO_COUNT_BY_NAMESPACE:
             limits.processes = wanted.processes
-            rlimits += f"; ulimit -u {wanted.processes}"
-        command = bubblewrap_command(
-            visible=["/usr", *(path for path in survey.paths if path not in links)],
-            links=links,
+            ulimits.append(f"-u {wanted.processes}")
+        jail = Jail(
+            host=facts,
+            command=["sh", "-c", 'echo; exec "$@"', "sh", *SUPERVISOR_ARGV],
+            tmpfs_mb=disk_mb,
             mounts=self.config.mounts,
-            hidden=(),
-            disk_mb=disk_mb,
-            bwrap=bwrap,
-            inner_prefix=["bash", "--norc", "-c", f'{rlimits}; echo; exec "$@"', "bash"],
+            ulimits=ulimits,
         )
         await keeper.run(
-            command,
+            jail.argv(),
             env={"PATH": SYSTEM_PATH},
-            instead_of_root=host.box_user,
-            seccomp=await self._filter_for(survey.machine),
+            ids=facts.unprivileged_ids(f"`box_user` of {host}"),
+            seccomp=await self._filter_for(facts.machine),
         )
         # The `echo` tells a working host from a broken one while we can still try the next.
         with (
@@ -190,7 +174,7 @@ class SshProvider(Provider):
             partial(compile_filter, max_allocation=None, machine=machine)
         )
 
-    async def _start_unconfined(self, keeper: Keeper, survey: Survey) -> Place:
-        scratch = new_scratch_path(survey.temporary)
+    async def _start_unconfined(self, keeper: Keeper, facts: HostFacts) -> Place:
+        scratch = new_scratch_path(facts.temp_directory)
         await keeper.run(SUPERVISOR_ARGV, scratch=scratch)
         return Place.unconfined(keeper, scratch, keeper.startup_error)

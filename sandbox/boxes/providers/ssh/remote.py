@@ -9,6 +9,8 @@ import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from sandbox.boxes.linux import survey
+from sandbox.boxes.linux.jail import SYSTEM_PATTERNS, HostFacts
 from sandbox.boxes.providers.ssh.in_box import keeper
 from sandbox.concurrency.background import Background
 from sandbox.net.ssh import ChannelStream, SshTarget
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from asyncssh import SSHClientConnection, SSHClientProcess
 
 _SOURCE = Path(keeper.__file__).read_bytes()
+_SURVEY_SOURCE = Path(survey.__file__).read_text(encoding="utf-8")
 # One plain line, because the account's shell may be any.
 _COMMAND = f"exec python3 -I -S -c 'import sys; exec(sys.stdin.buffer.read({len(_SOURCE)}))'"
 #: Small enough that a slow link still delivers frames often, which is what shows it to be alive.
@@ -27,18 +30,6 @@ _LONGEST_ANSWER = 1024 * 1024
 _FAREWELL_SECONDS = 3
 
 
-class Survey(msgspec.Struct):
-    """What the keeper found on its machine."""
-
-    paths: list[str]
-    links: dict[str, str]
-    programs: dict[str, str | None]
-    kernel: tuple[int, int]
-    machine: str
-    memory_mb: int
-    temporary: str
-
-
 class Keeper(ChannelStream):
     """After `run`, this is the supervisor's stream."""
 
@@ -46,34 +37,30 @@ class Keeper(ChannelStream):
         super().__init__(process.stdout, process.stdin)
         self._process = process
 
-    async def introduce(self, patterns: Sequence[str], programs: Sequence[str]) -> Survey:
+    async def introduce(self, user: str) -> HostFacts:
         await super().send(_SOURCE)
-        await self.send(msgspec.json.encode({"patterns": patterns, "programs": programs}))
+        await self.send(msgspec.json.encode([_SURVEY_SOURCE, SYSTEM_PATTERNS, user]))
         # Nothing follows the answer until we speak again, so the buffer can be dropped.
         output = BufferedByteReceiveStream(self)
         await output.receive_until(keeper.GREETING, _LONGEST_ANSWER)  # what ~/.bashrc printed
-        return msgspec.json.decode(await output.receive_until(b"\n", _LONGEST_ANSWER), type=Survey)
+        return msgspec.json.decode(
+            await output.receive_until(b"\n", _LONGEST_ANSWER), type=HostFacts
+        )
 
     async def run(
         self,
         argv: Sequence[str],
         *,
         env: dict[str, str] | None = None,
-        instead_of_root: str | None = None,
+        ids: tuple[int, int] | None = None,
         scratch: str | None = None,
         seccomp: bytes | None = None,
     ) -> None:
-        """Start the supervisor's command, by default with the account's own environment.
+        """Start the supervisor's command, by default with the account's own environment and ids.
 
         With `seccomp`, the command must be bubblewrap, which is given that filter.
         """
-        order = {
-            "argv": argv,
-            "env": env,
-            "instead_of_root": instead_of_root,
-            "scratch": scratch,
-            "seccomp": seccomp,
-        }
+        order = {"argv": argv, "env": env, "ids": ids, "scratch": scratch, "seccomp": seccomp}
         with suppress(anyio.BrokenResourceError):  # whoever reads the stream finds it ended
             await self.send(msgspec.json.encode(order))
 
@@ -111,10 +98,9 @@ async def open_keeper(
     target: SshTarget,
     background: Background,
     *,
-    patterns: Sequence[str] = (),
-    programs: Sequence[str] = (),
-) -> AsyncIterator[tuple[Keeper, Survey]]:
-    """Start a keeper, and have it look for the paths that match `patterns`, and for `programs`."""
+    user: str = "",
+) -> AsyncIterator[tuple[Keeper, HostFacts]]:
+    """Start a keeper, and have it survey its host and look up `user` there."""
     import asyncssh
 
     try:
@@ -122,7 +108,7 @@ async def open_keeper(
             command = f"{_COMMAND} {target.silence_timeout}"
             remote = Keeper(await connection.create_process(command))
             try:
-                survey = await remote.introduce(patterns, programs)
+                facts = await remote.introduce(user)
             except (anyio.IncompleteRead, anyio.BrokenResourceError):
                 words = await remote.startup_error() or "the connection closed"
                 raise Unavailable(
@@ -132,7 +118,7 @@ async def open_keeper(
         raise Unavailable(f"{target} can't start a process: {str(error) or 'no answer'}") from None
     heartbeat = background.start(remote.beat, target.silence_timeout / _HEARTBEATS_PER_TIMEOUT)
     try:
-        yield remote, survey
+        yield remote, facts
     finally:
         heartbeat.cancel()
         await remote.aclose()

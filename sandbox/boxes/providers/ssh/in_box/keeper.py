@@ -4,21 +4,19 @@ sshd may take hours to notice a dead link, and the supervisor can't tell one fro
 So the gateway's bytes come through here, in frames of a 4-byte length and a body, and an empty
 frame is a heartbeat. The supervisor's own bytes go straight to sshd.
 
-The first frame asks about this machine, and is answered by a line after GREETING. The second says
-what to run. All the others are for the supervisor.
+The first frame holds `survey.py` and its arguments, and is answered by a line after GREETING. The
+second says what to run. All the others are for the supervisor.
 """
 
 from __future__ import annotations
 
 import base64
 import contextlib
-import glob
 import json
 import os
-import pwd
-import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 
@@ -37,7 +35,7 @@ def main(silence_timeout: float) -> None:
         signal.signal(number, _leave)
     signal.signal(signal.SIGTERM, lambda *_: None)  # an agent's `pkill python` is not meant for us
     frames = _frames(silence_timeout)
-    answer = _survey(**json.loads(next(frames)))
+    answer = _survey(*json.loads(next(frames)))
     sys.stdout.buffer.write(GREETING + json.dumps(answer).encode() + b"\n")
     sys.stdout.buffer.flush()
     _keep(frames, **json.loads(next(frames)))
@@ -62,29 +60,24 @@ def _frames(silence_timeout: float) -> Iterator[bytes]:
         yield sys.stdin.buffer.read(int.from_bytes(header, "big"))
 
 
-def _survey(patterns: list[str], programs: list[str]) -> dict[str, Any]:
-    paths = [path for pattern in patterns for path in glob.glob(pattern) if os.path.exists(path)]
-    return {
-        "paths": paths,
-        "links": {path: os.readlink(path) for path in paths if os.path.islink(path)},
-        "programs": {name: shutil.which(name) for name in programs},
-        "kernel": [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]],
-        "machine": os.uname().machine,
-        "memory_mb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 1024**2,
-        "temporary": os.environ.get("TMPDIR") or "/tmp",
-    }
+def _survey(source: str, *arguments: object) -> object:
+    module: dict[str, Any] = {}
+    exec(source, module)
+    return module["survey"](*arguments)
 
 
 def _keep(
     frames: Iterator[bytes],
     argv: list[str],
     env: dict[str, str] | None,
-    instead_of_root: str | None,
+    ids: list[int] | None,
     scratch: str | None,
     seccomp: str | None,
 ) -> None:
-    if instead_of_root and os.geteuid() == 0:
-        _become(instead_of_root)
+    if ids:
+        os.setgroups([])
+        os.setgid(ids[1])
+        os.setuid(ids[0])
     if env is None:
         env = {name: value for name, value in os.environ.items() if not name.startswith("SSH_")}
     inherited = []
@@ -114,21 +107,10 @@ def _keep(
 
 
 def _readable(content: bytes) -> int:
-    descriptor = os.memfd_create("seccomp")
-    os.pwrite(descriptor, content, 0)
-    return descriptor
-
-
-def _become(name: str) -> None:
-    try:
-        user = pwd.getpwnam(name)
-    except KeyError:
-        sys.exit(f"there is no user {name} to run boxes as (`box_user`)")
-    if user.pw_uid == 0:
-        sys.exit("`box_user` must name a user other than root")
-    os.setgroups([])
-    os.setgid(user.pw_gid)
-    os.setuid(user.pw_uid)
+    sender, receiver = socket.socketpair()
+    with sender:
+        sender.sendall(content)
+    return receiver.detach()
 
 
 if __name__ == "__main__":
