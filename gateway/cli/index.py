@@ -15,17 +15,10 @@ from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
 from sandbox.owner import MAIN_TOKEN_NAME, Owner, OwnerName
 from sandbox.server.backends.resources.rag.client import Engine
-from sandbox.server.backends.resources.rag.loading import File, Load, Progress
-from sandbox.server.backends.resources.rag.messages import (
-    Delete,
-    Deleted,
-    Files,
-    Indexed,
-    Name,
-    Target,
-)
+from sandbox.server.backends.resources.rag.indexing import File, IndexJob, Progress
+from sandbox.server.backends.resources.rag.protocol import PIECE_BYTES, Delete, Files, Target
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
-from sandbox.server.backends.resources.rag.wire import PIECE_BYTES
+from sandbox.server.backends.resources.rag.types import Deleted, Indexed, Name
 from schemas.errors import ConfigError, RpcError
 
 
@@ -84,7 +77,7 @@ def _settings(file: ConfigFile) -> RagSettings:
         raise ConfigError(f"{file.path}: {cure}")
     section = file.config.resources["rag"].config
     settings = file.convert(section, RagSettings, ("resources", "rag", "config"))
-    return settings.anchored(file.path.parent, file.storage_directory)
+    return settings.with_absolute_paths(file.path.parent, file.storage_directory)
 
 
 async def _index(
@@ -99,7 +92,7 @@ async def _index(
     with tqdm(unit="B", unit_scale=True, leave=False, disable=None) as bar:
         async with open_background() as background:
             engine = Engine(settings, background.start)
-            load = Load(engine, target, {}, report, replace=True)
+            load = IndexJob(engine, target, {}, report, replace=True)
             try:
                 if pruned:
                     for line in await _prune(engine, target, pruned):

@@ -1,17 +1,40 @@
-"""Output on its way to a caller: streamed whole, and kept in part for the result."""
+"""Long text, made to fit a result: read in parts, or cut down to its head and tail."""
 
 import codecs
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
 from sandbox.context import Emit
+from schemas.errors import InvalidParams
 
 RESULT_CHARS = 30_000
 #: At the upper bound, two such texts fit a frame even if JSON escapes every character.
 ResultChars = Annotated[int, Meta(ge=100, le=80_000)]
 
+_BREAKS = ("\n\n", "\n", ". ", "。", " ")  # where a part may end, best first
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Part(NamedTuple):
+    """A piece of a long text, and where the next piece starts, if there is one."""
+
+    text: str
+    next_offset: int | None
+
+
+def part_of(text: str, offset: int, limit: int) -> Part:
+    """Up to `limit` characters from `offset`, ending at the best break in their second half."""
+    if offset > len(text):
+        raise InvalidParams(f"`offset` is past the end, which is at {len(text)}.")
+    end = offset + limit
+    if end >= len(text):
+        return Part(text[offset:], None)
+    for mark in _BREAKS:
+        if (found := text.rfind(mark, offset + limit // 2, end)) >= 0:
+            end = found + len(mark)
+            break
+    return Part(text[offset:end], end)
 
 
 class Excerpt:

@@ -3,6 +3,9 @@
 It starts with none of the gateway's environment and never sees a job's data, so a new worker
 holds no secret. Each request for a worker brings two descriptors: the worker's socket, and a
 lease. When the gateway closes the lease, or dies, the worker is killed.
+
+Jobs are sent as pickles, as a worker trusts its gateway. A reply is never one: it is a `HEADER`,
+then MessagePack.
 """
 
 import encodings
@@ -14,16 +17,32 @@ import pkgutil
 import selectors
 import signal
 import socket
+import struct
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from enum import IntEnum
 from typing import Any, BinaryIO, NoReturn
 
 import msgspec
 
 from sandbox.workers.confinement import Confinement
-from sandbox.workers.wire import HEADER, MAX_MESSAGE_CHARS, Status
 from schemas.errors import ToolError
+
+#: The status, and the size of what follows.
+HEADER = struct.Struct(">BQ")
+MAX_MESSAGE_CHARS = 1000
+
+
+class Status(IntEnum):
+    #: The function's result. A worker's first is its `Protections`.
+    RETURNED = 0
+    #: The code and message of a ToolError.
+    REFUSED = 1
+    #: The message of any other exception.
+    FAILED = 2
+    OUT_OF_MEMORY = 3
+
 
 #: Requests are padded to this size, which keeps them apart on a stream.
 REQUEST_BYTES = 512

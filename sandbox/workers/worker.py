@@ -13,8 +13,7 @@ import anyio
 import msgspec
 
 from sandbox.workers.confinement import Protections
-from sandbox.workers.fork_server import REQUEST_BYTES
-from sandbox.workers.wire import HEADER, MAX_MESSAGE_CHARS, Status
+from sandbox.workers.fork_server import HEADER, MAX_MESSAGE_CHARS, REQUEST_BYTES, Status
 from schemas.errors import OverLimit, ToolError, Unavailable
 
 T = TypeVar("T")

@@ -25,9 +25,9 @@ from huggingface_hub import hf_hub_download
 from lancedb.index import FTS
 from tokenizers import Tokenizer
 
-from sandbox.server.backends.resources.rag.engine import layout, metadata
-from sandbox.server.backends.resources.rag.engine.collection import Collection
-from sandbox.server.backends.resources.rag.engine.resident import Residents
+from sandbox.server.backends.resources.rag.engine.storage import layout, metadata
+from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
+from sandbox.server.backends.resources.rag.engine.storage.snapshot import MemoryCopies
 from tests.benchmarks.measure import Session, p50, p99, timings
 from tests.harness import run_gateway
 from tests.sandbox.rag.corpus import labelled
@@ -170,14 +170,16 @@ async def make_large(store, schema, small):
     draw = random.Random(0).choices
     texts = ("\n".join(draw(lines, k=20)) for _ in range(LARGE))
     documents = [
-        layout.Chunked(str(n), None, text, metadata.encode({"n": n}), [(0, len(text), None)])
+        layout.ChunkedDocument(
+            str(n), None, text, metadata.encode({"n": n}), [(0, len(text), None)]
+        )
         for n, text in enumerate(texts)
     ]
     db = await lancedb.connect_async(store)
     collection = await Collection.open(
-        db, await db.create_table("large", schema=schema), Residents()
+        db, await db.create_table("large", schema=schema), MemoryCopies()
     )
     await collection.table.add(layout.rows(schema, documents, vectors))
-    collection.upkeep.changed(LARGE)
-    await collection.upkeep.settle(fully=True)
+    collection.maintenance.changed(LARGE)
+    await collection.maintenance.flush(fully=True)
     return vectors

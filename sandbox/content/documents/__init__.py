@@ -1,10 +1,9 @@
 """Turns web pages and PDFs into text, in worker processes that no file can use against us."""
 
-from sandbox.content.documents.document import PAGE_BREAK, Document
+from sandbox.content.documents.document import MAX_DOCUMENT_BYTES, PAGE_BREAK, Document
 from sandbox.content.documents.html import html_to_markdown
 from sandbox.content.documents.pdf import pdf_to_text
 from sandbox.content.documents.plain import bytes_to_text
-from sandbox.content.documents.worker import MAX_DOCUMENT_BYTES
 
 __all__ = [
     "MAX_DOCUMENT_BYTES",

@@ -4,9 +4,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
-from sandbox.content.documents.document import Document
+from sandbox.content.documents.document import Document, convert_in_worker
 from sandbox.content.documents.plain import decode
-from sandbox.content.documents.worker import convert_in_worker
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
-from sandbox.content.documents.document import PAGE_BREAK, Document
+from sandbox.content.documents.document import PAGE_BREAK, Document, convert_in_worker
 from sandbox.content.documents.pdf_fonts import install_fallback_font
-from sandbox.content.documents.worker import convert_in_worker
 from schemas.errors import ToolError
 
 _LINE_END_HYPHEN = "\ufffe"  # as PDFium reports it

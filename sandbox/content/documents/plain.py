@@ -1,7 +1,6 @@
 """Bytes to text."""
 
-from sandbox.content.documents.document import Document
-from sandbox.content.documents.worker import convert_in_worker
+from sandbox.content.documents.document import Document, convert_in_worker
 
 
 async def bytes_to_text(

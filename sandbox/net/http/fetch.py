@@ -1,15 +1,65 @@
-"""HTTP with bounded retries."""
+"""HTTP requests with a deadline and bounded retries. Importing this loads no HTTP library."""
 
 import importlib
 import random
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 import anyio
+from msgspec import Struct
 
 from sandbox.net.egress import Egress
-from sandbox.net.http.messages import Interrupted, Reply, Request
-from schemas.errors import TimedOut
+from schemas.errors import TimedOut, ToolError
+
+LARGE_BYTES = 2 * 2**20
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """A GET, or a POST if it has a body. `max_bytes` bounds the reply, packed and unpacked."""
+
+    url: str
+    headers: Mapping[str, str] = {}
+    body: bytes | None = None
+    max_bytes: int
+    max_redirects: int = 0
+    #: Awaited before more than LARGE_BYTES of the reply are held, perhaps more than once.
+    wait_for_room: Callable[[], Awaitable[None]] | None = None
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    """The last response, after any redirects. Header names are in lower case."""
+
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    charset: str | None
+    body: bytes
+
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that the server asks us to wait, given as a number or as a date."""
+        value = self.headers.get("retry-after", "")
+        if value.isdecimal():
+            return float(value)
+        try:
+            return max(0, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
+        except (ValueError, TypeError, OverflowError):
+            return None
+
+
+class Interrupted(ToolError):
+    """The connection broke, so another attempt may work."""
+
+
+class TooLarge(ToolError):
+    """The reply is over the request's `max_bytes`."""
+
+
+class TooManyRedirects(ToolError):
+    """The redirects went on past the request's `max_redirects`."""
+
 
 _PASSING_TROUBLE = {429, 500, 502, 503, 504, 529}
 _FIRST_PAUSE = 0.5
@@ -34,7 +84,7 @@ async def fetch(egress: Egress, request: Request, retries: int) -> Reply:
     """
     global _exchange
     if _exchange is None:  # importing httpx and reading certificates would stall the loop
-        name = f"{__package__}.exchange"
+        name = f"{__package__}.client"
         _exchange = (await anyio.to_thread.run_sync(importlib.import_module, name)).exchange
     for attempt in range(retries):
         pause = _FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1)

@@ -9,8 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from sandbox.net.egress import Egress
-from sandbox.net.http.fetch import fetch
-from sandbox.net.http.messages import Reply, Request
+from sandbox.net.http.fetch import Reply, Request, fetch
 from schemas.config import NetworkConfig, Seconds, Section
 from schemas.errors import OverLimit, ToolError, Unavailable
 

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.server.backends.resources.rag.engine import chunking, layout, metadata
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
-from sandbox.server.backends.resources.rag.engine.formats import Parser
-from sandbox.server.backends.resources.rag.engine.records import read_csv, read_json_lines
+from sandbox.server.backends.resources.rag.engine.ingest import chunking
+from sandbox.server.backends.resources.rag.engine.ingest.parser import Parser
+from sandbox.server.backends.resources.rag.engine.ingest.records import read_csv, read_json_lines
+from sandbox.server.backends.resources.rag.engine.storage import layout, metadata
 from schemas.errors import ToolError
 
 quick = settings(max_examples=150, derandomize=True, deadline=None)

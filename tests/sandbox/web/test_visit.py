@@ -6,7 +6,7 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.net.http.text import end_of_part
+from sandbox.content.text import part_of
 from tests.harness import run_gateway, wait_for
 from tests.sandbox.documents.samples import SCAN, make_pdf
 from tests.sandbox.egress.origin import Origin, certify
@@ -130,11 +130,12 @@ def test_parts_fit_together_though_the_page_changes(gateway, client, put):
 
 @given(st.text("a .\n。"), st.integers(1, 20))
 def test_a_part_is_never_empty_or_too_long(text, max_chars):
-    start = 0
-    while start < len(text):
-        end = end_of_part(text, start, max_chars)
-        assert start < end <= min(start + max_chars, len(text))
-        start = end
+    parts, offset = [], 0
+    while offset is not None:
+        part, offset = part_of(text, offset, max_chars)
+        assert len(part) <= max_chars and (part or not text)
+        parts.append(part)
+    assert "".join(parts) == text
 
 
 def test_cookies_last_through_redirects_and_no_longer(client, put):
@@ -213,12 +214,12 @@ def test_a_bad_url_is_invalid_params(client, url):
 PROBE = """
 import gc
 from sandbox.server.backends.tools import register_api_tool
-from sandbox.net.http import holdings
+from sandbox.server.backends.tools import visit
 
 @register_api_tool("kept")
 async def kept():
     gc.collect()
-    return sum(len(each.kept) for each in holdings._sessions.values())
+    return sum(len(each.kept) for each in visit._sessions.values())
 """
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sandbox.server.backends.tools import register_api_tool
 from sandbox.workers import run_in_worker
-from sandbox.workers.wire import HEADER
+from sandbox.workers.fork_server import HEADER
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 PTRACE_SEIZE = 0x4206

@@ -14,7 +14,7 @@ import pytest
 
 from sandbox.content.documents import html_to_markdown
 from sandbox.content.images import fit_image
-from sandbox.net.http import holdings
+from sandbox.server.backends.tools import visit
 from sandbox.workers.budget import Budget
 from schemas.errors import OverLimit
 from tests.harness import RpcFailure, run_gateway
@@ -78,12 +78,12 @@ def test_the_session_that_keeps_most_documents_loses_one(monkeypatch):
     class Box:
         pass
 
-    monkeypatch.setattr(holdings, "MAX_KEPT_BYTES", 10_000)
+    monkeypatch.setattr(visit, "MAX_KEPT_BYTES", 10_000)
     boxes = Box(), Box()
-    modest, greedy = map(holdings.holdings_of, boxes)
-    modest.keep("old", holdings.Page("", "", "a" * 2000))
+    modest, greedy = map(visit.holdings_of, boxes)
+    modest.keep("old", visit.Page("", "", "a" * 2000))
     for url in "abc":
-        greedy.keep(url, holdings.Page("", "", "a" * 3000))
+        greedy.keep(url, visit.Page("", "", "a" * 3000))
     assert (list(modest.kept), list(greedy.kept)) == (["old"], ["b", "c"])
 
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from sandbox.content.text import part_of
 from sandbox.net.http.fetch import deadline
 from sandbox.net.http.service import Service, ServiceSettings
-from sandbox.net.http.text import end_of_part
 from sandbox.server.backends.tools import register_api_tool
 from schemas.config import Seconds
 from schemas.errors import InvalidParams, OverLimit
@@ -67,8 +67,8 @@ async def translate(
     output, start = "", 0
     with deadline(settings.timeout, f"{_SECTION}.timeout"):
         while start < len(text):
-            end = end_of_part(text, start, settings.max_request_chars)
-            part, start = text[start:end], end
+            part = part_of(text, start, settings.max_request_chars).text
+            start += len(part)
             # Providers trim whitespace, which would run the parts together.
             if words := part.strip():
                 translated.append(await ask(words, source, target, settings))

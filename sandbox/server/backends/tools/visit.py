@@ -1,23 +1,87 @@
 """`visit`: a web page or a PDF as Markdown, a part at a time."""
 
 import re
-from collections.abc import Awaitable, Callable
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from http.client import responses
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+import anyio
 import msgspec
 from msgspec import Meta, Struct
 
 from sandbox.boxes.box import Box
 from sandbox.content import documents
-from sandbox.net.http.fetch import deadline, fetch
-from sandbox.net.http.holdings import Page, holdings_of
-from sandbox.net.http.messages import Reply, Request, TooLarge, TooManyRedirects
+from sandbox.content.text import part_of
+from sandbox.net.http.fetch import Reply, Request, TooLarge, TooManyRedirects, deadline, fetch
 from sandbox.net.http.service import Retries
-from sandbox.net.http.text import end_of_part
 from sandbox.server.backends.tools import register_api_tool
 from schemas.config import Seconds, Section
-from schemas.errors import InvalidParams, OverLimit, ToolError
+from schemas.errors import OverLimit, ToolError
+
+MAX_DOWNLOADS = 16
+_KEPT_DOCUMENTS = 8
+_KEPT_CHARS = 10_000_000
+#: For all sessions together. The longest text, at four bytes a character, fits.
+MAX_KEPT_BYTES = 256 * 2**20
+
+
+class Page(NamedTuple):
+    """A whole document. `url` is where it was found, after any redirects."""
+
+    url: str
+    title: str
+    text: str
+
+
+class Holdings:
+    def __init__(self) -> None:
+        #: The latest long documents, so that their parts fit together and cost one download.
+        self.kept: dict[str, Page] = {}
+        self._downloads = anyio.Semaphore(MAX_DOWNLOADS, fast_acquire=True)
+        self._large_download = anyio.Lock()
+
+    @asynccontextmanager
+    async def downloading(self) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+        """Wait for a turn, and yield a `Request.wait_for_room`: large replies go one at a time."""
+        async with self._downloads, AsyncExitStack() as held:
+            has_room = False
+
+            async def wait_for_room() -> None:
+                nonlocal has_room
+                if not has_room:
+                    await held.enter_async_context(self._large_download)
+                    has_room = True
+
+            yield wait_for_room
+
+    def keep(self, url: str, page: Page) -> None:
+        """When all sessions keep too much, whichever keeps most loses its oldest document."""
+        kept = self.kept
+        kept[url] = page
+        room = max(_KEPT_CHARS, len(page.text))  # or each part of a huge one would cost a download
+        while len(kept) > _KEPT_DOCUMENTS or sum(len(each.text) for each in kept.values()) > room:
+            self._forget_oldest()
+        while sum(each._kept_bytes() for each in _sessions.values()) > MAX_KEPT_BYTES:
+            max(_sessions.values(), key=Holdings._kept_bytes)._forget_oldest()
+
+    def _kept_bytes(self) -> int:
+        return sum(sys.getsizeof(page.text) for page in self.kept.values())
+
+    def _forget_oldest(self) -> None:
+        del self.kept[next(iter(self.kept))]
+
+
+_sessions: WeakKeyDictionary[Box, Holdings] = WeakKeyDictionary()
+
+
+def holdings_of(box: Box) -> Holdings:
+    if box not in _sessions:
+        _sessions[box] = Holdings()
+    return _sessions[box]
+
 
 _SECTION = "apis.visit"
 _ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;q=0.5"
@@ -72,11 +136,8 @@ async def visit(
                 page = await _read(reply, settings.timeout)
         if len(page.text) > settings.page_chars:
             holdings.keep(url, page)
-    total = len(page.text)
-    if offset > total:
-        raise InvalidParams(f"`offset` is past the end: there are {total} characters.")
-    end = end_of_part(page.text, offset, settings.page_chars)
-    return Visit(page.url, page.title, page.text[offset:end], total, end if end < total else None)
+    part = part_of(page.text, offset, settings.page_chars)
+    return Visit(page.url, page.title, part.text, len(page.text), part.next_offset)
 
 
 async def _download(

@@ -9,10 +9,16 @@ from msgspec import Meta, Struct
 
 from sandbox.boxes.errors import BoxError
 from sandbox.server.backends import Backend, Box, Emit, InvalidParams, OverLimit, Owner, ToolError
-from sandbox.server.backends.resources.rag import messages
+from sandbox.server.backends.resources.rag import protocol
 from sandbox.server.backends.resources.rag.client import Engine
-from sandbox.server.backends.resources.rag.loading import File, Load, Progress
-from sandbox.server.backends.resources.rag.messages import (
+from sandbox.server.backends.resources.rag.indexing import File, IndexJob, Progress
+from sandbox.server.backends.resources.rag.protocol import Target
+from sandbox.server.backends.resources.rag.settings import (
+    MAX_FILES,
+    SESSION,
+    RagSettings,
+)
+from sandbox.server.backends.resources.rag.types import (
     CollectionInfo,
     Deleted,
     Document,
@@ -22,13 +28,7 @@ from sandbox.server.backends.resources.rag.messages import (
     Name,
     Passage,
     Stored,
-    Target,
     Where,
-)
-from sandbox.server.backends.resources.rag.settings import (
-    MAX_FILES,
-    SESSION,
-    RagSettings,
 )
 from sandbox.server.core.decorators import tool
 
@@ -59,7 +59,7 @@ class RagBackend(Backend):
     settings: RagSettings
 
     async def warmup(self) -> None:
-        settings = self.settings.anchored(self.config_directory, self.storage_directory)
+        settings = self.settings.with_absolute_paths(self.config_directory, self.storage_directory)
         self._engine = Engine(settings, self.background.start)
         await self._engine.start()
 
@@ -71,7 +71,7 @@ class RagBackend(Backend):
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         if session_info["run"] is not None and session_info["run"] == self._engine.run:
-            await self._engine.call(messages.Drop(self._target(SESSION, session_info)), Deleted)
+            await self._engine.call(protocol.Drop(self._target(SESSION, session_info)), Deleted)
 
     @tool("rag:index")
     async def index(
@@ -110,7 +110,7 @@ class RagBackend(Backend):
             await emit("progress", progress)
 
         found = await _list_files(box, paths) if paths else []
-        load = Load(self._engine, target, metadata or {}, report, replace=replace)
+        load = IndexJob(self._engine, target, metadata or {}, report, replace=replace)
         indexed = await load.run(documents or [], found, partial(_read_file, box))
         lists: list[list[Any]] = [indexed.skipped, indexed.warnings]
         indexed.truncated = _cut(lists, _NOTES_BYTES)
@@ -146,7 +146,7 @@ class RagBackend(Backend):
                 more exact. By default it does, if the gateway has one.
         """
         target = self._target(collection, session_info)
-        request = messages.Search(target, [query], top_k, mode, where, per_document, rerank)
+        request = protocol.Search(target, [query], top_k, mode, where, per_document, rerank)
         [results] = await self._engine.call(request, list[list[Passage]])
         return Found(results, _cut([results], emit.max_frame - _ENVELOPE_BYTES))
 
@@ -176,7 +176,7 @@ class RagBackend(Backend):
             rerank: Whether to use the reranking model, as in rag:search.
         """
         target = self._target(collection, session_info)
-        request = messages.Search(target, queries, top_k, mode, where, per_document, rerank)
+        request = protocol.Search(target, queries, top_k, mode, where, per_document, rerank)
         results = await self._engine.call(request, list[list[Passage]])
         return BatchFound(results, _cut(results, emit.max_frame - _ENVELOPE_BYTES))
 
@@ -198,7 +198,7 @@ class RagBackend(Backend):
             offset: The character to start at. A passage's `offset` says where it lies.
             limit: The most characters to return.
         """
-        request = messages.Get(self._target(collection, session_info), id, offset, limit)
+        request = protocol.Get(self._target(collection, session_info), id, offset, limit)
         return await self._engine.call(request, Stored)
 
     @tool("rag:delete")
@@ -225,7 +225,7 @@ class RagBackend(Backend):
                 "Give exactly one of `ids`, a `where` that isn't empty, and `drop`."
             )
         target = self._target(collection, session_info)
-        request = messages.Drop(target) if drop else messages.Delete(target, ids, where)
+        request = protocol.Drop(target) if drop else protocol.Delete(target, ids, where)
         deleted = await self._engine.call(request, Deleted)
         deleted.truncated = _cut([deleted.missing], _NOTES_BYTES)
         return deleted
@@ -233,7 +233,7 @@ class RagBackend(Backend):
     @tool("rag:collections", read_only=True)
     async def collections(self, *, worker_id: str, session_owner: Owner) -> Collections:
         """List the collections, with their sizes and whether you may write to them."""
-        request = messages.Describe(session_owner, worker_id)
+        request = protocol.Describe(session_owner, worker_id)
         return Collections(await self._engine.call(request, list[CollectionInfo]))
 
     def _target(self, collection: str, session_info: dict[str, Any]) -> Target:

@@ -18,9 +18,16 @@ import msgspec
 from anyio.abc import UNIXSocketStream
 from anyio.streams.memory import MemoryObjectSendStream
 
-from sandbox.server.backends.resources.rag.messages import Cancel, Open, Request
+from sandbox.server.backends.resources.rag.protocol import (
+    STREAM_ENDED,
+    Call,
+    Cancel,
+    Open,
+    Reply,
+    Request,
+    Wire,
+)
 from sandbox.server.backends.resources.rag.settings import RagSettings
-from sandbox.server.backends.resources.rag.wire import GONE, Call, Reply, Wire
 from schemas import errors
 
 Result = TypeVar("Result")
@@ -79,7 +86,7 @@ class _Process:
     async def run(self) -> None:
         """Hand replies to their callers until the process or `scope` ends, then reap it."""
         try:
-            with self.scope, suppress(*GONE):
+            with self.scope, suppress(*STREAM_ENDED):
                 while True:
                     reply, _ = await self._wire.receive()
                     waiter = self._waiting.get(reply.id)
@@ -108,12 +115,12 @@ class _Process:
             while (reply := await replies.receive()).progress is not None:
                 if on_progress:
                     await on_progress(reply.progress)
-        except (anyio.EndOfStream, *GONE):
+        except (anyio.EndOfStream, *STREAM_ENDED):
             raise errors.ToolError(_STOPPED) from None
         except RecursionError:
             raise errors.OverLimit("The metadata or the filter is nested too deep.") from None
         except BaseException:
-            with anyio.CancelScope(shield=True), suppress(*GONE):
+            with anyio.CancelScope(shield=True), suppress(*STREAM_ENDED):
                 await self._wire.send(Call(call_id, Cancel()))
             raise
         finally:

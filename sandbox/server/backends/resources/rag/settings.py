@@ -56,7 +56,7 @@ class RagSettings(Section, frozen=True):
     max_collections: Count = 1_000
     max_owner_mib: Count = 10_240
 
-    def anchored(self, directory: Path, storage: Path) -> "RagSettings":
+    def with_absolute_paths(self, directory: Path, storage: Path) -> "RagSettings":
         """With relative folders taken to start at `directory`, which holds the config file.
 
         Without a `path`, the collections are in the gateway's `storage` directory.
@@ -64,14 +64,17 @@ class RagSettings(Section, frozen=True):
         path = self.path or str(storage / "rag")
         if "://" not in path:
             path = str(directory / Path(path).expanduser())
-        embedder, reranker = _anchor(self.embedder, directory), _anchor(self.reranker, directory)
+        embedder, reranker = (
+            _with_absolute_path(self.embedder, directory),
+            _with_absolute_path(self.reranker, directory),
+        )
         return replace(self, path=path, embedder=embedder, reranker=reranker)
 
 
 _Model = TypeVar("_Model", bound=ModelSettings)
 
 
-def _anchor(settings: _Model | None, directory: Path) -> _Model | None:
+def _with_absolute_path(settings: _Model | None, directory: Path) -> _Model | None:
     if settings and settings.model.startswith((".", "~")):
         return replace(settings, model=str(directory / Path(settings.model).expanduser()))
     return settings

@@ -12,13 +12,13 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup, UNIXSocketStream
 
-from sandbox.server.backends.resources.rag import messages
+from sandbox.server.backends.resources.rag import protocol
+from sandbox.server.backends.resources.rag.protocol import STREAM_ENDED, Call, Reply, Wire
 from sandbox.server.backends.resources.rag.settings import RagSettings
-from sandbox.server.backends.resources.rag.wire import GONE, Call, Reply, Wire
 from schemas.errors import InternalError, RpcError, ToolError
 
 if TYPE_CHECKING:
-    from sandbox.server.backends.resources.rag.engine.library import Library
+    from sandbox.server.backends.resources.rag.engine.service import Service
 
 Asked = TypeVar("Asked")
 
@@ -26,7 +26,7 @@ log = logging.getLogger("towline.rag")
 
 
 class Server:
-    _library: "Library"
+    _service: "Service"
 
     def __init__(self, wire: Wire[Call], tasks: TaskGroup) -> None:
         self._wire = wire
@@ -34,17 +34,17 @@ class Server:
         self._running: dict[int, anyio.CancelScope] = {}
 
     async def serve(self) -> None:
-        with suppress(*GONE):
+        with suppress(*STREAM_ENDED):
             while True:
                 call, attachments = await self._wire.receive()
-                if not isinstance(call.request, messages.Cancel):
+                if not isinstance(call.request, protocol.Cancel):
                     self._running[call.id] = anyio.CancelScope()
                     self._tasks.start_soon(self._answer, call, attachments)
                 elif scope := self._running.get(call.id):
                     scope.cancel()
 
     async def _answer(self, call: Call, attachments: list[IO[bytes]]) -> None:
-        with self._running[call.id], suppress(*GONE):
+        with self._running[call.id], suppress(*STREAM_ENDED):
             reply = Reply(call.id)
             try:
                 reply.result = msgspec.Raw(msgspec.json.encode(await self._do(call, attachments)))
@@ -60,38 +60,38 @@ class Server:
             await self._wire.send(Reply(call.id, progress=share))
 
         match request := call.request:
-            case messages.Open():
+            case protocol.Open():
                 await self._open(request.settings)
-            case messages.Index():
-                return await self._library.indexer.index(request, attachments, report)
-            case messages.Settle():
-                await self._library.settle(request.target)
-            case messages.Search():
-                return await _read(self._library.search, request)
-            case messages.Get():
-                return await _read(self._library.get, request)
-            case messages.Delete():
-                return await self._library.delete(request)
-            case messages.Files():
-                return await _read(self._library.files, request.target)
-            case messages.Drop():
-                return await self._library.drop(request.target)
-            case messages.Describe():
-                return await _read(self._library.describe, request)
-            case messages.Cancel():
+            case protocol.Index():
+                return await self._service.indexer.index(request, attachments, report)
+            case protocol.FinishIndexing():
+                await self._service.flush(request.target)
+            case protocol.Search():
+                return await _read(self._service.search, request)
+            case protocol.Get():
+                return await _read(self._service.get, request)
+            case protocol.Delete():
+                return await self._service.delete(request)
+            case protocol.Files():
+                return await _read(self._service.files, request.target)
+            case protocol.Drop():
+                return await self._service.drop(request.target)
+            case protocol.Describe():
+                return await _read(self._service.describe, request)
+            case protocol.Cancel():
                 pass
             case _:
                 assert_never(request)
         return None
 
     async def _open(self, settings: RagSettings) -> None:
-        from sandbox.server.backends.resources.rag.engine.library import Library
+        from sandbox.server.backends.resources.rag.engine.service import Service
 
-        self._library = await Library.open(settings, self._tasks)
+        self._service = await Service.open(settings, self._tasks)
 
 
 async def _read(read: Callable[[Asked], Awaitable[object]], asked: Asked) -> object:
-    """Upkeep or a drop may remove files under a reader. A second try sees what is there now."""
+    """Read, and retry once: maintenance or a drop may remove files under a reader."""
     with suppress(ExceptionGroup, OSError, RuntimeError, ValueError):
         return await read(asked)
     return await read(asked)

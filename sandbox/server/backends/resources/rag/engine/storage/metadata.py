@@ -14,13 +14,13 @@ from typing import Any
 
 import msgspec
 
-from sandbox.server.backends.resources.rag.messages import Where
 from sandbox.server.backends.resources.rag.settings import (
     MAX_FILTER_CONDITIONS,
     MAX_FILTER_VALUES,
     MAX_METADATA_BYTES,
     MAX_METADATA_DEPTH,
 )
+from sandbox.server.backends.resources.rag.types import Where
 from schemas.errors import InvalidParams, OverLimit
 
 _SORTED_BYTES = 64  # strings compare by this much, and are told apart by a hash of the whole

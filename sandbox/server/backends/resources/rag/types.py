@@ -1,11 +1,8 @@
-"""What callers send and get back, and what the gateway asks of the engine."""
+"""The types of the rag tools' parameters and results."""
 
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
-
-from sandbox.owner import Owner
-from sandbox.server.backends.resources.rag.settings import RagSettings
 
 Mode = Literal["hybrid", "vector", "keyword"]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
@@ -85,76 +82,3 @@ class CollectionInfo(Struct):
     embedder: str | None = None
     format: int | None = None
     problem: str | None = None
-
-
-class Target(Struct):
-    """A collection's name, and the owner and session that use it. The operator has no session."""
-
-    collection: str
-    owner: Owner
-    session: str | None = None
-
-
-class Open(Struct, tag=True):
-    settings: RagSettings
-
-
-class Index(Struct, tag=True):
-    """Store documents, and files whose contents are the request's attachments."""
-
-    target: Target
-    documents: list[Document]
-    paths: list[str]
-    metadata: dict[str, Any]
-    replace: bool  # whether files may take the place of other sessions' files
-
-
-class Settle(Struct, tag=True):
-    """A load is over: if it was large, bring the indexes up to date before answering."""
-
-    target: Target
-
-
-class Search(Struct, tag=True):
-    target: Target
-    queries: list[str]
-    top_k: int
-    mode: Mode
-    where: Where | None
-    per_document: int | None
-    rerank: bool | None
-
-
-class Get(Struct, tag=True):
-    target: Target
-    id: str
-    offset: int
-    limit: int
-
-
-class Delete(Struct, tag=True):
-    target: Target
-    ids: list[str] | None
-    where: Where | None
-
-
-class Files(Struct, tag=True):
-    """List the paths of the files that documents came from."""
-
-    target: Target
-
-
-class Drop(Struct, tag=True):
-    target: Target
-
-
-class Describe(Struct, tag=True):
-    owner: Owner
-    session: str
-
-
-class Cancel(Struct, tag=True):
-    """Stop the request that had the same id."""
-
-
-Request = Open | Index | Settle | Search | Get | Delete | Files | Drop | Describe | Cancel

@@ -22,7 +22,7 @@ _REBUILD_ROWS = 2_048  # from here on, the index of tags is made anew and not up
 _VECTOR_INDEX = "vector_tier_"
 # LanceDB builds indexes in memory, so only so many large collections are kept up at once.
 _LARGE_ROWS = 131_072
-_large_upkeep = anyio.Semaphore(2)
+_large_maintenance = anyio.Semaphore(2)
 
 
 async def create_indexes(table: AsyncTable) -> None:
@@ -39,7 +39,7 @@ async def create_indexes(table: AsyncTable) -> None:
                 raise
 
 
-class Upkeep:
+class Maintenance:
     """Runs in the pauses between writes, taking at most a fifth of the time if there are none."""
 
     def __init__(self, name: str, table: AsyncTable, writing: anyio.Lock) -> None:
@@ -48,7 +48,7 @@ class Upkeep:
         self._writing = writing
         self._rows = self._commits = 0
         self._due = math.inf
-        self._rested = self._sweep = 0.0
+        self._not_before = self._cleanup_at = 0.0
         self._wake = anyio.Event()
         self.scope = anyio.CancelScope()
 
@@ -60,7 +60,9 @@ class Upkeep:
         self._rows += rows
         self._commits += 1
         pressing = self._rows >= _MANY_ROWS or self._commits >= _MANY_COMMITS
-        self._due = max(self._rested, anyio.current_time() + (0 if pressing else _QUIET_SECONDS))
+        self._due = max(
+            self._not_before, anyio.current_time() + (0 if pressing else _QUIET_SECONDS)
+        )
         self._wake.set()
 
     async def resume(self) -> None:
@@ -68,9 +70,9 @@ class Upkeep:
         if len(await self._table.list_versions()) > 1:  # type: ignore[no-untyped-call]
             self.changed(0)
 
-    async def settle(self, fully: bool) -> None:
+    async def flush(self, fully: bool) -> None:
         if self._commits and (fully or self._rows >= _MANY_ROWS):
-            await self._tidy()
+            await self._run_once()
 
     async def run(self) -> None:
         with self.scope:
@@ -79,22 +81,22 @@ class Upkeep:
                 with anyio.CancelScope(deadline=self._due) as waiting:
                     await self._wake.wait()
                 if waiting.cancelled_caught:
-                    await self._tidy()
+                    await self._run_once()
 
-    async def _tidy(self) -> None:
-        async with _large_upkeep if await self._is_large() else nullcontext(), self._writing:
+    async def _run_once(self) -> None:
+        async with _large_maintenance if await self._is_large() else nullcontext(), self._writing:
             started = anyio.current_time()
             try:
                 with anyio.CancelScope(shield=True):
                     await self._optimize()
                     await self._train_vector_index()
             except Exception as error:  # often another process at the same work; nothing is lost
-                log.warning("upkeep of collection %r was put off: %s", self._name, error)
+                log.warning("maintenance of collection %r was put off: %s", self._name, error)
             now = anyio.current_time()
             if self._commits:  # one more round, later, removes what this one made obsolete
-                self._sweep = now + _KEEP_SECONDS + 5
-            self._due = self._sweep if self._sweep > now else math.inf
-            self._rested = now + 4 * (now - started)
+                self._cleanup_at = now + _KEEP_SECONDS + 5
+            self._due = self._cleanup_at if self._cleanup_at > now else math.inf
+            self._not_before = now + 4 * (now - started)
             self._rows = self._commits = 0
             self._wake.set()
 
@@ -102,7 +104,7 @@ class Upkeep:
         try:
             return await self._table.count_rows() >= _LARGE_ROWS
         except (OSError, RuntimeError, ValueError):
-            return False  # the upkeep itself will fail in the same way, and log it
+            return False  # the maintenance itself will fail in the same way, and log it
 
     async def _optimize(self) -> None:
         table = self._table

@@ -21,17 +21,22 @@ import numpy as np
 
 from sandbox.content.documents import PAGE_BREAK, html_to_markdown, pdf_to_text
 from sandbox.content.documents.plain import decode
-from sandbox.server.backends.resources.rag.engine import chunking, metadata
-from sandbox.server.backends.resources.rag.engine.cells import ColumnTypes
-from sandbox.server.backends.resources.rag.engine.layout import Chunked
-from sandbox.server.backends.resources.rag.engine.records import Record, read_csv, read_json_lines
-from sandbox.server.backends.resources.rag.messages import Document
+from sandbox.server.backends.resources.rag.engine.ingest import chunking
+from sandbox.server.backends.resources.rag.engine.ingest.records import (
+    ColumnTypes,
+    Record,
+    read_csv,
+    read_json_lines,
+)
+from sandbox.server.backends.resources.rag.engine.storage import metadata
+from sandbox.server.backends.resources.rag.engine.storage.layout import ChunkedDocument
+from sandbox.server.backends.resources.rag.protocol import size_of
 from sandbox.server.backends.resources.rag.settings import (
     MAX_METADATA_BYTES,
     MAX_RECORDS,
     MAX_REPEATED_METADATA_BYTES,
 )
-from sandbox.server.backends.resources.rag.wire import size_of
+from sandbox.server.backends.resources.rag.types import Document
 from schemas.errors import OverLimit, ToolError
 
 BLANK = "it holds no text"
@@ -52,7 +57,7 @@ class Source:
     documents, of which the blank ones have no spans.
     """
 
-    documents: Callable[[], Iterator[Chunked]]
+    documents: Callable[[], Iterator[ChunkedDocument]]
     count: int
     size: int = 0
     path: str | None = None
@@ -169,7 +174,7 @@ class Parser(ExitStack):
 
     def chunk(
         self, id: str, path: str | None, text: str, fields: Record, paged: bool = False
-    ) -> Chunked:
+    ) -> ChunkedDocument:
         spans: list[tuple[int, int, int | None]] = []
         pages = [page + PAGE_BREAK for page in text.split(PAGE_BREAK)] if paged else [text]
         at = 0
@@ -182,7 +187,7 @@ class Parser(ExitStack):
             at += len(page)
         if spans:
             spans[-1] = spans[-1][0], len(text), spans[-1][2]
-        return Chunked(id, path, text, self._metadata(path, fields), spans)
+        return ChunkedDocument(id, path, text, self._metadata(path, fields), spans)
 
     def _metadata(self, path: str | None, fields: Record) -> metadata.Metadata:
         return metadata.encode(self._shared | ({"path": path} if path else {}) | fields)
@@ -239,7 +244,7 @@ class Parser(ExitStack):
         if table.heading and source.count:
             rows = source.documents
 
-            def documents() -> Iterator[Chunked]:
+            def documents() -> Iterator[ChunkedDocument]:
                 yield self.chunk(path, path, table.heading, {})
                 yield from rows()
 
@@ -261,7 +266,7 @@ class Parser(ExitStack):
             check(record)
         key = ids.field()
 
-        def documents() -> Iterator[Chunked]:
+        def documents() -> Iterator[ChunkedDocument]:
             for number, record in enumerate(read(), 1):
                 name = str(record[key])[:_SHORT] if key else number
                 yield self.chunk(f"{path}#{name}", path, *_text_and_fields(record, convert(record)))

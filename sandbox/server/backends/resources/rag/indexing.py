@@ -13,16 +13,17 @@ from msgspec import Struct
 
 from sandbox.content.documents.packed import GZIP_MAGIC
 from sandbox.server.backends.resources.rag.client import Engine
-from sandbox.server.backends.resources.rag.messages import (
-    Document,
+from sandbox.server.backends.resources.rag.protocol import (
+    PIECE_BYTES,
+    FinishIndexing,
     Index,
-    Indexed,
-    Settle,
-    Skipped,
     Target,
+    append,
+    new_attachment,
+    size_of,
 )
 from sandbox.server.backends.resources.rag.settings import MAX_FILE_BYTES
-from sandbox.server.backends.resources.rag.wire import PIECE_BYTES, append, new_attachment, size_of
+from sandbox.server.backends.resources.rag.types import Document, Indexed, Skipped
 
 #: Yields the pieces of the file at a path, or raises OSError for a file to be skipped.
 Read = Callable[[str], AsyncGenerator[bytes, None]]
@@ -50,7 +51,7 @@ class Progress(Struct, omit_defaults=True):
     skipped: Skipped | None = None
 
 
-class Load:
+class IndexJob:
     """One run of indexing into one collection."""
 
     def __init__(
@@ -91,7 +92,7 @@ class Load:
             await self._send_files(files, read, batch)
         finally:
             _close(batch)
-        await self._engine.call(Settle(self._target), type(None))
+        await self._engine.call(FinishIndexing(self._target), type(None))
         return self._result
 
     async def _send_files(

@@ -5,11 +5,11 @@ import numpy as np
 
 from sandbox.net.http.fetch import deadline
 from sandbox.net.http.service import Service, ServiceSettings
-from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
+from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
 from sandbox.server.backends.resources.rag.settings import EmbedderSettings
 from schemas.errors import ToolError
 
-_TEXTS_A_REQUEST = 32  # the most that some servers take by default
+_TEXTS_PER_REQUEST = 32  # the most that some servers take by default
 
 
 class _Embedding(msgspec.Struct):
@@ -21,7 +21,7 @@ class _Answer(msgspec.Struct):
     data: list[_Embedding]
 
 
-class Endpoint:
+class EmbeddingApi:
     def __init__(self, settings: EmbedderSettings) -> None:
         key = settings.api_key.strip()
         self._model = settings.model
@@ -34,8 +34,8 @@ class Endpoint:
 
     async def __call__(self, texts: list[str]) -> Floats:
         vectors = []
-        for at in range(0, len(texts), _TEXTS_A_REQUEST):
-            batch = texts[at : at + _TEXTS_A_REQUEST]
+        for at in range(0, len(texts), _TEXTS_PER_REQUEST):
+            batch = texts[at : at + _TEXTS_PER_REQUEST]
             body = msgspec.json.encode({"model": self._model, "input": batch})
             url = self._service.url("/embeddings")
             with deadline(self._service.settings.timeout, f"{self._service.section}.timeout"):

@@ -26,10 +26,10 @@ from anyio.abc import TaskGroup
 from lancedb import AsyncConnection, AsyncTable
 
 from sandbox.owner import MAIN_OWNER, Owner
-from sandbox.server.backends.resources.rag.engine.collection import Collection
 from sandbox.server.backends.resources.rag.engine.keyed_limiter import KeyedLimiter
-from sandbox.server.backends.resources.rag.engine.resident import Residents
-from sandbox.server.backends.resources.rag.messages import Target
+from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
+from sandbox.server.backends.resources.rag.engine.storage.snapshot import MemoryCopies
+from sandbox.server.backends.resources.rag.protocol import Target
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
 from schemas.errors import InvalidParams, NotPermitted, OverLimit, ToolError, Unavailable
 
@@ -39,7 +39,7 @@ _CLOSE_AFTER_SECONDS = 600  # of disuse, as there may be any number of owners
 _USE_SESSION = f"The collection {SESSION!r} is yours to write to."
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """One collection, whether or not it exists. The public ones are the main owner's."""
 
     owner: Owner
@@ -51,17 +51,17 @@ class Store:
     _root: AsyncConnection
 
     def __init__(self, settings: RagSettings, tasks: TaskGroup) -> None:
-        assert settings.path is not None  # `anchored` fills it in
+        assert settings.path is not None  # `with_absolute_paths` fills it in
         self._settings = settings
         self._path = settings.path
         self._is_local = "://" not in settings.path
         self._tasks = tasks
         self._caches = _caches(settings.cache_mib)
-        self._open: dict[Place, Collection] = {}
+        self._open: dict[Location, Collection] = {}
         # A drop waits for its collection's writes, which must not delay any other collection.
-        self._opening = KeyedLimiter[Place](1)
+        self._opening = KeyedLimiter[Location](1)
         self._creating = anyio.Lock()
-        self._residents = Residents()
+        self._copies = MemoryCopies()
 
     @classmethod
     async def connect(cls, settings: RagSettings, tasks: TaskGroup) -> "Store":
@@ -84,18 +84,18 @@ class Store:
 
     # What an owner sees and may do
 
-    async def locate(self, target: Target) -> Place:
+    async def locate(self, target: Target) -> Location:
         """The collection that `target` names. Every request goes through here."""
         owner, name = target.owner, target.collection
         if name.endswith("\n"):  # which the `$` in the pattern of names lets through
             raise InvalidParams("A collection's name can't hold a line break.")
         if name == SESSION:
-            return Place(owner, name, target.session)
-        own = Place(owner, name)
+            return Location(owner, name, target.session)
+        own = Location(owner, name)
         # One that the owner had before its name became public stays in reach, and private.
         if owner == MAIN_OWNER or not self._is_public(name) or await self.find(own):
             return own
-        return Place(MAIN_OWNER, name)
+        return Location(MAIN_OWNER, name)
 
     async def names(self, owner: Owner) -> list[str]:
         """The stored collections that `owner` sees."""
@@ -110,33 +110,33 @@ class Store:
         hint = f"Did you mean {close[0]!r}?" if close else "rag:collections lists those there are."
         return ToolError(f"There is no collection {name!r}. {hint}")
 
-    def is_public(self, place: Place) -> bool:
-        return place.owner == MAIN_OWNER and self._is_public(place.name)
+    def is_public(self, location: Location) -> bool:
+        return location.owner == MAIN_OWNER and self._is_public(location.name)
 
-    def is_read_only(self, place: Place) -> bool:
-        return self.is_public(place) and _matches(place.name, self._settings.read_only)
+    def is_read_only(self, location: Location) -> bool:
+        return self.is_public(location) and _matches(location.name, self._settings.read_only)
 
-    async def locate_writable(self, target: Target) -> Place:
-        place = await self.locate(target)
+    async def locate_writable(self, target: Target) -> Location:
+        location = await self.locate(target)
         if target.session is None:  # the operator
-            if place.owner != target.owner:
+            if location.owner != target.owner:
                 raise InvalidParams(
-                    f"Collection {place.name!r} is listed as read_only or shared, so it belongs to "
+                    f"Collection {location.name!r} is read_only or shared, so it belongs to "
                     "no one owner. Leave out --token and --owner, or choose another name."
                 )
-        elif self.is_read_only(place):
+        elif self.is_read_only(location):
             raise NotPermitted(
-                f"Collection {place.name!r} is read-only (resources.rag.config.read_only). "
+                f"Collection {location.name!r} is read-only (resources.rag.config.read_only). "
                 + _USE_SESSION
             )
-        elif place.name != SESSION:
-            place.owner.require_storage(_USE_SESSION)
-        return place
+        elif location.name != SESSION:
+            location.owner.require_storage(_USE_SESSION)
+        return location
 
-    async def check_disk(self, place: Place) -> None:
+    async def check_disk(self, location: Location) -> None:
         """Raise OverLimit if the owner has used up its share of the disk."""
-        if self._is_local and place.owner != MAIN_OWNER and place.name != SESSION:
-            used = await anyio.to_thread.run_sync(_bytes_in, self._folder(place.owner))
+        if self._is_local and location.owner != MAIN_OWNER and location.name != SESSION:
+            used = await anyio.to_thread.run_sync(_bytes_in, self._folder(location.owner))
             if used >= (limit := self._settings.max_owner_mib) << 20:
                 raise OverLimit(
                     f"Your collections take {used >> 20} MiB, and the limit is {limit} "
@@ -148,83 +148,85 @@ class Store:
 
     # Opening, creating and dropping
 
-    async def find(self, place: Place, *, for_operator: bool = False) -> Collection | None:
-        return await self._get(place, None, for_operator)
+    async def find(self, location: Location, *, for_operator: bool = False) -> Collection | None:
+        return await self._get(location, None, for_operator)
 
     async def find_or_create(
-        self, place: Place, schema: pa.Schema, *, for_operator: bool
+        self, location: Location, schema: pa.Schema, *, for_operator: bool
     ) -> Collection:
-        collection = await self._get(place, schema, for_operator)
+        collection = await self._get(location, schema, for_operator)
         assert collection is not None
         return collection
 
-    async def drop(self, place: Place) -> None:
-        async with self._opening.hold(place):
-            collection = self._forget(place)
-            if collection is None or place.name == SESSION:
+    async def drop(self, location: Location) -> None:
+        async with self._opening.hold(location):
+            collection = self._forget(location)
+            if collection is None or location.name == SESSION:
                 return
             with anyio.CancelScope(shield=True):
                 await collection.drop()
-                if self._is_local and place.owner != MAIN_OWNER:
+                if self._is_local and location.owner != MAIN_OWNER:
                     async with self._creation_lock():
                         with suppress(OSError):  # the owner has other collections
-                            await anyio.Path(self._folder(place.owner)).rmdir()
+                            await anyio.Path(self._folder(location.owner)).rmdir()
 
     async def _get(
-        self, place: Place, create: pa.Schema | None, for_operator: bool
+        self, location: Location, create: pa.Schema | None, for_operator: bool
     ) -> Collection | None:
-        if known := self._open.get(place):
+        if known := self._open.get(location):
             known.last_used = anyio.current_time()
             if not await known.is_gone():
                 return known
-            if self._open.get(place) is known:
-                self._forget(place)
-        async with self._opening.hold(place):
+            if self._open.get(location) is known:
+                self._forget(location)
+        async with self._opening.hold(location):
             with anyio.CancelScope(shield=True):
-                if place not in self._open and (opened := await self._load(place, create)):
+                if location not in self._open and (opened := await self._load(location, create)):
                     self._close_unused()
-                    self._open[place] = opened
-                    if for_operator or not self.is_read_only(place):
-                        await opened.upkeep.resume()
-                        self._tasks.start_soon(opened.upkeep.run)
-            return self._open.get(place)
+                    self._open[location] = opened
+                    if for_operator or not self.is_read_only(location):
+                        await opened.maintenance.resume()
+                        self._tasks.start_soon(opened.maintenance.run)
+            return self._open.get(location)
 
-    async def _load(self, place: Place, create: pa.Schema | None) -> Collection | None:
-        if place.name == SESSION:
+    async def _load(self, location: Location, create: pa.Schema | None) -> Collection | None:
+        if location.name == SESSION:
             if create is None:
                 return None
             # Each connection has its own memory. Caches are keyed by name, so they aren't shared.
             db = await lancedb.connect_async("memory://", session=_caches(_SESSION_CACHE_MIB))
             table = await db.create_table(SESSION, schema=create)
-            return await Collection.open(db, table, self._residents)
-        if existing := await self._existing_database(place.owner):
+            return await Collection.open(db, table, self._copies)
+        if existing := await self._existing_database(location.owner):
             try:
-                table = await existing.open_table(place.name)
+                table = await existing.open_table(location.name)
             except ValueError as error:
                 if "was not found" not in str(error):
                     raise
             else:
-                return await Collection.open(existing, table, self._residents)
+                return await Collection.open(existing, table, self._copies)
         if create is None:
             return None
-        return await Collection.open(*await self._create(place, create), self._residents)
+        return await Collection.open(*await self._create(location, create), self._copies)
 
-    async def _create(self, place: Place, schema: pa.Schema) -> tuple[AsyncConnection, AsyncTable]:
+    async def _create(
+        self, location: Location, schema: pa.Schema
+    ) -> tuple[AsyncConnection, AsyncTable]:
         async with self._creation_lock():
-            await self._check_count(place)
-            db = await self._database(place.owner)
+            await self._check_count(location)
+            db = await self._database(location.owner)
             try:
-                return db, await db.create_table(place.name, schema=schema)
+                return db, await db.create_table(location.name, schema=schema)
             except (RuntimeError, ValueError) as error:
                 if "already exists" not in str(error) and "conflict" not in str(error):
                     raise
-                return db, await db.open_table(place.name)  # another process got there first
+                return db, await db.open_table(location.name)  # another process got there first
 
-    async def _check_count(self, place: Place) -> None:
+    async def _check_count(self, location: Location) -> None:
         """Each owner has its own allowance, and the public collections have one between them."""
-        public = self.is_public(place)
-        names = await self._tables(place.owner)
-        count = sum(self.is_public(Place(place.owner, name)) == public for name in names)
+        public = self.is_public(location)
+        names = await self._tables(location.owner)
+        count = sum(self.is_public(Location(location.owner, name)) == public for name in names)
         if count >= self._settings.max_collections:
             whose = f"There are {count} shared" if public else f"You have {count}"
             raise OverLimit(
@@ -245,12 +247,12 @@ class Store:
 
     def _close_unused(self) -> None:
         cutoff = anyio.current_time() - _CLOSE_AFTER_SECONDS
-        for place, collection in list(self._open.items()):
-            if place.name != SESSION and collection.last_used < cutoff and collection.is_idle:
-                self._forget(place)
+        for location, collection in list(self._open.items()):
+            if location.name != SESSION and collection.last_used < cutoff and collection.is_idle:
+                self._forget(location)
 
-    def _forget(self, place: Place) -> Collection | None:
-        if collection := self._open.pop(place, None):
+    def _forget(self, location: Location) -> Collection | None:
+        if collection := self._open.pop(location, None):
             collection.close()
         return collection
 
@@ -295,7 +297,7 @@ def _bytes_in(folder: str) -> int:
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
-            with suppress(FileNotFoundError):  # upkeep removed it
+            with suppress(FileNotFoundError):  # maintenance removed it
                 total += os.stat(os.path.join(parent, name)).st_size
     return total
 

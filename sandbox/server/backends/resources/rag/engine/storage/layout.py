@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import msgspec
 import pyarrow as pa
 
-from sandbox.server.backends.resources.rag.engine.metadata import Metadata
-from sandbox.server.backends.resources.rag.engine.models import Embedder
-from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
+from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
+from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
+from sandbox.server.backends.resources.rag.engine.storage.metadata import Metadata
 from schemas.errors import ToolError
 
 FORMAT = 1
@@ -23,7 +23,7 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-class Stamp(_Versioned):
+class Manifest(_Versioned):
     """What a collection records about itself. It is written in the commit that creates it."""
 
     uid: str  # tells it from an earlier collection of the same name
@@ -32,7 +32,7 @@ class Stamp(_Versioned):
 
 
 @dataclass(slots=True)
-class Chunked:
+class ChunkedDocument:
     """A document ready to be stored."""
 
     id: str
@@ -77,15 +77,15 @@ def schema(embedder: Embedder | None) -> pa.Schema:
         pa.field("tags", pa.list_(pa.string())),
         pa.field("keys", pa.list_(pa.string())),
     ]
-    stamp = Stamp(FORMAT, uuid.uuid4().hex)
+    manifest = Manifest(FORMAT, uuid.uuid4().hex)
     if embedder:
         fields.append(pa.field("vector", pa.list_(pa.float32(), len(embedder.fingerprint))))
-        stamp.embedder = embedder.name
-        stamp.fingerprint = tuple(round(number, 4) for number in embedder.fingerprint.tolist())
-    return pa.schema(fields, metadata={_KEY: msgspec.json.encode(stamp)})
+        manifest.embedder = embedder.name
+        manifest.fingerprint = tuple(round(number, 4) for number in embedder.fingerprint.tolist())
+    return pa.schema(fields, metadata={_KEY: msgspec.json.encode(manifest)})
 
 
-def read_stamp(name: str, stored: pa.Schema) -> Stamp:
+def read_manifest(name: str, stored: pa.Schema) -> Manifest:
     written = (stored.metadata or {}).get(_KEY)
     if written is None:
         raise ToolError(f"{name!r} is a LanceDB table that Towline didn't make. Use another name.")
@@ -95,10 +95,10 @@ def read_stamp(name: str, stored: pa.Schema) -> Stamp:
             f"Collection {name!r} is stored in format {version}, and this release of Towline "
             f"reads format {FORMAT}. Upgrade Towline, or use another collection."
         )
-    return msgspec.json.decode(written, type=Stamp)
+    return msgspec.json.decode(written, type=Manifest)
 
 
-def rows(stored: pa.Schema, documents: list[Chunked], vectors: Floats | None) -> pa.Table:
+def rows(stored: pa.Schema, documents: list[ChunkedDocument], vectors: Floats | None) -> pa.Table:
     """The rows of `documents`. `vectors` has one for each of their chunks, in order."""
     records = [
         (

@@ -8,7 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
-from sandbox.server.backends.resources.rag.engine.onnx_model import RUNS_AT_ONCE, Floats, OnnxModel
+from sandbox.server.backends.resources.rag.engine.models.onnx import (
+    MAX_CONCURRENT_RUNS,
+    Floats,
+    OnnxModel,
+)
 from sandbox.server.backends.resources.rag.settings import EmbedderSettings, ModelSettings
 from schemas.errors import Unavailable
 
@@ -27,15 +31,15 @@ class Embedder:
         self.name = settings.model
         self._settings = settings
         self._run = run
-        self._indexing = anyio.CapacityLimiter(RUNS_AT_ONCE - 1)  # queries never wait for it
+        self._indexing = anyio.CapacityLimiter(MAX_CONCURRENT_RUNS - 1)  # queries never wait for it
         self.queries = Batcher(self._queries)
 
     @classmethod
     async def load(cls, settings: EmbedderSettings) -> "Embedder":
         if settings.url:
-            from sandbox.server.backends.resources.rag.engine.endpoint import Endpoint
+            from sandbox.server.backends.resources.rag.engine.models.api import EmbeddingApi
 
-            self = cls(settings, Endpoint(settings))
+            self = cls(settings, EmbeddingApi(settings))
         else:
             pool = partial(_pool, settings.pooling)
             self = cls(

@@ -1,21 +1,63 @@
-"""Reads one version of a collection. Writes that come later don't show in it."""
+"""All reading of a collection, which is done on one version of it."""
 
-from collections.abc import Sequence
+import posixpath
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import anyio
 import msgspec
+import numpy as np
+import pyarrow as pa
 from lancedb import AsyncTable
 from lancedb.expr import Expr, col
 from lancedb.query import MatchQuery
 
-from sandbox.server.backends.resources.rag.engine import layout, paths
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
-from sandbox.server.backends.resources.rag.engine.layout import Row
-from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
-from sandbox.server.backends.resources.rag.engine.resident import MAX_ROWS, Resident, Residents
-from sandbox.server.backends.resources.rag.messages import Stored
+from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
+from sandbox.server.backends.resources.rag.engine.storage import layout
+from sandbox.server.backends.resources.rag.engine.storage.layout import Row, read_rows
+from sandbox.server.backends.resources.rag.types import Stored
+
+MAX_ROWS = 8_192
+_MAX_BYTES = 256 * 2**20  # of all copies together
+
+
+class MemoryCopy:
+    def __init__(self, table: pa.Table) -> None:
+        self.size: int = table.nbytes
+        self.rows: dict[int, Row] = read_rows(table)
+        self._row_ids = table["_rowid"].to_numpy()
+        if "vector" in table.column_names:
+            vectors = table["vector"].combine_chunks()
+            self._vectors = vectors.flatten().to_numpy().reshape(-1, vectors.type.list_size)
+
+    def nearest(self, vector: Floats, limit: int) -> dict[int, float]:
+        scores = self._vectors @ vector
+        best = np.argpartition(-scores, limit)[:limit] if limit < len(scores) else slice(None)
+        return dict(zip(self._row_ids[best].tolist(), scores[best].tolist(), strict=True))
+
+
+class MemoryCopies:
+    """Past the budget, the copy that has gone unused the longest is let go."""
+
+    def __init__(self) -> None:
+        self._copies: OrderedDict[Hashable, MemoryCopy] = OrderedDict()
+
+    def get(self, key: Hashable) -> MemoryCopy | None:
+        if key in self._copies:
+            self._copies.move_to_end(key)
+        return self._copies.get(key)
+
+    def add(self, key: Hashable, copy: MemoryCopy) -> None:
+        self._copies[key] = copy
+        while sum(copy.size for copy in self._copies.values()) > _MAX_BYTES:
+            self._copies.popitem(last=False)
+
+    def discard(self, key: Hashable) -> None:
+        self._copies.pop(key, None)
+
 
 Scores = dict[int, float]  # by row id
 
@@ -25,11 +67,11 @@ _SEARCHES_BEFORE_COPYING = 8  # a version that is soon replaced isn't worth the 
 class Snapshot:
     """Searches give row ids, which are cheap; only the rows that win are then read."""
 
-    def __init__(self, table: AsyncTable, version: int, size: int, residents: Residents) -> None:
+    def __init__(self, table: AsyncTable, version: int, size: int, copies: MemoryCopies) -> None:
         self.table = table
         self.version = version
         self._size = size
-        self._residents = residents
+        self._copies = copies
         self._searches = 0
         self._copying = self._closed = False
         self._take = Batcher(partial(_take, table))
@@ -37,11 +79,11 @@ class Snapshot:
     def close(self) -> None:
         """Searches under way may finish."""
         self._closed = True
-        self._residents.discard(self)
+        self._copies.discard(self)
 
     async def expect(self, searches: int) -> None:
         """Note that searches are coming, and copy the table to memory if that now pays."""
-        if self._size > MAX_ROWS or self._copying or self._residents.get(self):
+        if self._size > MAX_ROWS or self._copying or self._copies.get(self):
             return
         self._searches += searches
         if self._searches < _SEARCHES_BEFORE_COPYING:
@@ -53,12 +95,12 @@ class Snapshot:
         finally:
             self._copying = False
         if not self._closed:
-            self._residents.add(self, Resident(table))
+            self._copies.add(self, MemoryCopy(table))
 
     async def nearest(self, vector: Floats, limit: int, condition: str) -> Scores:
         """Cosine similarities. Every partition is searched, so a filter costs no recall."""
-        if not condition and (resident := self._residents.get(self)):
-            return resident.nearest(vector, limit)
+        if not condition and (copy := self._copies.get(self)):
+            return copy.nearest(vector, limit)
         query = self.table.query().nearest_to(vector).distance_type("dot").search_effort(1)
         query = query.refine_factor(1)  # the index is quantized: score by the true vectors
         distances = await _scores(query, "_distance", limit, condition)
@@ -71,11 +113,11 @@ class Snapshot:
         return await _scores(query, "_score", limit, condition)
 
     async def rows(self, row_ids: list[int]) -> Sequence[Row]:
-        if resident := self._residents.get(self):
-            return [resident.rows[row_id] for row_id in row_ids]
+        if copy := self._copies.get(self):
+            return [copy.rows[row_id] for row_id in row_ids]
         return await self._take(row_ids)
 
-    async def beginnings(self, limit: int, condition: str) -> list[Row]:
+    async def first_chunks(self, limit: int, condition: str) -> list[Row]:
         """The first chunks of some documents that meet `condition`."""
         query = self.table.query().where(f"chunk = 0 AND {condition or 'true'}").limit(limit)
         found = await query.select(list(Row.__struct_fields__)).with_row_id().to_arrow()
@@ -92,10 +134,10 @@ class Snapshot:
         ids = await self._distinct("id", col("id").isin(names))
         files = await self._distinct("source", col("source").isin(names))
         exact = {*ids, *files}
-        spelled = {name: paths.as_indexed(name) for name in names if name not in exact}
+        spelled = {name: as_indexed(name) for name in names if name not in exact}
         used: set[str] = set()
         if wanted := set(spelled.values()):
-            inside, used = await anyio.to_thread.run_sync(paths.within, await self.files(), wanted)
+            inside, used = await anyio.to_thread.run_sync(within, await self.files(), wanted)
             records = await self._distinct("id", col("id").isin(wanted) & (col("source") != ""))
             ids, files, used = ids + records, files + inside, used.union(records)
         missing = [name for name, path in spelled.items() if path not in used]
@@ -130,3 +172,32 @@ async def _scores(query: Any, column: str, limit: int, condition: str) -> Scores
         query = query.where(condition)
     found = await query.select([column]).with_row_id().limit(limit).to_arrow()
     return dict(zip(found["_rowid"].to_pylist(), found[column].to_pylist(), strict=True))
+
+
+_WORKSPACE = "/workspace"
+
+
+def as_indexed(path: str) -> str:
+    """`./docs/a` and `/workspace/docs/a` are `docs/a`. A last slash, a folder's mark, stays."""
+    plain = path and posixpath.normpath(path)
+    plain = "." if plain == _WORKSPACE else plain.removeprefix(f"{_WORKSPACE}/")
+    return f"{plain}/" if path.endswith("/") else plain
+
+
+def within(files: Iterable[str], paths: set[str]) -> tuple[list[str], set[str]]:
+    """The files that are among `paths` or in folders that are; and which of `paths` have any."""
+    found, used = [], set()
+    for file in files:
+        if holders := paths.intersection(_and_folders(file)):
+            found.append(file)
+            used |= holders
+    return found, used
+
+
+def _and_folders(path: str) -> Iterator[str]:
+    """All but the root, as `/` is a likely id of a web page."""
+    yield path
+    if not path.startswith("/"):
+        yield "./"
+    while (path := posixpath.dirname(path)).strip("/"):
+        yield f"{path}/"

@@ -21,7 +21,7 @@ Pool = Callable[[Floats, NDArray[np.int64]], Floats]
 
 # Larger batches are slower for each text, as they fall out of the processor's cache.
 _BATCH_TOKENS = 512
-RUNS_AT_ONCE = 3  # each uses every core, so more would only take memory
+MAX_CONCURRENT_RUNS = 3  # each uses every core, so more would only take memory
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -52,7 +52,7 @@ class OnnxModel:
             ) from None
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._pool = pool
-        self._runs = anyio.CapacityLimiter(RUNS_AT_ONCE)
+        self._runs = anyio.CapacityLimiter(MAX_CONCURRENT_RUNS)
 
     async def __call__(self, inputs: Sequence[str | tuple[str, str]]) -> Floats:
         return await anyio.to_thread.run_sync(self._run, inputs, limiter=self._runs)
@@ -60,7 +60,7 @@ class OnnxModel:
     def _run(self, inputs: Sequence[str | tuple[str, str]]) -> Floats:
         encodings = [self._tokenizer.encode(text) for text in inputs]
         rows: list[Any] = [None] * len(inputs)
-        for batch in _of_like_length(encodings):
+        for batch in _batches_by_length(encodings):
             shape = len(batch), len(encodings[batch[-1]])
             ids, types, mask = np.zeros((3, *shape), np.int64)
             for row, index in enumerate(batch):
@@ -75,7 +75,7 @@ class OnnxModel:
         return np.array(rows, np.float32)
 
 
-def _of_like_length(encodings: list[Encoding]) -> Iterator[list[int]]:
+def _batches_by_length(encodings: list[Encoding]) -> Iterator[list[int]]:
     """Batches of positions, longest last, that need little padding."""
     batch: list[int] = []
     for index in sorted(range(len(encodings)), key=lambda index: len(encodings[index])):

@@ -10,13 +10,15 @@ import pyarrow as pa
 from lancedb import AsyncConnection, AsyncTable
 from lancedb.expr import Expr, col
 
-from sandbox.server.backends.resources.rag.engine import layout
-from sandbox.server.backends.resources.rag.engine.layout import Chunked
-from sandbox.server.backends.resources.rag.engine.models import Embedder
-from sandbox.server.backends.resources.rag.engine.onnx_model import Floats
-from sandbox.server.backends.resources.rag.engine.resident import Residents
-from sandbox.server.backends.resources.rag.engine.snapshot import Snapshot
-from sandbox.server.backends.resources.rag.engine.upkeep import Upkeep, create_indexes
+from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
+from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
+from sandbox.server.backends.resources.rag.engine.storage import layout
+from sandbox.server.backends.resources.rag.engine.storage.layout import ChunkedDocument
+from sandbox.server.backends.resources.rag.engine.storage.maintenance import (
+    Maintenance,
+    create_indexes,
+)
+from sandbox.server.backends.resources.rag.engine.storage.snapshot import MemoryCopies, Snapshot
 from schemas.errors import ToolError
 
 _EMBED_CHUNKS = 32  # between reports of progress, and chances to cancel
@@ -24,32 +26,32 @@ _EMBED_CHUNKS = 32  # between reports of progress, and chances to cancel
 
 class Collection:
     def __init__(
-        self, db: AsyncConnection, table: AsyncTable, schema: pa.Schema, residents: Residents
+        self, db: AsyncConnection, table: AsyncTable, schema: pa.Schema, copies: MemoryCopies
     ) -> None:
         self.name: str = table.name
-        self.stamp = layout.read_stamp(self.name, schema)
+        self.manifest = layout.read_manifest(self.name, schema)
         self.writing = anyio.Lock()
-        self.upkeep = Upkeep(self.name, table, self.writing)
+        self.maintenance = Maintenance(self.name, table, self.writing)
         self.table = table
         self.last_used = anyio.current_time()
         self._dropped = False
         self._db = db
         self._schema = schema
-        self._residents = residents
+        self._copies = copies
         self._snapshot: Snapshot | None = None
         self._refreshing = anyio.Lock(fast_acquire=True)
         self._claims: dict[str, anyio.Event] = {}
 
     @classmethod
     async def open(
-        cls, db: AsyncConnection, table: AsyncTable, residents: Residents
+        cls, db: AsyncConnection, table: AsyncTable, copies: MemoryCopies
     ) -> "Collection":
-        self = cls(db, table, await table.schema(), residents)
+        self = cls(db, table, await table.schema(), copies)
         await create_indexes(table)  # does nothing unless it is new, or its maker was killed
         return self
 
     def close(self) -> None:
-        self.upkeep.scope.cancel()
+        self.maintenance.scope.cancel()
         if self._snapshot:
             self._snapshot.close()
 
@@ -60,8 +62,8 @@ class Collection:
 
     @property
     def is_idle(self) -> bool:
-        """Whether closing it would cut no load and no upkeep short."""
-        return not (self._claims or self.writing.locked() or self.upkeep.is_due)
+        """Whether closing it would cut no load and no maintenance short."""
+        return not (self._claims or self.writing.locked() or self.maintenance.is_due)
 
     async def is_gone(self) -> bool:
         """Whether another process has dropped it, and perhaps made a new one by its name."""
@@ -74,12 +76,12 @@ class Collection:
 
     def mismatch(self, embedder: Embedder | None) -> str | None:
         """Why `embedder` can't write to the collection or search its vectors, if it can't."""
-        stamp = self.stamp
-        if embedder.matches(stamp.fingerprint) if embedder else stamp.embedder is None:
+        manifest = self.manifest
+        if embedder.matches(manifest.fingerprint) if embedder else manifest.embedder is None:
             return None
-        theirs = f"the embedder {stamp.embedder!r}" if stamp.embedder else "no embedder"
+        theirs = f"the embedder {manifest.embedder!r}" if manifest.embedder else "no embedder"
         ours = repr(embedder.name) if embedder else "none"
-        if embedder and embedder.name == stamp.embedder:
+        if embedder and embedder.name == manifest.embedder:
             ours += " with other weights or settings"
         return (
             f"Collection {self.name!r} was built with {theirs}, but this gateway has {ours}. "
@@ -101,7 +103,7 @@ class Collection:
                     size = await table.count_rows()
                     if self._snapshot:
                         self._snapshot.close()
-                    self._snapshot = Snapshot(table, version, size, self._residents)
+                    self._snapshot = Snapshot(table, version, size, self._copies)
         return self._snapshot
 
     @asynccontextmanager
@@ -112,19 +114,19 @@ class Collection:
         released = anyio.Event()
         self._claims |= dict.fromkeys(digests, released)
         try:
-            yield await self._taken(digests, writer) if digests else set()
+            yield await self._conflicts(digests, writer) if digests else set()
         finally:
             for path in digests:
                 del self._claims[path]
             released.set()
 
-    async def _taken(self, digests: dict[str, str], writer: str | None) -> set[str]:
-        taken = set()
+    async def _conflicts(self, digests: dict[str, str], writer: str | None) -> set[str]:
+        conflicts = set()
         for column in ("source", "id"):  # an inline document may have a path for its id
             async for row in self._distinct(column, list(digests), "digest", "writer"):
                 if row["writer"] != writer and row["digest"] != digests[row[column]]:
-                    taken.add(row[column])
-        return taken
+                    conflicts.add(row[column])
+        return conflicts
 
     async def _distinct(
         self, column: str, values: list[str], *others: str
@@ -138,7 +140,7 @@ class Collection:
 
     async def put(
         self,
-        documents: list[Chunked],
+        documents: list[ChunkedDocument],
         embedder: Embedder | None,
         advance: Callable[[int], Awaitable[None]],
     ) -> int:
@@ -166,12 +168,12 @@ class Collection:
                 shrinks = any(row["chunk"] >= lengths[row["id"]] for row in old)
                 if await commit(shrinks) != version + 1 and not shrinks:
                     await commit(True)  # another process wrote meanwhile, perhaps these very ids
-                self.upkeep.changed(len(rows))
+                self.maintenance.changed(len(rows))
         return len({row["id"] for row in old})
 
     async def _vectors(
         self,
-        documents: list[Chunked],
+        documents: list[ChunkedDocument],
         embedder: Embedder,
         advance: Callable[[int], Awaitable[None]],
     ) -> Floats:
@@ -198,7 +200,7 @@ class Collection:
                 chunks = (await query.to_arrow())["chunk"].to_numpy()
                 if len(chunks):
                     await self.table.delete(condition)
-                    self.upkeep.changed(0)
+                    self.maintenance.changed(0)
         return int((chunks == 0).sum())
 
     async def prune(self, digests: dict[str, str]) -> None:

@@ -2,22 +2,24 @@
 
 from anyio.abc import TaskGroup
 
-from sandbox.server.backends.resources.rag import messages
-from sandbox.server.backends.resources.rag.engine import metadata, paths
-from sandbox.server.backends.resources.rag.engine.collection import Collection
-from sandbox.server.backends.resources.rag.engine.indexer import Indexer
-from sandbox.server.backends.resources.rag.engine.models import Embedder, load_reranker
-from sandbox.server.backends.resources.rag.engine.onnx_model import OnnxModel
-from sandbox.server.backends.resources.rag.engine.search import Searcher
-from sandbox.server.backends.resources.rag.engine.store import Place, Store
-from sandbox.server.backends.resources.rag.messages import CollectionInfo, Target
+from sandbox.server.backends.resources.rag import protocol
+from sandbox.server.backends.resources.rag.engine.ingest.indexer import Indexer
+from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder, load_reranker
+from sandbox.server.backends.resources.rag.engine.models.onnx import OnnxModel
+from sandbox.server.backends.resources.rag.engine.search.searcher import Searcher
+from sandbox.server.backends.resources.rag.engine.storage import metadata
+from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
+from sandbox.server.backends.resources.rag.engine.storage.snapshot import as_indexed
+from sandbox.server.backends.resources.rag.engine.storage.store import Location, Store
+from sandbox.server.backends.resources.rag.protocol import Target
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
+from sandbox.server.backends.resources.rag.types import CollectionInfo, Deleted, Passage, Stored
 from schemas.errors import ToolError, Unavailable
 
-_ALWAYS_THERE = ("default", SESSION)  # before their first write they are empty, not missing
+_IMPLICIT = ("default", SESSION)  # before their first write they are empty, not missing
 
 
-class Library:
+class Service:
     def __init__(
         self,
         settings: RagSettings,
@@ -31,19 +33,19 @@ class Library:
         self.indexer = Indexer(settings, store, embedder)
 
     @classmethod
-    async def open(cls, settings: RagSettings, tasks: TaskGroup) -> "Library":
+    async def open(cls, settings: RagSettings, tasks: TaskGroup) -> "Service":
         store = await Store.connect(settings, tasks)
         embedder = await Embedder.load(settings.embedder) if settings.embedder else None
         reranker = await load_reranker(settings.reranker) if settings.reranker else None
         return cls(settings, store, embedder, reranker)
 
-    async def settle(self, target: Target) -> None:
-        collection = await self._find_if_there(target)
+    async def flush(self, target: Target) -> None:
+        collection = await self._find_existing(target)
         if collection:
-            # The operator's process is about to end, and upkeep with it.
-            await collection.upkeep.settle(fully=target.session is None)
+            # The operator's process is about to end, and maintenance with it.
+            await collection.maintenance.flush(fully=target.session is None)
 
-    async def search(self, request: messages.Search) -> list[list[messages.Passage]]:
+    async def search(self, request: protocol.Search) -> list[list[Passage]]:
         if request.mode == "vector" and not self._embedder:
             raise Unavailable(
                 'This gateway has no embedder (resources.rag.config.embedder). Use mode "keyword".'
@@ -70,10 +72,10 @@ class Library:
         )
         return await searcher.many(request.queries)
 
-    async def get(self, request: messages.Get) -> messages.Stored:
+    async def get(self, request: protocol.Get) -> Stored:
         if collection := await self._find(request.target):
             snapshot = await collection.snapshot()
-            for id in (request.id, paths.as_indexed(request.id)):
+            for id in (request.id, as_indexed(request.id)):
                 if stored := await snapshot.document(id, request.offset, request.limit):
                     return stored
         raise ToolError(
@@ -81,57 +83,62 @@ class Library:
             "Use an id that rag:search gave."
         )
 
-    async def delete(self, request: messages.Delete) -> messages.Deleted:
-        place = await self._store.locate_writable(request.target)
+    async def delete(self, request: protocol.Delete) -> Deleted:
+        location = await self._store.locate_writable(request.target)
         ids, condition = request.ids or [], metadata.condition(request.where or {})
-        collection = await self._find(request.target, place)
+        collection = await self._find(request.target, location)
         if collection is None or not (ids or condition):
-            return messages.Deleted(0, ids)
+            return Deleted(0, ids)
         if condition:
-            return messages.Deleted(await collection.delete(condition))
+            return Deleted(await collection.delete(condition))
         named, missing = await (await collection.snapshot()).named(ids)
-        return messages.Deleted(await collection.delete(named), missing)
+        return Deleted(await collection.delete(named), missing)
 
     async def files(self, target: Target) -> list[str]:
-        collection = await self._find_if_there(target)
+        collection = await self._find_existing(target)
         return await (await collection.snapshot()).files() if collection else []
 
-    async def drop(self, target: Target) -> messages.Deleted:
-        place = await self._store.locate_writable(target)
-        collection = await self._find(target, place)
+    async def drop(self, target: Target) -> Deleted:
+        location = await self._store.locate_writable(target)
+        collection = await self._find(target, location)
         if collection is None:
-            return messages.Deleted(0)
+            return Deleted(0)
         documents = await collection.table.count_rows("chunk = 0")
-        await self._store.drop(place)
-        return messages.Deleted(documents)
+        await self._store.drop(location)
+        return Deleted(documents)
 
-    async def describe(self, request: messages.Describe) -> list[CollectionInfo]:
+    async def describe(self, request: protocol.Describe) -> list[CollectionInfo]:
         described = []
         for name in [*await self._store.names(request.owner), SESSION]:
             info = CollectionInfo(name, read_only=False, shared=False)
             try:
-                place = await self._store.locate(Target(name, request.owner, request.session))
-                info.read_only = self._store.is_read_only(place)
-                info.shared = self._store.is_public(place)
-                collection = await self._store.find(place)
+                location = await self._store.locate(Target(name, request.owner, request.session))
+                info.read_only = self._store.is_read_only(location)
+                info.shared = self._store.is_public(location)
+                collection = await self._store.find(location)
                 if collection is None:
                     continue
                 info.documents = await collection.table.count_rows("chunk = 0")
                 info.chunks = await collection.table.count_rows()
-                info.embedder, info.format = collection.stamp.embedder, collection.stamp.format
+                info.embedder, info.format = (
+                    collection.manifest.embedder,
+                    collection.manifest.format,
+                )
                 info.problem = collection.mismatch(self._embedder)
             except ToolError as error:
                 info.problem = str(error)
             described.append(info)
         return described
 
-    async def _find(self, target: Target, place: Place | None = None) -> Collection | None:
+    async def _find(self, target: Target, location: Location | None = None) -> Collection | None:
         """Raises ToolError if the collection is missing, unless it is one that is always there."""
-        collection = await self._find_if_there(target, place)
-        if collection is None and target.collection not in _ALWAYS_THERE:
+        collection = await self._find_existing(target, location)
+        if collection is None and target.collection not in _IMPLICIT:
             raise await self._store.missing(target)
         return collection
 
-    async def _find_if_there(self, target: Target, place: Place | None = None) -> Collection | None:
-        place = place or await self._store.locate(target)
-        return await self._store.find(place, for_operator=target.session is None)
+    async def _find_existing(
+        self, target: Target, location: Location | None = None
+    ) -> Collection | None:
+        location = location or await self._store.locate(target)
+        return await self._store.find(location, for_operator=target.session is None)

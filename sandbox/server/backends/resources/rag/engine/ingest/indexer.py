@@ -9,15 +9,16 @@ import anyio
 
 from sandbox.context import current_session_id
 from sandbox.owner import Owner
-from sandbox.server.backends.resources.rag.engine import layout
-from sandbox.server.backends.resources.rag.engine.collection import Collection
-from sandbox.server.backends.resources.rag.engine.formats import BLANK, Parser, Source
+from sandbox.server.backends.resources.rag.engine.ingest.parser import BLANK, Parser, Source
 from sandbox.server.backends.resources.rag.engine.keyed_limiter import KeyedLimiter
-from sandbox.server.backends.resources.rag.engine.layout import Chunked
-from sandbox.server.backends.resources.rag.engine.models import Embedder
-from sandbox.server.backends.resources.rag.engine.store import Place, Store
-from sandbox.server.backends.resources.rag.messages import Index, Indexed, Skipped
+from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
+from sandbox.server.backends.resources.rag.engine.storage import layout
+from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
+from sandbox.server.backends.resources.rag.engine.storage.layout import ChunkedDocument
+from sandbox.server.backends.resources.rag.engine.storage.store import Location, Store
+from sandbox.server.backends.resources.rag.protocol import Index
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
+from sandbox.server.backends.resources.rag.types import Indexed, Skipped
 from schemas.errors import OverLimit, ToolError
 
 Result = TypeVar("Result")
@@ -27,8 +28,8 @@ Report = Callable[[float], Awaitable[None]]
 _COMMIT_CHUNKS = 2_048
 _COMMIT_BYTES = 8 * 2**20
 _MAX_BLANKS_NAMED = 1_000  # in one request; more wouldn't fit in the result
-_STEPS_AN_OWNER = 3
-_TAKEN = (
+_STEPS_PER_OWNER = 3
+_CONFLICT = (
     "another session indexed a different file under this path. If yours is its new version, pass "
     "`replace: true`; to keep both, move yours to another path or use another collection"
 )
@@ -36,7 +37,7 @@ _TAKEN = (
 
 @dataclass
 class _Commit:
-    documents: dict[str, Chunked] = field(default_factory=dict)
+    documents: dict[str, ChunkedDocument] = field(default_factory=dict)
     blank_ids: list[str] = field(default_factory=list)
     chunks: int = 0
     size: int = 0
@@ -54,7 +55,7 @@ class Indexer:
         self._settings = settings
         self._store = store
         self._embedder = embedder
-        self._steps = KeyedLimiter[Owner](_STEPS_AN_OWNER)
+        self._steps = KeyedLimiter[Owner](_STEPS_PER_OWNER)
         self._decoding = anyio.CapacityLimiter(1)
 
     async def index(self, request: Index, contents: list[IO[bytes]], report: Report) -> Indexed:
@@ -62,8 +63,8 @@ class Indexer:
         # Document workers take turns by session, and none serves two of them.
         current_session_id.set(target.session or "operator")
         for_operator = target.session is None
-        place = await self._store.locate_writable(target)
-        existing = await self._store.find(place, for_operator=for_operator)
+        location = await self._store.locate_writable(target)
+        existing = await self._store.find(location, for_operator=for_operator)
         if existing:
             existing.check_embedder(self._embedder)
 
@@ -74,19 +75,21 @@ class Indexer:
             if not any(source.count for source in sources) and not (existing and digests):
                 return result
 
-            await self._store.check_disk(place)
+            await self._store.check_disk(location)
             schema = layout.schema(self._embedder)
-            collection = await self._store.find_or_create(place, schema, for_operator=for_operator)
+            collection = await self._store.find_or_create(
+                location, schema, for_operator=for_operator
+            )
             collection.check_embedder(self._embedder)
-            async with collection.claim(digests, target.session) as taken:
+            async with collection.claim(digests, target.session) as conflicts:
                 # Every workspace has its own notes.md, so a path doesn't say that it is the same.
-                spared = set() if request.replace else taken
+                spared = set() if request.replace else conflicts
                 refused = sorted(s.path for s in sources if s.path in spared and s.path and s.count)
-                result.skipped += [Skipped(path, _TAKEN) for path in refused]
+                result.skipped += [Skipped(path, _CONFLICT) for path in refused]
                 sources = [source for source in sources if source.path not in spared]
-                if place.name == SESSION:
+                if location.name == SESSION:
                     await self._check_room(collection, target.owner, sources)
-                await self._store_all(collection, place, request, sources, result, report)
+                await self._store_all(collection, location, request, sources, result, report)
                 await collection.prune({p: d for p, d in digests.items() if p not in spared})
         return result
 
@@ -119,7 +122,7 @@ class Indexer:
     async def _store_all(
         self,
         collection: Collection,
-        place: Place,
+        location: Location,
         request: Index,
         sources: list[Source],
         result: Indexed,
@@ -135,7 +138,7 @@ class Indexer:
                 commit = await anyio.to_thread.run_sync(commits.__next__)
                 if commit.documents:
                     if done:
-                        await self._store.check_disk(place)
+                        await self._store.check_disk(location)
                     result.replaced += await collection.put(
                         list(commit.documents.values()), self._embedder, partial(advance, commit)
                     )

@@ -8,14 +8,17 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from tempfile import SpooledTemporaryFile
-from typing import IO, Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar
 
 import anyio
 import msgspec
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
+from msgspec import Struct
 
-from sandbox.server.backends.resources.rag.messages import Request
+from sandbox.owner import Owner
+from sandbox.server.backends.resources.rag.settings import RagSettings
+from sandbox.server.backends.resources.rag.types import Document, Mode, Where
 
 _HEADER = struct.Struct(">II")  # the message's length, and the number of attachments
 _LENGTH = struct.Struct(">I")
@@ -23,7 +26,94 @@ PIECE_BYTES = 2**18
 
 Incoming = TypeVar("Incoming")
 
-GONE = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
+STREAM_ENDED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
+
+
+class Target(Struct):
+    """A collection's name, and the owner and session that use it. The operator has no session."""
+
+    collection: str
+    owner: Owner
+    session: str | None = None
+
+
+class Open(Struct, tag=True):
+    settings: RagSettings
+
+
+class Index(Struct, tag=True):
+    """Store documents, and files whose contents are the request's attachments."""
+
+    target: Target
+    documents: list[Document]
+    paths: list[str]
+    metadata: dict[str, Any]
+    replace: bool  # whether files may take the place of other sessions' files
+
+
+class FinishIndexing(Struct, tag=True):
+    """A load is over: if it was large, bring the indexes up to date before answering."""
+
+    target: Target
+
+
+class Search(Struct, tag=True):
+    target: Target
+    queries: list[str]
+    top_k: int
+    mode: Mode
+    where: Where | None
+    per_document: int | None
+    rerank: bool | None
+
+
+class Get(Struct, tag=True):
+    target: Target
+    id: str
+    offset: int
+    limit: int
+
+
+class Delete(Struct, tag=True):
+    target: Target
+    ids: list[str] | None
+    where: Where | None
+
+
+class Files(Struct, tag=True):
+    """List the paths of the files that documents came from."""
+
+    target: Target
+
+
+class Drop(Struct, tag=True):
+    target: Target
+
+
+class Describe(Struct, tag=True):
+    owner: Owner
+    session: str
+
+
+class Cancel(Struct, tag=True):
+    """Stop the request that had the same id."""
+
+
+Request = Open | Index | FinishIndexing | Search | Get | Delete | Files | Drop | Describe | Cancel
+
+
+class Call(Struct):
+    id: int
+    request: Request
+
+
+class Reply(Struct, omit_defaults=True):
+    """The share of a call that is done, or else its end: an error, or a result."""
+
+    id: int
+    progress: float | None = None
+    error: tuple[int, str] | None = None
+    result: msgspec.Raw = msgspec.Raw(b"null")
 
 
 def new_attachment() -> IO[bytes]:
@@ -44,20 +134,6 @@ async def append(attachment: IO[bytes], piece: bytes) -> None:
     else:
         await anyio.to_thread.run_sync(attachment.write, piece)
         await anyio.to_thread.run_sync(attachment.flush)  # so that a full disk shows here
-
-
-class Call(msgspec.Struct):
-    id: int
-    request: Request
-
-
-class Reply(msgspec.Struct, omit_defaults=True):
-    """The share of a call that is done, or else its end: an error, or a result."""
-
-    id: int
-    progress: float | None = None
-    error: tuple[int, str] | None = None
-    result: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class Wire(Generic[Incoming]):

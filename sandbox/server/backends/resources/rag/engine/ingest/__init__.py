@@ -1,0 +1,1 @@
+"""Indexing: input is parsed, cut into chunks, embedded and stored."""

@@ -1,0 +1,1 @@
+"""The embedder and the reranker, run with ONNX Runtime or called through an API."""

@@ -1,0 +1,1 @@
+"""Searching: candidates are found, ranked and joined into passages."""

@@ -1,0 +1,1 @@
+"""Collections in LanceDB: their format, their owners, and reading and writing them."""
