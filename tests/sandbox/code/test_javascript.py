@@ -169,3 +169,25 @@ def test_a_loaded_module_that_was_edited_is_pointed_out_once(cells, name, outer,
     stale = cells.run(load)
     assert (stale["value"], f"[{path} has changed" in stale["stderr"]) == ("1", True)
     assert cells.run(load)["stderr"] == ""
+
+
+def test_cells_run_on_a_node_whose_undocumented_parts_have_changed(cells):
+    shim = """
+    if (require("worker_threads").isMainThread) process.stdout._handle.setBlocking = undefined;
+    delete require("module").globalPaths;"""
+    cells.client.sh("cat > shim.js", stdin=shim)
+    cells.client.sh("export NODE_OPTIONS='--require /workspace/shim.js'")
+    result = cells.run("console.log('hi'); require('absent')")
+    assert result["stdout"] == "hi\n"
+    assert "Install it with npm" in result["error"]["message"]
+
+
+def test_an_interrupt_clears_a_timer_set_before_thousands_of_others(cells):
+    code = """let ticks = 0; setInterval(() => ticks++, 1)
+        for (let i = 0; i < 3000; i++) clearTimeout(setTimeout(() => {}))
+        require("v8").setFlagsFromString("--expose-gc")
+        await new Promise(setImmediate); require("vm").runInNewContext("gc")()
+        console.log("waiting"); await new Promise(() => {})"""
+    cells.cancel_once_it_prints(code)
+    later = "const seen = ticks; await new Promise((r) => setTimeout(r, 50)); ticks - seen"
+    assert cells.value(later) == "0"

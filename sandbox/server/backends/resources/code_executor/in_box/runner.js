@@ -168,7 +168,7 @@
   /** Stop waiting for a cell. Without its timers, a loop that sleeps goes no further. */
   function abandon(number) {
     if (Atomics.load(running, 0) !== number) return;
-    current.timers.forEach(clearTimeout);
+    current.timers.forEach((timer) => clearTimeout(timer.deref()));
     const message = "The code was interrupted.";
     finish(current, () => ["error", "Interrupted", message, `Interrupted: ${message}`]);
   }
@@ -179,8 +179,8 @@
         const timer = Reflect.apply(set, self, parameters);
         if (current && String(new Error().stack).includes(`${current.name}:`)) {
           const { timers } = current;
-          if (timers.size % 1000 === 999) timers.forEach((t) => t._destroyed && timers.delete(t));
-          timers.add(timer);
+          if (timers.size % 1000 === 999) timers.forEach((t) => t.deref() || timers.delete(t));
+          timers.add(new WeakRef(timer));
         }
         return timer;
       },
@@ -210,7 +210,7 @@
   function requireInstalled(specifier) {
     const [name] = /^(@[\w.-]+\/)?\w[\w.-]*(?=\/|$)/.exec(specifier) ?? [];
     if (!name || Module.builtinModules.includes(name) || name === ownPackageName()) return;
-    const places = [...module.paths, ...Module.globalPaths].map((path) => `${path}/${name}`);
+    const places = [...module.paths, ...(Module.globalPaths ?? [])].map((path) => `${path}/${name}`);
     if (places.flatMap((p) => [p, `${p}.js`, `${p}.json`]).some(fs.existsSync)) return;
     const error = new Error(`Cannot find module '${name}'. Install it with npm, in the workspace.`);
     throw Object.assign(error, { code: "MODULE_NOT_FOUND" });
@@ -293,7 +293,7 @@
   module.paths.push(`${process.env.NPM_CONFIG_PREFIX}/lib/node_modules`);
   process.execArgv = []; // or `fork` and `Worker` would run our loader again
   // Each write then waits for room, so a cell's output is complete when it ends.
-  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true);
+  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
   process.on("uncaughtException", (error) => console.error(`Uncaught ${describe(error)[2]}`));
   ["setTimeout", "setInterval"].forEach(trackTimers);
   fs.closeSync(SOURCE);

@@ -23,17 +23,14 @@ class InstalledPackages:
         self._directories = site.getsitepackages()
         if site.ENABLE_USER_SITE:
             self._add_user_site(site.getusersitepackages())
-        self._mtimes = self._read_mtimes()
-        self._known = self._path_files()
+        self._mtimes = {directory: _mtime(directory) for directory in self._directories}
 
     def refresh(self) -> None:
-        if (mtimes := self._read_mtimes()) == self._mtimes:
-            return
-        self._mtimes = mtimes
-        import_stdlib("importlib").invalidate_caches()
-        known, self._known = self._known, self._path_files()
-        for directory, name in sorted(self._known - known):  # as `pip install -e` leaves
-            site.addpackage(directory, name, None)
+        for directory, before in self._mtimes.items():
+            if (now := _mtime(directory)) != before:
+                self._mtimes[directory] = now
+                import_stdlib("importlib").invalidate_caches()
+                site.addsitedir(directory)  # reads .pth files, such as `pip install -e` leaves
 
     def _add_user_site(self, directory: str) -> None:
         """Create the user's site folder, as Python never looks again at a path that was missing."""
@@ -45,13 +42,6 @@ class InstalledPackages:
             later = [i for i, entry in enumerate(sys.path) if entry in self._directories]
             sys.path.insert(min(later, default=len(sys.path)), directory)
         self._directories.append(directory)
-
-    def _read_mtimes(self) -> list[int]:
-        return [_mtime(path) for path in self._directories]
-
-    def _path_files(self) -> set[tuple[str, str]]:
-        present = (path for path in self._directories if os.access(path, os.R_OK))
-        return {(path, n) for path in present for n in os.listdir(path) if n.endswith(".pth")}
 
 
 class WorkspaceModules:

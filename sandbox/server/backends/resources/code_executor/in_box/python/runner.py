@@ -26,8 +26,12 @@ REQUESTS, DONE, INTERRUPTS = 4, 6, 7
 
 
 def adapt_multiprocessing(module: Any) -> None:
-    """Only a fork has the cells' functions. From Python 3.14, the default would wait for ever."""
-    module.context._default_context._default_context = module.get_context("fork")
+    """Make `fork` the default, as it was before Python 3.14: only a fork has cells' functions."""
+    if module.get_all_start_methods()[0] != "fork":
+        choose = module.set_start_method
+        choose("fork")
+        # A second choice would be refused, and the user's must not count as one.
+        module.set_start_method = lambda method, force=False: choose(method, force=True)
 
 
 def serve() -> None:
