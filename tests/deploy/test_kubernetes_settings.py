@@ -100,7 +100,7 @@ def test_a_template_merges_and_is_left_unchanged():
     pod = manifest(spec)["spec"]
     assert spec == before
     assert "hostname" not in pod and pod["restartPolicy"] == "Never"
-    assert [container["name"] for container in pod["initContainers"]] == ["seed", "side"]
+    assert [container["name"] for container in pod["initContainers"]] == ["copy-image", "side"]
     mounts = pod["containers"][0]["volumeMounts"]
     assert [m for m in mounts if m["mountPath"] == "/workspace"] == box["volumeMounts"]
     assert "/tmp" in [m["mountPath"] for m in mounts]

@@ -23,7 +23,7 @@ _OWN_DIRECTORIES = (Place.workspace, Place.home, "/tmp")
 _USER_IDS = range(2**30, 2**31 - 1)
 _PROGRAMS = {
     name: (Path(__file__).parent / "in_box" / f"{name}.py").read_text(encoding="utf-8")
-    for name in ("seed", "first", "courier")
+    for name in ("copy_image", "init", "pass_stdio")
 }
 
 
@@ -65,8 +65,8 @@ def has_own_user(template: PodTemplate) -> bool:
     return not any("runAsUser" in context for context in contexts)
 
 
-def courier_command(pod_name: str) -> list[str]:
-    return _python("courier", pod_name)
+def pass_stdio_command(pod_name: str) -> list[str]:
+    return _python("pass_stdio", pod_name)
 
 
 def pod_manifest(image: str, settings: KubernetesSettings, limits: LimitsConfig) -> dict[str, Any]:
@@ -80,17 +80,17 @@ def pod_manifest(image: str, settings: KubernetesSettings, limits: LimitsConfig)
     [box] = pod["spec"]["containers"]
     box["image"] = image
     inherited = ("image", "imagePullPolicy", "resources", "securityContext", "env")
-    seed = {key: box[key] for key in inherited if key in box} | {
-        "name": "seed",
-        "command": _literal(_python("seed", "/towline", *_OWN_DIRECTORIES)),
+    copy_image = {key: box[key] for key in inherited if key in box} | {
+        "name": "copy-image",
+        "command": _literal(_python("copy_image", "/towline", *_OWN_DIRECTORIES)),
         "volumeMounts": [{"name": "disk", "mountPath": "/towline"}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     processes = limits.processes if own_user else 0
     network = "closed" if settings.require_network_policy else "any"
     arguments = name, str(settings.start_timeout), str(processes), network, *SUPERVISOR_ARGV
-    box["command"] = _literal(_python("first", *arguments))
-    pod["spec"]["initContainers"] = [seed, *pod["spec"].get("initContainers", ())]
+    box["command"] = _literal(_python("init", *arguments))
+    pod["spec"]["initContainers"] = [copy_image, *pod["spec"].get("initContainers", ())]
     essentials = {
         "apiVersion": "v1",
         "kind": "Pod",

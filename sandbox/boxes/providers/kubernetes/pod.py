@@ -13,7 +13,7 @@ from lightkube.resources.core_v1 import Pod
 from sandbox.boxes.providers.kubernetes import status
 from sandbox.boxes.providers.kubernetes.api import Cluster, Pods, Refused
 from sandbox.boxes.providers.kubernetes.exec_stream import ExecStream
-from sandbox.boxes.providers.kubernetes.manifest import courier_command
+from sandbox.boxes.providers.kubernetes.manifest import pass_stdio_command
 from sandbox.boxes.providers.kubernetes.settings import KubernetesSettings
 from sandbox.context import report_progress
 from schemas.errors import ToolError, Unavailable
@@ -43,7 +43,7 @@ async def running_pod(
             if creation.cancelled_caught:
                 raise Unavailable("The Kubernetes API server is too slow to create a pod.")
             await _wait_until_running(pods, name, settings)
-            async with pods.execute(name, courier_command(name)) as stream:
+            async with pods.execute(name, pass_stdio_command(name)) as stream:
                 stream.explain = partial(_why_lost, pods, name)
                 yield stream
         finally:

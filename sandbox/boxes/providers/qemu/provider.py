@@ -20,7 +20,7 @@ from sandbox.boxes.linux.local_process import find_program, run_locally
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.qemu import seed
 from sandbox.boxes.providers.qemu.console import Console
-from sandbox.boxes.providers.ssh.remote import Keeper, open_keeper
+from sandbox.boxes.providers.ssh.remote import Watchdog, open_watchdog
 from sandbox.boxes.supervisor.place import make_scratch, new_scratch_path, sweep_scratch
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
@@ -43,7 +43,7 @@ wait $machine
 kill $watcher
 rm -rf -- "$0"
 """
-# As process 1 of a namespace, the supervisor and its keeper are out of the reach of `pkill python`.
+# As process 1 of a namespace, the supervisor and its watchdog are out of the reach of `pkill python`.
 _AS_PROCESS_ONE = ("unshare", "--pid", "--mount-proc", "--kill-child", *SUPERVISOR_ARGV)
 # From such a namespace, systemctl can reach systemd only through D-Bus.
 _ENV = {"SYSTEMCTL_FORCE_BUS": "1"}
@@ -115,30 +115,30 @@ class QemuProvider(Provider):
         try:
             async with AsyncExitStack() as stack:
                 try:
-                    keeper = await stack.enter_async_context(self._boot())
+                    watchdog = await stack.enter_async_context(self._boot())
                 except _KvmFailed:
                     if self.settings.accelerator != "auto":
                         raise
                     logger.warning("KVM fails on this host, so machines are emulated, slowly")
                     self._accelerator = "tcg"
-                    keeper = await stack.enter_async_context(self._boot())
-                await keeper.run(_AS_PROCESS_ONE)
+                    watchdog = await stack.enter_async_context(self._boot())
+                await watchdog.run(_AS_PROCESS_ONE)
                 yield Place(
-                    stream=keeper,
+                    stream=watchdog,
                     home="/root",
                     env=_ENV,
                     limits=Limits(disk_mb=self.config.limits.disk_mb),
-                    startup_error=keeper.startup_error,
+                    startup_error=watchdog.startup_error,
                 )
         finally:
             self._machines -= 1
 
     @asynccontextmanager
-    async def _boot(self) -> AsyncIterator[Keeper]:
+    async def _boot(self) -> AsyncIterator[Watchdog]:
         async with self._power_on() as (target, console), AsyncExitStack() as stack:
             connection = await self._log_in(target, console, stack)
-            async with open_keeper(connection, target, self._background) as (keeper, _):
-                yield keeper
+            async with open_watchdog(connection, target, self._background) as (watchdog, _):
+                yield watchdog
 
     @asynccontextmanager
     async def _power_on(self) -> AsyncIterator[tuple[ssh.SshTarget, Console]]:

@@ -17,7 +17,7 @@ from sandbox.boxes.linux.host_limits import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
 from sandbox.boxes.linux.jail import IDENTITY_ENV, IDENTITY_FILES, HostFacts, Jail
 from sandbox.boxes.linux.seccomp import compile_filter
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.ssh.remote import Keeper, open_keeper
+from sandbox.boxes.providers.ssh.remote import Watchdog, open_watchdog
 from sandbox.boxes.supervisor.place import SYSTEM_PATH, new_scratch_path
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
@@ -113,17 +113,19 @@ class SshProvider(Provider):
             async with AsyncExitStack() as stack:
                 async with host.logins:
                     connection = await stack.enter_async_context(ssh.connect(settings))
-                keeper, facts = await stack.enter_async_context(
-                    open_keeper(connection, settings, self._background, user=settings.box_user)
+                watchdog, facts = await stack.enter_async_context(
+                    open_watchdog(connection, settings, self._background, user=settings.box_user)
                 )
                 if settings.confinement == "none":
-                    yield await self._start_unconfined(keeper, facts)
+                    yield await self._start_unconfined(watchdog, facts)
                 else:
-                    yield await self._start_confined(keeper, facts, settings)
+                    yield await self._start_confined(watchdog, facts, settings)
         finally:
             host.boxes -= 1
 
-    async def _start_confined(self, keeper: Keeper, facts: HostFacts, host: HostSettings) -> Place:
+    async def _start_confined(
+        self, watchdog: Watchdog, facts: HostFacts, host: HostSettings
+    ) -> Place:
         if not facts.bwrap:
             raise Unavailable(
                 f"{host} has no bwrap to confine boxes with. Install bubblewrap there or, for "
@@ -144,7 +146,7 @@ class SshProvider(Provider):
             mounts=self.config.mounts,
             ulimits=ulimits,
         )
-        await keeper.run(
+        await watchdog.run(
             jail.argv(),
             env={"PATH": SYSTEM_PATH},
             ids=facts.unprivileged_ids(f"`box_user` of {host}"),
@@ -155,16 +157,16 @@ class SshProvider(Provider):
             anyio.move_on_after(host.connect_timeout),
             suppress(anyio.EndOfStream, anyio.BrokenResourceError),
         ):
-            await keeper.receive(1)
+            await watchdog.receive(1)
             return Place(
-                stream=keeper,
+                stream=watchdog,
                 files=IDENTITY_FILES,
                 env=IDENTITY_ENV,
                 limits=limits,
-                startup_error=keeper.startup_error,
+                startup_error=watchdog.startup_error,
             )
         raise Unavailable(
-            f"{host} can't confine a box: {await keeper.startup_error() or 'no answer'}"
+            f"{host} can't confine a box: {await watchdog.startup_error() or 'no answer'}"
         )
 
     async def _filter_for(self, machine: str) -> bytes | None:
@@ -174,7 +176,7 @@ class SshProvider(Provider):
             partial(compile_filter, max_allocation=None, machine=machine)
         )
 
-    async def _start_unconfined(self, keeper: Keeper, facts: HostFacts) -> Place:
+    async def _start_unconfined(self, watchdog: Watchdog, facts: HostFacts) -> Place:
         scratch = new_scratch_path(facts.temp_directory)
-        await keeper.run(SUPERVISOR_ARGV, scratch=scratch)
-        return Place.unconfined(keeper, scratch, keeper.startup_error)
+        await watchdog.run(SUPERVISOR_ARGV, scratch=scratch)
+        return Place.unconfined(watchdog, scratch, watchdog.startup_error)

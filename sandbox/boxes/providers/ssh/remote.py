@@ -1,4 +1,4 @@
-"""The gateway's side of the keeper, which holds a box or a desktop's attendant over SSH."""
+"""The gateway's side of the watchdog, which holds a box or a desktop's attendant over SSH."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -11,7 +11,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sandbox.boxes.linux import survey
 from sandbox.boxes.linux.jail import SYSTEM_PATTERNS, HostFacts
-from sandbox.boxes.providers.ssh.in_box import keeper
+from sandbox.boxes.providers.ssh.in_box import watchdog
 from sandbox.concurrency.background import Background
 from sandbox.net.ssh import ChannelStream, SshTarget
 from schemas.errors import Unavailable
@@ -19,7 +19,7 @@ from schemas.errors import Unavailable
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection, SSHClientProcess
 
-_SOURCE = Path(keeper.__file__).read_bytes()
+_SOURCE = Path(watchdog.__file__).read_bytes()
 _SURVEY_SOURCE = Path(survey.__file__).read_text(encoding="utf-8")
 # One plain line, because the account's shell may be any.
 _COMMAND = f"exec python3 -I -S -c 'import sys; exec(sys.stdin.buffer.read({len(_SOURCE)}))'"
@@ -30,7 +30,7 @@ _LONGEST_ANSWER = 1024 * 1024
 _FAREWELL_SECONDS = 3
 
 
-class Keeper(ChannelStream):
+class Watchdog(ChannelStream):
     """After `run`, this is the supervisor's stream."""
 
     def __init__(self, process: "SSHClientProcess[bytes]") -> None:
@@ -42,7 +42,7 @@ class Keeper(ChannelStream):
         await self.send(msgspec.json.encode([_SURVEY_SOURCE, SYSTEM_PATTERNS, user]))
         # Nothing follows the answer until we speak again, so the buffer can be dropped.
         output = BufferedByteReceiveStream(self)
-        await output.receive_until(keeper.GREETING, _LONGEST_ANSWER)  # what ~/.bashrc printed
+        await output.receive_until(watchdog.GREETING, _LONGEST_ANSWER)  # what ~/.bashrc printed
         return msgspec.json.decode(
             await output.receive_until(b"\n", _LONGEST_ANSWER), type=HostFacts
         )
@@ -93,20 +93,20 @@ class Keeper(ChannelStream):
 
 
 @asynccontextmanager
-async def open_keeper(
+async def open_watchdog(
     connection: "SSHClientConnection",
     target: SshTarget,
     background: Background,
     *,
     user: str = "",
-) -> AsyncIterator[tuple[Keeper, HostFacts]]:
-    """Start a keeper, and have it survey its host and look up `user` there."""
+) -> AsyncIterator[tuple[Watchdog, HostFacts]]:
+    """Start a watchdog, and have it survey its host and look up `user` there."""
     import asyncssh
 
     try:
         with anyio.fail_after(target.connect_timeout):
             command = f"{_COMMAND} {target.silence_timeout}"
-            remote = Keeper(await connection.create_process(command))
+            remote = Watchdog(await connection.create_process(command))
             try:
                 facts = await remote.introduce(user)
             except (anyio.IncompleteRead, anyio.BrokenResourceError):

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from sandbox.boxes.providers.ssh.remote import open_keeper
+from sandbox.boxes.providers.ssh.remote import open_watchdog
 from sandbox.concurrency.background import Background
 from sandbox.context import report_progress
 from sandbox.net.ssh import ChannelStream, connect
@@ -73,11 +73,11 @@ async def _connect(remote: RemoteDesktop, background: Background) -> AsyncIterat
         helper = None
         try:
             if remote.display:
-                # The keeper ends the helper, which frees the display, even if the link goes silent.
-                keeping = open_keeper(connection, remote, background)
-                keeper, _ = await stack.enter_async_context(keeping)
-                await keeper.run(HELPER_ARGV)
-                helper = await stack.enter_async_context(Helper(keeper))
+                # The watchdog ends the helper, which frees the display, even if the link goes silent.
+                keeping = open_watchdog(connection, remote, background)
+                watchdog, _ = await stack.enter_async_context(keeping)
+                await watchdog.run(HELPER_ARGV)
+                helper = await stack.enter_async_context(Helper(watchdog))
                 await helper.ask(
                     "attach", object, display=remote.display, xauthority=remote.xauthority
                 )

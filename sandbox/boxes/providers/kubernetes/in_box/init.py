@@ -1,4 +1,4 @@
-"""Process 1: take the gateway's stream from the courier, and become the supervisor.
+"""Process 1: take the gateway's stream from `pass_stdio`, and become the supervisor.
 
 Attaching to this process would be simpler, but the node would then log all that the box sends.
 """
@@ -27,13 +27,13 @@ def has_a_route_out() -> bool:
 
 
 name, timeout, processes, network, *supervisor = sys.argv[1:]
-with socket.socket(socket.AF_UNIX) as door:
-    door.bind("\0" + name)
-    door.listen()
+with socket.socket(socket.AF_UNIX) as listener:
+    listener.bind("\0" + name)
+    listener.listen()
     exposed = network == "closed" and has_a_route_out()
-    door.settimeout(float(timeout))  # a pod whose gateway has died by now ends here
-    with door.accept()[0] as courier:
-        descriptors = courier.recvmsg(1, socket.CMSG_SPACE(3 * 4))[1][0][2]
+    listener.settimeout(float(timeout))  # a pod whose gateway has died by now ends here
+    with listener.accept()[0] as sender:
+        descriptors = sender.recvmsg(1, socket.CMSG_SPACE(3 * 4))[1][0][2]
 for standard, descriptor in enumerate(array.array("i", descriptors)):
     os.dup2(descriptor, standard)
     os.close(descriptor)

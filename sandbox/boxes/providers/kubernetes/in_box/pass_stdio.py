@@ -6,10 +6,12 @@ import socket
 import sys
 import time
 
-with socket.socket(socket.AF_UNIX) as door:
-    while door.connect_ex("\0" + sys.argv[1]):
+with socket.socket(socket.AF_UNIX) as connection:
+    while connection.connect_ex("\0" + sys.argv[1]):
         time.sleep(0.01)
-    door.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1, 2]))])
+    connection.sendmsg(
+        [b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1, 2]))]
+    )
 silence, held_open = os.pipe()
 os.dup2(silence, 0)
 os.set_inheritable(held_open, True)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-GREETING = b"\0towline-keeper\0"
+GREETING = b"\0towline-watchdog\0"
 
 _ENDINGS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGHUP)
 
