@@ -7,35 +7,38 @@ from gateway.auth.throttle import Guesses
 from gateway.sessions.live import LiveSession
 from gateway.telemetry.audit import AuditLog
 from gateway.telemetry.metrics import Metrics
+from gateway.transport.dead_peers import DeadPeerMonitor
 from sandbox.config import ConfigFile
 from sandbox.server.core.runtime import Runtime
 
 
 class GatewayState:
+    """The configuration, the backends, the credentials and the open sessions."""
+
     def __init__(self, file: ConfigFile, main_token: str) -> None:
         self.config = file.config.server
         self.runtime = Runtime(file)
         self.credentials = Credentials(file, main_token)
         self.guesses = Guesses(file)
+        self.dead_peers = DeadPeerMonitor(self.config.dead_peer_timeout)
         self.audit = AuditLog(file) if self.config.audit_log else None
         #: In order of opening. A session stays here until its cleanup has finished.
         self.sessions: dict[LiveSession, None] = {}
-        self.sessions_per_token: Counter[str] = Counter()
+        #: Sessions by token name, counted from admission, which is before they are in `sessions`.
+        self.places: Counter[str] = Counter()
         self.metrics = Metrics(self.sessions, self.runtime)
-        #: Once it is, neither sessions nor calls are accepted.
+        #: While this is set, neither sessions nor calls are accepted.
         self.draining = False
         self._resumable: dict[bytes, LiveSession] = {}
 
     def add(self, live: LiveSession) -> None:
         self.sessions[live] = None
-        self.sessions_per_token[live.grant.token] += 1
         self.metrics.sessions_opened.inc()
         if live.resumable:
             self._resumable[digest(live.resumable.key)] = live
 
     def remove(self, live: LiveSession) -> None:
         del self.sessions[live]
-        self.sessions_per_token[live.grant.token] -= 1
         if live.resumable:
             del self._resumable[digest(live.resumable.key)]
 

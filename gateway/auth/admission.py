@@ -1,15 +1,15 @@
-"""Deciding what an opening request gets: a new session, its old one, a seat in another, or none."""
+"""Admission: whether a request may open a session, join one or resume its own."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
-
-from websockets.datastructures import Headers
 
 from gateway.auth.credentials import Grant
 from gateway.sessions.live import LiveSession
 from gateway.state import GatewayState
 from gateway.transport import handshake
-from gateway.transport.handshake import Rejection
+from gateway.transport.http import Rejection, Request
 from gateway.transport.resumable import ResumableLine
 
 MAX_GUESTS = 64
@@ -18,6 +18,8 @@ MAX_LABEL_CHARS = 200
 
 @dataclass(frozen=True)
 class Opening:
+    """Permission to open a new session."""
+
     grant: Grant
     max_frame: int
     linger: float
@@ -26,6 +28,8 @@ class Opening:
 
 @dataclass(frozen=True)
 class Joining:
+    """Permission to join a session as a guest or viewer."""
+
     grant: Grant
     max_frame: int
     live: LiveSession
@@ -33,6 +37,8 @@ class Joining:
 
 @dataclass(frozen=True)
 class Resuming:
+    """Permission to resume a session, whose first `received` frames the client has."""
+
     line: ResumableLine
     received: int
 
@@ -40,22 +46,35 @@ class Resuming:
 Admission = Opening | Joining | Resuming
 
 
-async def admit(
-    state: GatewayState, peer: str, headers: Headers, query: dict[str, str]
-) -> Admission:
-    """Raises Rejection, and waits only before that. A ticket is spent only if it gets in."""
-    handshake.check_origin(headers, state.config.allowed_origins)
+@asynccontextmanager
+async def admit(state: GatewayState, request: Request) -> AsyncIterator[Admission]:
+    """Admit a request or raise Rejection. A new session's place is held until the block ends."""
+    admission = await _decide(state, request)
+    if not isinstance(admission, Opening):
+        yield admission
+        return
+    state.places[admission.grant.token] += 1
+    try:
+        yield admission
+    finally:
+        state.places[admission.grant.token] -= 1
+
+
+async def _decide(state: GatewayState, request: Request) -> Admission:
+    """Check the credential and then, without waiting, the limits. Only success spends a ticket."""
+    query = request.query
+    handshake.check_origin(request, state.config.allowed_origins)
     if query.get("replica", state.config.replica) != state.config.replica:
         raise Rejection(
             HTTPStatus.MISDIRECTED_REQUEST,
             "This is another replica. Its own has gone, or `replica` isn't routed by.",
         )
-    secret = handshake.presented_token(headers, query) or ""
+    secret = handshake.presented_token(request)
     if "received" in query:
         received = handshake.whole_number(query, "received", at_least=0)
-        live = await state.guesses.look_up(peer, headers, secret, state.find_resumable)
+        live = await state.guesses.look_up(request, secret, state.find_resumable)
         return _resume(live, received)
-    grant = await authenticate(state, peer, headers, secret)
+    grant = await authenticate(state, request)
     admission = (
         _join(state, grant, query)
         if grant.views or "session" in query
@@ -65,8 +84,10 @@ async def admit(
     return admission
 
 
-async def authenticate(state: GatewayState, peer: str, headers: Headers, secret: str) -> Grant:
-    if grant := await state.guesses.look_up(peer, headers, secret, state.credentials.find):
+async def authenticate(state: GatewayState, request: Request) -> Grant:
+    """Return what the request's token or ticket allows, or raise Rejection."""
+    secret = handshake.presented_token(request)
+    if grant := await state.guesses.look_up(request, secret, state.credentials.find):
         return grant
     raise Rejection(
         HTTPStatus.UNAUTHORIZED,
@@ -79,12 +100,12 @@ def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> Opening:
     config = state.config
     if state.draining:
         raise Rejection(HTTPStatus.SERVICE_UNAVAILABLE, "The gateway is stopping.")
-    if len(state.sessions) >= config.max_sessions:
+    if state.places.total() >= config.max_sessions:
         raise Rejection(
             HTTPStatus.SERVICE_UNAVAILABLE,
             f"All {config.max_sessions} sessions are in use (server.max_sessions).",
         )
-    if grant.max_sessions and state.sessions_per_token[grant.token] >= grant.max_sessions:
+    if grant.max_sessions and state.places[grant.token] >= grant.max_sessions:
         raise Rejection(
             HTTPStatus.TOO_MANY_REQUESTS,
             f"This token has all of its {grant.max_sessions} sessions open (max_sessions).",
@@ -108,7 +129,7 @@ def _resume(live: LiveSession | None, received: int) -> Resuming:
         raise Rejection(
             HTTPStatus.GONE, "The session has ended, or the token given is not its resume_key."
         )
-    if not live.resumable.can_resume_from(received):
+    if not live.resumable.replay.can_resume_from(received):
         raise Rejection(
             HTTPStatus.CONFLICT,
             "`received` must be the number of frames received, on all of the session's sockets.",

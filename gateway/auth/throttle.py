@@ -14,10 +14,9 @@ from http import HTTPStatus
 from typing import TypeVar
 
 import anyio
-from websockets.datastructures import Headers
 
 from gateway.auth.credentials import digest
-from gateway.transport.handshake import Rejection
+from gateway.transport.http import Rejection, Request
 from sandbox.config import ConfigFile
 
 Found = TypeVar("Found")
@@ -38,6 +37,8 @@ _TOO_MANY = (
 
 
 class Guesses:
+    """A rate limit on wrong secrets, for each client address."""
+
     def __init__(self, file: ConfigFile) -> None:
         try:
             self._proxies = [*map(ipaddress.ip_network, file.config.server.trusted_proxies)]
@@ -48,14 +49,15 @@ class Guesses:
         self._delayed = 0
 
     async def look_up(
-        self, peer: str, headers: Headers, secret: str, find: Callable[[str], Found | None]
+        self, request: Request, secret: str, find: Callable[[str], Found | None]
     ) -> Found | None:
         """Return `find(secret)`, or raise Rejection. It never waits if the secret is right."""
         is_long = len(secret) >= LONG_SECRET_CHARS
         if is_long and (found := find(secret)):
             return found
-        source = self._source(peer, headers)
-        # Apart, so that expired tickets and keys can't use up what short tokens need.
+        source = self._source(request)
+        # Long and short secrets have separate allowances, so that expired tickets and keys
+        # can't use up what short tokens need.
         allowance = hash((source, is_long)) % _ALLOWANCES
         now = time.monotonic()
         full_at = max(now, self._full_at.get(allowance, now))
@@ -71,14 +73,14 @@ class Guesses:
             self._full_at[allowance] = full_at + INTERVAL_SECONDS
         return None
 
-    def _source(self, peer: str, headers: Headers) -> str:
+    def _source(self, request: Request) -> str:
         """Return whose allowance a request uses: an IPv4 address, or an IPv6 /64."""
-        address = _parse(peer)
-        hops = ",".join(headers.get_all("X-Forwarded-For")).split(",")
+        address = _parse(request.peer)
+        hops = request.header_list("X-Forwarded-For")
         with suppress(ValueError):
             # Each trusted proxy vouches for the last hop. Earlier ones are the client's own words.
             while hops and any(address in network for network in self._proxies):
-                address = _parse(hops.pop().strip())
+                address = _parse(hops.pop())
         if address.version == 6:
             return str(ipaddress.IPv6Network((int(address), 64), strict=False))
         return str(address)
@@ -92,7 +94,7 @@ class Guesses:
         return True
 
     async def _delay(self) -> None:
-        """Put off the true answer, which a client whose session has ended needs to stop trying."""
+        """Delay a 401 or 410. A 429 instead would keep a client whose session has ended trying."""
         if self._delayed >= _MAX_DELAYED:
             raise Rejection(HTTPStatus.TOO_MANY_REQUESTS, _TOO_MANY)
         self._delayed += 1

@@ -4,10 +4,7 @@ They hold no secret, so they need no token. A URL's path is a file's path under 
 """
 
 from functools import cache
-from http import HTTPStatus
 from pathlib import Path
-
-from websockets import Headers, Response
 
 STATIC = Path(__file__).parent / "static"
 
@@ -58,14 +55,6 @@ def console_file(path: str) -> tuple[bytes, dict[str, str]] | None:
     if path in _SHARED:
         headers["Access-Control-Allow-Origin"] = "*"
     return _content(file), headers
-
-
-def console_response(path: str) -> Response | None:
-    if found := console_file(path):
-        body, headers = found
-        framing = {"Content-Length": str(len(body)), "Connection": "close"}
-        return Response(HTTPStatus.OK, "OK", Headers(headers | framing), body)
-    return None
 
 
 @cache

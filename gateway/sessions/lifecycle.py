@@ -1,8 +1,10 @@
-"""A socket's life, once it has been admitted."""
+"""Serving an admitted socket, and a session's life from opening to expiry or close."""
 
 import logging
+import time
 
 import anyio
+from websockets import CloseCode
 
 from gateway.auth.admission import Admission, Joining, Opening, Resuming
 from gateway.rpc.caller import Caller
@@ -18,19 +20,20 @@ logger = logging.getLogger(__name__)
 
 
 async def serve_socket(state: GatewayState, socket: WebSocket, admission: Admission) -> None:
+    """Serve a socket to its end: as a new session's owner, as a guest, or as an owner resuming."""
     match admission:
         case Opening():
-            await _own(state, socket, admission)
+            await _run_session(state, socket, admission)
         case Joining(grant, max_frame, live):
             caller = Caller(state, METHODS, live, grant, max_frame, is_owner=False)
             guest = Conversation(caller, socket)
             await guest.run()
-            await socket.say_goodbye(*guest.goodbye)
+            await socket.close(*guest.goodbye)
         case Resuming(line, received):
             await line.carry(socket, received)
 
 
-async def _own(state: GatewayState, socket: WebSocket, opening: Opening) -> None:
+async def _run_session(state: GatewayState, socket: WebSocket, opening: Opening) -> None:
     """Hold a session from its opening to the end of its cleanup."""
     grant, capacity = opening.grant, state.config.replay_buffer_bytes
     resumable = ResumableLine(opening.linger, capacity) if opening.linger else None
@@ -38,17 +41,33 @@ async def _own(state: GatewayState, socket: WebSocket, opening: Opening) -> None
     caller = Caller(state, METHODS, live, grant, opening.max_frame, is_owner=True)
     owner = Conversation(caller, resumable or socket)
     current_session_id.set(live.session.id)
-    logger.info("Session opened from %s, with the token %s", socket.peer, grant.token)
+    logger.info("Session opened from %s, with the token %s", socket.connection.peer, grant.token)
     state.add(live)
     try:
         if resumable is None:
             await owner.run()
-            await socket.say_goodbye(*owner.goodbye)
+            await socket.close(*owner.goodbye)
             return
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(resumable.carry, socket, None)
             with resumable.linger_scope:
                 await owner.run()
-            await (resumable.socket or socket).say_goodbye(*owner.goodbye)
+            await (resumable.socket or socket).close(*owner.goodbye)
     finally:
         state.remove(live)
+
+
+async def end_expired_sessions(state: GatewayState) -> None:
+    """Keep ending the sessions that pass `idle_timeout` or `max_lifetime`."""
+    idle, lifetime = state.config.idle_timeout, state.config.max_lifetime
+    while idle or lifetime:
+        await anyio.sleep(min(limit for limit in (idle, lifetime, 10) if limit) / 10)
+        now = time.monotonic()
+        for live in state.sessions:
+            if lifetime and now - live.opened_at > lifetime:
+                reason = f"The session has had its {lifetime:g} s (server.max_lifetime)."
+            elif idle and now - live.last_active > idle and not live.busy:
+                reason = f"The session was idle for {idle:g} s (server.idle_timeout)."
+            else:
+                continue
+            live.hang_up(CloseCode.POLICY_VIOLATION, reason)

@@ -60,10 +60,6 @@ def logging_to_stderr(config: LogConfig) -> Iterator[None]:
     logging.basicConfig(level=config.level.upper(), handlers=[handler], force=True)
     for library in _VERBOSE_LIBRARIES:
         logging.getLogger(library).setLevel(logging.WARNING)
-    # A port scanner or TCP health check is no error of ours.
-    logging.getLogger("websockets.server").addFilter(
-        lambda record: record.msg != "opening handshake failed"
-    )
     writer = QueueListener(lines, logging.StreamHandler(sys.stderr))
     writer.start()
     try:

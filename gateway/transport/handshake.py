@@ -1,56 +1,86 @@
-"""What a client's opening request says: its token, its origin and its wishes."""
+"""The request that opens a WebSocket: checking it, reading its token and options, accepting it."""
 
 import ipaddress
 import re
 from collections.abc import Collection, Mapping
 from http import HTTPStatus
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
-from websockets import Subprotocol
-from websockets.datastructures import Headers
+import websockets
+from websockets.server import ServerProtocol
 
-SUBPROTOCOL = Subprotocol("towline")
+from gateway.transport.http import Rejection, Request
+from gateway.transport.websocket import WebSocket
+from schemas.config import ServerConfig
+
+SUBPROTOCOL = "towline"
 #: A page can't see an HTTP refusal. One that offers this is told "not now" over a socket instead.
-BUSY_SUBPROTOCOL = Subprotocol("towline.busy")
+BUSY_SUBPROTOCOL = "towline.busy"
 DEFAULT_MAX_FRAME = 1024 * 1024
 LARGEST_MAX_FRAME = 256 * 1024 * 1024
+#: A frame up to this many times the limit is refused with an error, and the session lives on.
+_OVERSIZE_TOLERANCE = 4
+#: Seconds. Proxies commonly end a connection that is silent for 30 or 60.
+_MAX_PING_INTERVAL = 20
 
 
-class Rejection(Exception):
-    """An HTTP answer in place of a session."""
-
-    def __init__(self, status: HTTPStatus, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+def wants_websocket(request: Request) -> bool:
+    """Whether a request asks for a WebSocket. Other upgrades, such as `h2c`, may be ignored."""
+    return "websocket" in map(str.lower, request.header_list("Upgrade"))
 
 
-def split_target(target: str) -> tuple[str, dict[str, str]]:
-    """Return the path and the query. A `+` stays one, as base64 tokens are pasted unescaped."""
-    path, _, query = target.partition("?")
-    return path, dict(parse_qsl(query.replace("+", "%2B")))
+class Handshake:
+    """A valid request for a WebSocket, not yet answered. An invalid one raises Rejection."""
+
+    def __init__(self, request: Request, config: ServerConfig) -> None:
+        self.subprotocols = request.header_list("Sec-WebSocket-Protocol")
+        self._request = request
+        self._config = config
+        response = ServerProtocol().accept(
+            websockets.Request(request.path, request.headers, request.method, request.version)
+        )
+        self._headers = list(response.headers.raw_items())
+        if response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
+            # Its message is left out, as it quotes a faulty header, which may hold the token.
+            raise Rejection(
+                response.status_code,
+                "This is not a valid WebSocket handshake. It needs GET, HTTP/1.1, "
+                "`Connection: Upgrade`, a Sec-WebSocket-Key, version 13, and subprotocols "
+                "without `/`, `=` or spaces (send such a token as `bearer-escaped.`).",
+                {"Sec-WebSocket-Version": "13"}
+                | {name: value for name, value in self._headers if name in ("Allow", "Upgrade")},
+            )
+
+    def accept(self, subprotocol: str) -> WebSocket:
+        """Switch protocols, naming `subprotocol` if the client offered it."""
+        config, request = self._config, self._request
+        if subprotocol in self.subprotocols:
+            self._headers.append(("Sec-WebSocket-Protocol", subprotocol))
+        return WebSocket(
+            request.upgrade(self._headers),
+            max_size=config.max_frame_bytes * _OVERSIZE_TOLERANCE,
+            ping_interval=min(_MAX_PING_INTERVAL, config.dead_peer_timeout / 3),
+        )
 
 
-def presented_token(headers: Headers, query: Mapping[str, str]) -> str | None:
-    for value in headers.get_all("Authorization"):
+def presented_token(request: Request) -> str:
+    """Return the token from a header, a subprotocol or the query. It is empty if there is none."""
+    for value in request.headers.get_all("Authorization"):
         scheme, _, token = value.partition(" ")
         if scheme.lower() == "bearer":
             return token.strip()
-    for offer in offered_subprotocols(headers):
+    for offer in request.header_list("Sec-WebSocket-Protocol"):
         if offer.startswith("bearer."):
             return offer.removeprefix("bearer.")
         if offer.startswith("bearer-escaped."):  # a subprotocol can't hold `/` or `=`
             return unquote(offer.removeprefix("bearer-escaped."))
-    return query.get("token")
+    return request.query.get("token", "")
 
 
-def offered_subprotocols(headers: Headers) -> list[str]:
-    offers = ",".join(headers.get_all("Sec-WebSocket-Protocol"))
-    return [offer.strip() for offer in offers.split(",")]
-
-
-def check_origin(headers: Headers, allowed: Collection[str]) -> None:
-    for origin in headers.get_all("Origin"):
-        if not _is_welcome(origin.lower(), headers.get_all("Host"), allowed):
+def check_origin(request: Request, allowed: Collection[str]) -> None:
+    """Refuse a web page, unless it is on loopback, is the gateway's own or is in `allowed`."""
+    for origin in request.headers.get_all("Origin"):
+        if not _is_allowed(origin.lower(), request.headers.get_all("Host"), allowed):
             raise Rejection(
                 HTTPStatus.FORBIDDEN,
                 "This page's origin may not connect. Add it to server.allowed_origins.",
@@ -58,6 +88,7 @@ def check_origin(headers: Headers, allowed: Collection[str]) -> None:
 
 
 def wanted_max_frame(query: Mapping[str, str]) -> int:
+    """Return the size in bytes of the largest frame that the client will take."""
     if "max_frame" not in query:
         return DEFAULT_MAX_FRAME
     return min(whole_number(query, "max_frame", at_least=DEFAULT_MAX_FRAME), LARGEST_MAX_FRAME)
@@ -75,7 +106,7 @@ def seconds(query: Mapping[str, str], name: str) -> float:
     raise Rejection(HTTPStatus.BAD_REQUEST, f"{name} must be a number of seconds.")
 
 
-def _is_welcome(origin: str, hosts: list[str], allowed: Collection[str]) -> bool:
+def _is_allowed(origin: str, hosts: list[str], allowed: Collection[str]) -> bool:
     if any(entry == "*" or entry.lower().rstrip("/") == origin for entry in allowed):
         return True
     try:

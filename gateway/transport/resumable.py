@@ -1,48 +1,37 @@
-"""A line that outlives its sockets, for sessions opened with `?linger=SECONDS`.
+"""A frame transport that outlives its sockets, for sessions opened with `?linger=SECONDS`.
 
 Both sides count the frames that they have received, and on resuming each sends again what the
 other lacks. A pong proves that all before its ping has arrived, so a client needs no code to
 acknowledge frames.
 """
 
-import asyncio
 import math
 import secrets
-from collections import deque
-from contextlib import suppress
+from functools import partial
 
 import anyio
-from websockets import ConnectionClosed
 
 from gateway.rpc import jsonrpc
+from gateway.transport.replay import ReplayBuffer, cost
 from gateway.transport.websocket import WebSocket
 from sandbox.concurrency.notifier import Notifier
 from schemas.rpc import Notification
 
 
-def _cost(frame: bytes) -> int:
-    return len(frame) + 64  # what Python needs to keep it
-
-
 class ResumableLine:
+    """Carries a session's frames over one socket after another, losing and repeating none."""
+
     def __init__(self, linger: float, capacity: int) -> None:
         self.key = f"resume-{secrets.token_urlsafe(24)}"
         self.linger = linger
-        #: Around the whole conversation. It expires once the client has been away too long.
+        #: The session runs in this scope, which expires once the client has been away too long.
         self.linger_scope = anyio.CancelScope()
+        #: None while the client is away.
         self.socket: WebSocket | None = None
-        self._capacity = capacity
-        # A browser answers pings ahead of its page, so the newest confirmed frames are kept too.
-        self._margin = capacity // 4
+        self.replay = ReplayBuffer(capacity)
         self._received = 0
-        self._kept: deque[bytes] = deque()  # the newest frames, sent or not
-        self._forgotten = 0  # how many came before those
-        self._unconfirmed_bytes = 0
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._send_lock = anyio.Lock(fast_acquire=True)
         self._change = Notifier()
-
-    def can_resume_from(self, received: int) -> bool:
-        return self._forgotten <= received <= self._forgotten + len(self._kept)
 
     async def receive_frame(self) -> bytes:
         while True:
@@ -56,26 +45,25 @@ class ResumableLine:
             await self._change.wait()
 
     async def send_frame(self, frame: bytes) -> None:
-        async with self._turn:
-            while self._unconfirmed_bytes >= self._capacity - self._margin:
+        async with self._send_lock:
+            while self.replay.is_full:
                 await self._change.wait()
-            self._kept.append(frame)
-            self._unconfirmed_bytes += _cost(frame)
+            self.replay.append(frame)
             self._change.notify()
 
     async def carry(self, socket: WebSocket, received: int | None) -> None:
         """Use this socket until it ends. `received` is the client's count, if it is resuming."""
         previous, self.socket = self.socket, socket
         if previous:  # it died without our noticing
-            previous.transport.abort()
+            previous.connection.abort()
         self.linger_scope.deadline = math.inf
-        self._confirm(received or 0)
+        self._confirm(socket, received or 0)
         if received is not None:
             greeting = Notification("session:resumed", {"received": self._received})
             await socket.send_frame(jsonrpc.encode(greeting))
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._deliver, socket, received or 0)
-            await socket.wait_closed()
+            await socket.connection.wait_closed()
             tasks.cancel_scope.cancel()
         if self.socket is socket:
             self.socket = None
@@ -84,33 +72,20 @@ class ResumableLine:
             )
 
     async def _deliver(self, socket: WebSocket, sent: int) -> None:
-        unasked = 0
+        bytes_since_ping = 0
         while self.socket is socket:
-            if sent == self._forgotten + len(self._kept):
+            if sent == self.replay.end:
                 await self._change.wait()
                 continue
-            frame = self._kept[sent - self._forgotten]
+            frame = self.replay[sent]
             await socket.send_frame(frame)
             sent += 1
-            unasked += _cost(frame)
-            if unasked >= self._capacity // 4:
-                unasked = 0
-                await self._ask_for_proof(socket, sent)
+            bytes_since_ping += cost(frame)
+            if bytes_since_ping >= self.replay.confirm_every:
+                bytes_since_ping = 0
+                socket.ping(partial(self._confirm, socket, sent))
 
-    async def _ask_for_proof(self, socket: WebSocket, sent: int) -> None:
-        def confirm(pong: "asyncio.Future[float]") -> None:
-            if not pong.cancelled() and not pong.exception() and self.socket is socket:
-                self._confirm(sent)
-
-        with suppress(ConnectionClosed):
-            asyncio.ensure_future(await socket.ping()).add_done_callback(confirm)
-
-    def _confirm(self, count: int) -> None:
-        costs = [*map(_cost, self._kept)]
-        arrived = count - self._forgotten
-        self._unconfirmed_bytes = sum(costs[arrived:])
-        surplus = sum(costs[:arrived]) - self._margin
-        while surplus > 0:
-            surplus -= _cost(self._kept.popleft())
-            self._forgotten += 1
-        self._change.notify()
+    def _confirm(self, socket: WebSocket, received: int) -> None:
+        if self.socket is socket:
+            self.replay.confirm(received)
+            self._change.notify()

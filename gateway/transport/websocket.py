@@ -1,19 +1,33 @@
-"""One client's WebSocket, as a line that carries frames."""
+"""One client's WebSocket: websockets' sans-I/O protocol, driven by a connection.
+
+Outside this file, a "frame" is a whole message, however many fragments it came in.
+"""
 
 import asyncio
-from typing import Protocol
+import secrets
+from collections.abc import Callable
+from typing import Protocol, cast
 
 import anyio
-from websockets import ConnectionClosed, State
-from websockets.asyncio.server import ServerConnection
+from websockets import CloseCode, Frame, Opcode, State
+from websockets.protocol import SEND_EOF
+from websockets.server import ServerProtocol
 
+from gateway.transport.connection import Connection
 from schemas.closing import client_ends_session
 
-GOODBYE_SECONDS = 1
+#: Seconds for a client to answer our close frame.
+CLOSE_TIMEOUT = 1
+#: Enough for the largest message in pieces of 1 kB.
+MAX_FRAGMENTS = 100_000
+#: Pings, and pongs that we didn't ask for, between two of our pings or while the client is behind.
+MAX_PINGS = 10_000
 _FLUSH_BYTES = 64 * 1024
 
 
 class FrameTransport(Protocol):
+    """What carries a session's frames: a socket, or something that outlives sockets."""
+
     async def receive_frame(self) -> bytes | None:
         """Return the client's next frame, or None when it has left for good."""
 
@@ -21,76 +35,141 @@ class FrameTransport(Protocol):
         """Deliver a frame, waiting while the client is slow. Does nothing once it has left."""
 
 
-class WebSocket(ServerConnection):
-    """Frames sent in one turn of the event loop leave in one write, as writes cost the most."""
+class WebSocket:
+    """A connection after its upgrade.
 
-    #: The client's IP address, which the transport forgets when it closes.
-    peer = "0.0.0.0"
-    _unflushed = 0
-    _room: anyio.Event | None = None  # exists while the client is behind
-    _doom: asyncio.TimerHandle | None = None
+    Frames sent in one turn of the event loop leave in one write, as writes cost the most.
+    Pings and close frames are answered as they arrive, whether or not a task is reading.
+    """
+
+    def __init__(self, connection: Connection, max_size: int, ping_interval: float) -> None:
+        self.connection = connection
+        self._protocol = ServerProtocol(state=State.OPEN, max_size=max_size)
+        self._loop = asyncio.get_running_loop()
+        self._unflushed_bytes = 0
+        self._is_text = False  # of the message that is arriving
+        self._fragments: list[bytes] = []
+        self._pings_received = 0
+        self._on_pong: dict[bytes, Callable[[], None]] = {}  # by payload, oldest first
+        self._ping_interval = ping_interval
+        self._ping_timer = self._loop.call_later(ping_interval, self._keep_alive)
+        self._accepting = True
+        connection.divert(self._receive_data, self._receive_eof)
 
     @property
     def dropped(self) -> bool:
         """Whether it ended by accident, rather than by either side's decision."""
-        received, sent = self.protocol.close_rcvd, self.protocol.close_sent
-        if received and self.protocol.close_rcvd_then_sent:
-            return not client_ends_session(received.code)
-        return sent is None
+        protocol = self._protocol
+        if protocol.close_rcvd and protocol.close_rcvd_then_sent:
+            return not client_ends_session(protocol.close_rcvd.code)
+        return protocol.close_sent is None
 
     async def receive_frame(self) -> bytes | None:
-        try:
-            return await self.recv(decode=False)
-        except ConnectionClosed:
-            return None
+        return await self.connection.receive()
 
     async def send_frame(self, frame: bytes) -> None:
-        while self._room:
-            await self._room.wait()
-        if self.protocol.state is not State.OPEN:
+        if self.connection.behind:
+            await self.connection.drain()
+            self._pings_received = 0
+        if self._protocol.state is not State.OPEN:
             return
-        self.protocol.send_text(frame)
-        if not self._unflushed:
-            self.loop.call_soon(self._flush)
-        self._unflushed += len(frame)
-        if self._unflushed >= _FLUSH_BYTES:
+        self._protocol.send_text(frame)
+        if not self._unflushed_bytes:
+            self._loop.call_soon(self._flush)
+        self._unflushed_bytes += len(frame)
+        if self._unflushed_bytes >= _FLUSH_BYTES:
             self._flush()
 
-    async def say_goodbye(self, code: int, reason: str) -> None:
-        # Closing would wait for ever on a client that has stopped reading.
-        with anyio.move_on_after(GOODBYE_SECONDS, shield=True):
-            await self.close(code, reason)
-        self.transport.abort()
+    def ping(self, on_pong: Callable[[], None]) -> None:
+        """Call `on_pong` when the client has received every frame so far.
+
+        A client may answer only the latest of several pings. Earlier callbacks are then dropped.
+        """
+        payload = secrets.token_bytes(8)
+        self._on_pong[payload] = on_pong
+        self._send_ping(payload)
+
+    async def close(self, code: int, reason: str) -> None:
+        """Run the closing handshake, unless it has been run, and end the connection."""
+        self._accepting = False
+        self.connection.clear_inbox()  # or reading may stay paused, and miss the answer
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_close(code, reason)
+            self._flush()
+        with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):
+            await self.connection.wait_closed()
+        self.connection.abort()
+
+    def _receive_data(self, data: bytes) -> None:
+        self._protocol.receive_data(data)
+        for frame in cast(list[Frame], self._protocol.events_received()):
+            if not self._accepting:
+                break
+            if frame.opcode < Opcode.CLOSE:
+                self._receive_fragment(frame)
+            elif frame.opcode is not Opcode.CLOSE:
+                self._receive_ping_or_pong(frame)
+        self._flush()
+
+    def _receive_fragment(self, frame: Frame) -> None:
+        if frame.opcode is not Opcode.CONT:
+            self._is_text = frame.opcode is Opcode.TEXT
+        self._fragments.append(bytes(frame.data))
+        if len(self._fragments) > MAX_FRAGMENTS:
+            self._fail(CloseCode.MESSAGE_TOO_BIG, f"A message may have {MAX_FRAGMENTS} fragments.")
+        elif frame.fin:
+            message = b"".join(self._fragments)
+            self._fragments.clear()
+            try:
+                if self._is_text and not message.isascii():
+                    message.decode()
+            except UnicodeDecodeError as error:
+                self._fail(CloseCode.INVALID_DATA, f"Byte {error.start} of a text is not UTF-8.")
+            else:
+                self.connection.deliver(message)
+
+    def _receive_ping_or_pong(self, frame: Frame) -> None:
+        payload = bytes(frame.data)
+        if frame.opcode is Opcode.PONG and payload in self._on_pong:
+            while (oldest := next(iter(self._on_pong))) != payload:
+                del self._on_pong[oldest]
+            self._on_pong.pop(payload)()
+            return
+        # The protocol has queued a pong for each ping, even if the client never reads them.
+        self._pings_received += 1
+        if self._pings_received > MAX_PINGS:
+            self._fail(CloseCode.POLICY_VIOLATION, f"Over {MAX_PINGS} pings or pongs in a burst.")
+
+    def _receive_eof(self) -> None:
+        self._ping_timer.cancel()
+        self._fragments.clear()
+        self._protocol.receive_eof()
+        self._flush()
+
+    def _fail(self, code: CloseCode, reason: str) -> None:
+        self._accepting = False
+        self._protocol.fail(code, reason)
+
+    def _keep_alive(self) -> None:
+        """Ping, to keep proxies awake and make their kernels try the client (see `dead_peers`).
+
+        No answer is required, as a busy client gives none.
+        """
+        self._ping_timer = self._loop.call_later(self._ping_interval, self._keep_alive)
+        if not self.connection.behind:
+            self._pings_received = 0
+            # It repeats an unanswered ping, for clients that answer only the latest.
+            self._send_ping(next(reversed(self._on_pong), b""))
+
+    def _send_ping(self, payload: bytes) -> None:
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_ping(payload)
+            self._flush()
 
     def _flush(self) -> None:
-        self._unflushed = 0
-        if not self.transport.is_closing() and (pieces := self.protocol.data_to_send()):
-            self.transport.writelines(pieces)
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        if not transport.is_closing() and (address := transport.get_extra_info("peername")):
-            self.peer = address[0]
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self.protocol.close_expected() and not self._doom:
-            # A client that says goodbye and then holds on to TCP must not keep its session.
-            self._doom = self.loop.call_later(GOODBYE_SECONDS / 2, self.transport.abort)
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._room = anyio.Event()
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self._wake_senders()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._wake_senders()
-
-    def _wake_senders(self) -> None:
-        if self._room:
-            self._room.set()
-            self._room = None
+        self._unflushed_bytes = 0
+        if pieces := self._protocol.data_to_send():
+            self.connection.write(pieces)
+            if pieces[-1] == SEND_EOF:
+                # A client that sends a close frame and holds on to TCP must not keep its session.
+                self.connection.close(CLOSE_TIMEOUT / 2)

@@ -1,0 +1,219 @@
+"""HTTP/1.1 on one connection: h11 reads each request, and a handler answers it."""
+
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import dataclass, field
+from email.utils import formatdate
+from http import HTTPStatus
+from urllib.parse import parse_qsl
+
+import anyio
+import h11
+from websockets import Headers, InvalidHeaderValue
+
+from gateway.transport.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+#: The request line and headers. Sign-on proxies add cookies and tokens of tens of kilobytes.
+MAX_HEAD_BYTES = 128 * 1024
+MAX_HEADERS = 256
+#: Seconds for a request's head to arrive.
+HEAD_TIMEOUT = 10
+#: Seconds between requests. Longer than the 60 of common proxies, so that they close first.
+IDLE_TIMEOUT = 75
+#: Seconds for a request's body to arrive, and for the client to take each piece of a response.
+BODY_TIMEOUT = 60
+
+_HEAD_TOO_LARGE = f"A request's head may have {MAX_HEAD_BYTES} bytes and {MAX_HEADERS} headers."
+
+
+@dataclass
+class Response:
+    """A handler's answer. A body that is not bytes is streamed as it is produced."""
+
+    status: int
+    body: bytes | AsyncGenerator[bytes, None]
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def text(cls, status: int, line: str) -> "Response":
+        return cls(status, f"{line}\n".encode(), {"Content-Type": "text/plain; charset=utf-8"})
+
+
+class Rejection(Exception):
+    """A refusal of a request, with the status and the message that the client gets."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.response = Response.text(status, message)
+        self.response.headers |= headers or {}
+
+
+class Request:
+    """A request whose head has arrived."""
+
+    def __init__(self, head: h11.Request, exchange: "_Exchange") -> None:
+        self.method = head.method.decode()
+        self.version = f"HTTP/{head.http_version.decode()}"
+        self.path, _, query = head.target.decode().partition("?")
+        #: A `+` stays one, as base64 tokens are pasted unescaped.
+        self.query = dict(parse_qsl(query.replace("+", "%2B")))
+        self.headers = Headers([(k.decode(), v.decode("latin-1")) for k, v in head.headers])
+        self.peer = exchange.connection.peer
+        self._exchange = exchange
+
+    def header_list(self, name: str) -> list[str]:
+        """Return the comma-separated items of all headers with this name."""
+        return [item.strip() for value in self.headers.get_all(name) for item in value.split(",")]
+
+    async def read_body(self, max_bytes: int) -> bytes:
+        """Return the body. Raises Rejection if it is too large, too slow or malformed."""
+        return await self._exchange.read_body(max_bytes)
+
+    def upgrade(self, headers: Iterable[tuple[str, str]]) -> Connection:
+        """Answer 101 and hand the connection over. Any body must have been read."""
+        return self._exchange.upgrade(headers)
+
+
+#: It returns None if it has upgraded the connection, once it has finished with it.
+Handler = Callable[[Request], Awaitable[Response | None]]
+
+
+async def serve_http(connection: Connection, handler: Handler) -> None:
+    """Answer a connection's requests in order, until either side closes it."""
+    try:
+        with suppress(TimeoutError):  # a client that is idle, or doesn't read its response
+            timeout = HEAD_TIMEOUT
+            while await _Exchange(connection).run(handler, timeout):
+                timeout = IDLE_TIMEOUT
+            connection.close(BODY_TIMEOUT)
+            await connection.wait_closed()
+    finally:
+        connection.abort()
+
+
+class _Exchange:
+    """One request and its response."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._h11 = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        self._head_only = False
+
+    async def run(self, handler: Handler, idle_timeout: float) -> bool:
+        """Wait for a request and answer it. Return whether another may follow."""
+        with anyio.fail_after(idle_timeout):
+            if not (start := await self.connection.receive()):
+                return False
+        self._h11.receive_data(start)
+        try:
+            response = await handler(await self._read_head())
+        except Rejection as rejection:
+            response = rejection.response
+        except Exception:
+            logger.exception("A request from %s failed", self.connection.peer)
+            response = Response.text(HTTPStatus.INTERNAL_SERVER_ERROR, "See the gateway's log.")
+        if response is None or self._h11.our_state is h11.SWITCHED_PROTOCOL:
+            return False
+        await self._respond(response)
+        self._return_surplus()
+        return self._h11.our_state is h11.DONE
+
+    async def _read_head(self) -> Request:
+        with _reading("head", HEAD_TIMEOUT):
+            head = await self._next_event()
+            assert isinstance(head, h11.Request)
+            self._head_only = head.method == b"HEAD"
+            # h11 limits only a head that arrives in pieces.
+            size = len(head.target) + sum(len(k) + len(v) + 4 for k, v in head.headers)
+            if size > MAX_HEAD_BYTES or len(head.headers) > MAX_HEADERS:
+                raise Rejection(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
+            request = Request(head, self)
+            headers = request.headers
+            if headers.get("Content-Length", "0") == "0" and "Transfer-Encoding" not in headers:
+                self._h11.next_event()  # the end of the message
+            return request
+
+    async def read_body(self, max_bytes: int) -> bytes:
+        if self._h11.they_are_waiting_for_100_continue:
+            self._send(h11.InformationalResponse(status_code=100, headers=[], reason="Continue"))
+        body = bytearray()
+        if self._h11.their_state is h11.SEND_BODY:
+            with _reading("body", BODY_TIMEOUT):
+                while isinstance(event := await self._next_event(), h11.Data):
+                    body += event.data
+                    if len(body) > max_bytes:
+                        message = f"This request's body may have {max_bytes} bytes."
+                        raise Rejection(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+                    await anyio.lowlevel.checkpoint()  # one read may hold thousands of chunks
+        return bytes(body)
+
+    def upgrade(self, headers: Iterable[tuple[str, str]]) -> Connection:
+        reason = HTTPStatus.SWITCHING_PROTOCOLS.phrase
+        self._send(h11.InformationalResponse(status_code=101, headers=[*headers], reason=reason))
+        self._return_surplus()
+        return self.connection
+
+    async def _respond(self, response: Response) -> None:
+        body, headers = response.body, {"Date": formatdate(usegmt=True), **response.headers}
+        if isinstance(body, bytes):
+            headers["Content-Length"] = str(len(body))
+        if self._h11.their_state in (h11.IDLE, h11.SEND_BODY, h11.ERROR):
+            headers["Connection"] = "close"  # the rest of this request is not the next one
+        status = HTTPStatus(response.status)
+        head = h11.Response(status_code=status, headers=[*headers.items()], reason=status.phrase)
+        if self._head_only:
+            self._send(head)
+        elif isinstance(body, bytes):
+            self._send(head, h11.Data(body))
+        else:
+            self._send(head)
+            async with aclosing(body):
+                async for piece in body:
+                    self._send(h11.Data(piece))
+                    await self._drain()
+                    if self.connection.transport.is_closing():
+                        return
+        self._send(h11.EndOfMessage())
+        await self._drain()
+
+    async def _next_event(self) -> object:
+        while (event := self._h11.next_event()) is h11.NEED_DATA:
+            self._h11.receive_data(await self.connection.receive() or b"")
+        return event
+
+    def _return_surplus(self) -> None:
+        """Leave the bytes that follow this request to whoever reads the connection next."""
+        if surplus := self._h11.trailing_data[0]:
+            self.connection.unread(surplus)
+
+    def _send(self, *events: h11.Event) -> None:
+        if pieces := [data for event in events if (data := self._h11.send(event))]:
+            self.connection.write(pieces)
+
+    async def _drain(self) -> None:
+        with anyio.fail_after(BODY_TIMEOUT):
+            await self.connection.drain()
+        await anyio.lowlevel.checkpoint()  # a fast client must not keep the event loop to itself
+
+
+@contextmanager
+def _reading(part: str, timeout: float) -> Iterator[None]:
+    """Limit the time to read a part of a request, and turn each way to fail into a Rejection."""
+    try:
+        with anyio.fail_after(timeout):
+            yield
+    except TimeoutError:
+        message = f"A request's {part} must arrive within {timeout:g} s."
+        raise Rejection(HTTPStatus.REQUEST_TIMEOUT, message) from None
+    except InvalidHeaderValue as error:
+        message = f"The header {error.name} has a control character."
+        raise Rejection(HTTPStatus.BAD_REQUEST, message) from None
+    except h11.RemoteProtocolError as error:
+        if error.error_status_hint == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
+            raise Rejection(error.error_status_hint, _HEAD_TOO_LARGE) from None
+        cause = str(error).partition(":")[0]  # what follows quotes the line, credentials and all
+        raise Rejection(error.error_status_hint, f"This is not valid HTTP: {cause}.") from None
