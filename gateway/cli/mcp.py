@@ -3,8 +3,7 @@
 import os
 import secrets
 from argparse import ArgumentParser, Namespace
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
@@ -40,30 +39,25 @@ def run(arguments: Namespace) -> int:
 
 
 async def _bridge(arguments: Namespace) -> int:
-    url = arguments.url or os.environ.get("TOWLINE_URL")
     try:
-        async with (
-            await open_session(url, label="mcp", linger=_LINGER)
-            if url
-            else _private_session(arguments.config)
-        ) as session:
-            await serve_stdio(session)
+        async with AsyncExitStack() as stack:
+            if url := arguments.url or os.environ.get("TOWLINE_URL"):
+                session = await open_session(url, label="mcp", linger=_LINGER)
+            else:
+                session = await _start_private_gateway(arguments.config, stack)
+            await serve_stdio(await stack.enter_async_context(session))
     except ConnectionError as error:
         print_error(error)
         return FAILED
     return 0
 
 
-@asynccontextmanager
-async def _private_session(config: Path) -> AsyncIterator[Session]:
-    """A session of a gateway that runs in this process, and so can't outlive it."""
+async def _start_private_gateway(config: Path, stack: AsyncExitStack) -> Session:
+    """Run a gateway in this process, which it can't outlive, and return a session of it."""
     file, token = load_config(config), secrets.token_urlsafe(24)
     server = replace(file.config.server, host="127.0.0.1", port=0, tls=None, tokens={})
     file.config = replace(file.config, server=server)
     keep_secret([*file.secrets, token])
-    with logging_to_stderr(server.log):
-        async with (
-            Server(file, token).listening() as port,
-            connect(f"ws://127.0.0.1:{port}", token) as session,
-        ):
-            yield session
+    stack.enter_context(logging_to_stderr(server.log))
+    port = await stack.enter_async_context(Server(file, token).listening())
+    return await connect(f"ws://127.0.0.1:{port}", token)

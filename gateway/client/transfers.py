@@ -24,12 +24,8 @@ Result = dict[str, Any]
 
 async def upload(dispatcher: Dispatcher, source: Path, target: str, *, copy_mode: bool) -> Result:
     async with _opened(lambda: UploadSource(source)) as file:
-
-        def read(offset: int) -> Awaitable[bytes]:
-            return asyncio.to_thread(file.read, _CHUNK_BYTES)
-
-        mode = file.mode if copy_mode else None
-        return await _send(dispatcher, {"path": target, "size": file.size, "mode": mode}, read)
+        params = {"path": target, "size": file.size, "mode": file.mode if copy_mode else None}
+        return await _send(dispatcher, params, lambda _: asyncio.to_thread(file.read, _CHUNK_BYTES))
 
 
 async def upload_bytes(dispatcher: Dispatcher, data: bytes, target: str) -> Result:
