@@ -3,23 +3,27 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, ParamSpec, Self, TypeVar, overload
 
 import anyio
 
-from sandbox.boxes.errors import BoxError, BoxLost
+from sandbox.boxes.bundle import is_compiled, with_imports
+from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.limits import LimitName
-from sandbox.boxes.link import Channel
-from sandbox.boxes.supervisor import wire
+from sandbox.boxes.link import AsyncFunction, Channel
+from sandbox.boxes.supervisor import relay
+from sandbox.boxes.supervisor.process import spawn
+from sandbox.in_box import files, wire
+from sandbox.in_box.failures import ForkKilled
 from sandbox.net.egress import Egress
 from schemas.errors import OverLimit, ToolError
 
 
 class Process:
-    """Closing it, as a `with` block does, kills the program and all that it started."""
+    """A program running in a box. Closing it, as `with` does, kills it and all that it started."""
 
-    def __init__(self, channel: Channel, pid: int) -> None:
+    def __init__(self, channel: Channel[int], pid: int) -> None:
         #: Its number inside the box.
         self.pid = pid
         #: `send` and `send_eof` reach its stdin; `receive` reads its stdout and skips its stderr.
@@ -46,9 +50,10 @@ class Process:
 
     async def wait(self) -> int:
         """Return its exit code, 128 + N for signal N, skipping output that is still unread."""
-        return await self.stream.result(int)
+        return await self.stream.result()
 
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 DEFAULT_MAX_BYTES = 64 * 1024 * 1024
@@ -56,6 +61,8 @@ DEFAULT_MAX_BYTES = 64 * 1024 * 1024
 
 @dataclass(frozen=True)
 class Completed:
+    """A program that has run to its end."""
+
     exit_code: int
     stdout: bytes
     stderr: bytes
@@ -64,15 +71,142 @@ class Completed:
 class Box:
     """A private filesystem, process tree and network, made when one of these methods needs it.
 
-    Relative paths start at the workspace. A refusal by the box's kernel raises BoxError, and a
-    box that has gone raises BoxLost.
+    Relative paths start at the workspace. A refusal by the box's kernel raises OverLimit if one
+    of the box's limits caused it, and otherwise BoxError. A box that has gone raises BoxLost.
     """
+
+    def __init__(self, running: Callable[[], Awaitable[RunningBox]], egress: Egress) -> None:
+        #: The operator's network policy. Using it starts no box.
+        self.egress = egress
+        self._get_running = running
+
+    async def workspace(self) -> str:
+        """The workspace's absolute path: `/workspace`, unless the box is unconfined."""
+        return (await self._get_running()).place.workspace
+
+    @overload
+    async def call(
+        self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a function of an `in_box` package inside the box, and return its result.
+
+        Arguments are plain values, and the result is checked against the function's annotation.
+        A plain function runs in a process of its own. An `async` one runs in the supervisor, and
+        takes a channel first. Cancelling ends either.
+        """
+        try:
+            with await self.open(function, *args, **kwargs) as channel:
+                return await channel.result()
+        except ForkKilled:
+            if await self.limit_reached() == "memory":
+                raise OverLimit("It ran out of memory (box.limits.memory_mb).") from None
+            raise
+
+    @overload
+    async def open(
+        self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Channel[T]: ...
+    @overload
+    async def open(self, function: str, /, **kwargs: object) -> Channel: ...
+    async def open(self, function: Any, /, *args: Any, **kwargs: Any) -> Channel[Any]:
+        """Start an in-box function as `call` does, and return the channel to stream through."""
+        running = await self._get_running()
+        if (disk := running.place.limits.checked_disk) and disk.full:
+            await disk.before_call()
+        if isinstance(function, str):
+            return running.link.open(function, kwargs)
+        if not is_compiled(function.__module__):
+            await anyio.to_thread.run_sync(with_imports, function.__module__)
+        return running.link.open(function, *args, **kwargs)
+
+    async def ask(self, service: str, shape: type[T], /, **arguments: object) -> T:
+        with await self.open(service, **arguments) as channel:
+            return await channel.result(shape)
+
+    async def limit_reached(self, output: str = "") -> LimitName | None:
+        """Name a limit that the box has met since this was last asked.
+
+        It costs a round trip, so ask only about work that went wrong.
+
+        Args:
+            output: What the work said of its failure.
+        """
+        running = await self._get_running()
+        return await running.place.limits.reached(running.link, output)
+
+    @contextmanager
+    def naming_limits(self) -> Iterator[None]:
+        yield
+
+    async def spawn(
+        self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
+    ) -> Process:
+        """Start a program. `env` adds to the box's environment."""
+        channel = await self.open(spawn, list(argv), dict(env or {}), cwd)
+        return Process(channel, await channel.first_message(int))
+
+    async def run(
+        self, argv: Sequence[str], *, stdin: bytes = b"", max_bytes: int = DEFAULT_MAX_BYTES
+    ) -> Completed:
+        """Run a program to its end. More output than `max_bytes` raises OverLimit."""
+        output = {"stdout": bytearray(), "stderr": bytearray()}
+        failure: ToolError | None = None
+        with await self.spawn(argv) as process:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_feed, process.stream, stdin)
+                try:
+                    async for name, data in process.output():
+                        output[name] += data
+                        if len(output[name]) > max_bytes:
+                            raise OverLimit(f"{argv[0]} printed more than {max_bytes} bytes.")
+                except ToolError as error:
+                    failure = error  # raised outside, where no exception group wraps it
+                tasks.cancel_scope.cancel()
+            if failure:
+                raise failure
+            return Completed(await process.wait(), bytes(output["stdout"]), bytes(output["stderr"]))
+
+    async def connect(self, address: int | str) -> Channel:
+        """Connect to a port on the box's `localhost`, or to a Unix socket in it."""
+        channel = await self.open(relay.connect, address)
+        await channel.first_message(str)
+        return channel
+
+    async def read_file(self, path: str, *, max_bytes: int = DEFAULT_MAX_BYTES) -> bytes:
+        """Return a file's content. A larger one than `max_bytes` raises OverLimit."""
+        content = bytearray()
+        with await self.open(files.read, path) as channel:
+            size = await channel.message(int)
+            while size <= max_bytes and (frame := await channel.next_frame()):
+                content += frame[1]
+                size = max(size, len(content))
+        if size > max_bytes:
+            raise OverLimit(f"{path} is larger than the limit of {max_bytes} bytes.")
+        return bytes(content)
+
+    async def write_file(self, path: str, content: bytes, *, offset: int = 0) -> str:
+        """Replace a file atomically, keeping its mode, and return its absolute path.
+
+        Given an `offset`, write there in the file as it is instead.
+        """
+        opening = (
+            self.open(files.write_at, path, offset) if offset else self.open(files.write, path)
+        )
+        with await opening as channel:
+            await _feed(channel, content)
+            return await channel.result()
+
+
+class SessionBox(Box):
+    """A box as its session holds it, with the right to start and destroy it."""
 
     def __init__(
         self, obtain: Callable[[dict[str, Any]], Awaitable[RunningBox]], egress: Egress
     ) -> None:
-        #: The operator's network policy. Using it starts no box.
-        self.egress = egress
+        super().__init__(self.start, egress)
         self._obtain = obtain
         self._running: RunningBox | None = None
         self._options: dict[str, Any] = {}
@@ -110,112 +244,6 @@ class Box:
         self._destroyed = True
         if self._running:
             await self._running.destroy()
-
-    async def workspace(self) -> str:
-        """The workspace's absolute path: `/workspace`, unless the box is unconfined."""
-        return (await self.start()).place.workspace
-
-    async def open(self, service: str, **arguments: object) -> Channel:
-        """Start a service of the supervisor. Arguments are plain values, as `marshal` takes."""
-        running = await self.start()
-        if (disk := running.place.limits.checked_disk) and disk.full:
-            await disk.before_call()
-        return running.link.open(service, arguments)
-
-    async def ask(self, service: str, shape: type[T], /, **arguments: object) -> T:
-        """Run a service for its result alone."""
-        with self.naming_limits(), await self.open(service, **arguments) as channel:
-            return await channel.result(shape)
-
-    async def limit_reached(self, output: str = "") -> LimitName | None:
-        """Name a limit that the box has met since this was last asked.
-
-        It costs a round trip, so ask only about work that went wrong.
-
-        Args:
-            output: What the work said of its failure.
-        """
-        running = await self.start()
-        return await running.place.limits.reached(running.link, output)
-
-    @contextmanager
-    def naming_limits(self) -> Iterator[None]:
-        """Turn a refusal by the box's kernel into OverLimit, if it is due to a limit."""
-        try:
-            yield
-        except BoxError as error:
-            if self._running and (reason := self._running.place.limits.explain(error.errno)):
-                raise OverLimit(reason) from None
-            raise
-
-    async def spawn(
-        self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
-    ) -> Process:
-        """Start a program. `env` adds to the box's environment."""
-        channel = await self.open("process.spawn", argv=list(argv), env=dict(env or {}), cwd=cwd)
-        with self.naming_limits():
-            return Process(channel, await _first_message(channel, int))
-
-    async def run(
-        self, argv: Sequence[str], *, stdin: bytes = b"", max_bytes: int = DEFAULT_MAX_BYTES
-    ) -> Completed:
-        """Run a program to its end. More output than `max_bytes` raises OverLimit."""
-        output = {"stdout": bytearray(), "stderr": bytearray()}
-        failure: ToolError | None = None
-        with await self.spawn(argv) as process:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_feed, process.stream, stdin)
-                try:
-                    async for name, data in process.output():
-                        output[name] += data
-                        if len(output[name]) > max_bytes:
-                            raise OverLimit(f"{argv[0]} printed more than {max_bytes} bytes.")
-                except ToolError as error:
-                    failure = error  # raised outside, where no exception group wraps it
-                tasks.cancel_scope.cancel()
-            if failure:
-                raise failure
-            return Completed(await process.wait(), bytes(output["stdout"]), bytes(output["stderr"]))
-
-    async def connect(self, address: int | str) -> Channel:
-        """Connect to a port on the box's `localhost`, or to a Unix socket in it."""
-        channel = await self.open("relay.connect", address=address)
-        await _first_message(channel, str)
-        return channel
-
-    async def read_file(self, path: str, *, max_bytes: int = DEFAULT_MAX_BYTES) -> bytes:
-        """Return a file's content. A larger one than `max_bytes` raises OverLimit."""
-        content = bytearray()
-        with await self.open("storage.read", path=path) as channel:
-            size = await channel.message(int)
-            while size <= max_bytes and (frame := await channel.next_frame()):
-                content += frame[1]
-                size = max(size, len(content))
-        if size > max_bytes:
-            raise OverLimit(f"{path} is larger than the limit of {max_bytes} bytes.")
-        return bytes(content)
-
-    async def write_file(self, path: str, content: bytes, *, offset: int = 0) -> str:
-        """Replace a file atomically, keeping its mode, and return its absolute path.
-
-        Given an `offset`, write there in the file as it is instead.
-        """
-        opening = (
-            self.open("storage.write_at", path=path, offset=offset)
-            if offset
-            else self.open("storage.write", path=path)
-        )
-        with self.naming_limits(), await opening as channel:
-            await _feed(channel, content)
-            return await channel.result(str)
-
-
-async def _first_message(channel: Channel, shape: type[T]) -> T:
-    try:
-        return await channel.message(shape)
-    except BaseException:
-        channel.close()
-        raise
 
 
 async def _feed(channel: Channel, data: bytes) -> None:

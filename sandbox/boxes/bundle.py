@@ -1,67 +1,202 @@
-"""Getting a program of several modules, such as the supervisor, to a place that has only `python3`.
+"""Sending Python to a place that has only `python3`.
 
-Compiling it there would add a third to a box's start. So a bundle holds bytecode, and beside that
-the sources, for a Python of another version.
+In-box code is any module with `in_box` in its dotted name, and the supervisor. It keeps its name in
+the box, and the in-box modules that it imports go with it. The packages above it are empty there.
+Compiling in the box would add a third to its start, so a module goes as bytecode, and as source
+only to a Python of another version.
 """
 
+import ast
+import importlib.util
+import inspect
 import marshal
+import pkgutil
 import shutil
 import subprocess
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
-from sandbox.boxes.supervisor.place import SYSTEM_PATH
+from sandbox.boxes import supervisor
+from sandbox.in_box import SYSTEM_PATH
 
-# Reads a bundle from stdin, serves imports from it, and calls `main` in the module that it names.
+# Reads a bundle from a descriptor, serves imports from it, and calls the function that it names.
+# Modules that are put in `Bundle.modules` later can be imported too.
 _LOADER = """\
 import marshal,os,sys,_frozen_importlib as machinery,_frozen_importlib_external as external
 def take(size,data=b""):
- while len(data)<size: data+=os.read(0,size-len(data)) or sys.exit(1)
+ while len(data)<size: data+=os.read(%d,size-len(data)) or sys.exit(1)
  return data
-entry,packages,magic,modules,sources=marshal.loads(take(int(take(9))))
-load=marshal.loads
-if magic!=external.MAGIC_NUMBER: modules,load=load(__import__("zlib").decompress(sources)),str
+entry,function,detach,compiled,modules,sources=marshal.loads(take(int(take(9))))
 class Bundle:
+ magic=external.MAGIC_NUMBER
+ modules=modules if magic==compiled else marshal.loads(__import__("zlib").decompress(sources))
  def find_spec(name,*_):
-  if name in modules: return machinery.ModuleSpec(name,Bundle,is_package=name in packages)
+  if name in Bundle.modules:
+   return machinery.ModuleSpec(name,Bundle,is_package=Bundle.modules[name][0])
  def create_module(spec): pass
- def exec_module(module): exec(load(modules.pop(module.__name__)),vars(module))
+ def exec_module(module):
+  name=module.__name__;code=Bundle.modules[name][1]
+  exec(marshal.loads(code) if type(code) is bytes else compile(code,name,"exec",0,1,2),vars(module))
+  del Bundle.modules[name]
+del modules,sources
+names=list(Bundle.modules)
 sys.meta_path.insert(0,Bundle)
-__import__(entry,fromlist=["main"]).main()
+main=getattr(__import__(entry,fromlist=[function]),function)
+if detach:
+ sys.meta_path.remove(Bundle)
+ names=[sys.modules.pop(name,None) for name in names]
+main()
 """
 
+# A module that this Python can't compile is left out, and goes as source.
 _COMPILER = """\
 import importlib.util, marshal, sys
-sources = marshal.load(sys.stdin.buffer)
-code = {name: marshal.dumps(compile(sources[name], name, "exec", optimize=2)) for name in sources}
+code = {}
+for name, source in marshal.load(sys.stdin.buffer).items():
+    try: code[name] = marshal.dumps(compile(source, name, "exec", optimize=2))
+    except SyntaxError: pass
 marshal.dump((importlib.util.MAGIC_NUMBER, code), sys.stdout.buffer, 4)
 """
 
+
+def loader(descriptor: int) -> str:
+    """The program for `python3 -c` that runs the bundle which comes first on a descriptor."""
+    return _LOADER % descriptor
+
+
 #: Runs the bundle that comes first on its stdin. One more word names it in `ps`.
-LOADER_ARGV = ("python3", "-I", "-S", "-X", "utf8", "-c", _LOADER)
+LOADER_ARGV = ("python3", "-I", "-S", "-X", "utf8", "-c", loader(0))
 #: What a provider runs in the place, with the stream on its stdin and stdout.
 SUPERVISOR_ARGV = (*LOADER_ARGV, "towline-supervisor")
+SUPERVISOR_MAIN = f"{supervisor.__name__}.main"
+
+
+class Module(NamedTuple):
+    """One module, ready to be sent."""
+
+    is_package: bool
+    source: str
+    #: The modules of ours that it needs, its package among them.
+    imports: frozenset[str]
+    #: Its bytecode, under the magic number of the Python that it is for.
+    bytecode: dict[bytes, bytes]
+
+    def for_python(self, magic: bytes) -> tuple[bool, bytes | str]:
+        """What the loader takes, on a Python with this magic number."""
+        return self.is_package, self.bytecode.get(magic, self.source)
+
+
+_modules: dict[str, Module] = {}
+
+
+def python_command(script: ModuleType, *arguments: str, python: str = "python3") -> list[str]:
+    """The command that runs a one-file script as `__main__`, with no use of its stdin."""
+    return [python, "-I", "-S", "-c", inspect.getsource(script), *arguments]
+
+
+def bundle(main: Callable[[], object], *, detach: bool = False) -> bytes:
+    """Pack a stand-alone program for `loader`. This blocks: call it in a thread.
+
+    Args:
+        main: The in-box function to run.
+        detach: Once `main`'s module is imported, take the loader out of `sys.meta_path` and the
+            program out of `sys.modules`. For a process that goes on to run the user's code.
+    """
+    modules = with_imports(main.__module__)
+    magic = next(iter(modules[main.__module__].bytecode), b"")
+    compiled = {name: module.for_python(magic) for name, module in modules.items()}
+    sources = {name: module.for_python(b"") for name, module in modules.items()}
+    fallback = zlib.compress(marshal.dumps(sources, 4))
+    payload = marshal.dumps((main.__module__, main.__name__, detach, magic, compiled, fallback), 4)
+    return b"%9d%s" % (len(payload), payload)
 
 
 @cache
 def supervisor_bundle() -> bytes:
-    """The first bytes of every box's stream. The first call blocks: make it in a thread."""
-    files = (Path(__file__).parent / "supervisor").glob("[!_]*.py")
-    sources = {f"supervisor.{file.stem}": file.read_text(encoding="utf-8") for file in files}
-    return bundle(sources, entry="supervisor.main")
+    """The first bytes of every box's stream. The first call blocks: make it in a thread.
+
+    It also compiles all in-box code that is imported by now, so that no call has to wait for that.
+    """
+    own = pkgutil.iter_modules(supervisor.__path__, f"{supervisor.__name__}.")
+    _compile([*(found.name for found in own), *filter(is_in_box, list(sys.modules))])
+    return bundle(importlib.import_module(SUPERVISOR_MAIN).main)
 
 
-def bundle(sources: Mapping[str, str], *, entry: str) -> bytes:
-    """Pack modules, given by their full names, for LOADER_ARGV. This blocks."""
-    packages = {name[:at] for name in sources for at, sign in enumerate(name) if sign == "."}
-    modules = dict.fromkeys(packages, "") | dict(sources)
-    fallback = zlib.compress(marshal.dumps(modules, 4))
-    payload = marshal.dumps((entry, packages, *compile_for_boxes(modules), fallback), 4)
-    return b"%9d%s" % (len(payload), payload)
+def is_in_box(name: str) -> bool:
+    """Whether a module is one that may be sent to a box."""
+    shared = f"{name}.".startswith((f"{supervisor.__name__}.", "schemas.errors."))
+    return shared or "in_box" in name.split(".")
+
+
+def is_compiled(name: str) -> bool:
+    return name in _modules
+
+
+@cache
+def with_imports(name: str) -> dict[str, Module]:
+    """An in-box module and all that it needs. This blocks, unless the module `is_compiled`."""
+    if not is_in_box(name):
+        raise TypeError(f"{name} can't be sent to a box: move the code to an `in_box` package")
+    _compile([name])
+    found, pending = {}, [name]
+    for needed in pending:
+        if needed not in found:
+            found[needed] = _modules[needed]
+            pending += found[needed].imports
+    return found
+
+
+def _compile(names: Iterable[str]) -> None:
+    """Add modules and what they import to `_modules`, with one run of the compiler."""
+    new, pending = {}, list(names)
+    for name in pending:
+        if name not in _modules and name not in new:
+            new[name] = _read(name)
+            pending += new[name].imports
+    if new:
+        magic, code = compile_for_boxes({name: module.source for name, module in new.items()})
+        for name in code:
+            new[name].bytecode[magic] = code[name]
+        _modules.update(new)
+
+
+def _read(name: str) -> Module:
+    parent = name.rpartition(".")[0]
+    imports = {parent} if parent else set()
+    if not is_in_box(name):
+        return Module(True, "", frozenset(imports), {})
+    spec = importlib.util.find_spec(name)
+    if spec is None:
+        raise ModuleNotFoundError(f"In-box code imports {name}, which does not exist")
+    source = spec.loader.get_source(name) or ""  # type: ignore[union-attr]
+    imports.update(filter(is_in_box, _imported(ast.parse(source, name), spec.parent)))
+    return Module(spec.parent == name, source, frozenset(imports), {})
+
+
+def _imported(node: ast.AST, package: str | None) -> Iterator[str]:
+    """The modules that a piece of code may import when it runs in a box."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        yield base
+        members = [f"{base}.{alias.name}" for alias in node.names]
+        if any(map(is_in_box, members)) and _is_package(base):
+            yield from filter(importlib.util.find_spec, members)
+    elif not isinstance(node, ast.expr):
+        skipped = isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
+        for child in getattr(node, "orelse", ()) if skipped else ast.iter_child_nodes(node):
+            yield from _imported(child, package)
+
+
+def _is_package(name: str) -> bool:
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.submodule_search_locations is not None
 
 
 def compile_for_boxes(sources: dict[str, str]) -> tuple[bytes, dict[str, bytes]]:

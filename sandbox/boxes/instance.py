@@ -1,16 +1,16 @@
 """The life of one box: a place is made, set up, used and destroyed, all in one task."""
 
 import logging
-from typing import Any
+from typing import Any, Self
 
 import anyio
 from anyio.abc import TaskGroup
 
-from sandbox.boxes.bundle import supervisor_bundle
 from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.link import Channel, Link
 from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.supervisor import relay, setup
 from sandbox.concurrency.background import Background
 from sandbox.context import current_session_id
 from sandbox.net.egress import Egress, serve_proxy
@@ -25,6 +25,8 @@ MAX_PROXY_CONNECTIONS = 256
 
 
 class RunningBox:
+    """A box that a provider is making or has made, and the task that holds it open."""
+
     # Both are set once it is ready.
     place: Place
     link: Link
@@ -36,16 +38,17 @@ class RunningBox:
         #: For the log. A spare was started by no session.
         self.session_id: str | None = None
         self._provider = provider
-        self._egress = egress
+        self.egress = egress
         self._failure: Exception = BoxLost("it was destroyed")
         self._settled = anyio.Event()
         self._task = background.start(self._live, options)
 
-    async def wait_until_ready(self) -> None:
+    async def wait_until_ready(self) -> Self:
         if not self.ready:
             await self._settled.wait()
         if not self.ready:
             raise self._failure
+        return self
 
     def discard(self) -> None:
         """Destroy it without waiting."""
@@ -59,7 +62,7 @@ class RunningBox:
         try:
             async with self._provider.open(options) as self.place:
                 limits = self.place.limits
-                self.link = Link(self.place.stream, supervisor_bundle(), lambda: limits.eviction)
+                self.link = Link(self.place.stream, lambda: limits.eviction, limits.explain)
                 self.place.link = self.link
                 if limits.checked_disk:
                     limits.checked_disk.link = self.link
@@ -100,7 +103,7 @@ class RunningBox:
         while True:
             await room.acquire()
             try:
-                client = self.link.open("relay.accept", {})
+                client = self.link.open(relay.accept)
                 await client.message(str)
             except ToolError:
                 return
@@ -108,18 +111,18 @@ class RunningBox:
 
     async def _set_up(self) -> None:
         place = self.place
-        settings = {
-            "workspace": place.workspace,
-            "home": place.home,
-            "scratch": place.scratch,
-            "files": place.files,
-            "default_env": DEFAULT_ENV | place.env,
-            "env": self._provider.config.env,
-        }
-        await self.link.open("place.setup", settings).result(type(None))
+        self.link.magic = await self.link.open(
+            setup.setup,
+            workspace=place.workspace,
+            home=place.home,
+            scratch=place.scratch,
+            files=place.files,
+            default_env=DEFAULT_ENV | place.env,
+            env=self._provider.config.env,
+        ).result()
 
     async def _serve_proxy_client(self, client: Channel, room: anyio.Semaphore) -> None:
         try:
-            await serve_proxy(client, self._egress.connect)
+            await serve_proxy(client, self.egress.connect)
         finally:
             room.release()

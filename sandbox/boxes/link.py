@@ -1,43 +1,46 @@
-"""Many channels over the one stream to a supervisor."""
+"""Calls into a box: many channels over the one stream to its supervisor, which is not trusted."""
 
 import itertools
 import marshal
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import cache, partial
 from socket import socket
-from types import TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, Self, cast, overload
 
 import anyio
 import msgspec
 from anyio.abc import ByteStream
+from typing_extensions import TypeVar
 
+from sandbox import in_box
+from sandbox.boxes.bundle import SUPERVISOR_MAIN, supervisor_bundle, with_imports
 from sandbox.boxes.errors import BoxError, BoxLost
-from sandbox.boxes.supervisor import wire
 from sandbox.boxes.transports import SocketCarrier, StreamCarrier
 from sandbox.concurrency.notifier import Notifier
-from schemas.errors import ToolError
+from sandbox.in_box import wire
+from sandbox.in_box.failures import KINDS
+from schemas.errors import OverLimit, ToolError
 
+P = ParamSpec("P")
 T = TypeVar("T")
+R = TypeVar("R", covariant=True, default=Any)
+
+#: An in-box function that is given its end of the channel. It runs in the supervisor's loop.
+AsyncFunction = Callable[Concatenate[in_box.Channel, P], Coroutine[Any, Any, T]]
 
 
-class _Failure(msgspec.Struct):
-    errno: int | None
-    message: str
+class Channel(ByteStream, Generic[R]):
+    """The gateway's end of a call into a box, whose result is an R.
 
-
-class Channel(ByteStream):
-    """Closing it, which never waits, stops the service. Use it in a `with` block.
-
-    One task may send while another receives. Once the service has ended, `send` and `tell` raise
-    BrokenResourceError. So does `receive` if it failed, while `next_frame`, `message` and `result`
-    raise the failure itself.
+    Closing it, which never waits, cancels the call. Use it in a `with` block. One task may send
+    while another receives. Once the call has ended, `send` and `tell` raise BrokenResourceError.
+    So does `receive` if it failed, while the other ways of reading raise the failure itself.
     """
 
-    def __init__(self, write: Callable[[int, bytes], None], forget: Callable[[], object]) -> None:
-        self._write = write
-        self._forget = forget
+    def __init__(self, link: "Link", number: int, result_type: Any) -> None:
+        self._write = partial(link.post, number)
+        self._link, self._number, self._result_type = link, number, result_type
         self._frames: deque[tuple[int, bytes]] = deque()
         self._result: bytes | None = None
         self._failure: Exception | None = None
@@ -51,14 +54,12 @@ class Channel(ByteStream):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, _: type[BaseException] | None, __: BaseException | None, ___: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     @property
     def ended(self) -> bool:
-        """Whether the service has ended. Frames may still be waiting to be read."""
+        """Whether the call has ended. Frames may still be waiting to be read."""
         return self._ended
 
     def close(self) -> None:
@@ -79,11 +80,11 @@ class Channel(ByteStream):
             self._write(wire.END, b"")
 
     async def tell(self, message: Any) -> None:
-        """Send a plain value to the service's `on_message`."""
+        """Send a plain value to the `on_message` of the box's end."""
         await self._send_frame(wire.MESSAGE, marshal.dumps(message, 4))
 
     async def next_frame(self) -> tuple[int, bytes] | None:
-        """Return the next (kind, payload), or None once the service has returned."""
+        """Return the next (kind, payload), or None once the function has returned."""
         while not self._frames:
             if self._failure:
                 raise self._failure
@@ -120,11 +121,23 @@ class Channel(ByteStream):
             raise BoxLost("its supervisor spoke out of turn")
         return decode(frame[1], shape)
 
-    async def result(self, shape: type[T]) -> T:
-        """Wait for the service to return, skipping what it streams."""
+    async def first_message(self, shape: type[T]) -> T:
+        """Wait for the message that says the work has begun. Without it, close the channel."""
+        try:
+            return await self.message(shape)
+        except BaseException:
+            self.close()
+            raise
+
+    @overload
+    async def result(self) -> R: ...
+    @overload
+    async def result(self, shape: type[T]) -> T: ...
+    async def result(self, shape: Any = None) -> Any:
+        """Wait for the function to return, skipping what it streams."""
         while await self.next_frame():
             pass
-        return decode(self._result or b"", shape)
+        return decode(self._result or b"", shape or self._result_type)
 
     def deliver(self, kind: int, payload: bytes) -> None:
         """Take a frame from the link. Raises BoxLost if it breaks the rules."""
@@ -141,8 +154,7 @@ class Channel(ByteStream):
             self._result = payload
             self._end()
         elif kind == wire.FAILURE:
-            failure = decode(payload, _Failure)
-            self.abort(BoxError(failure.message, failure.errno))
+            self.abort(self._link.failure(*decode(payload, tuple[str, int | None, str])))
         else:
             raise BoxLost("its supervisor sent a frame of no known kind")
         self._change.notify()
@@ -162,7 +174,7 @@ class Channel(ByteStream):
 
     def _end(self) -> None:
         self._ended = True
-        self._forget()
+        self._link.channels.pop(self._number, None)
 
 
 def decode(payload: bytes, shape: type[T]) -> T:
@@ -176,27 +188,56 @@ def decode(payload: bytes, shape: type[T]) -> T:
 
 @cache
 def _decoder(shape: Any) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(shape, strict=False)  # floats come as strings
+    return msgspec.msgpack.Decoder(shape)
+
+
+@cache
+def _result_type(function: Any) -> Any:
+    """What a function is declared to return. Its other annotations need not resolve."""
+    if function.__qualname__ != function.__name__ or function.__name__ == "<lambda>":
+        raise TypeError(f"{function.__qualname__} must be at the top level of its module")
+    declared = function.__annotations__.get("return", Any)
+    return eval(declared, function.__globals__) if isinstance(declared, str) else declared
+
+
+def _by_name(service: str) -> Any:
+    module, _, name = service.partition(".")
+    resources = "sandbox.server.backends.resources"
+    module = {
+        "storage": f"{resources}.files.in_box.upload"
+        if name.startswith(("make", "write_p"))
+        else "sandbox.in_box.files",
+        "shell": f"{resources}.bash.in_box.shell",
+        "jobs": f"{resources}.bash.in_box.jobs",
+        "job_reading": f"{resources}.bash.in_box.job_output",
+        "paging": f"{resources}.files.in_box.read",
+        "editing": f"{resources}.files.in_box.edit",
+        "searching": f"{resources}.files.in_box.search",
+        "tree": f"{resources}.files.in_box.listing",
+    }.get(module, f"sandbox.boxes.supervisor.{module}")
+    return getattr(__import__(module, fromlist=[name]), name)
 
 
 class Link:
     """The gateway's end of a box's stream.
 
     Args:
-        greeting: The first bytes to send.
         explain_end: Says why the stream has ended, if the provider knows.
+        explain_errno: Says which of the box's limits made its kernel refuse, if one did.
     """
 
     def __init__(
         self,
         stream: ByteStream | socket,
-        greeting: bytes = b"",
         explain_end: Callable[[], str | None] = lambda: None,
+        explain_errno: Callable[[int | None], str | None] = lambda _: None,
     ) -> None:
-        self._explain_end = explain_end
+        self._explain_end, self._explain_errno = explain_end, explain_errno
+        #: The magic number of the box's Python, once it has said.
+        self.magic = b""
         #: Why the link has ended, once it has.
         self.loss: str | None = None
-        self._channels: dict[int, Channel] = {}
+        self.channels: dict[int, Channel] = {}
         self._numbers = itertools.count()
         self._parser = wire.Parser(wire.MAX_PAYLOAD)
         self._carrier = (
@@ -204,17 +245,40 @@ class Link:
             if isinstance(stream, socket)
             else StreamCarrier(stream, self._deliver)
         )
-        self._carrier.write(greeting)
+        self._carrier.write(supervisor_bundle())
+        self._sent = set(with_imports(SUPERVISOR_MAIN))
 
-    def open(self, service: str, arguments: dict[str, Any]) -> Channel:
+    @overload
+    def open(
+        self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Channel[T]: ...
+    @overload
+    def open(self, function: str, arguments: dict[str, Any], /) -> Channel: ...
+    def open(self, function: Any, /, *args: Any, **kwargs: Any) -> Channel[Any]:
+        """Call an in-box function, sending along the modules that the box lacks for it."""
         if self.loss:
             raise BoxLost(self.loss)
-        request = marshal.dumps((service, arguments), 4)
+        if isinstance(function, str):
+            function, args, kwargs, result_type = _by_name(function), (), dict(*args), Any
+        else:
+            result_type = _result_type(function)
+        module, new = function.__module__, {}
+        if module not in self._sent:
+            needed = with_imports(module)
+            new = {name: needed[name].for_python(self.magic) for name in needed.keys() - self._sent}
+        request = marshal.dumps((new, module, function.__name__, args, kwargs), 4)
+        self._sent.update(new)
         number = next(self._numbers) & 0xFFFFFFFF
-        self._post(number, wire.OPEN, request)
-        channel = Channel(partial(self._post, number), partial(self._channels.pop, number, None))
-        self._channels[number] = channel
+        self.post(number, wire.OPEN, request)
+        channel = self.channels[number] = Channel(self, number, result_type)
         return channel
+
+    def failure(self, kind: str, errno: int | None, message: str) -> ToolError:
+        """The exception for what a function raised in the box."""
+        if kind in KINDS:
+            return KINDS[kind](message)
+        limit = self._explain_errno(errno)
+        return OverLimit(limit) if limit else BoxError(message, errno)
 
     async def run(self) -> None:
         """Carry frames until the stream ends or misbehaves. Then every open channel fails."""
@@ -225,14 +289,14 @@ class Link:
             self.loss = cast(BoxLost, losses.exceptions[0]).cause
         finally:
             self.loss = self.loss or "it was destroyed"
-            for channel in list(self._channels.values()):
+            for channel in list(self.channels.values()):
                 channel.abort(BoxLost(self.loss))
 
     def _deliver(self, data: bytes) -> bool:
         try:
             for number, kind, payload in self._parser.feed(data):
                 # A channel that we closed may still have frames on their way.
-                if channel := self._channels.get(number):
+                if channel := self.channels.get(number):
                     channel.deliver(kind, payload)
         except BoxLost as error:
             self.loss = error.cause
@@ -240,5 +304,5 @@ class Link:
             self.loss = f"its supervisor sent {error}"
         return self.loss is None
 
-    def _post(self, number: int, kind: int, payload: bytes) -> None:
+    def post(self, number: int, kind: int, payload: bytes) -> None:
         self._carrier.write(wire.header(number, kind, len(payload)) + payload)

@@ -3,14 +3,14 @@
 import importlib
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
 import anyio
 
-from sandbox.boxes.box import Box
+from sandbox.boxes.box import Box, SessionBox
 from sandbox.boxes.bundle import supervisor_bundle
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.linux.host_limits import HostLimits
@@ -33,7 +33,11 @@ _MADE_AT_ONCE = 4
 
 
 class Spares:
+    """Boxes that are made ahead, so that a session need not wait for one."""
+
     def __init__(self) -> None:
+        #: Each is called with every new spare, before a session can take it.
+        self.preparers: list[Callable[[Box], Awaitable[None]]] = []
         #: Each with its provider's fingerprint from just before it was made.
         self._ready: deque[tuple[RunningBox, object]] = deque()
         self._making = 0
@@ -76,7 +80,8 @@ class Spares:
             box = make()
             try:
                 await box.wait_until_ready()
-                await box.link.open("shell.prepare", {"name": "main"}).result(type(None))
+                for prepare in self.preparers:
+                    await prepare(Box(box.wait_until_ready, box.egress))
                 self._ready.append((box, fingerprint))
             except ToolError as error:
                 logger.warning("A spare box could not be made: %s", error)
@@ -86,14 +91,14 @@ class Spares:
                 self._making -= 1
 
 
-logger = logging.getLogger(__name__)
-
 PROVIDERS = ("bubblewrap", "docker", "ssh", "qemu", "kubernetes", "none")
 #: What `auto` tries. It never falls back to running unconfined.
 _AUTO = ("bubblewrap", "docker")
 
 
 class BoxManager:
+    """Chooses the provider, and gives each session a box: a spare one, or else a new one."""
+
     provider: Provider  # set once `readiness` has settled well
     _background: Background
 
@@ -119,8 +124,8 @@ class BoxManager:
             name: self._make_provider(name) for name in (self._candidates[0], *config.providers)
         }
 
-    def new_box(self) -> Box:
-        return Box(self._obtain, self.egress)
+    def new_box(self) -> SessionBox:
+        return SessionBox(self._obtain, self.egress)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

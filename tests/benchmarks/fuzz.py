@@ -14,7 +14,7 @@ import msgspec
 with atheris.instrument_imports(include=["gateway", "sandbox"]):
     from gateway.rpc import jsonrpc
     from gateway.rpc.methods import METHODS
-    from sandbox.boxes.supervisor import wire
+    from sandbox.in_box import wire
     from schemas.config import ServerConfig
     from schemas.errors import InvalidParams
     from tests.sandbox.boxes.test_wire import encode, outcome_of

@@ -19,14 +19,14 @@ from sandbox.boxes.disk.enforcement import FILE_BYTES, GRACE_BYTES
 from sandbox.boxes.disk.guard import DiskGuard
 from sandbox.boxes.disk.project_quota import ProjectQuotas
 from sandbox.boxes.linux.resource_group import ResourceGroup
-from sandbox.boxes.supervisor.place import (
-    SYSTEM_PATH,
+from sandbox.boxes.supervisor.scratch import (
     make_scratch,
     new_scratch_path,
     remove_tree,
     sweep_scratch,
 )
 from sandbox.config import ConfigFile
+from sandbox.in_box import SYSTEM_PATH
 from schemas.errors import OverLimit, Unavailable
 
 _MB = 1024 * 1024

@@ -28,8 +28,8 @@ from sandbox.boxes.disk.enforcement import (
     SteppedDisk,
 )
 from sandbox.boxes.linux.resource_group import ResourceGroup
-from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.concurrency.notifier import Notifier
+from sandbox.in_box import SYSTEM_PATH
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from sandbox.boxes.linux.jail import HostFacts, Jail
 from sandbox.boxes.linux.local_process import find_program
-from sandbox.boxes.supervisor.place import SYSTEM_PATH
+from sandbox.in_box import SYSTEM_PATH
 from schemas.errors import Unavailable
 
 _CAP_SYS_ADMIN = 21

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from sandbox.boxes.supervisor.place import SYSTEM_PATH
+from sandbox.in_box import SYSTEM_PATH
 from schemas.errors import Unavailable
 
 #: Room for the supervisor's whole bundle, so that it never waits for us to send the rest.

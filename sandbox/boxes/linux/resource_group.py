@@ -11,7 +11,7 @@ import psutil
 
 from sandbox.boxes.limits import LimitName, Limits
 from sandbox.boxes.linux.cgroups import CgroupTree, members_below, memory_in_use, move_process
-from sandbox.boxes.supervisor.children import process_table, send_signal, with_descendants
+from sandbox.in_box.proctable import process_table, send_signal, with_descendants
 
 _JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"'
 

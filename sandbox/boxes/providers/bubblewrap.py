@@ -27,9 +27,9 @@ from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.linux.seccomp import compile_filter
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.mounts import identify, local_mounts, paths_in_box, secret_files
-from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
+from sandbox.in_box import SYSTEM_PATH
 from schemas.config import Mount, Section
 from schemas.errors import Unavailable
 

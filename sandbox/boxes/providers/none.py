@@ -10,8 +10,9 @@ import anyio
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.linux.local_process import run_locally
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.supervisor.place import SYSTEM_PATH, new_scratch_path, sweep_scratch
+from sandbox.boxes.supervisor.scratch import new_scratch_path, sweep_scratch
 from sandbox.concurrency.background import Background
+from sandbox.in_box import SYSTEM_PATH
 
 
 class UnconfinedProvider(Provider):

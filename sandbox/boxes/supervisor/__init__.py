@@ -1,8 +1,5 @@
-"""The program inside each box. The gateway sends it over the wire at start.
+"""The program inside each box, which runs the functions that the gateway calls there.
 
-It runs on Python 3.8 or later with the standard library alone, and imports little of that: `json`,
-`re`, `typing` or `asyncio` would each add milliseconds and megabytes to every session.
-
-A *service* is an `async def name(channel, **arguments)` in any module here. The gateway calls it
-with `box.open("module.name", **arguments)`. A module is loaded when it is first used.
+The gateway sends `main` and what it imports at the box's start, and any other module with the first
+call that needs it. The rules of `sandbox.in_box` hold here too.
 """

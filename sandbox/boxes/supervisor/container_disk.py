@@ -7,11 +7,11 @@ import signal
 import time
 from contextlib import suppress
 
-from . import children, loop
+from sandbox.in_box import loop, proctable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .channel import Channel
+    from sandbox.in_box import Channel
 
 _ENTRIES_PER_TURN = 500
 
@@ -76,20 +76,20 @@ async def kill_busy(channel: Channel, window: float) -> bool:
     before = _activity()
     await loop.wait(timeout=window)
     busy = [pid for pid, counters in _activity().items() if counters != before.get(pid)]
-    children.send_signal(busy, signal.SIGKILL)
+    proctable.send_signal(busy, signal.SIGKILL)
     return bool(busy)
 
 
 def _start_time() -> float:
     with open("/proc/self/stat", "rb") as stat:
-        age = children.ticks_since_boot() - children.Entry(os.getpid(), stat.read()).started
+        age = proctable.ticks_since_boot() - proctable.Entry(os.getpid(), stat.read()).started
     return time.time() - age / os.sysconf("SC_CLK_TCK")
 
 
 def _activity() -> dict[int, bytes]:
     """For each other process, counters that change whenever it or a child of it runs."""
     counters = {}
-    for pid in {entry.pid for entry in children.process_table()} - {os.getpid()}:
+    for pid in {entry.pid for entry in proctable.process_table()} - {os.getpid()}:
         with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stat:
             faults_and_times = b" ".join(stat.read().rpartition(b") ")[2].split()[7:15])
             with open(f"/proc/{pid}/status", "rb") as status:
@@ -101,7 +101,7 @@ def _deleted_but_open(directories: list[str]) -> int:
     """The bytes in files that have no name, which neither a walk nor the engine can find."""
     devices = {os.stat(path).st_dev for path in ("/", *directories) if os.path.exists(path)}
     sizes = {}
-    for process in children.process_table():
+    for process in proctable.process_table():
         with suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:
             for descriptor in descriptors:
                 with suppress(OSError):

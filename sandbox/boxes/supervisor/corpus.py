@@ -9,13 +9,17 @@ import os
 import re
 import stat
 
-from .patterns import GENERATED, MARKS_OF_GENERATED, glob_matcher
+from sandbox.server.backends.resources.files.in_box.globs import (
+    GENERATED,
+    MARKS_OF_GENERATED,
+    glob_matcher,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
-    from .channel import Channel
+    from sandbox.in_box import Channel
 
     Entry = tuple[str, int, str]
 
@@ -25,10 +29,10 @@ _NO_MATCH = "nothing matches it. `*` stays within one folder, and `**/` reaches 
 
 async def list_files(channel: Channel, paths: list[str], limit: int) -> None:
     """Stream the first entries of `walk` as JSON. Paths in the workspace are relative."""
-    from . import children, forked, wire
+    from sandbox.in_box import children, forked, wire
 
     children.enter_workspace()
-    listing = await forked.call(_listing, paths=paths, limit=limit)
+    listing = await forked.run_in_fork(lambda: _listing(paths, limit))
     for start in range(0, len(listing), wire.CHUNK_BYTES):
         await channel.send(listing[start : start + wire.CHUNK_BYTES])
 

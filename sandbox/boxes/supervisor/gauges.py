@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from .channel import Channel
+    from sandbox.in_box import Channel
 
 #: Files of a cgroup, v2's and v1's: the limit that each tells of, and its line that counts.
 _COUNTERS = {

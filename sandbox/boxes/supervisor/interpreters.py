@@ -14,10 +14,10 @@ from __future__ import annotations
 import os
 import time
 
-from . import children, loop, memory_files, offshoot, wire
-from .channel import Channel
-from .transcript import Follower, Transcript
-from .turn import Turn
+from sandbox.in_box import Channel, loop, memory_files, proctable, wire
+from sandbox.server.backends.resources.bash.in_box import main_shell
+from sandbox.server.backends.resources.bash.in_box.lock import Lock
+from sandbox.server.backends.resources.bash.in_box.transcript import Follower, Transcript
 
 #: Seconds that interrupted code has to end, before its interpreter is killed.
 GRACE = 3
@@ -29,7 +29,7 @@ _SIGKILL, _SIGTERM = 9, 15
 
 class Interpreter:
     def __init__(self, argv: list[str], source: bytes, exports: bytes) -> None:
-        self.turn = Turn()
+        self.turn = Lock()
         #: How much of the transcript earlier calls have dealt with.
         self.position = 0
         self._call = 0
@@ -43,7 +43,7 @@ class Interpreter:
                 self._ours.append(reading if they_write else writing)
                 os.set_blocking(self._ours[-1], False)
             theirs.insert(2, memory_files.holding(source))
-            self.process = offshoot.start_program(argv, exports, [0, *theirs])
+            self.process = main_shell.start_program(argv, exports, [0, *theirs])
         except OSError:
             theirs += self._ours
             raise
@@ -59,7 +59,7 @@ class Interpreter:
             os.close(fd)
 
     def kill(self) -> None:
-        children.kill_sessions([self.process.pid])
+        proctable.kill_sessions([self.process.pid])
 
     async def execute(
         self, code: bytes, timeout: float, channel: Channel, follower: Follower
@@ -107,16 +107,16 @@ class Interpreter:
                 os.write(self._interrupts, bytes([self._call]))
             except OSError:
                 break
-            children.send_signal(self._processes_since(began), number)
+            proctable.send_signal(self._processes_since(began), number)
             number = _SIGKILL
             if await self._finish(_INTERRUPT_EVERY):
-                children.send_signal(self._processes_since(began), _SIGKILL)
+                proctable.send_signal(self._processes_since(began), _SIGKILL)
                 return
         self.kill()
         await loop.wait(self.process.has_ended)
 
     def _processes_since(self, began: tuple[int, int]) -> list[int]:
-        table = children.process_table()
+        table = proctable.process_table()
         me, leader = os.getpid(), self.process.pid
         roots = [
             entry.pid
@@ -125,7 +125,7 @@ class Interpreter:
             and entry.pid != leader
             and (entry.parent == leader or (entry.parent == me and entry.session == leader))
         ]
-        return children.with_descendants(roots, table)
+        return proctable.with_descendants(roots, table)
 
 
 _loadavg = os.open("/proc/loadavg", os.O_RDONLY)
@@ -133,7 +133,7 @@ _loadavg = os.open("/proc/loadavg", os.O_RDONLY)
 
 def _now() -> tuple[int, int]:
     """The clock tick and the latest pid, by which later processes are told from earlier ones."""
-    return children.ticks_since_boot(), int(os.pread(_loadavg, 128, 0).split()[-1])
+    return proctable.ticks_since_boot(), int(os.pread(_loadavg, 128, 0).split()[-1])
 
 
 _interpreters: dict[str, Interpreter] = {}
@@ -141,7 +141,7 @@ _interpreters: dict[str, Interpreter] = {}
 
 async def keep(channel: Channel, name: str, argv: list[str], source: bytes) -> None:
     """Start an interpreter and say so. Closing the channel ends it and all that it started."""
-    _, exports = await offshoot.main_shell_state()
+    _, exports = await main_shell.main_shell_state()
     interpreter = _interpreters[name] = Interpreter(argv, source, exports)
     try:
         await channel.tell("started")

@@ -6,15 +6,17 @@ import marshal
 import os
 import sys
 
-from . import channel as channels
-from . import children, loop, place, wire
-from .channel import Channel
+from sandbox.in_box import Channel, children, loop, run_in_fork, wire
+from sandbox.in_box import channel as channels
+
+from . import scratch, setup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _LARGEST_FRAME = 0xFFFFFFFF  # the gateway is trusted
+_CO_COROUTINE = 0x80
 
 
 def main() -> None:
@@ -30,7 +32,7 @@ def main() -> None:
         # As process 1, leaving is enough: the kernel ends all the others.
         if os.getpid() != 1:
             children.kill_all()
-        place.remove_scratch()
+        scratch.remove_scratch()
     os._exit(0)
 
 
@@ -44,13 +46,21 @@ async def _serve(input_fd: int) -> None:
         for number, kind, payload in parser.feed(data or b""):
             if kind == wire.OPEN:
                 opened = channels.channels[number] = Channel(number)
-                opened.start(_run_service(opened, *marshal.loads(payload)))
+                opened.start(_call(opened, *marshal.loads(payload)))
             elif number in channels.channels:
                 channels.channels[number].deliver(kind, payload)
 
 
-async def _run_service(channel: Channel, service: str, arguments: dict[str, Any]) -> None:
-    module, _, function = f"{__package__}.{service}".rpartition(".")
+async def _call(
+    channel: Channel, new: dict[str, object], module: str, name: str, args: Any, kwargs: Any
+) -> None:
+    """Run a coroutine function here. A plain one may block, so it runs in a fork."""
+    setup.LOADER.modules.update(new)
     if module not in sys.modules:
         __import__(module)
-    channel.finish(await getattr(sys.modules[module], function)(channel, **arguments))
+    function = getattr(sys.modules[module], name)
+    if function.__code__.co_flags & _CO_COROUTINE:
+        channel.finish(await function(channel, *args, **kwargs))
+    else:
+        children.enter_workspace()
+        channel.finish_packed(await run_in_fork(lambda: wire.pack(function(*args, **kwargs))))

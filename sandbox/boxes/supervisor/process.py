@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 
-from . import children, loop, wire
-from .channel import Channel
+from sandbox.in_box import Channel, children, loop, proctable, wire
 
 
 async def spawn(channel: Channel, argv: list[str], env: dict[str, str], cwd: str | None) -> int:
@@ -32,7 +31,7 @@ async def spawn(channel: Channel, argv: list[str], env: dict[str, str], cwd: str
             ours.remove(stdin)
             os.close(stdin)
 
-        channel.on_message = lambda number: children.send_signal([-running.pid], number)
+        channel.on_message = lambda number: proctable.send_signal([-running.pid], number)
         await channel.tell(running.pid)
         channel.start(feed())
         outputs = {stdout: wire.DATA, stderr: wire.STDERR}
@@ -44,21 +43,10 @@ async def spawn(channel: Channel, argv: list[str], env: dict[str, str], cwd: str
                 elif data is not None:
                     del outputs[fd]
         for fd, kind in outputs.items():
-            await send_remains(channel, fd, kind)
+            await channel.send_remains(fd, kind)
         return running.exit_code or 0
     finally:
         for fd in theirs + ours:
             os.close(fd)
         if child:
-            children.kill_sessions([child.pid])
-
-
-async def send_remains(channel: Channel, fd: int, kind: int) -> bool:
-    """Send what a pipe holds now, and say whether it was found at its end instead.
-
-    One read only, as whatever else has the pipe open may never stop writing.
-    """
-    data = loop.read_now(fd, wire.MAX_PAYLOAD)
-    if data:
-        await channel.send(data, kind)
-    return data == b""
+            proctable.kill_sessions([child.pid])

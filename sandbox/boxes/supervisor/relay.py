@@ -6,8 +6,7 @@ import _socket as socket  # the same module, without its imports
 import errno
 import os
 
-from . import loop, wire
-from .channel import Channel
+from sandbox.in_box import Channel, loop, wire
 
 #: How long a program has to read the last of what was sent to it.
 _SECONDS_TO_DELIVER = 300
@@ -60,6 +59,8 @@ async def _dial(family: int, address: str | tuple[str, int]) -> socket.socket:
         if status == errno.EINPROGRESS:
             await loop.wait(write=[connection.fileno()])
             status = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if status == errno.EAGAIN:  # a full listen queue, not to be taken for the process limit
+            status = errno.ECONNREFUSED
         if status:
             raise OSError(status, os.strerror(status))
     except BaseException:

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandbox.boxes.link import Link
-from sandbox.boxes.supervisor import wire
+from sandbox.boxes.supervisor.process import spawn
 from sandbox.content.text import Excerpt
+from sandbox.in_box import wire
 from schemas.errors import ToolError
 
 FRAMES = st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 255), st.binary(max_size=40))
@@ -55,10 +56,10 @@ async def outcome_of(stream):
         to_gateway.send_nowait(stream)
     with from_box, to_box, unread:
         link = Link(_Pipe(to_box, from_box))
-        channel = link.open("any.service", {})
+        channel = link.open(spawn, ["true"], {}, None)
         await link.run()
         try:
-            return await channel.result(int)
+            return await channel.result()
         except ToolError as error:
             return error
 

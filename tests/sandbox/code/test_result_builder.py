@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import PIL.Image
 
-from sandbox.boxes.supervisor import wire
+from sandbox.in_box import wire
 from sandbox.server.backends.resources.code_executor.result_builder import MAX_IMAGES, ResultBuilder
 
 FRAME = 1024 * 1024

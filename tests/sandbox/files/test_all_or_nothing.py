@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.boxes.supervisor import replacement
+from sandbox.in_box import replacement
 from tests.harness import RpcFailure, run_gateway, wait_for
 from tests.sandbox.files.drafts import drafts_in_boxes
 

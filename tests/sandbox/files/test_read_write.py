@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.boxes.supervisor import paging
+from sandbox.server.backends.resources.files.in_box import read as paging
 from tests.harness import run_gateway, wait_for
 
 

@@ -21,7 +21,7 @@ from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.qemu import seed
 from sandbox.boxes.providers.qemu.console import Console
 from sandbox.boxes.providers.ssh.remote import Watchdog, open_watchdog
-from sandbox.boxes.supervisor.place import make_scratch, new_scratch_path, sweep_scratch
+from sandbox.boxes.supervisor.scratch import make_scratch, new_scratch_path, sweep_scratch
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
 from sandbox.context import report_progress

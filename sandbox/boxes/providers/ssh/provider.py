@@ -18,9 +18,10 @@ from sandbox.boxes.linux.jail import IDENTITY_ENV, IDENTITY_FILES, HostFacts, Ja
 from sandbox.boxes.linux.seccomp import compile_filter
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.ssh.remote import Watchdog, open_watchdog
-from sandbox.boxes.supervisor.place import SYSTEM_PATH, new_scratch_path
+from sandbox.boxes.supervisor.scratch import new_scratch_path
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
+from sandbox.in_box import SYSTEM_PATH
 from sandbox.net import ssh
 from schemas.config import Count, Section
 from schemas.errors import OverLimit, Unavailable

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from sandbox.content.text import RESULT_CHARS, ResultChars
 from sandbox.server.backends import Backend, Box, Emit
+from sandbox.server.backends.resources.bash.in_box import shell
 from sandbox.server.backends.resources.bash.jobs import (
     Attached,
     JobList,
@@ -35,6 +36,9 @@ class BashBackend(Backend):
     Settings = BashSettings
     needs_box = True
     settings: BashSettings
+
+    async def prepare_box(self, box: Box) -> None:
+        await box.call(shell.prepare, "main")
 
     async def initialize(self, worker_id: str, config: dict[str, Any], box: Box) -> dict[str, Any]:
         return {

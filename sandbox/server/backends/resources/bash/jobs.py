@@ -11,8 +11,8 @@ from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxError
 from sandbox.boxes.limits import LimitName
 from sandbox.boxes.link import Channel
-from sandbox.boxes.supervisor import wire
 from sandbox.content.text import Output, shorten
+from sandbox.in_box import wire
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit, ToolError
 from sandbox.server.backends.resources.bash.screen import Screen
 from sandbox.server.backends.resources.bash.shells import for_bash

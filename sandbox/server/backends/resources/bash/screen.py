@@ -3,8 +3,8 @@
 import anyio
 
 from sandbox.boxes.errors import BoxLost
-from sandbox.boxes.supervisor import wire
 from sandbox.content.text import shorten
+from sandbox.in_box import wire
 from sandbox.server.backends import Box, OverLimit, TimedOut, ToolError
 from sandbox.workers import WorkerCrashed, run_in_worker
 

@@ -4,8 +4,8 @@ import anyio
 from msgspec import Struct
 
 from sandbox.boxes.limits import LimitName
-from sandbox.boxes.supervisor import wire
 from sandbox.content.text import Output
+from sandbox.in_box import wire
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
 
 MAX_SHELLS = 64

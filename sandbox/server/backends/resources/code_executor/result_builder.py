@@ -4,9 +4,9 @@ import msgspec
 from msgspec import Struct
 
 from sandbox.boxes.limits import LimitName
-from sandbox.boxes.supervisor import wire
 from sandbox.content.images import fit_image, fit_together
 from sandbox.content.text import Excerpt, Output
+from sandbox.in_box import wire
 from sandbox.server.backends import Emit, Image, ToolError
 from sandbox.server.backends.resources.code_executor.side_channel import MAX_NOTE_BYTES, NoteParser
 

@@ -333,7 +333,7 @@ class FileBackend(Backend):
         self, box: Box, service: str, shape: type[T], advice: str, /, **arguments: object
     ) -> T:
         """Run a service that may work in a fork. Its `errno` says what kind of failure it had."""
-        await box.start()  # which may be slow, and is not this work's fault
+        await box.workspace()  # starts the box, which must not count against the timeout
         with anyio.move_on_after(self.settings.timeout):
             try:
                 return await box.ask(service, shape, **arguments)

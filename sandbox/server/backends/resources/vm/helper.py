@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Self, TypeVar
 
 import anyio
@@ -11,9 +10,7 @@ import msgspec
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sandbox.boxes import supervisor
 from sandbox.boxes.bundle import LOADER_ARGV, bundle
-from sandbox.server.backends.resources.vm import in_box
 from sandbox.server.backends.resources.vm.errors import DesktopLost, raise_if_box_lost
 from schemas.errors import TimedOut, ToolError
 
@@ -90,10 +87,6 @@ def _naming_loss() -> Iterator[None]:
 
 @cache
 def _bundle() -> bytes:
-    """The attendant's modules, and the supervisor's, from which it borrows."""
-    sources = {
-        f"{package.__name__}.{path.stem}": path.read_text(encoding="utf-8")
-        for package in (in_box, supervisor)
-        for path in Path(package.__path__[0]).glob("[!_]*.py")
-    }
-    return bundle(sources, entry=f"{in_box.__name__}.main")
+    from sandbox.server.backends.resources.vm.in_box.main import main
+
+    return bundle(main)

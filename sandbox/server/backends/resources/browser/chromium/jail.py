@@ -7,7 +7,7 @@ from pathlib import Path
 from sandbox.boxes.linux.jail import SYSTEM_DIRECTORIES
 from sandbox.boxes.linux.launcher import unprivileged_ids
 from sandbox.boxes.linux.local_process import find_program
-from sandbox.boxes.supervisor.place import SYSTEM_PATH
+from sandbox.in_box import SYSTEM_PATH
 from sandbox.server.backends.resources.browser.settings import BrowserSettings
 
 _LAUNCHER = Path(__file__).parent / "in_box" / "launch.py"

@@ -17,8 +17,8 @@ import anyio
 import psutil
 
 from sandbox.boxes.linux.host_limits import HostLimits
-from sandbox.boxes.supervisor.place import SYSTEM_PATH
 from sandbox.concurrency.background import open_background
+from sandbox.in_box import SYSTEM_PATH
 from sandbox.net.egress import Connect
 from sandbox.server.backends.resources.browser.chromium.driver import Driver
 from sandbox.server.backends.resources.browser.chromium.driver_guard import DriverGuard

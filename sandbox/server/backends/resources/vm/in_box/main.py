@@ -14,7 +14,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 
-from sandbox.boxes.supervisor import children
+from sandbox.in_box import children
 
 from . import programs
 from .input_sync import wait_for_window_manager

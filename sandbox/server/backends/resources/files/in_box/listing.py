@@ -6,14 +6,15 @@ import itertools
 import os
 import stat
 
-from . import forked, storage
-from .channel import Channel
+from sandbox.in_box import Channel, files, forked
+
 from .gitignore import Rules
-from .patterns import GENERATED, MARKS_OF_GENERATED, glob_matcher
+from .globs import GENERATED, MARKS_OF_GENERATED, glob_matcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Any
 
     #: A name from the root, its entry, and whether git ignores it.
     Found = tuple[str, os.DirEntry[str], bool]
@@ -86,8 +87,8 @@ def _children(directory: str) -> dict[str, os.DirEntry[str]]:
     return {entry.name: entry for entry in os.scandir(directory)}
 
 
-async def list_entries(channel: Channel, path: str, **arguments: object) -> object:
-    return await forked.call(_list, path=storage.resolve(path), **arguments)
+async def list_entries(channel: Channel, path: str, **arguments: Any) -> object:
+    return await forked.run_in_fork(lambda: _list(files.resolve(path), **arguments))
 
 
 def _list(

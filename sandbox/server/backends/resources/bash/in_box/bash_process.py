@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import time
 
-from . import children, loop, shell_script
+from sandbox.in_box import children, loop, proctable
+
+from . import shell_script
 
 _SIGKILL, _SIGTERM, _SIGCONT, _SIGSTOP = 9, 15, 18, 19
 #: Seconds after an interrupt at which the command's processes are killed, and then bash itself.
@@ -52,7 +54,7 @@ class Bash:
 
     def begin(self, command: bytes, stdin: int = 0, stdout: int = 1, stderr: int = 2) -> None:
         """Have bash run a command on three of our descriptors. Ours are /dev/null by default."""
-        now = children.ticks_since_boot()
+        now = proctable.ticks_since_boot()
         self._began = (now, self.report.last_job if self.report else 0)
         self.report, self._heard = None, b""
         os.pwrite(self._command, command + b"\0", 0)
@@ -95,10 +97,10 @@ class Bash:
             if done and not processes:
                 break
             if elapsed < _KILL_AFTER:
-                children.send_signal((pid for pid in processes if pid not in warned), _SIGTERM)
+                proctable.send_signal((pid for pid in processes if pid not in warned), _SIGTERM)
                 warned.update(processes)
             else:
-                children.send_signal(processes, _SIGKILL)
+                proctable.send_signal(processes, _SIGKILL)
             await (loop.wait(timeout=0.01) if done else self.finish(0.02))
         if not self.is_done():
             await self._kill()
@@ -116,20 +118,20 @@ class Bash:
     def _halt(self, pipes: set[str]) -> list[int]:
         """Tell bash to go no further, and list the command's processes as of that moment."""
         bash = self.process.pid
-        children.send_signal([bash], _SIGSTOP)  # or it could begin a substitution as we look
+        proctable.send_signal([bash], _SIGSTOP)  # or it could begin a substitution as we look
         processes = self._processes_of_command(pipes)
         # A trap waits for the end of the simple command. So killing the inside of
         # `rm -r "dir/$(slow)"` would have bash go on to remove `dir/`. It must end instead.
         expanding = processes and _pipes_held_by(bash) - pipes - self._own_pipes
         number = shell_script.TERMINATE_SIGNAL if expanding else shell_script.INTERRUPT_SIGNAL
         if not self._terminated:
-            children.send_signal([bash], number)
+            proctable.send_signal([bash], number)
         self._terminated |= bool(expanding)
-        children.send_signal([bash], _SIGCONT)
+        proctable.send_signal([bash], _SIGCONT)
         return processes
 
     async def _kill(self) -> None:
-        children.send_signal([self.process.pid], _SIGKILL)
+        proctable.send_signal([self.process.pid], _SIGKILL)
         await loop.wait(self.process.has_ended)
 
     def _processes_of_command(self, pipes: set[str]) -> list[int]:
@@ -137,7 +139,7 @@ class Bash:
 
         Parents come first: one that saw its child die would go on to its next step.
         """
-        table = children.process_table()
+        table = proctable.process_table()
         me, bash = os.getpid(), self.process.pid
         roots = [
             entry.pid
@@ -147,7 +149,7 @@ class Bash:
             and entry.pid != bash
             and (entry.parent == bash or (entry.parent == me and _pipes_held_by(entry.pid) & pipes))
         ]
-        return children.with_descendants(roots, table)
+        return proctable.with_descendants(roots, table)
 
 
 def _name_pipes(fds: list[int]) -> set[str]:

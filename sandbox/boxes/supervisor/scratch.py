@@ -1,48 +1,17 @@
-"""Setting up the box: its directories, environment and way out."""
+"""Scratch folders, which hold a box's files on a machine that outlives it.
+
+The gateway uses this module too, on its own host.
+"""
 
 from __future__ import annotations
 
 import os
 
-from . import children, relay
-from .channel import Channel
+from sandbox.in_box import SYSTEM_PATH
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_OWN_ADDRESSES = "localhost,127.0.0.1,::1,0.0.0.0"
 _SCRATCH_PREFIX = "towline-box-"
 
 _scratch: list[str] = []
-
-
-async def setup(
-    channel: Channel,
-    *,
-    workspace: str,
-    home: str,
-    scratch: str | None,
-    files: dict[str, str],
-    default_env: dict[str, str],
-    env: dict[str, str],
-) -> None:
-    """The first service that the gateway calls."""
-    if scratch:
-        make_scratch(scratch)
-        _scratch.append(scratch)
-    for path, content in files.items():
-        if not os.path.exists(path):  # the operator may have mounted the host's own there
-            with open(path, "wb", buffering=0) as file:
-                file.write(content.encode())
-    os.makedirs(home, exist_ok=True)
-
-    for name, value in {"NPM_CONFIG_PREFIX": f"{home}/.local", **default_env}.items():
-        os.environ.setdefault(name, value)
-    proxy = f"http://127.0.0.1:{relay.listen_for_proxy_clients()}"
-    for name, value in ("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", _OWN_ADDRESSES):
-        os.environ[name] = os.environ[name.upper()] = value
-    path = f"{home}/.local/bin:{os.environ.get('PATH', SYSTEM_PATH)}"
-    os.environ.update({"HOME": home, "PATH": path, **env, "WORKSPACE": workspace})
-    children.enter_workspace()
-    os.makedirs(os.environ.get("TMPDIR", "."), exist_ok=True)
 
 
 def new_scratch_path(parent: str) -> str:
@@ -59,6 +28,12 @@ def make_scratch(path: str) -> int:
     fcntl.flock(lock, fcntl.LOCK_EX)
     os.rename(unswept, path)
     return lock
+
+
+def use_scratch(path: str) -> None:
+    """Make this supervisor's own scratch directory, which `remove_scratch` deletes."""
+    make_scratch(path)
+    _scratch.append(path)
 
 
 def remove_scratch() -> None:

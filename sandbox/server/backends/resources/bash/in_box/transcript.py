@@ -6,13 +6,13 @@ import codecs
 import os
 import time
 
-from . import loop, wire
+from sandbox.in_box import loop, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .channel import Channel
+    from sandbox.in_box import Channel
 
 KEPT_CHARS = 1_000_000
 #: Counted beside a piece's text, so that tiny pieces are bounded in number too.

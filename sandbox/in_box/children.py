@@ -6,18 +6,21 @@ import os
 import time
 
 from . import loop
+from .proctable import process_table, send_signal, with_descendants
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
 else:
     import _signal as signal  # the same module, without its import of `enum`
 
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_PR_SET_CHILD_SUBREAPER, _MFD_CLOEXEC, _ENOENT, _EINVAL = 36, 1, 2, 22
+_PR_SET_CHILD_SUBREAPER, _ENOENT, _EINVAL = 36, 2, 22
 # Python ignores some signals, and our parent may have. A child starts as from a login shell.
 _IGNORED_SIGNALS = [n for n in range(1, 32) if signal.getsignal(n) == signal.SIG_IGN]
+
+#: Where programs are looked for, if nothing says otherwise.
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _unreaped: dict[int, Child] = {}
 
@@ -71,7 +74,7 @@ def _become(
     cwd: str | None,
     failure: int,
 ) -> None:
-    """Turn a fork into the program, or write to `failure` why not. Never returns."""
+    """Lock a fork into the program, or write to `failure` why not. Never returns."""
     try:
         os.setsid()
         put_before_supervisor(os.getpid())
@@ -102,18 +105,6 @@ def _find(program: str) -> str:
     if "/" in program:
         return program
     raise FileNotFoundError(_ENOENT, "", program)
-
-
-def memory_file() -> int:
-    """Open a file that has no name, and can be written when the disk is full."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("towline")
-    import ctypes  # conda's Pythons were built without it
-
-    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"towline", _MFD_CLOEXEC)
-    if fd < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return fd
 
 
 def put_before_supervisor(pid: int) -> None:
@@ -167,62 +158,6 @@ def _reap() -> None:
         if child := _unreaped.pop(pid, None):
             killed = os.WIFSIGNALED(status)
             child.exit_code = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
-
-
-def ticks_since_boot() -> int:
-    """Now, on the clock of `Entry.started`."""
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND)
-
-
-class Entry:
-    """A live process, as /proc describes it. `started` is in clock ticks since boot."""
-
-    def __init__(self, pid: int, stat: bytes) -> None:
-        fields = stat.rpartition(b") ")[2].split()
-        self.pid = pid
-        # A leader that has exited shows as a zombie while its other threads run on.
-        self.dead = fields[0] == b"Z" and fields[17] == b"1"
-        self.parent, self.session, self.started = int(fields[1]), int(fields[3]), int(fields[19])
-
-
-def process_table() -> list[Entry]:
-    table = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
-                table.append(Entry(int(name), stat.read()))
-        except (OSError, IndexError):  # it ended meanwhile
-            continue
-    return [entry for entry in table if not entry.dead]
-
-
-def with_descendants(roots: Iterable[int], table: list[Entry]) -> list[int]:
-    """Each parent comes before the children that were found through it."""
-    offspring: dict[int, list[int]] = {}
-    for entry in table:
-        offspring.setdefault(entry.parent, []).append(entry.pid)
-    family = list(roots)
-    for pid in family:
-        family += offspring.pop(pid, [])
-    return list(dict.fromkeys(family))
-
-
-def send_signal(pids: Iterable[int], number: int) -> None:
-    for pid in pids:
-        try:
-            os.kill(pid, number)
-        except OSError:
-            continue
-
-
-def kill_sessions(leaders: Sequence[int]) -> None:
-    """Kill Children and all that they started, but for daemons that left both tree and session."""
-    table = process_table()
-    members = [entry for entry in table if entry.session in leaders]
-    # Signalling a group as well catches what its members fork meanwhile.
-    groups = {-entry.session for entry in members}
-    family = with_descendants([entry.pid for entry in members], table)
-    send_signal([*groups, *family], signal.SIGKILL)
 
 
 def kill_all() -> None:

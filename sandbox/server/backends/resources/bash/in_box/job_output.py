@@ -7,8 +7,10 @@ import re
 import signal
 import time
 
-from . import escapes, loop, patterns, wire
-from .channel import Channel
+from sandbox.in_box import Channel, loop, wire
+from sandbox.server.backends.resources.files.in_box import regexes
+
+from . import escapes
 from .jobs import RESIZED, Job, jobs
 from .transcript import Follower, send_pieces
 
@@ -91,7 +93,7 @@ class _Search:
     def __init__(self, pattern: str, is_terminal: bool) -> None:
         try:
             with _CpuLimit():
-                self._pattern = patterns.for_finding(pattern, re.MULTILINE)
+                self._pattern = regexes.for_finding(pattern, re.MULTILINE)
         except ValueError as error:
             raise OSError(errno.EINVAL, str(error)) from None
         self._is_terminal = is_terminal

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 
-from . import children, loop, memory_files, shell, shell_script
+from sandbox.in_box import children, loop, memory_files
+
+from . import shell, shell_script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +69,7 @@ async def _ask_for_state(main: shell.Shell) -> bytes:
     answers: list[bytes] = []
 
     async def ask() -> None:
-        fd = children.memory_file()
+        fd = memory_files.create()
         try:
             await main.bash.run_quietly(shell_script.listing_exports(fd))
             answers.append(memory_files.content(fd) or memory_files.content(main.state))

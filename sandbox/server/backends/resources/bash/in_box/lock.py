@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from . import loop
+from sandbox.in_box import loop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-class Turn:
+class Lock:
     """One piece of work at a time. Each outlives its caller, as it has to clean up after itself."""
 
     def __init__(self) -> None:

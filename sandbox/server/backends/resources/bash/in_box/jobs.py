@@ -8,8 +8,9 @@ import os
 import termios
 import time
 
-from . import children, loop, offshoot, wire
-from .channel import Channel
+from sandbox.in_box import Channel, loop, proctable, wire
+
+from . import main_shell
 from .transcript import Follower, Transcript
 
 MAX_UNREAD_INPUT = 32 * 1024 * 1024
@@ -41,7 +42,7 @@ class Job:
         try:
             stdio = self._make_terminal(size, sources) if size else self._make_pipes(sources)
             os.set_blocking(self._input, False)
-            self._process = offshoot.start(command, exports, cwd, stdio)
+            self._process = main_shell.start(command, exports, cwd, stdio)
         except OSError:
             self._close_descriptors()
             for fd in sources:
@@ -99,16 +100,16 @@ class Job:
     def processes(self) -> list[int]:
         if not self.inhabited:
             return []
-        table = children.process_table()
+        table = proctable.process_table()
         members = [entry.pid for entry in table if entry.session == self._process.pid]
         self.inhabited = bool(members)
-        return children.with_descendants(members, table)
+        return proctable.with_descendants(members, table)
 
     async def stop(self) -> None:
         processes = self.processes()
         # An interactive shell ignores SIGTERM, and a suspended process acts on nothing.
         for number in [_SIGHUP, _SIGTERM, _SIGCONT] if self.is_terminal else [_SIGTERM, _SIGCONT]:
-            children.send_signal(processes, number)
+            proctable.send_signal(processes, number)
         deadline = time.monotonic() + _SECONDS_TO_LEAVE
         await loop.wait(self.has_ended, timeout=_SECONDS_TO_LEAVE)
         while (processes := _still_living([*processes, *self.processes()])) and (
@@ -116,7 +117,7 @@ class Job:
         ):
             await loop.wait(timeout=0.05)
         self._kill()
-        children.send_signal(processes, _SIGKILL)  # with those that left and lost their parent
+        proctable.send_signal(processes, _SIGKILL)  # with those that left and lost their parent
         await loop.wait(self.has_ended)
 
     def close(self) -> None:
@@ -126,7 +127,7 @@ class Job:
 
     def _kill(self) -> None:
         if self.inhabited:
-            children.kill_sessions([self._process.pid])
+            proctable.kill_sessions([self._process.pid])
 
     def _make_pipes(self, sources: dict[int, int]) -> list[int | str]:
         reading, self._input = os.pipe()
@@ -185,7 +186,7 @@ class Job:
 
 
 def _still_living(pids: list[int]) -> list[int]:
-    living = {entry.pid for entry in children.process_table()} if pids else set()
+    living = {entry.pid for entry in proctable.process_table()} if pids else set()
     return [pid for pid in dict.fromkeys(pids) if pid in living]
 
 
@@ -207,7 +208,7 @@ async def keep(
         setup: Commands to run first.
         size: The rows and columns of its terminal, if it is to have one.
     """
-    cwd, exports = await offshoot.main_shell_state()
+    cwd, exports = await main_shell.main_shell_state()
     jobs[job] = Job(command, exports + b"\n" + setup, cwd, size)
     try:
         await channel.tell("started")

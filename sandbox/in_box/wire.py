@@ -7,15 +7,15 @@ decode from a stranger.
 
 from __future__ import annotations
 
-OPEN = 0  # gateway: start a service, with (name, arguments)
+OPEN = 0  # gateway: call a function; (new modules, module, name, args, kwargs)
 DATA = 1  # bytes; a process's stdin or stdout
 STDERR = 2  # box: bytes
 MESSAGE = 3  # a structured value
 END = 4  # no more DATA from this side
 CREDIT = 5  # the receiver has consumed this much, so the sender may send as much again
-CLOSE = 6  # gateway: stop the service
-RESULT = 7  # box: the service returned this value
-FAILURE = 8  # box: the service raised; {errno, message}
+CLOSE = 6  # gateway: cancel the call
+RESULT = 7  # box: the function returned this value
+FAILURE = 8  # box: the function raised; what `failures.describe` returns
 
 HEADER_BYTES = 9
 CHUNK_BYTES = 128 * 1024
@@ -25,6 +25,30 @@ MAX_PAYLOAD = 1024 * 1024
 WINDOW = 256 * 1024
 #: Charged to the window beside the payload, so that tiny frames are bounded in number too.
 FRAME_COST = 64
+
+#: False in a box, where modules come from no file. It guards imports that only annotations need.
+ON_GATEWAY = "__file__" in globals()
+
+TYPE_CHECKING = False
+if TYPE_CHECKING or ON_GATEWAY:
+    from msgspec import Struct as Record
+else:
+
+    class Record:
+        """A result with named fields. On the gateway this is `msgspec.Struct`, which checks it."""
+
+        _fields = ()
+
+        def __init_subclass__(cls, **struct_options):
+            cls._fields += tuple(cls.__annotations__)
+
+        def __init__(self, *values, **fields):
+            if values:
+                fields.update(zip(self._fields, values))
+            self.__dict__ = fields
+
+
+__all__ = ["Record"]
 
 
 def header(channel: int, kind: int, length: int) -> bytes:
@@ -67,7 +91,7 @@ class Parser:
 
 
 def pack(value: object) -> bytes:
-    """Encode as MessagePack, in its widest forms only. A float goes as a decimal string."""
+    """Encode as MessagePack, in its widest forms only."""
     if isinstance(value, str):
         # Bytes of a file name that aren't UTF-8 become U+FFFD.
         text = value.encode(errors="surrogateescape").decode(errors="replace").encode()
@@ -79,9 +103,13 @@ def pack(value: object) -> bytes:
     if isinstance(value, int):
         return b"\xd3" + value.to_bytes(8, "big", signed=True)
     if isinstance(value, float):
-        return pack(repr(value))
+        import struct
+
+        return struct.pack(">Bd", 0xCB, value)
     if isinstance(value, bytes):
         return b"\xc6" + len(value).to_bytes(4, "big") + value
+    if isinstance(value, Record):
+        value = vars(value)
     if isinstance(value, dict):
         members = [pack(key) + pack(member) for key, member in value.items()]
         return b"\xdf" + len(value).to_bytes(4, "big") + b"".join(members)

@@ -7,19 +7,21 @@ import itertools
 import os
 import re
 
-from . import forked, patterns, storage, tree
-from .channel import Channel
+from sandbox.in_box import Channel, files, forked
+
+from . import listing, regexes
 from .text_file import TextFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from typing import Any
 
 _LINE_CHARS = 400
 
 
-async def search(channel: Channel, path: str, **arguments: object) -> object:
-    return await forked.call(_search, path=storage.resolve(path), **arguments)
+async def search(channel: Channel, path: str, **arguments: Any) -> object:
+    return await forked.run_in_fork(lambda: _search(files.resolve(path), **arguments))
 
 
 def _search(
@@ -35,13 +37,13 @@ def _search(
 ) -> dict[str, object]:
     flags = re.IGNORECASE if ignore_case else 0
     try:
-        regex = patterns.for_finding(re.escape(pattern) if literal else pattern, flags)
+        regex = regexes.for_finding(re.escape(pattern) if literal else pattern, flags)
     except ValueError as error:
         raise OSError(errno.EDOM, f"{error} For plain text, set `literal`.") from None
-    regex = patterns.with_either_accents(regex)
-    may_match = patterns.quick_test(regex)
+    regex = regexes.with_either_accents(regex)
+    may_match = regexes.quick_test(regex)
     is_tree = os.path.isdir(path)
-    walk = tree.Walk(glob if is_tree else None, skip_ignored)
+    walk = listing.Walk(glob if is_tree else None, skip_ignored)
 
     def in_file(path: str, ignored: bool) -> Iterator[tuple[object, int]]:
         with TextFile(path, encoding) as file:
@@ -51,7 +53,7 @@ def _search(
                 return
             for number, match in _matching_lines(file, regex, may_match):
                 start = max(min(match.start() - 100, len(match.string) - _LINE_CHARS), 0)
-                name, text = tree.shown(path), match.string[start : start + _LINE_CHARS]
+                name, text = listing.shown(path), match.string[start : start + _LINE_CHARS]
                 place = {"path": name, "line": number, "column": match.start() + 1}
                 yield {**place, "text": text, "ignored": ignored}, len(name) + len(text)
             if file.is_garbled and not pattern.isascii():
@@ -65,12 +67,12 @@ def _search(
                 walk.skip(file, error.strerror)
 
     found = in_tree() if is_tree else in_file(path, ignored=False)
-    matches, truncated = tree.take(found, limit, max_chars)
-    note = None if matches else walk.note or patterns.likely_mistake(pattern, literal)
+    matches, truncated = listing.take(found, limit, max_chars)
+    note = None if matches else walk.note or regexes.likely_mistake(pattern, literal)
     return {"matches": matches, "truncated": truncated, "skipped": walk.skipped, "note": note}
 
 
-def _files_ignored_last(walk: tree.Walk, root: str) -> Iterator[tuple[str, bool]]:
+def _files_ignored_last(walk: listing.Walk, root: str) -> Iterator[tuple[str, bool]]:
     """So that what was built from the sources never crowds them out of a result."""
     later = []
     for _, entry, ignored in walk.entries(root, depth=256):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import os
 
-from . import children, gauges, loop, wire
+from sandbox.boxes.supervisor import gauges
+
+from . import children, wire
 from .channel import Channel
-from .replacement import Replacement, hidden_name, require_regular
+from .replacement import Replacement, require_regular
 
 # Once glibc has freed a block this large, it keeps a transfer's buffers for the next piece, rather
 # than hand them back to the kernel and fault them in again. The block itself is never touched.
@@ -73,43 +74,6 @@ async def write(channel: Channel, path: str, mode: int | None = None) -> str:
     return replacement.path
 
 
-async def write_pieces(
-    channel: Channel, path: str, size: int, mode: int | None, timeout: float
-) -> str:
-    """Replace a file once `size` bytes have come, and return its absolute path.
-
-    Each piece is a message of its offset and length, and then its bytes. The gateway sees to it
-    that there is no gap. Each piece but the last is answered with a message of the path.
-    """
-    pieces: list[tuple[int, int]] = []
-    channel.on_message = pieces.append
-    with Replacement(resolve(path), mode) as replacement:
-        while replacement.size < size:
-            await loop.wait(lambda: pieces, timeout=timeout)
-            if not pieces:
-                raise OSError(errno.ETIMEDOUT, f"No piece came for {timeout:g} s")
-            offset, length = pieces.pop()
-            end = offset + length
-            while offset < end:
-                data = await channel.receive()
-                _add_piece(replacement, offset, data)
-                offset += len(data)
-            if replacement.size < size:
-                await channel.tell(replacement.path)
-    return replacement.path
-
-
-def _add_piece(replacement: Replacement, offset: int, data: bytes) -> None:
-    """Bytes that come twice must agree, so that no file is ever a mix of two uploads."""
-    repeated = min(replacement.size - offset, len(data))
-    if repeated and os.pread(replacement.fd, repeated, offset) != data[:repeated]:
-        raise ValueError(
-            f"An unfinished upload to {replacement.path} had other bytes at this `offset`, so "
-            "both were dropped. Start again at 0, and give uploads that overlap an `id` each."
-        )
-    replacement.write(data[repeated:])
-
-
 async def write_at(channel: Channel, path: str, offset: int) -> str:
     """Put what the gateway sends into a file that exists, and return its absolute path."""
     path = resolve(path)
@@ -130,27 +94,3 @@ async def write_at(channel: Channel, path: str, offset: int) -> str:
     finally:
         os.close(fd)
     return os.path.realpath(path)
-
-
-async def make_directory(channel: Channel, path: str, mode: int | None) -> str:
-    """Make a directory unless it is there, and return its absolute path."""
-    path = os.path.realpath(resolve(path))
-    os.makedirs(path, exist_ok=True)
-    if mode is not None:
-        os.chmod(path, mode)
-    return path
-
-
-async def make_link(channel: Channel, path: str, target: bytes) -> str:
-    """Put a symbolic link in place of any file or link, and return its absolute path."""
-    path = resolve(path)
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = hidden_name(os.path.dirname(path))
-    try:
-        os.symlink(target, draft)
-        os.replace(draft, path)
-    except OSError as error:
-        if os.path.lexists(draft):
-            os.unlink(draft)
-        raise OSError(error.errno, error.strerror, path) from None
-    return path

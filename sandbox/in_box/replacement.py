@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 
-from . import gauges
+from sandbox.boxes.supervisor import gauges
 
 _OWN_DESCRIPTORS = "/proc/self/fd"
 #: The flag that opens a file with no name, where such a file can be given one later.

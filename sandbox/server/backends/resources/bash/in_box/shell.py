@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 import time
 
-from . import children, loop, memory_files, shell_script, wire
+from sandbox.in_box import Channel, loop, memory_files, proctable, wire
+
+from . import shell_script
 from .bash_process import Bash
-from .channel import Channel
-from .process import send_remains
-from .turn import Turn
+from .lock import Lock
 
 TIMED_OUT_STATUS = 124
 #: How long output is awaited after a command, while something still holds its pipes. That may be
@@ -25,10 +25,10 @@ class Shell:
     """Outlives its bash: after `exit`, the next one starts with the state that was saved."""
 
     def __init__(self) -> None:
-        self.turn = Turn()
+        self.turn = Lock()
         #: Every bash so far. Their background jobs stay in their sessions.
         self.leaders: list[int] = []
-        self.state, self._command = children.memory_file(), children.memory_file()
+        self.state, self._command = memory_files.create(), memory_files.create()
         self.bash = self._start_bash()
 
     async def revive(self) -> bool:
@@ -43,7 +43,7 @@ class Shell:
         return True
 
     def close(self) -> None:
-        children.kill_sessions(self.leaders)
+        proctable.kill_sessions(self.leaders)
         self.bash.close()
         os.close(self.state)
         os.close(self._command)
@@ -178,7 +178,7 @@ class _Run:
         ready = list(self._outputs)
         while True:
             for fd in ready:
-                if await send_remains(self._channel, fd, self._outputs[fd]):
+                if await self._channel.send_remains(fd, self._outputs[fd]):
                     del self._outputs[fd]
                     os.close(fd)
             deadline = deadline or time.monotonic() + timeout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 
-from . import storage
+from sandbox.in_box import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class TextFile:
     def __init__(self, path: str, encoding: str | None = None) -> None:
         if encoding:
             "".encode(encoding)  # LookupError, unless it is an encoding of text
-        self.file = open(storage.open_regular(path), "rb", buffering=0)  # noqa: SIM115
+        self.file = open(files.open_regular(path), "rb", buffering=0)  # noqa: SIM115
         try:
             self._head = head = self.file.read(_HEAD_BYTES) or b""
         except OSError:

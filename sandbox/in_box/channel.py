@@ -1,4 +1,4 @@
-"""One conversation with the gateway, as a service sees it."""
+"""The box's end of a call from the gateway."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import marshal
 import os
 import select
 
-from . import loop, wire
+from schemas.errors import OverLimit
+
+from . import failures, loop, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ def flush(fd: int) -> None:
 
 
 class Channel:
+    """Carries bytes and messages both ways while a call lasts. Closing it cancels the call."""
+
     def __init__(self, number: int) -> None:
         self.closed = False
         #: Called with each message from the gateway, ahead of any data still unread.
@@ -49,7 +53,7 @@ class Channel:
         self._tasks: list[loop.Task] = []
 
     def start(self, task: loop.Task) -> None:
-        """Run a task for as long as the channel is open. If it raises, the service fails."""
+        """Run a task for as long as the channel is open. If it raises, the call fails."""
 
         async def guarded() -> None:
             try:
@@ -101,6 +105,16 @@ class Channel:
             if data:
                 await self.send(data, kind)
 
+    async def send_remains(self, fd: int, kind: int) -> bool:
+        """Send what a pipe holds now, and say whether it was found at its end instead.
+
+        One read only, as whatever else has the pipe open may never stop writing.
+        """
+        data = loop.read_now(fd, wire.MAX_PAYLOAD)
+        if data:
+            await self.send(data, kind)
+        return data == b""
+
     async def copy_to(self, fd: int) -> None:
         """Write all that the gateway sends. Once nobody reads it, it is dropped."""
         while data := await self.receive():
@@ -128,15 +142,17 @@ class Channel:
             self._close()
 
     def finish(self, result: object) -> None:
-        self._close_with(wire.RESULT, wire.pack(result))
+        """End the call with a result, as returning from its function does."""
+        self.finish_packed(wire.pack(result))
+
+    def finish_packed(self, result: bytes) -> None:
+        if len(result) > wire.MAX_PAYLOAD:
+            raise OverLimit(f"A result from the box may have {wire.MAX_PAYLOAD} bytes at most.")
+        self._close_with(wire.RESULT, result)
 
     def fail(self, error: Exception) -> None:
-        errno = error.errno if isinstance(error, OSError) else None
-        if isinstance(error, OSError) and error.strerror:
-            message = error.strerror + (f": {error.filename}" if error.filename else "")
-        else:
-            message = str(error) or type(error).__name__
-        self._close_with(wire.FAILURE, wire.pack({"errno": errno, "message": message[:4000]}))
+        """End the call with an error, as raising from its function does."""
+        self._close_with(wire.FAILURE, wire.pack(failures.describe(error)))
 
     def _consume(self, payload: bytes) -> None:
         self._consumed += len(payload) + wire.FRAME_COST

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import time
 
-from . import loop, storage
-from .channel import Channel
+from sandbox.in_box import Channel, files, loop
+
 from .text_file import TextFile
 
 TYPE_CHECKING = False
@@ -42,7 +42,7 @@ async def read(
 ) -> dict[str, object]:
     """Return up to `limit` lines from line `offset` and its `column`, both counted from 1."""
     _keep_bookmarks_for_one_sitting(channel)
-    path = storage.resolve(path)
+    path = files.resolve(path)
     with TextFile(path, encoding) as file:
         facts = {"path": path, "size": file.size, "encoding": file.encoding}
         if file.is_image or file.is_binary:

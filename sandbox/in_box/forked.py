@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import errno
 import marshal
 import os
 
-from . import children, loop, wire
+from . import children, failures, loop, proctable, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
     from collections.abc import Callable
-    from typing import Any, NoReturn
+    from typing import Any, NoReturn, TypeVar
+
+    T = TypeVar("T")
 else:
     import _signal as signal
 
 
-async def call(function: Callable[..., object], **arguments: object) -> Any:
-    """Return a function's plain value, or raise its error as an OSError. Cancelling ends it."""
+async def run_in_fork(function: Callable[[], T]) -> T:
+    """Return a function's plain value, or raise its error. Cancelling ends the fork."""
     reading, writing = os.pipe()
     pid = 0
     try:
@@ -27,7 +28,7 @@ async def call(function: Callable[..., object], **arguments: object) -> Any:
         try:
             pid = os.fork()
             if pid == 0:
-                _work(function, arguments, writing)
+                _work(function, writing)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             os.close(writing)
@@ -38,13 +39,15 @@ async def call(function: Callable[..., object], **arguments: object) -> Any:
     finally:
         os.close(reading)
         if pid:
-            children.send_signal([pid], signal.SIGTERM)
+            proctable.send_signal([pid], signal.SIGTERM)
+    value: T
     try:
-        value, error = marshal.loads(answer)
+        value, failure = marshal.loads(answer)
     except EOFError:
-        raise OSError(errno.ECHILD, "The process doing this work was killed.") from None
-    if error:
-        raise OSError(*error)
+        raise failures.ForkKilled("The process doing this work was killed.") from None
+    if failure:
+        kind, errno, message = failure
+        raise failures.KINDS[kind](message) if kind else OSError(errno, message)
     return value
 
 
@@ -53,7 +56,7 @@ def insist_on_finishing() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-def _work(function: Callable[..., object], arguments: dict[str, object], pipe: int) -> NoReturn:
+def _work(function: Callable[[], Any], pipe: int) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -62,16 +65,11 @@ def _work(function: Callable[..., object], arguments: dict[str, object], pipe: i
         os.closerange(3, pipe)
         os.closerange(pipe + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         children.put_before_supervisor(os.getpid())
-        answer: Any
         try:
-            answer = function(**arguments), None
-        except OSError as error:
-            answer = None, (error.errno, error.strerror or str(error), error.filename)
-        except MemoryError:
-            answer = None, (errno.ENOMEM, os.strerror(errno.ENOMEM))
+            answer = marshal.dumps((function(), None))
         except Exception as error:
-            answer = None, (str(error) or type(error).__name__,)
+            answer = marshal.dumps((None, failures.describe(error)))
         with open(pipe, "wb") as file:
-            file.write(marshal.dumps(answer))
+            file.write(answer)
     finally:
         os._exit(0)

@@ -6,9 +6,9 @@ import errno
 import itertools
 import os
 
-from . import forked, storage
-from .channel import Channel
-from .replacement import Replacement
+from sandbox.in_box import Channel, files, forked
+from sandbox.in_box.replacement import Replacement
+
 from .text_file import TextFile
 
 TYPE_CHECKING = False
@@ -29,13 +29,13 @@ _QUICK_BYTES, _QUICK_COMPARISONS = 256 * 1024, 10**8
 
 
 async def edit(channel: Channel, path: str, **arguments: Any) -> object:
-    path = storage.resolve(path)
+    path = files.resolve(path)
     size, length = os.stat(path).st_size, len(arguments["old"])
     is_small = length <= size <= _QUICK_BYTES and size * length <= _QUICK_COMPARISONS
     if is_small and not arguments["replace_all"] and not arguments["encoding"]:
         return _edit(path, **arguments, before_writing=lambda: None)
-    return await forked.call(
-        _edit, path=path, **arguments, before_writing=forked.insist_on_finishing
+    return await forked.run_in_fork(
+        lambda: _edit(path, **arguments, before_writing=forked.insist_on_finishing)
     )
 
 
@@ -86,7 +86,7 @@ def _edit(
     with Replacement(path) as replacement:
         replacement.write(file.mark)
         replacement.write(content)
-        storage.require_unchanged(file.status, os.stat(path), path)  # or another's write is lost
+        files.require_unchanged(file.status, os.stat(path), path)  # or another's write is lost
     return {"path": path, "replacements": len(spans), "line": _line_at(lined, spans[0][0])}
 
 

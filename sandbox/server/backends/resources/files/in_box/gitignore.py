@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 
-from . import patterns
+from .globs import translate_glob
 from .text_file import TextFile
 
 TYPE_CHECKING = False
@@ -81,8 +81,7 @@ def _read(path: str) -> list[str]:
 def _matcher(globs: list[str]) -> Callable[[str], object]:
     """One expression for many lines is quicker both to compile and to try."""
     sources = (
-        patterns.translate_glob(glob.strip("/"), as_git=True)
-        + ("\0" if glob.endswith("/") else "\0?")
+        translate_glob(glob.strip("/"), as_git=True) + ("\0" if glob.endswith("/") else "\0?")
         for glob in globs
     )
     try:

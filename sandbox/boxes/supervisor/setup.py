@@ -1,0 +1,49 @@
+"""Setting up the box: its directories, environment and way out."""
+
+from __future__ import annotations
+
+import os
+
+from sandbox.in_box import SYSTEM_PATH, Channel, children
+
+from . import relay
+from .scratch import use_scratch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+#: In a box, the class `Bundle` of the gateway's `bundle.loader`.
+LOADER: Any = globals()["__loader__"]
+_OWN_ADDRESSES = "localhost,127.0.0.1,::1,0.0.0.0"
+
+
+async def setup(
+    channel: Channel,
+    *,
+    workspace: str,
+    home: str,
+    scratch: str | None,
+    files: dict[str, str],
+    default_env: dict[str, str],
+    env: dict[str, str],
+) -> bytes:
+    """The gateway's first call. Returns the magic number of the bytecode that can be run here."""
+    if scratch:
+        use_scratch(scratch)
+    for path, content in files.items():
+        if not os.path.exists(path):  # the operator may have mounted the host's own there
+            with open(path, "wb", buffering=0) as file:
+                file.write(content.encode())
+    os.makedirs(home, exist_ok=True)
+
+    for name, value in {"NPM_CONFIG_PREFIX": f"{home}/.local", **default_env}.items():
+        os.environ.setdefault(name, value)
+    proxy = f"http://127.0.0.1:{relay.listen_for_proxy_clients()}"
+    for name, value in ("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", _OWN_ADDRESSES):
+        os.environ[name] = os.environ[name.upper()] = value
+    path = f"{home}/.local/bin:{os.environ.get('PATH', SYSTEM_PATH)}"
+    os.environ.update({"HOME": home, "PATH": path, **env, "WORKSPACE": workspace})
+    children.enter_workspace()
+    os.makedirs(os.environ.get("TMPDIR", "."), exist_ok=True)
+    return bytes(LOADER.magic)

@@ -1,0 +1,71 @@
+"""The processes that /proc lists: finding those that belong together, and signalling them."""
+
+from __future__ import annotations
+
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Iterable, Sequence
+else:
+    import _signal as signal  # the same module, without its import of `enum`
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+def ticks_since_boot() -> int:
+    """Now, on the clock of `Entry.started`."""
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND)
+
+
+class Entry:
+    """A live process, as /proc describes it. `started` is in clock ticks since boot."""
+
+    def __init__(self, pid: int, stat: bytes) -> None:
+        fields = stat.rpartition(b") ")[2].split()
+        self.pid = pid
+        # A leader that has exited shows as a zombie while its other threads run on.
+        self.dead = fields[0] == b"Z" and fields[17] == b"1"
+        self.parent, self.session, self.started = int(fields[1]), int(fields[3]), int(fields[19])
+
+
+def process_table() -> list[Entry]:
+    table = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
+                table.append(Entry(int(name), stat.read()))
+        except (OSError, IndexError):  # it ended meanwhile
+            continue
+    return [entry for entry in table if not entry.dead]
+
+
+def with_descendants(roots: Iterable[int], table: list[Entry]) -> list[int]:
+    """Each parent comes before the children that were found through it."""
+    offspring: dict[int, list[int]] = {}
+    for entry in table:
+        offspring.setdefault(entry.parent, []).append(entry.pid)
+    family = list(roots)
+    for pid in family:
+        family += offspring.pop(pid, [])
+    return list(dict.fromkeys(family))
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except OSError:
+            continue
+
+
+def kill_sessions(leaders: Sequence[int]) -> None:
+    """Kill Children and all that they started, but for daemons that left both tree and session."""
+    table = process_table()
+    members = [entry for entry in table if entry.session in leaders]
+    # Signalling a group as well catches what its members fork meanwhile.
+    groups = {-entry.session for entry in members}
+    family = with_descendants([entry.pid for entry in members], table)
+    send_signal([*groups, *family], signal.SIGKILL)
