@@ -17,7 +17,7 @@ class Connection:
 
 
 class Emit(Protocol):
-    """Streams events to the caller."""
+    """The `emit` that a tool is given. Calling it streams an event to the caller."""
 
     @property
     def id(self) -> Id:

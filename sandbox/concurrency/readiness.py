@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from schemas.errors import ToolError, Unavailable
+from schemas.errors import ConfigError, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 
 
 class Readiness:
+    """The state of one warm-up: pending until `settled`, and then ready or unavailable."""
+
     def __init__(self, name: str, problem: str | None = None) -> None:
         self.name = name
         #: The cause and the cure, once it is known to be unavailable.
@@ -24,7 +26,7 @@ class Readiness:
             if self.problem is None:
                 self.attempted = True
                 await warm_up()
-        except ToolError as error:
+        except (ToolError, ConfigError) as error:
             self.problem = str(error)
         except Exception as error:
             logger.exception("The warm-up of %s failed", self.name)

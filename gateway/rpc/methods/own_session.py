@@ -67,14 +67,14 @@ async def open_resource(
     return await describe(caller)
 
 
-async def close_resource(resource: str, caller: Caller) -> SessionInfo:
+async def close_resource(resource: str, caller: Caller, call: Call) -> SessionInfo:
     """Clean up a resource now. Its next call opens it afresh.
 
     Args:
         resource: A backend's name, such as `browser`.
     """
     _require_use_of(resource, caller)
-    await caller.live.session.close_resource(resource)
+    await caller.live.session.close_resource(resource, call)
     return await describe(caller)
 
 

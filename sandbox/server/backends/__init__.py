@@ -1,22 +1,53 @@
-"""What a plugin imports."""
+"""The plugin API: what a plugin or a built-in tool imports. See docs/plugins.md."""
 
 from sandbox.boxes.box import Box
-from sandbox.context import Emit
+from sandbox.boxes.errors import BoxError, BoxLost
+from sandbox.boxes.limits import LimitName, Limits
+from sandbox.boxes.link import Channel
+from sandbox.boxes.linux.host_limits import HostLimits
+from sandbox.boxes.linux.jail import HostFacts, Jail
+from sandbox.boxes.linux.launcher import Launcher
+from sandbox.boxes.linux.local_process import find_program
+from sandbox.concurrency.background import Background
+from sandbox.context import Connection, Emit, report_progress
 from sandbox.owner import Owner
 from sandbox.server.backends.base import Backend
+from sandbox.server.backends.tools import register_api_tool
+from sandbox.server.core.decorators import tool
+from schemas.config import Count, Mount, Seconds, Section, Timeout
 from schemas.content import Image
 from schemas.errors import InvalidParams, NotPermitted, OverLimit, TimedOut, ToolError, Unavailable
 
 __all__ = [
     "Backend",
+    "Background",
     "Box",
+    "BoxError",
+    "BoxLost",
+    "Channel",
+    "Connection",
+    "Count",
     "Emit",
+    "HostFacts",
+    "HostLimits",
     "Image",
     "InvalidParams",
+    "Jail",
+    "Launcher",
+    "LimitName",
+    "Limits",
+    "Mount",
     "NotPermitted",
     "OverLimit",
     "Owner",
+    "Seconds",
+    "Section",
     "TimedOut",
+    "Timeout",
     "ToolError",
     "Unavailable",
+    "find_program",
+    "register_api_tool",
+    "report_progress",
+    "tool",
 ]

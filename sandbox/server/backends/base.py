@@ -1,12 +1,18 @@
 """`Backend`, the base of every tool that holds resources."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from msgspec import Struct
 
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.concurrency.background import Background
+from sandbox.server.core.decorators import ToolMark, Traits
+from sandbox.server.core.json_schema import compile_schema
+
+if TYPE_CHECKING:
+    from sandbox.server.core.backend_host import BackendHost
 
 
 class Backend:
@@ -16,7 +22,8 @@ class Backend:
     """
 
     name: ClassVar[str] = ""
-    description: ClassVar[str] = ""
+    #: Shown by `tools:list`, with `version`. The resource's own `description` replaces it.
+    description = ""
     version: ClassVar[str] = ""
 
     #: The shape of the resource's `config` section. A mistake there stops the start.
@@ -33,11 +40,42 @@ class Backend:
     config_directory: Path
     #: The folder for what outlives a session (`storage.path`). It may not exist yet.
     storage_directory: Path
+    #: The free space to leave on that folder's disk (`storage.reserve_mb`).
+    storage_reserve_mb: int
+    _backend_host: "BackendHost"
 
     #: Runs long-lived tasks, from before `warmup` until after `shutdown`.
     background: Background
     #: Holds programs that run on the gateway's host to a box's limits. Set before `warmup`.
     host_limits: HostLimits
+
+    async def add_tool(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *,
+        input_schema: dict[str, Any] | None = None,
+        description: str | None = None,
+        concurrent: bool = False,
+        **traits: Unpack[Traits],
+    ) -> None:
+        """Serve one more tool, during `warmup` or later. A bad name or schema raises ConfigError.
+
+        Args:
+            name: The backend's name, a colon and the action.
+            function: With `input_schema`, its first parameter gets the caller's arguments as one
+                dict. Without, it is read as a `@tool` method is.
+            input_schema: A JSON Schema of an object, which arguments are checked against.
+            description: The default is the function's docstring.
+            concurrent: As for `@tool`, and so are the traits.
+        """
+        mark = ToolMark(name, concurrent, traits)
+        validator = None if input_schema is None else await compile_schema(name, input_schema)
+        self._backend_host.add_tool(mark, function, validator, description)
+
+    def remove_tool(self, name: str) -> None:
+        """Stop serving one of this backend's tools, if it exists. Running calls carry on."""
+        self._backend_host.remove_tool(name)
 
     async def warmup(self) -> None:
         """Prepare what all sessions share. Raise Unavailable to name what is missing."""
@@ -54,8 +92,8 @@ class Backend:
         async def initialize(self, worker_id: str, config: dict[str, Any]) -> dict[str, Any]:
             """Make one session's state, at its first call.
 
-            An override may also declare `box`, `emit` and `options`. If it raises or is
-            cancelled, `cleanup` is not called: it must release what it had made so far.
+            An override may also declare `box`, `emit`, `options` and `session_owner`. If it
+            raises or is cancelled, `cleanup` is not called: it must release what it had made.
             """
             raise NotImplementedError
 

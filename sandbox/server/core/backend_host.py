@@ -2,34 +2,72 @@
 
 import inspect
 import logging
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from sandbox.concurrency.background import Background, is_failure
 from sandbox.concurrency.readiness import Readiness
 from sandbox.server.backends.base import Backend
+from sandbox.server.core.decorators import ToolMark
+from sandbox.server.core.registry import RegisteredTool, Registry
+from sandbox.server.core.tool import Tool, takes_config
+from schemas.errors import ConfigError
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 logger = logging.getLogger(__name__)
 
 
 class BackendHost:
-    """Runs one backend's hooks."""
+    """The gateway's side of one backend: it registers the tools and runs the hooks."""
 
-    def __init__(self, name: str, backend: Backend, problem: str | None = None) -> None:
+    def __init__(
+        self, name: str, backend: Backend, registry: Registry, problem: str | None
+    ) -> None:
         self.name = name
         self.backend = backend
         self.readiness = Readiness(name, problem)
-        self.stateful = self.overrides("initialize") or self.overrides("cleanup")
+        self._registry = registry
+        self._stateful = self._overrides("initialize") or self._overrides("cleanup")
         self._initialize_takes = set(inspect.signature(backend.initialize).parameters)
+        backend._backend_host = self
 
-    def overrides(self, hook: str) -> bool:
+    def add_tool(
+        self,
+        mark: ToolMark,
+        function: Callable[..., Any],
+        validator: "Validator | None" = None,
+        description: str | None = None,
+    ) -> None:
+        if not mark.name.startswith(f"{self.name}:"):
+            raise ConfigError(f"The tool {mark.name!r} must be named '{self.name}:ACTION'")
+        # Neither an endless call nor a viewer's may keep the session's other calls waiting.
+        concurrent = mark.concurrent or mark.traits.get("endless") or mark.traits.get("viewable")
+        tool = Tool(
+            mark.name,
+            function,
+            config=self.backend.config if takes_config(function) else None,
+            ordered=self._stateful and not concurrent,
+            validator=validator,
+            description=description,
+            **mark.traits,
+        )
+        self._registry.add(RegisteredTool(tool, self))
+
+    def remove_tool(self, name: str) -> None:
+        if name.startswith(f"{self.name}:"):
+            self._registry.remove(name)
+
+    def _overrides(self, hook: str) -> bool:
         return getattr(type(self.backend), hook) is not getattr(Backend, hook)
 
     async def call_hook(self, hook: str, *args: object, **offered: object) -> Any:
         """Run a hook if the class has it, and give `initialize` what it declares of `offered`."""
-        if not self.overrides(hook):
+        if not self._overrides(hook):
             return None
         method = getattr(self.backend, hook)
         wanted = {name: offered[name] for name in offered if name in self._initialize_takes}

@@ -1,4 +1,4 @@
-"""`@tool`, which marks a Backend's method as callable."""
+"""`@tool`, which marks a Backend's method as callable, and the traits that a tool declares."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,14 +18,19 @@ class Traits(TypedDict, total=False):
     endless: bool
     #: A read-only view of the session may call it.
     viewable: bool
-    #: Its parameters may hold a password, and so stay out of the audit log.
-    secret_input: bool
+    #: Its parameters may hold a password: all of them, or those named. Their values stay out of
+    #: the audit log, and out of watchers' sight when a joined socket sends them.
+    secret_input: bool | tuple[str, ...]
     #: False leaves it out of the definitions for models. The default is true unless it is endless.
     for_models: bool
+    #: False leaves it out of the audit log, for a harmless tool that is polled.
+    audited: bool
 
 
 @dataclass(frozen=True)
 class ToolMark:
+    """The arguments of `@tool`, kept on the method."""
+
     name: str
     concurrent: bool
     traits: Traits

@@ -1,8 +1,14 @@
-"""JSON Schemas in the plain form that every model API accepts: no references, no titles."""
+"""JSON Schemas: making plain ones from types, compiling given ones, and summarizing either."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import anyio
 import msgspec
+
+from schemas.errors import ConfigError
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 Schema = dict[str, Any]
 
@@ -11,7 +17,7 @@ _MANY_SCHEMAS = ("anyOf", "oneOf", "prefixItems")
 
 
 def schema_of(annotation: object) -> Schema:
-    """Describe a type. Raises TypeError if msgspec can't."""
+    """Describe a type without references or titles, for model APIs. May raise TypeError."""
     root = msgspec.json.schema(annotation)
     definitions = root.pop("$defs", {})
 
@@ -38,8 +44,33 @@ def schema_of(annotation: object) -> Schema:
     return dict(inline(root, frozenset()))
 
 
-def spell_type(schema: Schema) -> str:
+async def compile_schema(tool: str, schema: Schema) -> "Validator":
+    """Make a validator for a tool's input schema, or raise ConfigError."""
+
+    def build() -> "Validator":
+        # Imported here, in a thread, as it takes a while and most gateways never need it.
+        import jsonschema
+        import referencing
+
+        draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        try:
+            draft.check_schema(schema)
+        except jsonschema.SchemaError as error:
+            raise ConfigError(f"The schema of {tool} is invalid: {error.message}") from None
+        # The default registry would download whatever address a `$ref` names.
+        return draft(schema, registry=referencing.Registry())
+
+    if schema.get("type") != "object":
+        raise ConfigError(f'The schema of {tool} must have "type": "object"')
+    return await anyio.to_thread.run_sync(build)
+
+
+def spell_type(schema: object) -> str:
     """Say in a few words what a schema accepts: `string | null`, `[integer]`."""
+    if not isinstance(schema, dict):  # `true` is a schema too
+        return "any"
+    if isinstance(schema.get("type"), list):
+        return " | ".join(schema["type"])
     if "anyOf" in schema:
         return " | ".join(dict.fromkeys(spell_type(member) for member in schema["anyOf"]))
     if "enum" in schema:

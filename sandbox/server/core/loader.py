@@ -1,5 +1,6 @@
 """Filling the registry from a configuration: built-ins, plugins and their settings."""
 
+import ast
 import importlib
 import sys
 import traceback
@@ -12,10 +13,12 @@ from sandbox.server.backends.base import Backend
 from sandbox.server.core.backend_host import BackendHost
 from sandbox.server.core.decorators import marked_methods
 from sandbox.server.core.registry import RegisteredTool, Registry
-from sandbox.server.core.tool import Tool, takes_config
+from sandbox.server.core.tool import Tool
 from schemas.config import ResourceConfig
 from schemas.errors import ConfigError
 
+_OUR_PACKAGES = ("gateway", "sandbox", "schemas")
+_OUR_FOLDER = Path(__file__).resolve().parents[3]
 _RESOURCES = "sandbox.server.backends.resources"
 BUILT_IN_RESOURCES = {
     "bash": f"{_RESOURCES}.bash.BashBackend",
@@ -55,9 +58,13 @@ def _add_backend(registry: Registry, key: str, resource: ResourceConfig, file: C
     name = backend_class.name or key
     problem = file.missing_variable(*where)
 
+    # Made in two steps, so that a plugin's `__init__` takes no arguments and has its settings.
     backend = backend_class.__new__(backend_class)
     backend.config, backend.config_directory = resource.config, file.path.parent
     backend.storage_directory = file.storage_directory
+    backend.storage_reserve_mb = file.config.storage.reserve_mb
+    if resource.description:
+        backend.description = resource.description
     if problem is None:
         shape = backend_class.Settings
         backend.settings = shape and file.convert(resource.config, shape, (*where, "config"))
@@ -66,18 +73,11 @@ def _add_backend(registry: Registry, key: str, resource: ResourceConfig, file: C
         except Exception as error:
             raise file.error(where, _describe(error)) from None
 
-    host = BackendHost(name, backend, problem)
+    host = BackendHost(name, backend, registry, problem)
     try:
         registry.add_host(host)
         for attribute, mark in marked_methods(backend_class).items():
-            if not mark.name.startswith(f"{name}:"):
-                raise ConfigError(f"The tool {mark.name!r} must be named '{name}:ACTION'")
-            method = getattr(backend, attribute)
-            config = resource.config if takes_config(method) else None
-            ordered = host.stateful and not mark.concurrent
-            registry.add(
-                RegisteredTool(Tool(mark.name, method, config=config, ordered=ordered), host)
-            )
+            host.add_tool(mark, getattr(backend, attribute))
     except ConfigError as error:
         raise file.error(where, str(error)) from None
 
@@ -126,14 +126,16 @@ def _add_api_tools(registry: Registry, file: ConfigFile) -> None:
                 raise ConfigError(
                     f"The API tool {api.name!r} must be a bare action, without : or ."
                 )
-            registry.add(
-                RegisteredTool(Tool(api.name, api.function, config=config), problem=problem)
-            )
+            tool = Tool(api.name, api.function, config=config, **api.traits)
+            registry.add(RegisteredTool(tool, problem=problem))
         except ConfigError as error:
             raise ConfigError(f"{api.function.__module__}: {error}") from None
 
 
 def _import(module: str, file: ConfigFile, where: JsonPath) -> ModuleType:
+    if clash := _find_clash(module, file.path.parent, set()):
+        name = clash.name.removesuffix(".py")
+        raise file.error(where, f"Towline has its own module named {name}; rename {clash}")
     try:
         imported = importlib.import_module(module)
     except Exception as error:
@@ -142,6 +144,35 @@ def _import(module: str, file: ConfigFile, where: JsonPath) -> ModuleType:
     if beside.exists() and Path(imported.__file__ or "").resolve() != beside.resolve():
         raise file.error(where, f"an installed module is also named {module}; rename {beside}")
     return imported
+
+
+def _find_clash(module: str, folder: Path, seen: set[str]) -> Path | None:
+    """Follow imports through the modules in `folder`, to one that a package of ours would hide.
+
+    The source is read rather than run, so that an import inside a function is found too.
+    """
+    path = folder.joinpath(*module.split("."))
+    source = next((p for p in (path / "__init__.py", Path(f"{path}.py")) if p.is_file()), None)
+    if source is None or module in seen:
+        return None
+    seen.add(module)
+    if module.partition(".")[0] in _OUR_PACKAGES:
+        is_ours = folder.resolve() == _OUR_FOLDER
+        return None if is_ours else folder / source.relative_to(folder).parts[0]
+    try:
+        tree = ast.parse(source.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return None  # importing it will say what is wrong
+    package = source.parent.relative_to(folder).parts
+    imported = [".".join(package)] if package else []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else ()
+            parent = ".".join(filter(None, [*base, node.module]))
+            imported += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+    return next(filter(None, (_find_clash(name, folder, seen) for name in imported if name)), None)
 
 
 def _describe(error: Exception) -> str:

@@ -3,10 +3,13 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from sandbox.server.core.backend_host import BackendHost
 from sandbox.server.core.tool import Tool
 from schemas.errors import ConfigError, InvalidParams, UnknownTool
+
+if TYPE_CHECKING:
+    from sandbox.server.core.backend_host import BackendHost
 
 #: Prefixes of the gateway's own methods, and the name by which `session:open` knows the box.
 RESERVED_RESOURCES = frozenset({"tools", "call", "session", "ticket", "box", "rpc"})
@@ -17,17 +20,19 @@ class RegisteredTool:
     """A tool, with the backend behind it or the reason that an API tool can't be used."""
 
     tool: Tool
-    host: BackendHost | None = None
+    host: "BackendHost | None" = None
     problem: str | None = None
 
 
 class Registry:
+    """The backends and tools. A backend may add and remove its tools at any time."""
+
     def __init__(self) -> None:
         self.entries: list[RegisteredTool] = []
         self.hosts: dict[str, BackendHost] = {}
         self._by_name: dict[str, RegisteredTool] = {}
 
-    def add_host(self, host: BackendHost) -> None:
+    def add_host(self, host: "BackendHost") -> None:
         if host.name in RESERVED_RESOURCES:
             raise ConfigError(f"The resource name {host.name!r} is the gateway's own")
         if host.name in self.hosts:
@@ -45,6 +50,11 @@ class Registry:
         self.entries.append(entry)
         self._by_name[tool.name] = self._by_name[tool.alias] = entry
 
+    def remove(self, name: str) -> None:
+        if entry := self._by_name.pop(name, None):
+            del self._by_name[entry.tool.alias]
+            self.entries.remove(entry)
+
     def find(self, name: str, others: Iterable[str] = ()) -> RegisteredTool:
         """Look a tool up by name or alias. `others` are further names worth suggesting."""
         if entry := self._by_name.get(name):
@@ -53,9 +63,12 @@ class Registry:
         names = [*(entry.tool.name for entry in self.entries), *others]
         closest = difflib.get_close_matches(name, names, n=1, cutoff=0.3)
         suggestion = f" Did you mean {closest[0]}?" if closest else ""
+        host = self.hosts.get(name.partition(":")[0])
+        if host and not host.readiness.settled.is_set():
+            suggestion += f" {host.name} is still warming up, and may add tools."
         raise UnknownTool(f"No tool is named {name!r}.{suggestion} tools:list names them all.")
 
-    def find_host(self, name: str) -> BackendHost:
+    def find_host(self, name: str) -> "BackendHost":
         if host := self.hosts.get(name):
             return host
         known = ", ".join(["box", *self.hosts])

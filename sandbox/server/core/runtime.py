@@ -13,7 +13,7 @@ from sandbox.server.core.registry import RegisteredTool
 
 
 class Runtime:
-    """Making one checks the whole configuration, and raises ConfigError at any mistake."""
+    """The running backends and box manager. Making one checks the whole configuration."""
 
     #: Where sessions run `initialize` and `cleanup`. Set while running.
     hooks: Background

@@ -1,4 +1,4 @@
-"""A function made callable over the wire. Its signature and docstring are read once, here."""
+"""Tools: functions made callable over the wire, described by a signature or by a JSON Schema."""
 
 import inspect
 import re
@@ -7,16 +7,20 @@ from collections.abc import Awaitable, Callable, Mapping, Set
 from contextlib import suppress
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any, Optional, get_type_hints
+from typing import TYPE_CHECKING, Any, Optional, Unpack, get_type_hints
 
 import anyio
 import docstring_parser
 import msgspec
 from msgspec import UNSET
 
+from sandbox.server.core.decorators import Traits
 from sandbox.server.core.json_schema import Schema, schema_of, spell_type
 from schemas.errors import ConfigError, InvalidParams
 from schemas.rpc import Params
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 SUPPLIED = frozenset({"session_info", "session_owner", "worker_id", "emit", "box"})
 MAX_THREADS_PER_TOOL = 64
@@ -27,13 +31,16 @@ _LONGEST_NAME = 64  # what model APIs accept
 
 
 class Tool:
-    """One tool: its description, its schemas, and the way to call it.
+    """One tool: its description, schemas and traits, and the way to call it.
 
     Args:
         config: The operator's settings, if the function is to have them. They fill `**config` and
             any parameter of the same name, which is then none of the caller's business.
         supplied: The names of parameters that the gateway fills in.
         ordered: Whether it takes turns with the session's other calls to its backend.
+        validator: The compiled input schema, to use in place of the signature. The function's
+            first parameter then gets all of the caller's arguments, as a dict.
+        description: The default is the function's docstring.
     """
 
     def __init__(
@@ -44,6 +51,9 @@ class Tool:
         config: Mapping[str, Any] | None = None,
         supplied: Set[str] = SUPPLIED,
         ordered: bool = False,
+        validator: "Validator | None" = None,
+        description: str | None = None,
+        **traits: Unpack[Traits],
     ) -> None:
         if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
             raise ConfigError(
@@ -53,7 +63,9 @@ class Tool:
         self.name = name
         self.alias = name.replace(":", "_")
         self.ordered = ordered
+        self.traits = _with_defaults(name, traits)
         self._function = function
+        self._validator = validator
         self._start: Callable[..., Awaitable[Any]] = (
             function if inspect.iscoroutinefunction(function) else self._run_in_thread
         )
@@ -65,27 +77,45 @@ class Tool:
             for key, value in (config or {}).items()
             if key not in self.supplied and (key in parameters or takes_config(function))
         }
+        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        self.description = description or _unwrap(docstring.description or "")
         declared = [
             parameter
             for parameter in parameters.values()
             if parameter.kind is not parameter.VAR_KEYWORD
             and parameter.name not in (*self.supplied, *self._settings)
         ]
-        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
-        self.description = _unwrap(docstring.description or "")
+        if validator is None:
+            self.input_schema = self._read_signature(declared, docstring)
+        elif len(declared) == 1:
+            self._arguments_name = declared[0].name
+            self.input_schema = dict(validator.schema)
+        else:
+            raise ConfigError(f"The function of {name} must take its arguments as one dict")
+        #: The schema of each parameter, in positional order.
+        self.parameters: dict[str, Schema] = self.input_schema.get("properties", {})
+        self.required: list[str] = self.input_schema.get("required", [])
+        secret = self.traits["secret_input"]
+        if not isinstance(secret, bool) and not self.parameters.keys() >= set(secret):
+            raise ConfigError(f"The secret_input of {name} must be True or a tuple of its params")
+
+    def _read_signature(
+        self, declared: list[inspect.Parameter], docstring: docstring_parser.Docstring
+    ) -> Schema:
         try:
             self._params = msgspec.defstruct(
                 "Params",
-                [_field(parameter, function) for parameter in declared],
+                [_field(parameter, self._function) for parameter in declared],
                 kw_only=True,
                 forbid_unknown_fields=True,
             )
-            self.input_schema = schema_of(self._params)
+            schema = schema_of(self._params)
         except (TypeError, NameError) as error:
             raise ConfigError(
-                f"The parameters of {name} can't be read from JSON: {error}"
+                f"The parameters of {self.name} can't be read from JSON: {error}"
             ) from None
-        _annotate(self.input_schema, declared, docstring)
+        _annotate(schema, declared, docstring)
+        return schema
 
     @cached_property
     def output_schema(self) -> Schema:
@@ -96,34 +126,47 @@ class Tool:
         except (TypeError, NameError):
             return {}
 
-    @property
-    def usage(self) -> str:
-        """The parameters on one line: `{command: string, timeout?: number}`."""
-        required = self.input_schema["required"]
-        fields = (
-            f"{name}{'' if name in required else '?'}: {spell_type(schema)}"
-            for name, schema in self.input_schema["properties"].items()
-        )
-        return "{" + ", ".join(fields) + "}"
-
     def check(self, params: Params) -> dict[str, Any]:
         """Turn a caller's params into arguments, or raise InvalidParams."""
-        names = self._params.__struct_fields__
+        if isinstance(params, list):
+            if len(params) > len(self.parameters):
+                raise self._invalid(f"Got {len(params)} values")
+            params = dict(zip(self.parameters, params, strict=False))
+        if self._validator:
+            return {self._arguments_name: params}  # `run` validates them, off the event loop
         try:
-            if isinstance(params, list):
-                if len(params) > len(names):
-                    raise msgspec.ValidationError(f"Got {len(params)} values")
-                params = dict(zip(names, params, strict=False))
             checked = msgspec.convert(params, self._params)
         except (msgspec.ValidationError, RecursionError) as error:
-            raise InvalidParams(f"{error}. {self.name} takes {self.usage}.") from None
+            raise self._invalid(error) from None
         return {name: getattr(checked, name) for name in params}
 
     def run(self, arguments: dict[str, Any], context: Mapping[str, Any]) -> Awaitable[Any]:
         """Call the function with checked arguments, and what it asks for from `context`."""
         for name in self.supplied:
             arguments[name] = context[name]
+        if self._validator:
+            return self._validate_and_run(self._validator, arguments)
         return self._start(**arguments, **self._settings)
+
+    async def _validate_and_run(self, validator: "Validator", arguments: dict[str, Any]) -> Any:
+        errors = validator.iter_errors(arguments[self._arguments_name])
+        try:
+            error = await anyio.to_thread.run_sync(
+                lambda: next(iter(errors), None), limiter=self._threads, abandon_on_cancel=True
+            )
+        except RecursionError:
+            raise self._invalid("The params are nested too deeply") from None
+        if error:
+            raise self._invalid(f"{error.message} - at `{error.json_path}`")
+        return await self._start(**arguments, **self._settings)
+
+    def _invalid(self, cause: object) -> InvalidParams:
+        """The error for wrong params, which ends with `{command: string, timeout?: number}`."""
+        usage = ", ".join(
+            f"{name}{'' if name in self.required else '?'}: {spell_type(schema)}"
+            for name, schema in self.parameters.items()
+        )
+        return InvalidParams(f"{cause}. {self.name} takes {{{usage}}}.")
 
     async def _run_in_thread(self, /, **arguments: Any) -> Any:
         if emit := arguments.get("emit"):
@@ -151,7 +194,22 @@ class Tool:
         return anyio.CapacityLimiter(MAX_THREADS_PER_TOOL)
 
 
+def _with_defaults(tool: str, traits: Traits) -> Traits:
+    defaults = Traits(
+        read_only=False,
+        endless=False,
+        viewable=False,
+        secret_input=False,
+        for_models=not traits.get("endless"),
+        audited=True,
+    )
+    for name in traits.keys() - defaults.keys():
+        raise ConfigError(f"{tool} declares {name!r}. The traits are {', '.join(defaults)}")
+    return defaults | traits
+
+
 def takes_config(function: Callable[..., Any]) -> bool:
+    """Whether a function has `**config`."""
     return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
 
 
