@@ -1,6 +1,7 @@
-"""The one way out of a box: a policy, a dialler that obeys it, and an HTTP proxy on top."""
+"""Outgoing connections: the network policy, a dialler that obeys it, and an HTTP proxy."""
 
 from sandbox.net.egress.dialler import Egress
-from sandbox.net.egress.proxy import Connect, serve_proxy
+from sandbox.net.egress.messages import Destination, Response
+from sandbox.net.egress.proxy import Connect, Route, serve_proxy
 
-__all__ = ["Connect", "Egress", "serve_proxy"]
+__all__ = ["Connect", "Destination", "Egress", "Response", "Route", "serve_proxy"]

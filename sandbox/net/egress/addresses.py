@@ -1,4 +1,4 @@
-"""Reads hosts in all their spellings, and says how close to home an address is."""
+"""Parses hosts in all their spellings, and classifies addresses as public, private or special."""
 
 import re
 import socket
@@ -62,7 +62,7 @@ def parse_host(text: str) -> Host:
 
 
 def authority(host: Host, port: int) -> str:
-    """Spell `host:port` as URLs and `allow` do."""
+    """Format `host:port` as URLs and `allow` do."""
     return f"[{host}]:{port}" if isinstance(host, IPv6Address) else f"{host}:{port}"
 
 

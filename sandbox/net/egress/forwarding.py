@@ -16,10 +16,11 @@ _ABOUT_THE_BODY = (b"content-", b"transfer-encoding")
 
 
 class ForwardedStream(ByteStream):
-    """Stands in for a connection to a web server, and asks a proxy for one page of that server.
+    """A connection to a web server that carries one request, by way of a company's proxy.
 
-    Whoever writes to it is untrusted, and the proxy would go anywhere for us. So nothing passes
-    unparsed, and what follows the first request is dropped.
+    It is a stream because `Egress.connect` returns one, to HTTP clients and tunnels alike. Its
+    writer is untrusted, and the company's proxy would connect anywhere for us. So every byte is
+    parsed, and what follows the first request is dropped.
 
     Args:
         site: The host that the policy has judged, as a URL spells it.
@@ -28,43 +29,47 @@ class ForwardedStream(ByteStream):
 
     def __init__(self, proxy: ByteStream, site: str, login: messages.Headers) -> None:
         self._proxy = HttpPeer(proxy, h11.CLIENT)
-        self._user = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+        self._client = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
         self._site = site
         self._login = login
-        self._is_head = False
+        self._method = b""
         self._unread = b""
 
     async def send(self, item: bytes) -> None:
-        if item and self._is_asking():
-            self._user.receive_data(item)
+        if item and self._is_request_unfinished():
+            self._client.receive_data(item)
         with _protocol_errors_as_broken():
-            while self._is_asking() and isinstance(event := self._user.next_event(), h11.Event):
+            while self._is_request_unfinished() and isinstance(
+                event := self._client.next_event(), h11.Event
+            ):
                 await self._proxy.send(
                     self._for_proxy(event) if isinstance(event, h11.Request) else event
                 )
 
     async def send_eof(self) -> None:
-        if self._is_asking():  # after a whole request, a proxy would take it for a hang-up
+        if (
+            self._is_request_unfinished()
+        ):  # after a whole request, a proxy would take it for a hang-up
             await self._proxy.stream.send_eof()
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         with _protocol_errors_as_broken():
             while not self._unread:
-                if self._user.our_state not in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
+                if self._client.our_state not in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
                     raise anyio.EndOfStream
-                events = self._for_user(await self._proxy.receive())
-                self._unread = b"".join(self._user.send(event) or b"" for event in events)
+                events = self._for_client(await self._proxy.receive())
+                self._unread = b"".join(self._client.send(event) or b"" for event in events)
         data, self._unread = self._unread[:max_bytes], self._unread[max_bytes:]
         return data
 
     async def aclose(self) -> None:
         await self._proxy.stream.aclose()
 
-    def _is_asking(self) -> bool:
-        return self._user.their_state in (h11.IDLE, h11.SEND_BODY)
+    def _is_request_unfinished(self) -> bool:
+        return self._client.their_state in (h11.IDLE, h11.SEND_BODY)
 
     def _for_proxy(self, request: h11.Request) -> h11.Request:
-        self._is_head = request.method == b"HEAD"
+        self._method = request.method
         # The proxy itself may answer TRACE, with a copy of the request and so of our login.
         if request.method.upper() in (b"CONNECT", b"TRACE") or not request.target.startswith(b"/"):
             raise anyio.BrokenResourceError("only requests for pages can be forwarded")
@@ -73,10 +78,10 @@ class ForwardedStream(ByteStream):
         target = b"http://" + site + request.target
         return h11.Request(method=request.method, target=target, headers=headers)
 
-    def _for_user(self, event: h11.Event) -> list[h11.Event]:
+    def _for_client(self, event: h11.Event) -> list[h11.Event]:
         if isinstance(event, h11.Response):
             return self._answer(event)
-        if self._user.their_http_version != b"1.1" and not isinstance(event, h11.Data):
+        if self._client.their_http_version != b"1.1" and not isinstance(event, h11.Data):
             # HTTP/1.0 has neither interim responses nor trailers.
             return [] if isinstance(event, h11.InformationalResponse) else [h11.EndOfMessage()]
         return [event]
@@ -85,8 +90,7 @@ class ForwardedStream(ByteStream):
         status, received = response.status_code, dict(response.headers)
         if status == 407 or b"x-squid-error" in received:
             cause = f"The gateway's proxy answered {status} for {self._site}."
-            head, body = messages.error_response(ToolError(cause))
-            return [head, *([] if self._is_head else [body]), h11.EndOfMessage()]
+            return messages.Response.for_error(ToolError(cause)).events(self._method)
         headers = [*messages.end_to_end(response), _CLOSE]
         ending: list[h11.Event] = []
         # Squid's error pages quote the request, login and all, and may look like any site's.

@@ -1,7 +1,7 @@
 """How the proxy reads a request's target, and rewrites the heads that it passes on."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 
 import h11
@@ -37,24 +37,59 @@ _STATUSES: dict[type[ToolError], HTTPStatus] = {
 
 @dataclass(frozen=True, slots=True)
 class Destination:
+    """The server that a request is for. An IPv6 host has no brackets."""
+
     host: str
     port: int
 
 
-def read_tunnel_target(request: h11.Request) -> Destination:
+@dataclass(frozen=True, slots=True)
+class Response:
+    """An answer that the proxy gives itself, after which it closes the connection."""
+
+    status: int
+    body: bytes = b""
+    content_type: str = "text/plain; charset=utf-8"
+    headers: dict[str, str] = field(default_factory=dict)
+    reason: str = ""
+
+    @classmethod
+    def for_error(cls, error: ToolError) -> "Response":
+        """Report an error, in the reason phrase too: of a failed tunnel, pip shows only that."""
+        return cls(
+            _STATUSES.get(type(error), HTTPStatus.BAD_GATEWAY),
+            f"{error}\n".encode(),
+            headers={"X-Content-Type-Options": "nosniff"},
+            reason=re.sub(r"[^ -~]", "?", str(error)),
+        )
+
+    def events(self, method: bytes) -> list[h11.Event]:
+        """The h11 events that send it in answer to a request with this method."""
+        framing = {"Content-Length": str(len(self.body)), "Connection": "close"}
+        headers = {"Content-Type": self.content_type} | framing | self.headers
+        head = h11.Response(status_code=self.status, reason=self.reason, headers=[*headers.items()])
+        return [head, *([] if method == b"HEAD" else [h11.Data(self.body)]), h11.EndOfMessage()]
+
+
+def tunnel_destination(request: h11.Request) -> Destination:
+    """Read the `host:port` of a CONNECT request."""
     if not (match := _TUNNEL_TARGET.fullmatch(request.target)):
         raise InvalidParams("CONNECT takes host:port.")
-    return _target(match)
+    return _destination(match)
 
 
-def rewrite_request(request: h11.Request) -> tuple[Destination, h11.Request]:
-    """Turn `GET http://host/path` into where to connect and the `GET /path` to send there."""
-    if not (match := _URL_TARGET.fullmatch(request.target)):
+def rewrite_request(request: h11.Request, base: bytes = b"") -> tuple[Destination, h11.Request]:
+    """Turn `GET http://host/path` into where to connect and the `GET /path` to send there.
+
+    Inside a tunnel a request has only the path, and `base` is the `http://host` before it.
+    """
+    match = _URL_TARGET.fullmatch(base + request.target)
+    if not match or (base and not request.target.startswith(b"/")):
         raise InvalidParams(
             "This is a proxy: send a whole http:// URL, or CONNECT host:port for anything else."
         )
     path = match["path"] or b""
-    return _target(match), h11.Request(
+    return _destination(match), h11.Request(
         method=request.method,
         target=path if path.startswith(b"/") else b"/" + path,
         headers=headers_for(match["authority"], request) + _upgrade(request),
@@ -69,31 +104,17 @@ def headers_for(host: bytes, request: h11.Request) -> Headers:
 def rewrite_response(
     response: h11.Response | h11.InformationalResponse,
 ) -> h11.Response | h11.InformationalResponse:
+    """A server's response head, as it is passed to the client."""
     headers = end_to_end(response) + _upgrade(response)
     return type(response)(status_code=response.status_code, reason=response.reason, headers=headers)
 
 
-def error_response(error: ToolError) -> tuple[h11.Response, h11.Data]:
-    """The message is the reason phrase too: of a failed tunnel, that is all that pip shows."""
-    body = f"{error}\n".encode()
-    head = h11.Response(
-        status_code=_STATUSES.get(type(error), HTTPStatus.BAD_GATEWAY),
-        reason=re.sub(r"[^ -~]", "?", str(error)),
-        headers=[
-            ("Content-Type", "text/plain; charset=utf-8"),
-            ("Content-Length", str(len(body))),
-            ("X-Content-Type-Options", "nosniff"),
-            ("Connection", "close"),
-        ],
-    )
-    return head, h11.Data(body)
-
-
-def _target(match: re.Match[bytes]) -> Destination:
+def _destination(match: re.Match[bytes]) -> Destination:
     return Destination(match["host"].decode().strip("[]").lower(), int(match["port"] or 80))
 
 
 def end_to_end(head: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+    """The headers that a proxy passes on: all but the hop-by-hop ones."""
     dropped = _HOP_BY_HOP | {
         token.strip().lower()
         for name, value in head.headers

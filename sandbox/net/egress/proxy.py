@@ -1,4 +1,4 @@
-"""Serves one connection of an HTTP proxy. Where it may lead is up to the `connect` it is given."""
+"""An HTTP proxy for one client connection. Its caller decides where requests may go."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,23 +8,28 @@ import h11
 from anyio.abc import ByteStream
 
 from sandbox.net.egress import messages
-from sandbox.net.egress.messages import Destination
+from sandbox.net.egress.messages import Destination, Response
 from sandbox.net.egress.streams import MAX_HEAD_BYTES, STREAM_ERRORS, HttpPeer, splice
 from schemas.errors import InvalidParams, ToolError
 
 Connect = Callable[[str, int], Awaitable[ByteStream]]
+#: Sees the head of each request, and returns a response, or None to have the request forwarded.
+Route = Callable[[Destination, h11.Request], Awaitable[Response | None]]
 
 _PEER_ERRORS = (h11.ProtocolError, *STREAM_ERRORS)
 _LINGER = 2  # seconds for a refused client to stop sending
 
 
-async def serve_proxy(client: ByteStream, connect: Connect) -> None:
+async def serve_proxy(client: ByteStream, connect: Connect, route: Route | None = None) -> None:
     """Answer `client`'s requests until it has no more, then close it.
 
     Nothing that the client or a server does makes this raise. A `ToolError` from `connect(host,
     port)` becomes an HTTP error that carries its message. IPv6 hosts come without brackets.
+
+    `route` also sees plain HTTP inside tunnels, which is how browsers open WebSockets. With it, the
+    client must be the first to speak in a tunnel.
     """
-    connection = _ProxyConnection(client, connect)
+    connection = _ProxyConnection(client, connect, route)
     try:
         with suppress(*_PEER_ERRORS):
             await connection.serve()
@@ -34,28 +39,41 @@ async def serve_proxy(client: ByteStream, connect: Connect) -> None:
 
 
 class _ProxyConnection:
-    """A client, and the server that it last spoke to."""
+    """A client's connection, and the one to the server of its last request (the origin)."""
 
-    def __init__(self, client: ByteStream, connect: Connect) -> None:
+    def __init__(self, client: ByteStream, connect: Connect, route: Route | None) -> None:
         self._client = HttpPeer(client, h11.SERVER)
         self._connect = connect
+        self._route = route
         self._origin: HttpPeer | None = None
-        self._target: Destination | None = None
+        self._destination: Destination | None = None
+        #: The `http://host` of the tunnel whose requests are being routed, if there is one.
+        self._tunnel_base = b""
 
     async def serve(self) -> None:
         request = None
         try:
             while request := await self._next_request():
-                if request.method == b"CONNECT":
-                    await self._tunnel(request)
-                else:
-                    await self._forward(request)
-                if not self._client.reusable:
-                    return
-                self._client.http.start_next_cycle()
+                await self._handle(request)
                 request = None
+                if self._client.reusable:
+                    self._client.http.start_next_cycle()
+                elif self._client.http.our_state is not h11.IDLE:  # as it is in a new tunnel
+                    return
         except ToolError as error:
-            await self._refuse(error, with_body=not request or request.method != b"HEAD")
+            await self._respond(Response.for_error(error), request.method if request else b"")
+
+    async def _handle(self, request: h11.Request) -> None:
+        if request.method == b"CONNECT" and not self._tunnel_base:
+            destination, outgoing = messages.tunnel_destination(request), None
+        else:
+            destination, outgoing = messages.rewrite_request(request, self._tunnel_base)
+        if self._route and (response := await self._route(destination, request)):
+            await self._respond(response, request.method)
+        elif outgoing:
+            await self._forward(destination, outgoing)
+        else:
+            await self._tunnel(destination, request)
 
     async def drop_origin(self) -> None:
         origin, self._origin = self._origin, None
@@ -86,20 +104,26 @@ class _ProxyConnection:
             )
         return event if isinstance(event, h11.Request) else None
 
-    async def _open(self, target: Destination) -> HttpPeer:
+    async def _open(self, destination: Destination) -> HttpPeer:
         await self.drop_origin()
-        self._origin = HttpPeer(await self._connect(target.host, target.port), h11.CLIENT)
-        self._target = target
+        self._origin = HttpPeer(await self._connect(destination.host, destination.port), h11.CLIENT)
+        self._destination = destination
         return self._origin
 
-    async def _tunnel(self, request: h11.Request) -> None:
-        target = messages.read_tunnel_target(request)
+    async def _tunnel(self, destination: Destination, request: h11.Request) -> None:
         if not isinstance(await self._client.receive(), h11.EndOfMessage):
             raise InvalidParams("CONNECT takes no body.")
-        origin = await self._open(target)
+        origin = await self._open(destination)
         # Written by hand, as h11 would add headers about a body that a tunnel doesn't have.
         await self._client.stream.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        await self._splice(origin)
+        if self._route and not self._client.unread:
+            await self._client.read_ahead()
+        if self._route and (start := self._client.unread)[:1].isalpha():  # a method, so not TLS
+            self._tunnel_base = b"http://" + request.target.removesuffix(b":80")
+            self._client = HttpPeer(self._client.stream, h11.SERVER)
+            self._client.http.receive_data(start)
+        else:
+            await self._splice(origin)
 
     async def _splice(self, origin: HttpPeer) -> None:
         for source, sink in (self._client, origin), (origin, self._client):
@@ -107,10 +131,9 @@ class _ProxyConnection:
                 await sink.stream.send(early)
         await splice(self._client.stream, origin.stream)
 
-    async def _forward(self, request: h11.Request) -> None:
-        target, outgoing = messages.rewrite_request(request)
-        reused = self._origin if target == self._target else None
-        origin = reused or await self._open(target)
+    async def _forward(self, destination: Destination, outgoing: h11.Request) -> None:
+        reused = self._origin if destination == self._destination else None
+        origin = reused or await self._open(destination)
         origin_failed = False
         # Both ways at once: a server may answer before it has read the body, or ask for it first.
         async with anyio.create_task_group() as group:
@@ -129,7 +152,7 @@ class _ProxyConnection:
             await self.drop_origin()
         # When a kept connection dies, ours ends unanswered too: clients know when to retry that.
         if origin_failed and not reused and self._client.http.our_state is h11.SEND_RESPONSE:
-            raise ToolError(f"{target.host}:{target.port} did not answer in HTTP.")
+            raise ToolError(f"{destination.host}:{destination.port} did not answer in HTTP.")
 
     async def _relay_request(
         self, head: h11.Request, origin: HttpPeer, exchange: anyio.CancelScope
@@ -162,9 +185,8 @@ class _ProxyConnection:
             else:
                 await self._client.send(event)
 
-    async def _refuse(self, error: ToolError, *, with_body: bool) -> None:
-        head, body = messages.error_response(error)
-        await self._client.send(*([head, body] if with_body else [head]))
+    async def _respond(self, response: Response, method: bytes) -> None:
+        await self._client.send(*response.events(method))
         # Closing on unread bytes resets the connection, and the client would lose the answer.
         with anyio.move_on_after(_LINGER):
             await self._client.stream.send_eof()

@@ -1,4 +1,4 @@
-"""Carries bytes both ways between two streams."""
+"""Byte streams as the proxy uses them: speaking HTTP/1.1 on one, and splicing two together."""
 
 from contextlib import suppress
 
@@ -11,7 +11,7 @@ STREAM_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
 class HttpPeer:
-    """Sends and receives h11 events. Whoever made the stream closes it."""
+    """One end of an HTTP/1.1 connection, as h11 events. Whoever made the stream closes it."""
 
     def __init__(self, stream: ByteStream, our_role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
@@ -53,7 +53,7 @@ HALF_CLOSED_TIMEOUT = 300
 
 
 async def splice(one: ByteStream, other: ByteStream) -> None:
-    """Return when both directions have ended, or either stream breaks.
+    """Copy bytes both ways, until both directions have ended or either stream breaks.
 
     An end that has finished sending looks just like one that has gone. So once a direction ends,
     the other has `HALF_CLOSED_TIMEOUT` seconds for each further piece.
@@ -70,7 +70,7 @@ async def splice(one: ByteStream, other: ByteStream) -> None:
                 try:
                     await sink.send(data)
                 except STREAM_ERRORS:
-                    break  # the sink's last words may still be on their way back
+                    break  # what the sink has already sent may still be arriving
                 if half_closed:
                     extend_deadline()
         except STREAM_ERRORS:

@@ -6,6 +6,7 @@ import socket
 import threading
 from contextlib import aclosing, closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import psutil
@@ -215,10 +216,13 @@ async def test_chromium_asks_for_nothing_but_what_pages_do(site, full):
             raise NotPermitted("Only the site.")
         return await anyio.connect_tcp(host, port)
 
+    async def route(destination, request):
+        return None
+
     async with aclosing(HostLimits(LimitsConfig())) as limits, open_background() as background:
         launcher = Launcher(program, BrowserSettings(), limits)
         context = PooledBrowser(launcher, background)
-        context.assign(BrowserOptions(), connect)
+        context.assign(BrowserOptions(), SimpleNamespace(connect=connect, route=route))
         assert await context.wait_until_ready()
         page = context.first_tab.page
         await page.goto(site.add("<form><input name=email><input type=password></form>"))

@@ -1,4 +1,4 @@
-"""The life cycle of the pool of browsers, and of each session's own."""
+"""The `browser` backend: starts the pool of browsers, and gives each session one."""
 
 from typing import Any
 
@@ -21,6 +21,8 @@ from sandbox.server.backends.resources.browser.tools.transfer import TransferToo
 
 # Tools are listed from the last base to the first.
 class BrowserBackend(TransferTools, FormTools, MouseTools, ReadingTools, NavigationTools, Backend):
+    """The `browser:*` tools, and the life cycle of the browsers that they use."""
+
     name, description, version = "browser", "A private browser that sees the box's localhost", "1.0"
     Settings = BrowserSettings
     Options = BrowserOptions
@@ -51,8 +53,14 @@ class BrowserBackend(TransferTools, FormTools, MouseTools, ReadingTools, Navigat
         self, worker_id: str, config: dict[str, Any], box: Box, options: BrowserOptions
     ) -> dict[str, Any]:
         assert self._pool
-        window = Window(self._pool, box, self.settings, options)
-        return {"actions": Actions(window), "watchers": 0}
+        actions = Actions(Window(self._pool, box, self.settings, options))
+        try:
+            await actions.current()  # so that `session:open` reports a browser that can't start
+        except BaseException:  # `cleanup` follows only an `initialize` that succeeded
+            with anyio.CancelScope(shield=True):
+                await actions.window.close()
+            raise
+        return {"actions": actions, "watchers": 0}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         await session_info["actions"].window.close()

@@ -1,4 +1,4 @@
-"""What the operator and a caller can choose."""
+"""The operator's settings for the browser, and the options of `session:open`."""
 
 from typing import Annotated, Literal
 

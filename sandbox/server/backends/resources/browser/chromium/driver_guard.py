@@ -1,7 +1,9 @@
 """Keeps one session's pages from filling the driver's memory, which all sessions depend on.
 
-The driver holds on to what pages log and request, whatever its size. Its growth is charged to the
-browsers in proportion to what they sent it meanwhile, and one that is charged too much is ended.
+The driver keeps what pages log and request, whatever its size, and can't say whose that is. So its
+growth is charged to the browsers in proportion to what they logged meanwhile, and one that is
+charged too much is ended. No charge exceeds what the browser itself has logged: the pictures and
+results that pass through the driver never count, whatever its neighbours do.
 """
 
 from collections.abc import Iterator
@@ -28,11 +30,14 @@ _INTERVAL = 0.1
 @dataclass
 class _Account:
     chromium: Chromium
-    sent: int
+    #: The browser's `logged_bytes` at the last check.
+    logged: int = 0
     charge: float = 0
 
 
 class DriverGuard:
+    """Measures the driver while any session has a browser, and ends one that fills it."""
+
     def __init__(self) -> None:
         self._accounts: dict[int, _Account] = {}
         self._opened = Notifier()
@@ -41,7 +46,8 @@ class DriverGuard:
 
     @contextmanager
     def watching(self, chromium: Chromium) -> Iterator[None]:
-        self._accounts[id(chromium)] = _Account(chromium, chromium.processes.bytes_sent())
+        """Keep an account for a browser until the block ends."""
+        self._accounts[id(chromium)] = _Account(chromium)
         self._opened.notify()
         try:
             yield
@@ -73,13 +79,11 @@ class DriverGuard:
 
 
 def _charge(accounts: list[_Account], before: int, after: int) -> None:
-    """Share out the driver's change in size. Nobody is charged more than it has sent."""
-    totals = [account.chromium.processes.bytes_sent() for account in accounts]
-    news = [max(total - account.sent, 0) for account, total in zip(accounts, totals, strict=True)]
-    kept = min((after - before) / (sum(news) or 1), 1)
-    for account, new in zip(accounts, news, strict=True):
-        account.sent += new
-        if after > before:
-            account.charge += new * kept
-        else:
-            account.charge *= after / before
+    """Share out the driver's change in size among the accounts."""
+    totals = [account.chromium.logged_bytes() for account in accounts]
+    added = [max(new - account.logged, 0) for account, new in zip(accounts, totals, strict=True)]
+    kept = min((after - before) / (sum(added) or 1), 1)
+    for account, total, new in zip(accounts, totals, added, strict=True):
+        charge = account.charge + new * kept if after > before else account.charge * after / before
+        # A result counts as logged until all of it has arrived, so the total can fall.
+        account.logged, account.charge = total, min(charge, total)

@@ -25,19 +25,29 @@ def find_chromium(configured: str | None, config_directory: Path) -> Path:
     if configured:
         path = config_directory / os.path.expanduser(configured)
         if found := shutil.which(path) or shutil.which(configured):
-            return Path(found).resolve()
+            return _follow_links(found)
         raise Unavailable(f"resources.browser.config.executable: {configured} is not a program.")
+    programs: list[str] = []
     for names, patterns in _SEARCH:
         cached = [path for pattern in patterns for path in _playwright_cache().glob(pattern)]
         cached.sort(key=lambda path: path.stat().st_mtime, reverse=True)
-        for candidate in (*names, *cached):
-            if found := shutil.which(candidate):
-                return Path(found).resolve()
+        programs += filter(None, map(shutil.which, [*names, *cached]))
+    if programs:  # a snap comes last, as it can't run in bubblewrap
+        return _follow_links(min(programs, key=_is_snap))
     raise Unavailable(
         "Chromium is not installed. Install the system package chromium-headless-shell, run "
         "`playwright install --with-deps --only-shell chromium`, or set "
         "resources.browser.config.executable."
     )
+
+
+def _is_snap(program: str) -> bool:
+    return Path(program).resolve().name == "snap"
+
+
+def _follow_links(program: str) -> Path:
+    """Resolve a link, unless it leads to `snap`, which picks its app by the link's name."""
+    return Path(program).absolute() if _is_snap(program) else Path(program).resolve()
 
 
 def _playwright_cache() -> Path:

@@ -7,15 +7,16 @@ main, network and GPU processes, whose memory and CPU could be charged to no ses
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.supervisor.gauges import count_hits
 from sandbox.concurrency.background import Background
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.processes import (
     ProcessTree,
     Role,
@@ -24,6 +25,8 @@ from sandbox.server.backends.resources.browser.chromium.processes import (
 
 
 class LimitReporter:
+    """Tells which of its limits a Chromium has met."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._reported: dict[str, int] = {}
@@ -49,11 +52,6 @@ class LimitReporter:
         return None
 
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from playwright.async_api import Browser, ProxySettings
-
 _CHECK_TIMEOUT = 5
 #: Seconds for Chromium to replace its GPU process, before the new one is looked for.
 _GPU_RESTART_DELAY = 1
@@ -61,19 +59,36 @@ _GPU_RESTART_DELAY = 1
 
 @dataclass
 class Chromium:
-    browser: Browser
-    proxy: ProxySettings
+    """A running Chromium: Playwright's handle on it, its processes, and whether it has crashed."""
+
+    browser: pw.Browser
+    proxy: pw.ProxySettings
     processes: ProcessTree
     limits: LimitReporter
     #: Tasks that end with it.
     background: Background
-    #: The directory of downloads, if it is in an enclosure.
+    #: The directory of downloads, if it is in a jail.
     downloads: int | None
     gone: anyio.Event = field(default_factory=anyio.Event)
     #: The limit that it met, if that is why it has gone.
     limit: str | None = None
     #: Called when the GPU process is lost, which Chromium replaces by itself.
     on_gpu_loss: Callable[[], None] = lambda: None
+    #: How much of what it sent the driver is not kept there: pictures, results, WebSocket messages.
+    relayed_bytes: int = 0
+
+    def logged_bytes(self) -> int:
+        """The rest of what it has sent: the most that the driver can be keeping. This blocks."""
+        return self.processes.bytes_sent() - self.relayed_bytes
+
+    def count_as_relayed(self, socket: pw.WebSocket) -> None:
+        """Add the messages of a page's WebSocket to `relayed_bytes`, as they pass."""
+
+        def count(message: str | bytes) -> None:  # bytes travel as base64
+            self.relayed_bytes += len(message) * (4 if isinstance(message, bytes) else 3) // 3
+
+        socket.on("framesent", count)
+        socket.on("framereceived", count)
 
     def take_download(self, path: Path) -> int:
         """Open a finished download, which goes when the descriptor is closed."""
@@ -84,23 +99,21 @@ class Chromium:
         return fd
 
     def mark_crashed(self, limit: str | None = None) -> None:
-        """Count it as crashed. What is left of it is then ended."""
+        """Count it as crashed, which has its remaining processes killed."""
         if not self.gone.is_set():
             self.limit = limit or self.limits.take()
             self.gone.set()
 
     async def check(self) -> None:
         """Find out now whether it has gone, as a call can fail before that is announced."""
-        from playwright.async_api import Error
-
         with anyio.move_on_after(_CHECK_TIMEOUT):
             try:
                 await (await self.browser.new_browser_cdp_session()).detach()
-            except Error:
+            except pw.Error:
                 self.mark_crashed()
 
     async def watch_processes(self, *roles: Role) -> None:
-        """Begin to watch for the loss of the processes that have these roles, or of all."""
+        """Start watching for the exit of its processes: those with these roles, or else all."""
         for pid, role in (await anyio.to_thread.run_sync(self.processes.scan)).items():
             if not roles or role in roles:
                 self.background.start(self._watch, pid, role)

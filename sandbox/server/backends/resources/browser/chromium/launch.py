@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import shlex
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 import psutil
@@ -19,18 +17,16 @@ import psutil
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.concurrency.background import open_background
 from sandbox.in_box import SYSTEM_PATH
-from sandbox.net.egress import Connect
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.driver import Driver
 from sandbox.server.backends.resources.browser.chromium.driver_guard import DriverGuard
 from sandbox.server.backends.resources.browser.chromium.instance import Chromium, LimitReporter
 from sandbox.server.backends.resources.browser.chromium.jail import ChromiumJail
 from sandbox.server.backends.resources.browser.chromium.processes import ProcessTree
-from sandbox.server.backends.resources.browser.chromium.proxy import open_proxy
+from sandbox.server.backends.resources.browser.chromium.proxy import Network, open_proxy
+from sandbox.server.backends.resources.browser.page.errors import startup_error
 from sandbox.server.backends.resources.browser.settings import BrowserSettings
 from schemas.errors import Unavailable
-
-if TYPE_CHECKING:
-    from playwright.async_api import Browser
 
 logger = logging.getLogger(__name__)
 
@@ -63,12 +59,14 @@ _BLOCKS_PER_MB = 2048
 
 @dataclass(frozen=True)
 class Confinement:
+    """Whether Chromium runs in bubblewrap, and whether in its own sandbox."""
+
     jailed: bool
     own_sandbox: bool
 
     def __str__(self) -> str:
-        walls = ["bubblewrap"] * self.jailed + ["its own sandbox"] * self.own_sandbox
-        return f"in {' and '.join(walls)}" if walls else "unconfined"
+        layers = ["bubblewrap"] * self.jailed + ["its own sandbox"] * self.own_sandbox
+        return f"in {' and '.join(layers)}" if layers else "unconfined"
 
 
 _JAILED = [Confinement(True, True), Confinement(True, False)]
@@ -82,6 +80,8 @@ _CONFINEMENTS = {
 
 
 class Launcher:
+    """Starts each Chromium in the strongest confinement that works on this host."""
+
     def __init__(self, executable: Path, settings: BrowserSettings, limits: HostLimits) -> None:
         self.driver = Driver()
         self.driver_guard = DriverGuard()
@@ -93,14 +93,14 @@ class Launcher:
         self._launches = anyio.Semaphore(os.cpu_count() or 1)
 
     @asynccontextmanager
-    async def run(self, connect: Connect) -> AsyncIterator[Chromium]:
-        """Yield a new Chromium, whose proxy leads where `connect` does. Raises Unavailable."""
+    async def run(self, network: Network) -> AsyncIterator[Chromium]:
+        """Yield a new Chromium, whose requests go to `network`. Raises Unavailable."""
         known = self._confinement
         problems = {}
         async with AsyncExitStack() as stack:
             for confinement in [known] if known else _CONFINEMENTS[self._settings.confinement]:
                 try:
-                    chromium = await stack.enter_async_context(self._run(confinement, connect))
+                    chromium = await stack.enter_async_context(self._run(confinement, network))
                 except (Unavailable, OSError) as error:
                     problems[str(error)] = f"Chromium did not start {confinement}: {error}"
                     continue
@@ -113,7 +113,7 @@ class Launcher:
         raise Unavailable(f"{' '.join(problems.values())} See Confinement in docs/browser.md.")
 
     @asynccontextmanager
-    async def _run(self, confinement: Confinement, connect: Connect) -> AsyncIterator[Chromium]:
+    async def _run(self, confinement: Confinement, network: Network) -> AsyncIterator[Chromium]:
         async with AsyncExitStack() as stack:
             listener = downloads = None
             async with self._launches:
@@ -141,7 +141,7 @@ class Launcher:
                         listener, downloads = jail.receive_descriptors()
                         stack.enter_context(listener)
                         stack.callback(os.close, downloads)
-            proxy = await stack.enter_async_context(open_proxy(connect, listener))
+            proxy = await stack.enter_async_context(open_proxy(network, listener))
             background = await stack.enter_async_context(open_background())
             limits = LimitReporter(group.limits)
             chromium = Chromium(browser, proxy, processes, limits, background, downloads)
@@ -151,9 +151,7 @@ class Launcher:
 
     async def _launch(
         self, directory: Path, command: list[str], confinement: Confinement
-    ) -> Browser:
-        from playwright.async_api import Error
-
+    ) -> pw.Browser:
         settings = self._settings
         script = directory / "chromium"
         script.write_text(
@@ -169,22 +167,19 @@ class Launcher:
             return await playwright.chromium.launch(
                 executable_path=script,
                 args=[*_SWITCHES, f"--js-flags=--max-old-space-size={settings.max_heap_mb}"],
-                ignore_default_args=["--disable-ipc-flooding-protection"],  # it spares the driver
+                ignore_default_args=["--disable-ipc-flooding-protection"],  # it shields the driver
                 env=_ENVIRONMENT,
                 chromium_sandbox=confinement.own_sandbox,
                 downloads_path=directory if confinement.jailed else None,
                 handle_sigint=False,
                 timeout=_LAUNCH_TIMEOUT * 1000,
             )
-        except Error as error:
+        except pw.Error as error:
             logger.debug("Chromium did not start %s: %s", confinement, error.message)
-            startup_error = re.findall(r"\[err\] (?:\[\S+\] )?(.+)", error.message)
-            raise Unavailable((startup_error or error.message.splitlines())[0][:300]) from None
+            raise Unavailable(startup_error(error)) from None
 
 
-async def _close(browser: Browser) -> None:
+async def _close(browser: pw.Browser) -> None:
     """Have Playwright forget it, and remove its temporary directories."""
-    from playwright.async_api import Error
-
-    with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True), suppress(Error):
+    with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True), suppress(pw.Error):
         await browser.close()

@@ -4,33 +4,36 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from typing import TYPE_CHECKING
 
 import anyio
+import h11
 from anyio.abc import ByteStream
 
 from sandbox.concurrency.background import Background
-from sandbox.net.egress import Connect
+from sandbox.net.egress import Destination, Response
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.instance import Chromium
 from sandbox.server.backends.resources.browser.chromium.launch import Launcher
+from sandbox.server.backends.resources.browser.chromium.proxy import Network
+from sandbox.server.backends.resources.browser.page.errors import explain
 from sandbox.server.backends.resources.browser.page.log_throttle import THROTTLE_LOG
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.settings import BrowserOptions
 from sandbox.server.backends.resources.browser.snapshot.capture import warm_up
 from schemas.errors import NotPermitted, OverLimit, ToolError, Unavailable
 
-if TYPE_CHECKING:
-    from playwright.async_api import BrowserContext
-
 logger = logging.getLogger(__name__)
+
+#: A spare is replaced once its session has had time for its first page, or has ended.
+_REFILL_DELAY = 0.25
 
 
 class PooledBrowser:
-    """One task holds the Chromium, the context and its first tab. It is a spare until `assign`."""
+    """A new Chromium with its context and first tab, held by one task. A spare until `assign`."""
 
     # Set once it is ready.
     chromium: Chromium
-    context: BrowserContext
+    context: pw.BrowserContext
     first_tab: Tab
 
     def __init__(self, launcher: Launcher, background: Background) -> None:
@@ -38,28 +41,28 @@ class PooledBrowser:
         #: Why it never became ready, if it didn't.
         self.failure: ToolError = Unavailable("Chromium crashed as it started.")
         self._options = BrowserOptions()
-        self._connect: Connect | None = None
+        self._network: Network | None = None
         self._assigned = anyio.Event()
         self._prepared = anyio.Event()
-        self._settled = anyio.Event()
+        self._ready_or_failed = anyio.Event()
         self._task = background.start(self._run, launcher)
 
     @property
     def has_failed(self) -> bool:
-        return self._settled.is_set() and (not self.is_open or self.chromium.gone.is_set())
+        return self._ready_or_failed.is_set() and (not self.is_open or self.chromium.gone.is_set())
 
-    def assign(self, options: BrowserOptions, connect: Connect) -> None:
-        """Give it to a session, to whose network `connect` leads."""
-        self._options, self._connect = options, connect
+    def assign(self, options: BrowserOptions, network: Network) -> None:
+        """Give it to a session, with that session's options and network."""
+        self._options, self._network = options, network
         self._assigned.set()
 
     async def wait_until_prepared(self) -> None:
-        """Wait until it has done all that a spare can, or has failed."""
+        """Wait until it has started and warmed up, or has failed."""
         await self._prepared.wait()
 
     async def wait_until_ready(self) -> bool:
         """Wait until its session can use it. Return False if it has failed instead."""
-        await self._settled.wait()
+        await self._ready_or_failed.wait()
         return not self.has_failed
 
     async def close(self) -> None:
@@ -68,7 +71,7 @@ class PooledBrowser:
 
     async def _run(self, launcher: Launcher) -> None:
         try:
-            async with launcher.run(self._open_connection) as self.chromium:
+            async with launcher.run(self) as self.chromium:
                 self.chromium.background.start(self._keep_context, launcher)
                 await self.chromium.gone.wait()
                 logger.warning("A Chromium has crashed. %s", self.chromium.limit or "")
@@ -78,11 +81,9 @@ class PooledBrowser:
             self.failure = error
         finally:
             self._prepared.set()
-            self._settled.set()
+            self._ready_or_failed.set()
 
     async def _keep_context(self, launcher: Launcher) -> None:
-        from playwright.async_api import Error
-
         try:
             await self._open(options := self._options)
             await self.chromium.watch_processes()
@@ -94,11 +95,12 @@ class PooledBrowser:
                 await self.context.close()
                 await self._open(self._options)
             self.is_open = True
-            self._settled.set()
+            self._ready_or_failed.set()
             with launcher.driver_guard.watching(self.chromium):
                 await anyio.sleep_forever()
-        except Error as error:
+        except pw.Error as error:
             logger.warning("Chromium could not make a context: %s", error.message)
+            self.failure = ToolError(f"Chromium could not make a context: {explain(error)}")
         finally:
             self.is_open = False
             self.chromium.mark_crashed()
@@ -116,17 +118,21 @@ class PooledBrowser:
         await self.context.add_init_script(THROTTLE_LOG)
         self.first_tab = await Tab.attach(await self.context.new_page())
 
-    async def _open_connection(self, host: str, port: int) -> ByteStream:
-        if self._connect is None:
+    async def route(self, destination: Destination, request: h11.Request) -> Response | None:
+        return await self._session_network().route(destination, request)
+
+    async def connect(self, host: str, port: int) -> ByteStream:
+        return await self._session_network().connect(host, port)
+
+    def _session_network(self) -> Network:
+        if self._network is None:
             raise NotPermitted("This browser belongs to no session.")
-        return await self._connect(host, port)
-
-
-#: A spare is replaced once its session has had time for its first page, or has ended.
-_REFILL_DELAY = 0.25
+        return self._network
 
 
 class Pool:
+    """The spare browsers. Each goes to one session, and is ended with it."""
+
     def __init__(self, launcher: Launcher, size: int, background: Background) -> None:
         self._launcher = launcher
         self._size = size
@@ -134,8 +140,8 @@ class Pool:
         self._spares: deque[PooledBrowser] = deque()
 
     async def start(self) -> None:
-        """Raises Unavailable if Chromium can't run here."""
-        first = PooledBrowser(self._launcher, self._background)
+        """Start the spares. Raises Unavailable if Chromium can't run here."""
+        first = self._launch()
         self._spares.append(first)
         await first.wait_until_prepared()
         if first.has_failed:
@@ -152,21 +158,21 @@ class Pool:
             await self._spares.pop().close()
         await self._launcher.driver.stop()
 
-    def take(self, options: BrowserOptions, connect: Connect) -> PooledBrowser:
+    def take(self, options: BrowserOptions, network: Network) -> PooledBrowser:
         """Return a session's browser, which may still be starting."""
         self._spares = deque(spare for spare in self._spares if not spare.has_failed)
-        if self._spares:
-            context = self._spares.popleft()
-        else:
-            context = PooledBrowser(self._launcher, self._background)
-        context.assign(options, connect)
+        browser = self._spares.popleft() if self._spares else self._launch()
+        browser.assign(options, network)
         self._background.start(self._refill_soon)
-        return context
+        return browser
 
-    async def discard(self, context: PooledBrowser) -> None:
+    async def discard(self, browser: PooledBrowser) -> None:
         """End a session's browser. None is ever used again."""
-        await context.close()
+        await browser.close()
         self._refill()
+
+    def _launch(self) -> PooledBrowser:
+        return PooledBrowser(self._launcher, self._background)
 
     async def _refill_soon(self) -> None:
         await anyio.sleep(_REFILL_DELAY)
@@ -174,4 +180,4 @@ class Pool:
 
     def _refill(self) -> None:
         while len(self._spares) < self._size:
-            self._spares.append(PooledBrowser(self._launcher, self._background))
+            self._spares.append(self._launch())

@@ -23,7 +23,7 @@ _PIPE_THREAD = "DevToolsPipeHan\n"
 
 
 class ProcessTree:
-    """`pid` is the process that Playwright started, which leads a process group."""
+    """The process that Playwright started, which leads a process group, and its descendants."""
 
     def __init__(self, pid: int) -> None:
         self._root = psutil.Process(pid)
@@ -55,7 +55,7 @@ class ProcessTree:
         return total
 
     def kill(self) -> None:
-        """Nothing of Chromium's is kept, so it is given no time to save it."""
+        """Kill them all at once: Chromium has nothing to save."""
         if self._root.is_running():  # or the id may be another process's by now
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._root.pid, signal.SIGKILL)

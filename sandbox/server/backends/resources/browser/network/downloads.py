@@ -8,19 +8,16 @@ import posixpath
 from collections import deque
 from contextlib import suppress
 from itertools import count
-from typing import TYPE_CHECKING
 
 import anyio
 
 from sandbox.boxes.errors import BoxError
 from sandbox.concurrency.notifier import Notifier
 from sandbox.server.backends import Box, ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.instance import Chromium
 from sandbox.server.backends.resources.browser.page.tab import clean
 from sandbox.server.backends.resources.browser.types import Download
-
-if TYPE_CHECKING:
-    from playwright import async_api
 
 FOLDER = "downloads"
 MAX_LISTED = 100
@@ -30,6 +27,8 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class Downloader:
+    """A session's downloads: saves each in the workspace, and lists the latest."""
+
     def __init__(self, box: Box, max_mb: int) -> None:
         self.listed: deque[Download] = deque(maxlen=MAX_LISTED)
         self._box = box
@@ -42,10 +41,8 @@ class Downloader:
         while self._running:
             await self._finished.wait()
 
-    async def save(self, source: async_api.Download, entry: Download, chromium: Chromium) -> None:
-        """See a download to its end, and write the outcome in `entry`."""
-        from playwright.async_api import Error
-
+    async def save(self, source: pw.Download, entry: Download, chromium: Chromium) -> None:
+        """Wait for a download, copy it into the workspace, and record the outcome in `entry`."""
         self.listed.append(entry)
         self._running += 1
         try:
@@ -61,7 +58,7 @@ class Downloader:
                 async with self._naming:
                     path = await self._free_path(source.suggested_filename)
                     entry.path = await self._copy(anyio.wrap_file(file), path)
-        except (ToolError, Error, OSError) as error:
+        except (ToolError, pw.Error, OSError) as error:
             entry.error = str(error)
         finally:
             entry.state = "saved" if entry.path else "failed"

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
+import h11
 from anyio.abc import ByteStream
 
 from sandbox.boxes.errors import BoxError
+from sandbox.net.egress import Destination, Response
 from sandbox.server.backends import Box, ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.localhost_guard import (
     REFUSAL,
     LocalhostGuard,
@@ -18,27 +21,37 @@ from sandbox.server.backends.resources.browser.network.workspace_site import Wor
 from sandbox.server.backends.resources.browser.page.tab import clean
 from sandbox.server.backends.resources.browser.types import Exchange
 
-if TYPE_CHECKING:
-    from playwright.async_api import BrowserContext, Request, Response
-
 MAX_LOGGED = 300
 
 
 class Router:
+    """Sends each of a browser's requests to the workspace, the box or the outside network."""
+
     def __init__(self, box: Box, site: WorkspaceSite) -> None:
         self._box = box
         self._site = site
         self._guard = LocalhostGuard()
-        self.log: dict[Request, Exchange] = {}
+        self.log: dict[pw.Request, Exchange] = {}
         # Of a refused tunnel Chromium tells only that it failed, so the causes are kept here.
         self._refusals: dict[tuple[str, int], ToolError] = {}
 
-    def listen(self, context: BrowserContext) -> None:
+    def listen(self, context: pw.BrowserContext) -> None:
         context.on("request", self._on_request)
         context.on("response", self._on_response)
         context.on("requestfailed", self._on_failure)
 
+    async def route(self, destination: Destination, request: h11.Request) -> Response | None:
+        """Answer the requests that go to no server: those for workspace files, and refused ones."""
+        if destination == Destination(self._site.host, 80):
+            return await self._site.serve(request)
+        # TLS can't be read, but fails on its certificate unless the session has chosen otherwise.
+        is_guarded = is_in_box(destination.host) and request.method != b"CONNECT"
+        if is_guarded and not await self._guard.allows(request):
+            return Response(403, REFUSAL.encode())
+        return None
+
     async def connect(self, host: str, port: int) -> ByteStream:
+        """Connect to a server, and remember the reason if that fails."""
         try:
             stream = await self._open_connection(host, port)
         except ToolError as error:
@@ -58,20 +71,18 @@ class Router:
         return self._refusals.get((parts.hostname or "", port))
 
     async def _open_connection(self, host: str, port: int) -> ByteStream:
-        if (host, port) == (self._site.host, 80):
-            return self._site.connect()
         if not is_in_box(host):
             self._guard.has_visited_other_sites = True
             return await self._box.egress.connect(host, port)
         try:
-            return self._guard.guard(await self._box.connect(port))
+            return await self._box.connect(port)
         except BoxError as error:
             raise ToolError(
                 f"Could not connect to port {port} in the session's box: {error}. "
                 "Start the server there, and wait until it listens."
             ) from None
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: pw.Request) -> None:
         self._guard.note(request)
         method = clean(request.method, 20)
         self.log[request] = Exchange(
@@ -79,7 +90,7 @@ class Router:
         )
         _trim(self.log)
 
-    def _on_response(self, response: Response) -> None:
+    def _on_response(self, response: pw.Response) -> None:
         was_refused = self._guard.forget(response.request)
         if exchange := self.log.get(response.request):
             exchange.status = response.status
@@ -88,7 +99,7 @@ class Router:
             elif response.status >= 400 and (refusal := self.refusal(response.url)):
                 exchange.error = str(refusal)
 
-    def _on_failure(self, request: Request) -> None:
+    def _on_failure(self, request: pw.Request) -> None:
         was_refused = self._guard.forget(request)
         if exchange := self.log.get(request):
             cause = REFUSAL if was_refused else self.refusal(request.url) or request.failure

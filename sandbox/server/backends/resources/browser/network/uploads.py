@@ -9,13 +9,10 @@ import base64
 import mimetypes
 import posixpath
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from sandbox.server.backends import Box, OverLimit
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.scripts import ADD_PIECE, CHOOSE_FILES
-
-if TYPE_CHECKING:
-    from playwright.async_api import ElementHandle
 
 MAX_UPLOAD_MB = 50
 _PIECE_BYTES = 256 * 1024
@@ -42,7 +39,7 @@ async def read_files(box: Box, paths: list[str]) -> list[File]:
     return files
 
 
-async def choose_files(field: ElementHandle, files: list[File]) -> None:
+async def choose_files(field: pw.ElementHandle, files: list[File]) -> None:
     pieces = await field.evaluate_handle("[]")
     try:
         for file in files:

@@ -16,7 +16,7 @@ def is_in_box(host: str) -> bool:
 
 
 def complete(address: str) -> str:
-    """Give an address its scheme, and refuse one that could show the host's insides."""
+    """Give an address its scheme, and refuse schemes that could expose the host."""
     address = address.strip()
     try:
         if scheme := _SCHEME.match(address):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TypeVar
 
 import anyio
 
-from sandbox.server.backends import InvalidParams, OverLimit, TimedOut, ToolError
+from sandbox.content.text import part_of
+from sandbox.server.backends import OverLimit, TimedOut, ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.dialogs import DialogOpen
 from sandbox.server.backends.resources.browser.page.errors import explain
 from sandbox.server.backends.resources.browser.page.tab import Tab
@@ -17,24 +18,6 @@ from sandbox.server.backends.resources.browser.page.tabs import Window
 from sandbox.server.backends.resources.browser.snapshot.capture import take_snapshot
 from sandbox.server.backends.resources.browser.snapshot.refs import Refs
 from sandbox.server.backends.resources.browser.types import PageState
-
-
-@dataclass(frozen=True)
-class Part:
-    text: str
-    next_offset: int | None
-
-
-def part_of(text: str, offset: int, limit: int) -> Part:
-    """Up to `limit` characters from `offset`, ending with a whole line if that costs little."""
-    if offset > len(text):
-        raise InvalidParams(f"`offset` is past the end, which is at {len(text)}.")
-    end = offset + limit
-    if end >= len(text):
-        return Part(text[offset:], None)
-    end = text.rfind("\n", offset + limit // 2, end) + 1 or end
-    return Part(text[offset:end], end)
-
 
 T = TypeVar("T")
 
@@ -44,14 +27,14 @@ _CRASHED = "The page or Chromium crashed during the call. The next call gets a w
 
 
 class Actions:
+    """Runs a session's calls on its active tab, and builds their results."""
+
     def __init__(self, window: Window) -> None:
         self.window = window
         self.refs = Refs()
 
     async def run(self, work: Callable[[Tab], Awaitable[T]], timeout: float | None = None) -> T:
         """Do work on the active tab. Raises DialogOpen if a dialog is, or gets, in its way."""
-        from playwright.async_api import Error, TimeoutError
-
         window = self.window
         timeout = timeout or window.settings.default_timeout
         tab = await self.current()
@@ -69,19 +52,19 @@ class Actions:
             tasks.start_soon(cancel_when_blocked)
             try:
                 return await work(tab)
-            except TimeoutError as error:
+            except pw.TimeoutError as error:
                 await tab.evaluate("0")  # if a script is the cause, it has until the deadline
                 failure = error
             except Exception as error:
                 failure = error  # raised outside, where no exception group wraps it
             finally:
                 tasks.cancel_scope.cancel()
-        if isinstance(failure, Error):
-            await window.context.chromium.check()
-        if window.crashes != crashes or window.context.chromium.gone.is_set():
+        if isinstance(failure, pw.Error):
+            await window.chromium.check()
+        if window.crashes != crashes or window.chromium.gone.is_set():
             raise self._crash()
         if failure:
-            raise explain(failure) if isinstance(failure, Error) else failure
+            raise explain(failure) if isinstance(failure, pw.Error) else failure
         self.window.dialogs.require_none()
         await tab.interrupt()
         raise TimedOut(f"The page took longer than {timeout:g} s, and what held it was stopped.")
@@ -92,17 +75,15 @@ class Actions:
         snapshot: bool,
         timeout: float | None = None,
     ) -> PageState:
-        """Do something to the page, wait for what that sets going, and report."""
+        """Run an action, wait for the loads and requests that it starts, and describe the page."""
         self.window.dialogs.require_none()
         self.window.settler.forget()
 
         async def act_on(tab: Tab) -> None:
-            from playwright.async_api import Error
-
             try:
                 await action(tab)
-            except Error:
-                if not tab.page.is_closed() or self.window.context.chromium.gone.is_set():
+            except pw.Error:
+                if not tab.page.is_closed() or self.window.chromium.gone.is_set():
                     raise
 
         with suppress(DialogOpen):
@@ -112,8 +93,7 @@ class Actions:
     async def report(
         self, snapshot: bool, timeout: float | None = None, *, settle: bool = False
     ) -> PageState:
-        from playwright.async_api import Error
-
+        """Describe the active tab. With `settle`, first wait for what the last action started."""
         settle_timeout = min(_SETTLE_TIMEOUT, (timeout or _SETTLE_TIMEOUT * 2) / 2)
 
         async def look(tab: Tab) -> Tab:
@@ -126,8 +106,9 @@ class Actions:
                 try:
                     if snapshot:
                         tab.snapshot = await take_snapshot(tab, self.refs)
+                        self.window.chromium.relayed_bytes += len(tab.snapshot)
                     return tab
-                except Error:
+                except pw.Error:
                     if not tab.page.is_closed():  # as a popup does when its work is done
                         raise
 
@@ -156,28 +137,25 @@ class Actions:
         )
 
     async def current(self) -> Tab:
-        from playwright.async_api import Error
-
+        """The active tab. Raises ToolError if Chromium crashes while one is being opened."""
         try:
             return await self.window.current()
-        except Error:
-            await self.window.context.chromium.check()
+        except pw.Error:
+            await self.window.chromium.check()
             raise self._crash() from None
 
     def _crash(self) -> ToolError:
-        limit = self.window.context.chromium.limit or self.window.crash_limit
+        limit = self.window.chromium.limit or self.window.crash_limit
         return OverLimit(f"{_CRASHED} {limit}") if limit else ToolError(_CRASHED)
 
     async def dismiss_dialog(self) -> None:
-        """Make way for leaving the page. One that would only ask again gives way to a new tab."""
-        from playwright.async_api import Error
-
+        """Dismiss an open dialog before a navigation. Replace a tab that at once opens another."""
         if self.window.dialogs.waiting:
             await self.window.dialogs.answer(accept=False)
             with suppress(DialogOpen):
                 await self.run(Tab.read_title)
         for page in {dialog.page for dialog in self.window.dialogs.waiting if dialog.page}:
-            with suppress(Error):
+            with suppress(pw.Error):
                 await page.close()
             if self.window.active:  # or `current` will open one
                 await self.run(lambda _: self.window.new_tab())

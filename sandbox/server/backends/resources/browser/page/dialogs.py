@@ -1,19 +1,18 @@
-"""The questions that pages are waiting to have answered."""
+"""Open dialogs (confirm, prompt), which block their page until they are answered."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from sandbox.server.backends import ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.tab import clean
 from sandbox.server.backends.resources.browser.types import MAX_MESSAGE_CHARS, OpenDialog
 
-if TYPE_CHECKING:
-    from playwright.async_api import Dialog, Page
-
 
 class DialogOpen(ToolError):
+    """A call can't run, as a dialog blocks the page."""
+
     def __init__(self, dialog: OpenDialog) -> None:
         super().__init__(
             f"The page is waiting on a {dialog.kind} dialog: {dialog.message[:200]!r}. "
@@ -22,9 +21,11 @@ class DialogOpen(ToolError):
 
 
 class Dialogs:
+    """A session's open dialogs."""
+
     def __init__(self) -> None:
         #: Oldest first.
-        self.waiting: list[Dialog] = []
+        self.waiting: list[pw.Dialog] = []
 
     def first(self) -> OpenDialog | None:
         if not self.waiting:
@@ -40,14 +41,12 @@ class Dialogs:
             raise DialogOpen(dialog)
 
     async def answer(self, accept: bool, text: str | None = None) -> None:
-        from playwright.async_api import Error
-
         dialog = self.waiting.pop(0)
-        with suppress(Error):  # its page has moved on
+        with suppress(pw.Error):  # its page has moved on
             if accept:
                 await dialog.accept(dialog.default_value if text is None else text)
             else:
                 await dialog.dismiss()
 
-    def forget(self, page: Page) -> None:
+    def forget(self, page: pw.Page) -> None:
         self.waiting = [dialog for dialog in self.waiting if dialog.page is not page]

@@ -1,28 +1,53 @@
-"""Turns Playwright's errors into ones that a caller can act on."""
+"""Reads Playwright's errors, which differ only in their wording. No other module relies on that.
+
+When the wording changes, an error is passed on with less advice, and the tests of this module fail.
+"""
 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from enum import Enum
 
 from sandbox.server.backends import InvalidParams, TimedOut, ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.tab import clean
 from sandbox.server.backends.resources.browser.types import MAX_MESSAGE_CHARS
 
-if TYPE_CHECKING:
-    from playwright.async_api import Error
+
+class Cause(Enum):
+    """Failures that a tool handles itself, each with the words that identify it."""
+
+    DOWNLOAD_STARTED = "Download is starting"
+    REDIRECTED_BY_PAGE = "interrupted by another navigation"
+    UNKNOWN_KEY = "Unknown key"
+    NO_SUCH_OPTION = "did not find some options"
+    #: Chromium says this while it replaces a GPU process that has crashed.
+    CAPTURE_FAILED = "Unable to capture screenshot"
+
+    def matches(self, error: pw.Error) -> bool:
+        return self.value in error.message
 
 
-def explain(error: Error) -> ToolError:
+def network_error(error: pw.Error) -> str | None:
+    """Chromium's code for a failed navigation, such as `net::ERR_EMPTY_RESPONSE`."""
+    found = re.search(r"net::\w+", error.message)
+    return found[0] if found else None
+
+
+def startup_error(error: pw.Error) -> str:
+    """Why Chromium did not start: the first line of its stderr, or else of the error."""
+    stderr = re.findall(r"\[err\] (?:\[\S+\] )?(.+)", error.message)
+    return str((stderr or error.message.splitlines())[0][:300])
+
+
+def explain(error: pw.Error) -> ToolError:
     """Keep the cause from one of Playwright's messages, and drop its log of steps."""
-    from playwright.async_api import TimeoutError
-
     # It quotes elements with their attributes and names, either of which can hold a password.
     text = re.sub(r"(?m) aka (get_by_\w+|locator)\(.*$", "", clean(error.message))
     text = re.sub(r'(?i)<input (?=.*type="password").*/>', '<input type="password"/>', text)
     message, _, log = text.partition("\nCall log:")
     message = re.sub(r"^(\w+\.\w+: )?(Error: )*", "", message.partition("\n    at ")[0]).strip()
-    if isinstance(error, TimeoutError):
+    if isinstance(error, pw.TimeoutError):
         if re.search(r"performing \w+ action\s*$", log):
             return TimedOut("The action was done, but the page was slow to take it. Look again.")
         causes = re.findall(

@@ -5,14 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 import anyio
 
 from sandbox.server.backends import InvalidParams
-
-if TYPE_CHECKING:
-    from playwright.async_api import Keyboard
+from sandbox.server.backends.resources.browser import playwright_api as pw
 
 _MODIFIERS = ("Control", "Shift", "Alt", "Meta", "ControlOrMeta")
 _NAMED = ("Enter", "Tab", "Escape", "Space", "Backspace", "Delete", "Insert", "Home", "End")
@@ -43,15 +40,13 @@ def modifiers_of(chord: str) -> list[str]:
 
 
 @asynccontextmanager
-async def holding(keyboard: Keyboard, keys: list[str]) -> AsyncIterator[None]:
-    """They come up whatever ends the block, or they would stay down for all later input."""
-    from playwright.async_api import Error
-
+async def holding(keyboard: pw.Keyboard, keys: list[str]) -> AsyncIterator[None]:
+    """Hold keys down during the block, and release them however it ends."""
     try:
         for key in keys:
             await keyboard.down(key)
         yield
     finally:
         for key in reversed(keys):
-            with anyio.move_on_after(_RELEASE_TIMEOUT, shield=True), suppress(Error):
+            with anyio.move_on_after(_RELEASE_TIMEOUT, shield=True), suppress(pw.Error):
                 await keyboard.up(key)

@@ -1,6 +1,10 @@
 """Limits how fast pages and their workers may log.
 
 All sessions' console messages and uncaught errors pass through one driver, which a loop would clog.
+
+Workers are reached through DevTools' deprecated nested sessions (`flatten: false`), which nothing
+else here uses. A Chromium without them still works: its workers' logs are then not throttled, and
+only the driver guard limits them.
 """
 
 from __future__ import annotations
@@ -9,10 +13,9 @@ import json
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from playwright.async_api import CDPSession
+from sandbox.server.backends.resources.browser import playwright_api as pw
 
 #: Runs first in each document and worker. The console's trap is chosen by a getter, so messages
 #: keep their place in the source.
@@ -37,13 +40,12 @@ _REPORT_CHILDREN = {"autoAttach": True, "waitForDebuggerOnStart": False, "flatte
 _ids = count()
 
 
-async def throttle_workers(devtools: CDPSession) -> None:
+async def throttle_workers(devtools: pw.CDPSession) -> None:
     """Run RATION_LOG in each of a tab's workers, which init scripts don't reach.
 
     Playwright can't address a session that it didn't open, so ours are nested in the tab's. A
     `path` is the ids of those around a worker's, outermost first, and then its own.
     """
-    from playwright.async_api import Error
 
     async def send(path: list[str], method: str, params: dict[str, Any]) -> None:
         for session in reversed(path):
@@ -52,7 +54,7 @@ async def throttle_workers(devtools: CDPSession) -> None:
                 "Target.sendMessageToTarget",
                 {"sessionId": session, "message": message},
             )
-        with suppress(Error):  # the worker has ended
+        with suppress(pw.Error):  # the worker has ended, or Chromium no longer has the command
             await devtools.send(method, params)
 
     async def on_event(path: list[str], event: str | None, params: dict[str, Any]) -> None:
@@ -72,4 +74,4 @@ async def throttle_workers(devtools: CDPSession) -> None:
 
     for event in ("Target.attachedToTarget", "Target.receivedMessageFromTarget"):
         devtools.on(event, partial(on_event, [], event))
-    await devtools.send("Target.setAutoAttach", _REPORT_CHILDREN)
+    await send([], "Target.setAutoAttach", _REPORT_CHILDREN)

@@ -10,6 +10,7 @@ import anyio
 
 from sandbox.content.images import fit_image
 from sandbox.server.backends import Emit
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.types import LiveFrame
@@ -20,40 +21,40 @@ _RETRY_DELAY = 0.1
 
 
 class Screencast:
-    """Chromium sends a frame when the page paints, and the next only once it is acknowledged."""
+    """Streams JPEG frames of whichever tab is active to one watcher.
+
+    Chromium sends a frame when the page paints, and the next only once that is acknowledged.
+    """
 
     def __init__(self, actions: Actions, emit: Emit, fps: float, quality: int) -> None:
-        self._calls = actions
+        self._actions = actions
         self._emit = emit
         self._interval = 1 / fps
         self._quality = quality
 
     async def run(self) -> None:
-        from playwright.async_api import Error
+        window = self._actions.window
 
-        window = self._calls.window
-
-        async def cancel_when_left(tab: Tab, scope: anyio.CancelScope) -> None:
-            while window.active is tab and window.context.is_open:
+        async def cancel_when_inactive(tab: Tab, scope: anyio.CancelScope) -> None:
+            while window.active is tab and window.browser.is_open:
                 await window.changed.wait()
             scope.cancel()
 
         while True:
-            tab = await self._calls.current()
+            tab = await self._actions.current()
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(cancel_when_left, tab, tasks.cancel_scope)
-                with suppress(Error):  # the tab is closing, or between two documents
+                tasks.start_soon(cancel_when_inactive, tab, tasks.cancel_scope)
+                with suppress(pw.Error):  # the tab is closing, or between two documents
                     await self._show(tab)
                 await anyio.sleep(_RETRY_DELAY)
                 tasks.cancel_scope.cancel()
 
     async def _show(self, tab: Tab) -> None:
-        from playwright.async_api import Error
-
         waiting: list[dict[str, Any]] = []
         arrived = anyio.Event()
 
         def receive(frame: dict[str, Any]) -> None:
+            self._actions.window.chromium.relayed_bytes += len(frame["data"])
             waiting.append(frame)
             arrived.set()
 
@@ -80,12 +81,12 @@ class Screencast:
                     last_sent = newest
                     await self._send(tab, base64.b64decode(newest))
         finally:
-            with anyio.move_on_after(_DETACH_TIMEOUT, shield=True), suppress(Error):
+            with anyio.move_on_after(_DETACH_TIMEOUT, shield=True), suppress(pw.Error):
                 await devtools.detach()
 
     async def _send(self, tab: Tab, jpeg: bytes) -> None:
         image = await fit_image(jpeg, self._emit.max_frame)
-        url = self._calls.window.site.display_url(tab.page.url)
+        url = self._actions.window.site.display_url(tab.page.url)
         await self._emit(
             "image", LiveFrame(image.mime, image.width, image.height, image.data, tab.id, url)
         )

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from sandbox.concurrency.notifier import Notifier
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.scripts import TWO_FRAMES
 from sandbox.server.backends.resources.browser.page.tab import Tab
 
 
 class Activity:
-    """Things under way, each with a time after which it is no longer waited for."""
+    """A set of operations in progress, each with a deadline for waiting on it."""
 
     def __init__(self) -> None:
         self._deadlines: dict[Hashable, float] = {}
@@ -45,9 +46,6 @@ class Activity:
         return waited
 
 
-if TYPE_CHECKING:
-    from playwright.async_api import BrowserContext, Download, Request
-
 # Seconds that a result waits for each kind of thing.
 LOAD_TIMEOUT = 10
 _FRAME_TIMEOUT = 2
@@ -57,13 +55,15 @@ _PAINT_TIMEOUT = 0.25
 
 
 class Settler:
+    """Tracks what an action has started, so that its result can wait for the page to settle."""
+
     def __init__(self) -> None:
         #: Loads, popups and downloads.
         self.loads = Activity()
         self._fetches = Activity()
         self._has_downloaded = False
 
-    def follow_context(self, context: BrowserContext) -> None:
+    def follow_context(self, context: pw.BrowserContext) -> None:
         context.on("request", self._on_request)
         context.on("requestfinished", lambda request: self._fetches.end(request))
         context.on("requestfailed", self._on_request_failed)
@@ -79,8 +79,8 @@ class Settler:
         tab.on("Page.frameDetached", lambda event: self.loads.end(event["frameId"]))
         tab.on("Page.windowOpen", lambda _: self.loads.begin("popup", LOAD_TIMEOUT))
 
-    def follow_download(self, download: Download) -> None:
-        """It is waited for until `loads.end(download)`."""
+    def follow_download(self, download: pw.Download) -> None:
+        """Make the result wait for a download, until `loads.end(download)`."""
         self._has_downloaded = True
         self.loads.begin(download, LOAD_TIMEOUT)
         self.loads.end("download")
@@ -92,7 +92,7 @@ class Settler:
             self.loads.begin("download", _ANNOUNCED_TIMEOUT)
 
     def forget(self) -> None:
-        """An action is about to start, and is not to wait for what earlier ones left going."""
+        """Drop what earlier actions left running, so that the next one does not wait for it."""
         self.loads.forget()
         self._fetches.forget()
         self._has_downloaded = False
@@ -122,11 +122,11 @@ class Settler:
         key = {"currentTab": event["frameId"], "download": "download"}.get(event["disposition"])
         self.loads.begin(key or "popup", _ANNOUNCED_TIMEOUT)
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: pw.Request) -> None:
         if request.resource_type in ("fetch", "xhr"):
             self._fetches.begin(request, _FETCH_TIMEOUT)
 
-    def _on_request_failed(self, request: Request) -> None:
+    def _on_request_failed(self, request: pw.Request) -> None:
         self._fetches.end(request)
         response = request.existing_response
         dropped = request.is_navigation_request() and request.failure == "net::ERR_ABORTED"

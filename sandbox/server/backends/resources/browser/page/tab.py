@@ -1,29 +1,28 @@
-"""One page, and what it is in the middle of."""
+"""A tab: one page, with its title, loading state and last snapshot."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.log_throttle import throttle_workers
 from sandbox.server.backends.resources.browser.page.scripts import TITLE_AFTER_TASKS
-
-if TYPE_CHECKING:
-    from playwright.async_api import CDPSession, FileChooser, Page
 
 MAX_TITLE_CHARS = 1000
 #: Seconds that a page has to answer before its script is taken to be stuck.
 _STUCK_AFTER = 1
+#: Seconds after its load at which a page is taken not to be redirecting.
 _STAYS_AFTER = 0.1
 
 
 class Tab:
     """Playwright's page, with a DevTools session for what Playwright doesn't tell or do."""
 
-    def __init__(self, page: Page, devtools: CDPSession, main_frame_id: str) -> None:
+    def __init__(self, page: pw.Page, devtools: pw.CDPSession, main_frame_id: str) -> None:
         self.page = page
         self.devtools = devtools
         self.main_frame_id = main_frame_id
@@ -32,21 +31,21 @@ class Tab:
         self.title = ""
         self.status: int | None = None
         self.loading = False
-        self.file_chooser: FileChooser | None = None
+        self.file_chooser: pw.FileChooser | None = None
         #: The last snapshot and Markdown, so that their later parts fit their first.
         self.snapshot: str | None = None
         self.markdown: str | None = None
         #: How many documents the tab has had.
         self.documents = 0
         #: The sessions of iframes that are in other processes, by frame id.
-        self.iframe_devtools: dict[str, CDPSession] = {}
+        self.iframe_devtools: dict[str, pw.CDPSession] = {}
 
         self.on("Page.frameNavigated", self._count_document)
         self.on("Page.frameStartedLoading", lambda event: self._set_loading(event, True))
         self.on("Page.frameStoppedLoading", lambda event: self._set_loading(event, False))
 
     @classmethod
-    async def attach(cls, page: Page) -> Tab:
+    async def attach(cls, page: pw.Page) -> Tab:
         devtools = await page.context.new_cdp_session(page)
         target = await devtools.send("Target.getTargetInfo")
         tab = cls(page, devtools, target["targetInfo"]["targetId"])
@@ -55,7 +54,7 @@ class Tab:
         return tab
 
     async def prepare_for_actions(self) -> None:
-        """Have Playwright send its large script to a page that stays, while the caller thinks."""
+        """Have Playwright inject its large script now, so that the first action needn't wait."""
         documents = self.documents
         await anyio.sleep(_STAYS_AFTER)
         if self.documents == documents and not self.loading:
@@ -66,9 +65,7 @@ class Tab:
 
     async def evaluate(self, expression: str) -> object:
         """Run a script of ours in the page. The result is None if it or the document fails."""
-        from playwright.async_api import Error
-
-        with suppress(Error):
+        with suppress(pw.Error):
             answer = await self.devtools.send(
                 "Runtime.evaluate", {"expression": expression, "awaitPromise": True}
             )
@@ -76,17 +73,15 @@ class Tab:
         return None
 
     async def read_title(self) -> None:
-        """Ask the page, which by its answer has also announced all that the last input began."""
+        """Read the title from the page. By then it has sent the events of the last input."""
         if isinstance(title := await self.evaluate(TITLE_AFTER_TASKS), str):
             self.title = clean(title, MAX_TITLE_CHARS)
         else:
             await self.look_up_title()
 
     async def look_up_title(self) -> None:
-        """Ask the browser, which answers even while the page can't."""
-        from playwright.async_api import Error
-
-        with suppress(Error):  # it is closing, or between two documents
+        """Read the title from the browser's history, which works while the page is blocked."""
+        with suppress(pw.Error):  # it is closing, or between two documents
             history = await self.devtools.send("Page.getNavigationHistory")
             entry = history["entries"][history["currentIndex"]]
             self.title = clean(entry["title"], MAX_TITLE_CHARS)
@@ -99,9 +94,7 @@ class Tab:
             await self._try_command("Runtime.terminateExecution")
 
     async def _try_command(self, command: str) -> None:
-        from playwright.async_api import Error
-
-        with anyio.move_on_after(_STUCK_AFTER), suppress(Error):
+        with anyio.move_on_after(_STUCK_AFTER), suppress(pw.Error):
             await self.devtools.send(command)
 
     async def _is_responsive(self) -> bool:

@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from sandbox.concurrency.notifier import Notifier
 from sandbox.server.backends import Box, OverLimit
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.instance import Chromium
 from sandbox.server.backends.resources.browser.chromium.pool import Pool, PooledBrowser
 from sandbox.server.backends.resources.browser.network.downloads import Downloader
@@ -27,6 +28,8 @@ MAX_EVENTS = 30
 
 
 class EventLog:
+    """What has happened in a session's browser since its last result."""
+
     def __init__(self) -> None:
         self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
         #: How many dialogs have opened, including those whose events have been crowded out.
@@ -46,17 +49,15 @@ class EventLog:
         return events
 
 
-if TYPE_CHECKING:
-    from playwright import async_api
-    from playwright.async_api import Dialog, FileChooser, Frame, Page, Request, Response
-
-#: After so many since the last result an alert is left open, as the page would never stop.
+#: How many alerts are accepted between two results. The next is left open, to stop a loop of them.
 _MAX_ALERTS = 10
 #: How many browsers a call tries. A spare may turn out to have been lost with the last one.
 _MAX_STARTS = 3
 
 
 class Window:
+    """A session's tabs and their events. It outlives a crashed Chromium, and takes another."""
+
     def __init__(
         self, pool: Pool, box: Box, settings: BrowserSettings, options: BrowserOptions
     ) -> None:
@@ -70,7 +71,7 @@ class Window:
         self.dialogs = Dialogs()
         self.events = EventLog()
         self.settler = Settler()
-        #: Announced when the active tab is another, and when a dialog opens or a page crashes.
+        #: Notified when the active tab changes, and when a dialog opens or a page crashes.
         self.changed = Notifier()
         #: How many times pages, or Chromium itself, have crashed under this window.
         self.crashes = 0
@@ -78,27 +79,31 @@ class Window:
         self.crash_limit: str | None = None
         #: The URL that a tab last asked for as its document, redirects followed.
         self.last_requested = ""
-        self.context: PooledBrowser = pool.take(options, self.router.connect)
+        self.browser: PooledBrowser = pool.take(options, self.router)
         self._pool = pool
         self._is_attached = False
         self._ids = count(1)
         self._opening = anyio.Lock(fast_acquire=True)
-        self._adopting: set[Page] = set()
+        self._adopting: set[pw.Page] = set()
+
+    @property
+    def chromium(self) -> Chromium:
+        return self.browser.chromium
 
     async def close(self) -> None:
-        await self._pool.discard(self.context)
+        await self._pool.discard(self.browser)
 
     async def current(self) -> Tab:
-        """The active tab. If it was the last and has gone, or Chromium has, a new one."""
+        """Return the active tab, opening a new one if none is left or Chromium has crashed."""
         async with self._opening:
-            if self._is_attached and self.context.has_failed:
+            if self._is_attached and self.browser.has_failed:
                 self._is_attached = False
                 self.tabs.clear()
                 self.dialogs.waiting.clear()
                 self.active = None
                 self._note_crash(
                     Event("crash", message="Chromium crashed. Tabs and cookies are lost."),
-                    self.context.chromium.limit,
+                    self.chromium.limit,
                 )
             if not self._is_attached:
                 await self._wait_for_chromium()
@@ -107,16 +112,16 @@ class Window:
 
     async def _wait_for_chromium(self) -> None:
         for _ in range(_MAX_STARTS):
-            if self.context.has_failed:
-                await self.context.close()
-                self.context = self._pool.take(self.options, self.router.connect)
-            if await self.context.wait_until_ready():
+            if self.browser.has_failed:
+                await self.browser.close()
+                self.browser = self._pool.take(self.options, self.router)
+            if await self.browser.wait_until_ready():
                 return
-        raise self.context.failure
+        raise self.browser.failure
 
     def _attach(self) -> None:
         self._is_attached = True
-        context = self.context.context
+        context = self.browser.context
         self.router.listen(context)
         self.settler.follow_context(context)
         context.on("page", self._on_page)
@@ -124,20 +129,19 @@ class Window:
         context.on("download", self._on_download)
         context.on("request", self._on_request)
         context.on("response", self._on_response)
-        chromium = self.context.chromium
-        chromium.on_gpu_loss = self._on_gpu_loss
-        chromium.background.start(self._await_crash, chromium)
-        self._add(self.context.first_tab)
+        self.chromium.on_gpu_loss = self._on_gpu_loss
+        self.chromium.background.start(self._await_crash, self.chromium)
+        self._add(self.browser.first_tab)
 
     async def new_tab(self) -> Tab:
         if len(self.tabs) >= self.settings.max_tabs:
             raise OverLimit(f"A session may have {self.settings.max_tabs} tabs. Close one first.")
-        page = await self.context.context.new_page()
+        page = await self.browser.context.new_page()
         while page in self._adopting:
             await self.changed.wait()
         return self.tab_of(page) or await self.new_tab()
 
-    def tab_of(self, page: Page | None) -> Tab | None:
+    def tab_of(self, page: pw.Page | None) -> Tab | None:
         return next((tab for tab in self.tabs.values() if tab.page is page), None)
 
     def activate(self, tab: Tab | None) -> None:
@@ -153,6 +157,7 @@ class Window:
         page.on("framenavigated", lambda frame: self._on_navigated(tab, frame))
         page.on("filechooser", lambda chooser: self._on_file_chooser(tab, chooser))
         page.on("load", lambda _: self._start(tab.prepare_for_actions))
+        page.on("websocket", self.chromium.count_as_relayed)
         tab.on("Page.javascriptDialogClosed", lambda _: self.dialogs.forget(page))
         self.settler.follow_tab(tab)
         self.activate(tab)
@@ -168,16 +173,15 @@ class Window:
 
     def _start(self, work: Callable[..., Any], *arguments: object) -> None:
         """Run work on a page in the background. The page may close at any time."""
-        from playwright.async_api import Error
 
         async def run() -> None:
-            with suppress(Error):
+            with suppress(pw.Error):
                 await work(*arguments)
 
-        if self.context.is_open:
-            self.context.chromium.background.start(run)
+        if self.browser.is_open:
+            self.chromium.background.start(run)
 
-    def _on_page(self, page: Page) -> None:
+    def _on_page(self, page: pw.Page) -> None:
         if not page.url:  # it turned out to be a download, and would stay empty
             self.settler.expect_download()
             self._start(page.close)
@@ -193,7 +197,7 @@ class Window:
             self._start(self._adopt, page)
         self.settler.loads.end("popup")
 
-    async def _adopt(self, page: Page) -> None:
+    async def _adopt(self, page: pw.Page) -> None:
         try:
             try:
                 tab = await Tab.attach(page)
@@ -209,27 +213,25 @@ class Window:
         finally:
             self.settler.loads.end(page)
 
-    def _on_navigated(self, tab: Tab, frame: Frame) -> None:
+    def _on_navigated(self, tab: Tab, frame: pw.Frame) -> None:
         if not frame.parent_frame:
             self.events.note(Event("navigation", tab.id, self.site.display_url(frame.url)))
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: pw.Request) -> None:
         if self._tab_loaded_by(request):
             self.last_requested = request.url
 
-    def _on_response(self, response: Response) -> None:
+    def _on_response(self, response: pw.Response) -> None:
         if tab := self._tab_loaded_by(response.request):
             tab.status = response.status
 
-    def _tab_loaded_by(self, request: Request) -> Tab | None:
-        from playwright.async_api import Error
-
-        with suppress(Error):  # a popup's first request has no frame yet
+    def _tab_loaded_by(self, request: pw.Request) -> Tab | None:
+        with suppress(pw.Error):  # a popup's first request has no frame yet
             if request.is_navigation_request() and not request.frame.parent_frame:
                 return self.tab_of(request.frame.page)
         return None
 
-    def _on_dialog(self, dialog: Dialog) -> None:
+    def _on_dialog(self, dialog: pw.Dialog) -> None:
         tab = self.tab_of(dialog.page)
         message = clean(dialog.message, MAX_MESSAGE_CHARS)
         self.events.note(
@@ -243,25 +245,25 @@ class Window:
             self.dialogs.waiting.append(dialog)
             self.activate(tab or self.active)
 
-    def _on_file_chooser(self, tab: Tab, chooser: FileChooser) -> None:
+    def _on_file_chooser(self, tab: Tab, chooser: pw.FileChooser) -> None:
         tab.file_chooser = chooser
         self.events.note(
             Event("file_chooser", tab.id, message="Call browser:upload to choose files.")
         )
         self.changed.notify()
 
-    def _on_download(self, source: async_api.Download) -> None:
+    def _on_download(self, source: pw.Download) -> None:
         self.settler.follow_download(source)
         self._start(self._save, source)
 
-    async def _save(self, source: async_api.Download) -> None:
+    async def _save(self, source: pw.Download) -> None:
         entry = Download(self.site.display_url(source.url))
-        await self.downloader.save(source, entry, self.context.chromium)
+        await self.downloader.save(source, entry, self.chromium)
         self.events.note(Event("download", url=entry.url, path=entry.path, message=entry.error))
         self.settler.loads.end(source)
 
     def _on_page_crash(self, tab: Tab) -> None:
-        self.crash_limit = self.context.chromium.limits.take()
+        self.crash_limit = self.chromium.limits.take()
         url = self.site.display_url(tab.page.url)
         self._note_crash(Event("crash", tab.id, url, message="The tab crashed."), self.crash_limit)
         self.crashes += 1
@@ -271,7 +273,7 @@ class Window:
 
     def _on_gpu_loss(self) -> None:
         message = "Chromium's GPU process crashed. Tabs are kept, but a canvas may be blank."
-        self._note_crash(Event("crash", message=message), self.context.chromium.limits.take())
+        self._note_crash(Event("crash", message=message), self.chromium.limits.take())
 
     def _note_crash(self, event: Event, limit: str | None) -> None:
         if limit:

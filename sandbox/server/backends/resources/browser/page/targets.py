@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from sandbox.server.backends import InvalidParams
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.tab import Tab
-
-if TYPE_CHECKING:
-    from playwright.async_api import Locator
 
 
 @dataclass(frozen=True)
 class ActionTarget:
+    """A call's `ref`, `selector`, `x` and `y`, checked to name at most one target."""
+
     actions: Actions
     ref: str | None = None
     selector: str | None = None
@@ -47,12 +46,12 @@ class ActionTarget:
         """How long the element is waited for, in Playwright's milliseconds."""
         return self.actions.window.settings.element_timeout * 1000
 
-    async def element(self, tab: Tab) -> Locator | None:
+    async def element(self, tab: Tab) -> pw.Locator | None:
         if self.ref:
             return await self.actions.refs.locate(self.ref, tab)
         return tab.page.locator(self.selector) if self.selector else None
 
-    async def require_element(self, tab: Tab) -> Locator:
+    async def require_element(self, tab: Tab) -> pw.Locator:
         if element := await self.element(tab):
             return element
         raise InvalidParams(f"Pass `{self.prefix}ref` or `{self.prefix}selector`.")
@@ -69,6 +68,6 @@ class ActionTarget:
         raise InvalidParams("The element is not visible.")
 
 
-async def is_ready(element: Locator) -> bool:
+async def is_ready(element: pw.Locator) -> bool:
     """Whether the element is still, in view, enabled and on top, so that no wait is needed."""
     return await element.locator("ready=now").count() == 1

@@ -8,17 +8,15 @@ from __future__ import annotations
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from sandbox.server.backends import OverLimit, ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.scripts import SHOW_SAMPLE
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.snapshot.refs import FramePath, Refs, follow
-
-if TYPE_CHECKING:
-    from playwright.async_api import CDPSession
 
 MAX_SNAPSHOT_CHARS = 16_000_000
 _FRAME_TIMEOUT = 3
@@ -27,21 +25,20 @@ _SOURCE = "".join(
     (Path(__file__).parent / "in_page" / f"{name}.js").read_text("utf-8")
     for name in ("display", "roles", "names", "tree", "yaml", "snapshot")
 )
-# A symbol, as an element's id can pass for any global name.
+# It is cached under a symbol, as an element with the right id could shadow any global name.
 _FUNCTION = f"""(...parameters) => (globalThis[Symbol.for("snapshot")] ??= (() => {{
 {_SOURCE}
 return snapshot }})())(...parameters)"""
 
 
 async def take_snapshot(tab: Tab, refs: Refs) -> str:
-    from playwright.async_api import Error
-
+    """Return a tab's tree as YAML. It is taken again if the document changes meanwhile."""
     outdated = False
     while True:
         documents, snapshot = tab.documents, _Snapshot(tab, refs)
         try:
             tree = await snapshot.read(tab.devtools, tab.main_frame_id, FramePath(tab.id), "")
-        except Error:
+        except pw.Error:
             await tab.evaluate("0")  # by its answer, a new document has been announced
             if tab.documents == documents:
                 raise
@@ -70,7 +67,9 @@ class _Snapshot:
         #: The characters that are left for all documents. Negative once they have had too many.
         self.room = MAX_SNAPSHOT_CHARS
 
-    async def read(self, devtools: CDPSession, frame_id: str, path: FramePath, indent: str) -> str:
+    async def read(
+        self, devtools: pw.CDPSession, frame_id: str, path: FramePath, indent: str
+    ) -> str:
         """A document's tree, with those of its iframes."""
         offered = self._refs.offer()
         answer = await _run_script(devtools, frame_id, offered, indent, self.room)
@@ -92,32 +91,28 @@ class _Snapshot:
         return "".join(texts)
 
     async def _read_iframe(
-        self, parent: CDPSession, frame_id: str, path: FramePath, indent: str
+        self, parent: pw.CDPSession, frame_id: str, path: FramePath, indent: str
     ) -> str:
-        """Nothing, if it has gone or doesn't answer."""
-        from playwright.async_api import Error
-
-        # One within others gets less time, so that they are not given up with it.
+        """An iframe's tree, which is empty if the iframe has gone or doesn't answer."""
+        # A nested iframe gets less time, so that its parent doesn't time out with it.
         timeout = _FRAME_TIMEOUT * 0.75 ** (len(path.iframes) - 1)
-        with anyio.move_on_after(timeout), suppress(Error, ToolError):
-            with suppress(Error):
+        with anyio.move_on_after(timeout), suppress(pw.Error, ToolError):
+            with suppress(pw.Error):
                 devtools = self._tab.iframe_devtools.get(frame_id, parent)
                 return await self.read(devtools, frame_id, path, indent)
             devtools = await self._attach(frame_id, path) or parent
             return await self.read(devtools, frame_id, path, indent)
         return ""
 
-    async def _attach(self, frame_id: str, path: FramePath) -> CDPSession | None:
+    async def _attach(self, frame_id: str, path: FramePath) -> pw.CDPSession | None:
         """Open a session for an iframe, if it is in another process than its parent."""
-        from playwright.async_api import Error
-
         page, sessions = self._tab.page, self._tab.iframe_devtools
 
         def forget(_: object = None) -> None:
             sessions.pop(frame_id, None)
 
         forget()
-        with suppress(Error):
+        with suppress(pw.Error):
             element = await follow(page, *path.iframes).element_handle(
                 timeout=_FRAME_TIMEOUT * 1000
             )
@@ -130,7 +125,7 @@ class _Snapshot:
 
 
 async def _run_script(
-    devtools: CDPSession, frame_id: str, prefix: str | None, indent: str, max_chars: int
+    devtools: pw.CDPSession, frame_id: str, prefix: str | None, indent: str, max_chars: int
 ) -> Any:
     world = await devtools.send(
         "Page.createIsolatedWorld", {"frameId": frame_id, "worldName": "snapshot"}

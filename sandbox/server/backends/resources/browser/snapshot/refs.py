@@ -1,4 +1,4 @@
-"""Refs that never come to mean another element.
+"""Refs: the names, such as `e12`, that snapshots give elements. One is never used for another.
 
 Each document that a session sees gets a prefix of its own, and alone knows the refs that have it.
 """
@@ -8,13 +8,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING
 
 from sandbox.server.backends import InvalidParams, ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.tab import Tab
-
-if TYPE_CHECKING:
-    from playwright.async_api import Locator, Page
 
 _REF = re.compile(r"(f\d+|)e\d+")
 _MAX_DOCUMENTS = 2000
@@ -29,6 +26,8 @@ class FramePath:
 
 
 class Refs:
+    """The prefixes of a session's refs, and the document that each belongs to."""
+
     def __init__(self) -> None:
         self._paths: dict[str, FramePath] = {}
         self._numbers = count(1)
@@ -48,7 +47,7 @@ class Refs:
             if len(self._paths) > _MAX_DOCUMENTS:
                 del self._paths[next(iter(self._paths))]
 
-    async def locate(self, ref: str, tab: Tab) -> Locator:
+    async def locate(self, ref: str, tab: Tab) -> pw.Locator:
         if not (parts := _REF.fullmatch(ref)):
             raise InvalidParams(f"{ref!r} is no ref. A snapshot's [ref=e12] is passed as 'e12'.")
         path = self._paths.get(parts[1])
@@ -57,7 +56,7 @@ class Refs:
                 f"Stale ref: {ref} is from tab {path.tab}, and tab {tab.id} is active. "
                 "Call browser:switch_tab, or take a new browser:snapshot."
             )
-        # Only now, as the action itself may rename it between two of its steps.
+        # Its name is checked only here, as the action itself may rename it between two steps.
         if path and await follow(tab.page, *path.iframes, f"{ref} unchanged").count():
             return follow(tab.page, *path.iframes, ref)
         raise ToolError(
@@ -65,7 +64,7 @@ class Refs:
         )
 
 
-def follow(page: Page, first: str, *inner: str) -> Locator:
+def follow(page: pw.Page, first: str, *inner: str) -> pw.Locator:
     """The element with the last of some refs, in the iframes that have the others."""
     locator = page.locator(f"ref={first}")
     for ref in inner:

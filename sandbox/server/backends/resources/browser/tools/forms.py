@@ -1,13 +1,15 @@
-"""Entering things: text, keys, choices from lists and answers to dialogs."""
+"""The tools that type text, press keys, choose from lists and answer dialogs."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from msgspec import Meta
 
 from sandbox.server.backends import InvalidParams, TimedOut, ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.errors import Cause
 from sandbox.server.backends.resources.browser.page.keys import holding, keys_of
 from sandbox.server.backends.resources.browser.page.scripts import OPTION_LABELS, REFUSING_TYPE
 from sandbox.server.backends.resources.browser.page.tab import Tab, clean
@@ -20,12 +22,9 @@ from sandbox.server.backends.resources.browser.types import (
 )
 from sandbox.server.core.decorators import tool
 
-if TYPE_CHECKING:
-    from playwright.async_api import Locator
-
 #: Longer text is pasted, as each key takes a few milliseconds.
 _MAX_KEYSTROKES = 200
-#: Such a field turns empty when it is given anything else.
+#: Input types that silently drop a value in any other format, each with an example.
 _FORMATS = {
     "date": "2030-12-31",
     "time": "23:59",
@@ -95,8 +94,6 @@ class FormTools:
             selector: The same, as a CSS or Playwright selector.
             snapshot: Whether to return the accessibility tree.
         """
-        from playwright.async_api import Error
-
         target = ActionTarget(session_info["actions"], ref, selector)
         *held, last = keys_of(key)
 
@@ -106,8 +103,8 @@ class FormTools:
             try:
                 async with holding(tab.page.keyboard, held):
                     await tab.page.keyboard.press(last)
-            except Error as error:
-                if "Unknown key" not in error.message or len(key) > 1:
+            except pw.Error as error:
+                if not Cause.UNKNOWN_KEY.matches(error) or len(key) > 1:
                     raise
                 await tab.page.keyboard.insert_text(key)  # a letter that the US layout lacks
 
@@ -134,13 +131,11 @@ class FormTools:
         target = ActionTarget(session_info["actions"], ref, selector)
 
         async def select(tab: Tab) -> None:
-            from playwright.async_api import TimeoutError
-
             element = await target.require_element(tab)
             try:
                 await element.select_option(values, timeout=target.timeout_ms)
-            except TimeoutError as error:
-                if "did not find some options" not in error.message:
+            except pw.TimeoutError as error:
+                if not Cause.NO_SUCH_OPTION.matches(error):
                     raise
                 labels = await element.evaluate(OPTION_LABELS, timeout=target.timeout_ms)
                 listed = clean(str(labels), MAX_MESSAGE_CHARS)
@@ -173,7 +168,7 @@ class FormTools:
         return await actions.report(snapshot, settle=True)
 
 
-async def _check_format(field: Locator, text: str, timeout_ms: float) -> None:
+async def _check_format(field: pw.Locator, text: str, timeout_ms: float) -> None:
     kind = await field.evaluate(REFUSING_TYPE, text.strip(), timeout=timeout_ms)
     if example := _FORMATS.get(str(kind)):
         raise InvalidParams(f"A {kind} field takes a value like {example}, however it shows it.")

@@ -1,25 +1,23 @@
-"""Going places: addresses, history, tabs and waiting."""
+"""The tools that open pages, move through history, manage tabs and wait."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import anyio
 from msgspec import Meta
 
 from sandbox.server.backends import InvalidParams, TimedOut, ToolError
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.urls import complete
 from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.errors import Cause, network_error
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.types import PageState, Selector, TabInfo, Tabs
 from sandbox.server.core.decorators import tool
 from schemas.config import Timeout
-
-if TYPE_CHECKING:
-    from playwright.async_api import Frame, Response
 
 Url = Annotated[str, Meta(min_length=1, max_length=2_000_000)]
 
@@ -54,7 +52,7 @@ class NavigationTools:
         actions: Actions = session_info["actions"]
         url = complete(url)
 
-        async def go(tab: Tab) -> Response | None:
+        async def go(tab: Tab) -> pw.Response | None:
             address = url
             if url.lower().startswith("file:"):
                 address = await actions.window.site.publish(url)
@@ -122,14 +120,12 @@ class NavigationTools:
             raise InvalidParams("Pass either `text` or `selector`.")
         timeout = timeout or actions.window.settings.default_timeout
 
-        async def shows(frame: Frame) -> bool:
-            from playwright.async_api import Error
-
+        async def shows(frame: pw.Frame) -> bool:
             matches = frame.get_by_text(text) if text else frame.locator(selector or "")
             with anyio.move_on_after(_FRAME_TIMEOUT if frame.parent_frame else None):
                 try:
                     return await matches.filter(visible=True).count() > 0
-                except Error:
+                except pw.Error:
                     if not frame.parent_frame:
                         raise
             return False
@@ -203,11 +199,9 @@ class NavigationTools:
             tab: Its id, by default the active tab's.
             snapshot: Whether to return the accessibility tree.
         """
-        from playwright.async_api import Error
-
         actions: Actions = session_info["actions"]
         page = (await _find_tab(actions, tab)).page
-        with suppress(Error):  # it has gone already
+        with suppress(pw.Error):  # it has gone already
             await page.close()
         return await actions.report(snapshot)
 
@@ -221,32 +215,31 @@ async def _find_tab(actions: Actions, id: int | None) -> Tab:
 
 async def _navigate(
     actions: Actions,
-    go: Callable[[Tab], Awaitable[Response | None]],
+    go: Callable[[Tab], Awaitable[pw.Response | None]],
     snapshot: bool,
     timeout: float | None = None,
 ) -> PageState:
-    """Leave the page, dialogs and all. If the proxy refused the journey, raise its reason."""
-    from playwright.async_api import Error
-
+    """Run a navigation, dismissing any dialog first. If the proxy refused it, raise the reason."""
     window = actions.window
 
     async def navigate(tab: Tab) -> None:
-        await tab.interrupt()  # a stuck page would never let go
+        await tab.interrupt()  # a stuck page would block the navigation
         window.last_requested = ""
         try:
             response = await go(tab)
-        except Error as error:
-            if "Download is starting" in error.message:
+        except pw.Error as error:
+            if Cause.DOWNLOAD_STARTED.matches(error):
                 return window.settler.expect_download()
-            if "interrupted by another navigation" in error.message:  # the page's own redirect
+            if Cause.REDIRECTED_BY_PAGE.matches(error):
                 return None
-            if not (failure := re.search(r"net::\w+", error.message)):
+            if not (code := network_error(error)):
                 raise
             error_page_due = anyio.current_time() + _FRAME_TIMEOUT
             await window.settler.loads.wait(error_page_due)
-            advice = _UNTRUSTED if "ERR_CERT" in failure[0] else ""
+            advice = _UNTRUSTED if "ERR_CERT" in code else ""
+            url = window.site.display_url(window.last_requested)
             raise window.router.refusal(window.last_requested) or ToolError(
-                f"Could not open {window.site.display_url(window.last_requested)}: {failure[0]}.{advice}"
+                f"Could not open {url}: {code}.{advice}"
             ) from None
         if response and not response.ok and (refusal := window.router.refusal(response.url)):
             raise refusal

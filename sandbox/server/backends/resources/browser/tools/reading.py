@@ -11,8 +11,11 @@ from msgspec import Meta
 
 from sandbox.content.documents import html_to_markdown
 from sandbox.content.images import ENVELOPE_BYTES, MAX_SIDE, fit_image
+from sandbox.content.text import part_of
 from sandbox.server.backends import Emit, Image, InvalidParams, OverLimit, ToolError
-from sandbox.server.backends.resources.browser.page.actions import Actions, part_of
+from sandbox.server.backends.resources.browser import playwright_api as pw
+from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.errors import Cause
 from sandbox.server.backends.resources.browser.page.screencast import MAX_WATCHERS, Screencast
 from sandbox.server.backends.resources.browser.page.scripts import EVALUATE, VISIBLE_HTML
 from sandbox.server.backends.resources.browser.page.tab import Tab, clean
@@ -68,6 +71,7 @@ class ReadingTools:
                 html = await tab.page.evaluate(VISIBLE_HTML, _MAX_HTML_CHARS)
                 if not isinstance(html, str):
                     raise OverLimit(f"The page is over the limit of {_MAX_HTML_CHARS} characters.")
+                actions.window.chromium.relayed_bytes += len(html)
                 document = await html_to_markdown(clean(html), url=display_url(tab.page.url))
                 tab.markdown = document.text
                 await tab.read_title()
@@ -128,19 +132,18 @@ class ReadingTools:
             return base64.b64decode(answer["data"])
 
         async def capture_with_retries(tab: Tab) -> bytes:
-            from playwright.async_api import Error
-
             for _ in range(_CAPTURE_RETRIES):
                 try:
                     return await capture(tab)
-                except Error as error:
-                    # Chromium says this while it replaces a GPU process that has crashed.
-                    if "Unable to capture screenshot" not in error.message:
+                except pw.Error as error:
+                    if not Cause.CAPTURE_FAILED.matches(error):
                         raise
                 await anyio.sleep(_CAPTURE_RETRY_DELAY)
             return await capture(tab)
 
-        return await fit_image(await target.actions.run(capture_with_retries), emit.max_frame)
+        picture = await target.actions.run(capture_with_retries)
+        target.actions.window.chromium.relayed_bytes += len(picture) * 4 // 3  # as base64
+        return await fit_image(picture, emit.max_frame)
 
     @tool("browser:watch", concurrent=True, read_only=True, endless=True, viewable=True)
     async def watch(
@@ -196,6 +199,7 @@ class ReadingTools:
         json = await target.actions.run(evaluate, timeout)
         if not isinstance(json, str):
             raise OverLimit(f"The value is over the limit of {limit} characters. Return less.")
+        target.actions.window.chromium.relayed_bytes += len(json)
         try:
             value = msgspec.json.decode(json)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:

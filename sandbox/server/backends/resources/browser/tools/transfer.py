@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any, cast
 from urllib.parse import urlsplit
 
 import anyio
@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from sandbox.content.images import ENVELOPE_BYTES
 from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
+from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.uploads import choose_files, read_files
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.tab import Tab
@@ -26,9 +27,6 @@ from sandbox.server.backends.resources.browser.types import (
 )
 from sandbox.server.core.decorators import tool
 from schemas.config import Timeout
-
-if TYPE_CHECKING:
-    from playwright import async_api
 
 MAX_STATE_BYTES = 32 * 2**20
 
@@ -142,9 +140,7 @@ class TransferTools:
         return Imported(len(state.cookies), len(state.origins))
 
 
-async def _replace_state(context: async_api.BrowserContext, state: StorageState) -> None:
-    from playwright.async_api import Error
-
+async def _replace_state(context: pw.BrowserContext, state: StorageState) -> None:
     async def put(cookies: Any, origins: Any) -> None:
         # Playwright forgets the origins that a state doesn't name, and would not export them again.
         urls = [urlsplit(frame.url) for page in context.pages for frame in page.frames]
@@ -158,6 +154,6 @@ async def _replace_state(context: async_api.BrowserContext, state: StorageState)
     await context.add_cookies(cast(Any, state.cookies))  # a bad one fails before all is cleared
     try:
         await put(state.cookies, state.origins)
-    except Error:
+    except pw.Error:
         await put(before["cookies"], before["origins"])
         raise

@@ -1,4 +1,4 @@
-"""Addresses and snapshots as text."""
+"""How what a caller types as an address becomes a URL."""
 
 from contextlib import suppress
 
@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.server.backends.resources.browser.network.urls import complete
-from sandbox.server.backends.resources.browser.page.actions import part_of
 from schemas.errors import InvalidParams, NotPermitted
 
 
@@ -31,13 +30,3 @@ def test_an_address_gets_its_scheme(address, url):
 def test_no_address_gets_another_scheme(pieces):
     with suppress(InvalidParams, NotPermitted):
         assert complete("".join(pieces)).partition(":")[0] in ("http", "https", "file")
-
-
-@given(st.text("ab\n"), st.integers(1, 20))
-def test_parts_are_bounded_and_add_up(text, limit):
-    parts, offset = [], 0
-    while offset is not None:
-        part = part_of(text, offset, limit)
-        parts.append(part.text)
-        offset = part.next_offset
-    assert "".join(parts) == text and max(map(len, parts)) <= limit
