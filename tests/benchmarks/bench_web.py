@@ -4,7 +4,7 @@ import subprocess
 import time
 
 import html_to_markdown
-import httpx
+import httpx2
 
 from tests.benchmarks.measure import Session, p50, p99, timings
 from tests.harness import run_gateway
@@ -69,15 +69,15 @@ def fairness(report, gateway, session, site):
 
 
 def tools(report, session, site, serper):
-    with httpx.Client(trust_env=False, headers={"X-API-KEY": stand_ins.KEY}) as bare:
+    with httpx2.Client(trust_env=False, headers={"X-API-KEY": stand_ins.KEY}) as bare:
         for path in PAGES:
             url = site.url + path
             taken = timings(lambda url=url: html_to_markdown.convert(bare.get(url).text), 20)
-            report(f"httpx and html-to-markdown, {path[1:]} page, p50", p50(taken), "ms")
+            report(f"httpx2 and html-to-markdown, {path[1:]} page, p50", p50(taken), "ms")
             taken = timings(lambda url=url: session.call("visit", url=url), 20)
             report(f"visit, {path[1:]} page, p50", p50(taken), "ms")
         taken = timings(lambda: session.call("visit", url=url, offset=20_000), 100)
         report("visit, a later part, p50", p50(taken), "ms", at_most=1)
         taken = timings(lambda: bare.post(f"{serper.url}/search", json={"q": "a"}).json(), 100)
-        report("httpx to a Serper stand-in, p50", p50(taken), "ms")
+        report("httpx2 to a Serper stand-in, p50", p50(taken), "ms")
         report("search, p50", p50(timings(lambda: session.call("search", query="a"), 100)), "ms")

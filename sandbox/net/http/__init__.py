@@ -1,1 +1,1 @@
-"""What `search`, `visit` and `translate` share."""
+"""The gateway's HTTP client, for `search`, `visit`, `translate` and embedding APIs."""

@@ -1,4 +1,4 @@
-"""One attempt at a request, made with httpx over the connections that an `Egress` opens."""
+"""One attempt at a request, made with httpx2 over the connections that an `Egress` opens."""
 
 import gzip
 import io
@@ -12,8 +12,8 @@ from typing import Any, cast
 
 import anyio
 import certifi
-import httpcore
-import httpx
+import httpcore2
+import httpx2
 from anyio.abc import ByteStream, SocketAttribute
 from anyio.streams.tls import TLSStream
 
@@ -27,24 +27,28 @@ from sandbox.net.http.fetch import (
     TooLarge,
     TooManyRedirects,
 )
+from sandbox.net.tls import client_context
 from schemas.errors import InvalidParams, ToolError
 
-# It would log every URL, and URLs can hold secrets.
-logging.getLogger("httpx").setLevel(logging.WARNING)
+# The library would log every URL, and URLs can hold secrets.
+logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 _HEADERS = {"Accept-Encoding": "gzip", "User-Agent": "Towline"}
-_BROKEN = (httpcore.RemoteProtocolError, anyio.BrokenResourceError, anyio.EndOfStream, OSError)
+_BROKEN = (httpcore2.RemoteProtocolError, anyio.BrokenResourceError, anyio.EndOfStream, OSError)
 _MAX_IDLE_CONNECTIONS = 32
 _IDLE_SECONDS = 30
 
 # The system's authorities include a company's own; certifi's serve where the system has none.
-_TLS = ssl.create_default_context()
+_TLS = client_context()
 _TLS.load_verify_locations(certifi.where())
 
 
 async def exchange(egress: Egress, request: Request) -> Reply:
+    """Send a request once, follow its redirects, and raise any failure as a ToolError."""
     # A client of its own, so that cookies last through the redirects and no longer.
-    client = httpx.AsyncClient(transport=_transport(egress), headers=_HEADERS, trust_env=False)
+    client = httpx2.AsyncClient(
+        transport=_transport_for(egress.connect), headers=_HEADERS, trust_env=False
+    )
     host = "the server"
     try:
         method = "GET" if request.body is None else "POST"
@@ -58,7 +62,7 @@ async def exchange(egress: Egress, request: Request) -> Reply:
                     f"Only http:// and https:// URLs can be fetched, not {step.url!s:.100}."
                 )
             async with aclosing(await client.send(step, stream=True)) as response:
-                if response.next_request is None:
+                if not response.has_redirect_location:
                     return Reply(
                         url=str(response.url.copy_with(userinfo=b"")),
                         status=response.status_code,
@@ -66,34 +70,30 @@ async def exchange(egress: Egress, request: Request) -> Reply:
                         charset=response.charset_encoding,
                         body=await _read(response, request),
                     )
+                if response.next_request is None:
+                    raise ToolError(f"{host} redirected to something that is not a URL.")
                 step = response.next_request
         raise TooManyRedirects(f"{host} answered with a redirect.")
     except ssl.SSLCertVerificationError as error:
         raise ToolError(f"The certificate of {host} is refused: {error.verify_message}.") from None
     except ssl.SSLError as error:
         raise ToolError(f"TLS with {host} failed: {error.reason}.") from None
-    except (httpx.InvalidURL, UnicodeError) as error:
+    except (httpx2.InvalidURL, UnicodeError) as error:
         raise InvalidParams(f"That is not a usable URL: {error!s:.100}.") from None
-    except httpx.RemoteProtocolError:
-        raise ToolError(f"{host} redirected to something that is not a URL.") from None
-    except httpcore.LocalProtocolError:  # its message quotes the header, which may be a key
+    except httpcore2.LocalProtocolError:  # its message quotes the header, which may be a key
         raise ToolError("A configured header holds characters that HTTP forbids.") from None
     except _BROKEN:
         raise Interrupted(f"{host} broke off its answer, or did not answer in HTTP.") from None
 
 
-@cache
-def _transport(egress: Egress) -> httpx.AsyncBaseTransport:
-    return EgressTransport(egress.connect)
-
-
-async def _read(response: httpx.Response, request: Request) -> bytes:
+async def _read(response: httpx2.Response, request: Request) -> bytes:
+    """The whole body, unpacked, unless it passes the request's `max_bytes`."""
     max_bytes, wait_for_room = request.max_bytes, request.wait_for_room
     too_large = TooLarge(f"{response.url.host} sent more than {max_bytes:,} bytes.")
     if int(response.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     buffer = io.BytesIO()
-    async for piece in response.aiter_raw():  # httpx would unpack without a limit
+    async for piece in response.aiter_raw():  # aiter_bytes would unpack without a limit
         buffer.write(piece)
         if buffer.tell() > max_bytes:
             raise too_large
@@ -118,11 +118,11 @@ async def _read(response: httpx.Response, request: Request) -> bytes:
     return body
 
 
-class EgressTransport(httpx.AsyncBaseTransport):
+class _Transport(httpx2.AsyncBaseTransport):
     """A pool of connections, which outlives the clients that use it."""
 
     def __init__(self, connect: Connect) -> None:
-        self._pool = httpcore.AsyncConnectionPool(
+        self._pool = httpcore2.AsyncConnectionPool(
             ssl_context=_TLS,
             max_connections=None,  # or one session's slow sites would hold up everyone's
             max_keepalive_connections=_MAX_IDLE_CONNECTIONS,
@@ -130,21 +130,24 @@ class EgressTransport(httpx.AsyncBaseTransport):
             network_backend=_Network(connect),
         )
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url = request.url
-        target = httpcore.URL(
+        target = httpcore2.URL(
             scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
         )
         response = await self._pool.handle_async_request(
-            httpcore.Request(
+            httpcore2.Request(
                 request.method, target, headers=request.headers.raw, content=request.stream
             )
         )
-        return httpx.Response(response.status, headers=response.headers, stream=_Body(response))
+        return httpx2.Response(response.status, headers=response.headers, stream=_Body(response))
 
 
-class _Body(httpx.AsyncByteStream):
-    def __init__(self, response: httpcore.Response) -> None:
+_transport_for = cache(_Transport)
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: httpcore2.Response) -> None:
         self._response = response
 
     def __aiter__(self) -> AsyncIterator[bytes]:
@@ -154,7 +157,7 @@ class _Body(httpx.AsyncByteStream):
         await self._response.aclose()
 
 
-class _Network(httpcore.AsyncNetworkBackend):
+class _Network(httpcore2.AsyncNetworkBackend):
     def __init__(self, connect: Connect) -> None:
         self._connect = connect
 
@@ -162,8 +165,8 @@ class _Network(httpcore.AsyncNetworkBackend):
         return _Stream(await self._connect(host, port))
 
 
-class _Stream(httpcore.AsyncNetworkStream):
-    """Timeouts are ignored here: each call has one deadline over all that it does."""
+class _Stream(httpcore2.AsyncNetworkStream):
+    """An anyio stream as httpcore2 wants it. It ignores timeouts: a call has one deadline."""
 
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream

@@ -14,6 +14,9 @@ from sandbox.net.egress import Egress
 from schemas.errors import TimedOut, ToolError
 
 LARGE_BYTES = 2 * 2**20
+#: The statuses after which another attempt may work.
+TRANSIENT = frozenset({429, 500, 502, 503, 504, 529})
+_FIRST_PAUSE = 0.5
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -24,6 +27,7 @@ class Request(Struct, frozen=True, kw_only=True):
     body: bytes | None = None
     max_bytes: int
     max_redirects: int = 0
+    retry_on: frozenset[int] = TRANSIENT
     #: Awaited before more than LARGE_BYTES of the reply are held, perhaps more than once.
     wait_for_room: Callable[[], Awaitable[None]] | None = None
 
@@ -61,15 +65,12 @@ class TooManyRedirects(ToolError):
     """The redirects went on past the request's `max_redirects`."""
 
 
-_PASSING_TROUBLE = {429, 500, 502, 503, 504, 529}
-_FIRST_PAUSE = 0.5
-
 _exchange: Callable[[Egress, Request], Awaitable[Reply]] | None = None
 
 
 @contextmanager
 def deadline(seconds: float, setting: str) -> Iterator[None]:
-    """Limit a whole call, and name the setting that did."""
+    """A time limit for a block. Past it, TimedOut names the `setting` that holds the limit."""
     with anyio.move_on_after(seconds) as scope:
         yield
     if scope.cancelled_caught:
@@ -77,13 +78,13 @@ def deadline(seconds: float, setting: str) -> Iterator[None]:
 
 
 async def fetch(egress: Egress, request: Request, retries: int) -> Reply:
-    """Send a request under a `deadline`. After a passing failure, pause and send it again.
+    """Send a request under a `deadline`. After a transient failure, pause and send it again.
 
     A reply is returned whatever its status, and at once if it asks for a longer pause than the
     deadline leaves.
     """
     global _exchange
-    if _exchange is None:  # importing httpx and reading certificates would stall the loop
+    if _exchange is None:  # importing httpx2 and reading certificates would stall the loop
         name = f"{__package__}.client"
         _exchange = (await anyio.to_thread.run_sync(importlib.import_module, name)).exchange
     for attempt in range(retries):
@@ -93,7 +94,7 @@ async def fetch(egress: Egress, request: Request, retries: int) -> Reply:
         except Interrupted:
             pass
         else:
-            if reply.status not in _PASSING_TROUBLE:
+            if reply.status not in request.retry_on:
                 return reply
             if (asked := reply.retry_after) is not None:
                 pause = asked

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
-from tests.harness import ROOT, run_gateway
+from tests.harness import ROOT, run_gateway, towline
 from tests.rigs.daemon import free_port
 from tests.sandbox.egress.origin import Origin
 from tests.sandbox.rag import reranker
@@ -21,6 +21,7 @@ from tests.sandbox.rag.helpers import DOCUMENTS, collections, ids, serving
 from tests.sandbox.rag.test_storage import FORMAT_1
 
 KEY = "sk-of-the-tests"
+AZURE = "/openai/deployments/words?api-version=2024-10-21"
 
 
 class Embeddings(BaseHTTPRequestHandler):
@@ -29,7 +30,12 @@ class Embeddings(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.inputs += request["input"]
-        if self.headers["Authorization"] != f"Bearer {self.server.key}":
+        if self.path == AZURE.replace("?", "/embeddings?"):
+            if self.headers["api-key"] != self.server.key:
+                return self.answer(401, {"error": {"message": "Access denied"}})
+        elif self.path != "/v1/embeddings":
+            return self.answer(404, {"error": {"message": "Resource not found"}})
+        elif self.headers["Authorization"] != f"Bearer {self.server.key}":
             said = f"Incorrect API key provided: {self.headers['Authorization'][7:]}"
             return self.answer(401, {"error": {"message": said, "code": "invalid_api_key"}})
         if request["input"] == ["query: spent"]:
@@ -37,12 +43,19 @@ class Embeddings(BaseHTTPRequestHandler):
             return self.answer(429, {"error": {"message": said, "code": "insufficient_quota"}})
         if request["input"] == ["query: silence"]:
             return self.rfile.read(1)  # until the gateway hangs up
-        assert (self.path, request["model"]) == ("/v1/embeddings", "words")
+        self.server.batches.append(len(request["input"]))
+        if len(request["input"]) > self.server.max_batch or "unacceptable" in request["input"]:
+            return self.answer(400, {"error": {"message": "The input is invalid."}})
+        assert request["model"] == "words"
         data = [
             {"object": "embedding", "index": index, "embedding": self.vector(text)}
             for index, text in enumerate(request["input"])
         ]
-        return self.answer(200, {"object": "list", "data": data[::-1], "model": "words"})
+        for item in data[: self.server.without_index]:
+            del item["index"]
+        if not self.server.without_index:
+            data.reverse()
+        return self.answer(200, {"object": "list", "data": data, "model": "words"})
 
     def vector(self, text):
         seeds = (zlib.crc32(word.encode()) for word in text.split())
@@ -62,7 +75,8 @@ class Embeddings(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def api():
     with ThreadingHTTPServer(("127.0.0.1", 0), Embeddings) as server:
-        server.inputs, server.key = [], KEY
+        server.inputs, server.batches, server.key = [], [], KEY
+        server.max_batch, server.without_index = 2048, 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -83,6 +97,61 @@ def test_an_api_embeds_and_only_what_changed(api, client):
     assert api.inputs == ["Something new", "query: kitten purrs"]
 
 
+@pytest.mark.parametrize("count", [1, 100], ids=["the first, as Gemini", "all"])
+def test_vectors_may_come_without_an_index(api, client, monkeypatch, count):
+    monkeypatch.setattr(api, "without_index", count)
+    client.call("rag:index", documents=DOCUMENTS, collection="session")
+    for document in DOCUMENTS:
+        found = ids(client, document["text"], mode="vector", collection="session")
+        assert found[0] == document["id"]
+
+
+def test_an_azure_deployment_and_a_service_that_takes_small_batches(api, tmp_path, monkeypatch):
+    embedder = {
+        "url": f"http://127.0.0.1:{api.server_port}{AZURE}",
+        "model": "words",
+        "api_key": KEY,
+    }
+    documents = [{"id": str(n), "text": f"w{n}"} for n in range(64)]
+    with run_gateway(tmp_path, serving(embedder=embedder)) as gateway, gateway.connect() as client:
+        refused = [{"id": "bad", "text": "unacceptable"}, *DOCUMENTS]
+        assert "input is invalid" in client.error("rag:index", documents=refused).message
+        monkeypatch.setattr(api, "max_batch", 10)  # as DashScope
+        api.batches.clear()
+        client.call("rag:index", documents=documents)
+        assert api.batches == [32, 16] + [8] * 8
+        assert ids(client, "w41", mode="vector")[0] == "41"
+
+
+def without(tmp_path, package):
+    """The environment of processes in which a package can't be imported."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(f"import sys; sys.modules[{package!r}] = None")
+    return {"PYTHONPATH": f"{ROOT}:{tmp_path / 'site'}"}
+
+
+@pytest.mark.parametrize(
+    ("package", "cure"), [("onnxruntime", "set embedder to null"), ("lancedb", "Install it")]
+)
+def test_a_missing_package_is_named_with_the_cure(tmp_path, package, cure):
+    env = without(tmp_path, package)
+    with run_gateway(tmp_path, serving(), env=env) as gateway, gateway.connect() as client:
+        failure = client.error("rag:search", query="x")
+    assert failure.code == -32003
+    assert f"package {package}" in failure.message and cure in failure.message
+    doctor = towline(tmp_path, "doctor", env=env)
+    assert f"package {package}" in doctor.stdout and cure in doctor.stdout
+
+
+@pytest.mark.parametrize("mode", ["keyword", "vector"])
+def test_keywords_and_an_api_work_without_onnxruntime(config, tmp_path, mode):
+    config = config if mode == "vector" else serving(embedder=None)
+    env = without(tmp_path, "onnxruntime")
+    with run_gateway(tmp_path, config, env=env) as gateway, gateway.connect() as client:
+        client.call("rag:index", documents=DOCUMENTS)
+        assert ids(client, "kitten purrs", mode=mode)[0] == "cats"
+
+
 def test_a_refused_key_is_explained_and_never_shown(api, gateway, client, monkeypatch):
     monkeypatch.setattr(api, "key", "another")
     failure = client.error("rag:index", documents=DOCUMENTS, collection="session")
@@ -97,7 +166,7 @@ def test_a_spent_quota_is_not_taken_for_throttling(client):
 
 
 def test_an_api_that_falls_silent_fails_one_call_only(config, tmp_path):
-    embedder = config["resources"]["rag"]["config"]["embedder"] | {"timeout": 5}
+    embedder = config["resources"]["rag"]["config"]["embedder"] | {"timeout": 3}
     with run_gateway(tmp_path, serving(embedder=embedder)) as gateway, gateway.connect() as client:
         client.call("rag:index", documents=DOCUMENTS)
         failure = client.error("rag:search", query="silence")

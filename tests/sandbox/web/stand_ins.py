@@ -5,6 +5,7 @@ Serper publishes no reference, so its shapes are those that its users report.
 """
 
 import json
+import re
 from urllib.parse import parse_qsl
 
 from tests.sandbox.egress.origin import Origin
@@ -45,12 +46,15 @@ def serper(request, body):
     if not is_json_post(request, "/search"):
         return 404, {"message": "Not found", "statusCode": 404}
     asked = json.loads(body)
+    size = min(asked.get("num", 10), 10)  # Google's pages hold no more
+    first = size * (asked.get("page", 1) - 1) + 1
     organic = [
         {"title": asked["q"], "link": f"https://{n}.example/", "snippet": "…", "position": n}
-        for n in range(1, asked.get("num", 10) + 1)
+        for n in range(first, min(first + size, 58))
     ]
-    del organic[0]["snippet"]
-    organic[0]["date"] = "Mar 3, 2026"
+    for hit in organic[:1]:
+        del hit["snippet"]
+        hit["date"] = "Mar 3, 2026"
     return 200, {"searchParameters": asked, "organic": organic, "credits": 1}
 
 
@@ -59,6 +63,8 @@ def searxng(request, body):
     asked = dict(parse_qsl(body.decode())) if form and request.path == "/search" else {}
     if "q" not in asked or asked.get("format") != "json":
         return 400, {"error": "No query"}
+    if not re.fullmatch("[a-z]{2,3}(-[a-zA-Z]{2})?", asked.get("language", "en")):
+        return 400, {"error": "Invalid value for parameter language"}
     first = 22 * (int(asked.get("pageno", 1)) - 1)  # as engines' rankings differ, pages overlap
     results = [
         {"url": f"https://{n}.example/", "title": asked["q"], "content": "…", "publishedDate": None}
@@ -75,7 +81,8 @@ def deepl(request, body):
     if len(body) > 128 * 1024:
         return 413, {"message": "Request Entity Too Large"}
     asked = json.loads(body)
-    if asked["target_lang"] not in {"DE", "EN-GB", "EN-US", "NB", "PT-BR", "PT-PT", "ZH-HANT"}:
+    variants = {"DE-CH", "EN-GB", "EN-US", "FR-CA", "PT-BR", "PT-PT", "ZH-HANT"}
+    if asked["target_lang"] not in {"DE", "FR", "NB", *variants}:
         return 400, {"message": "Value for 'target_lang' not supported."}
     if (source := asked.get("source_lang", "FR")) not in {"EN", "FR"}:
         return 400, {"message": "Value for 'source_lang' not supported."}

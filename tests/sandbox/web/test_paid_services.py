@@ -37,7 +37,7 @@ def config(serper, deepl):
     return {
         "box": {"network": {"mode": "none"}},
         "apis": {
-            "websearch": {"api_key": f"{KEY}\n", "url": serper.url, "max_results": 5},
+            "websearch": {"api_key": f"{KEY}\n", "url": serper.url, "max_results": 25},
             "translate": {"api_key": KEY, "url": f"{deepl.url}/v2/translate"},
         },
     }
@@ -47,15 +47,23 @@ def test_search(client, serper):
     query = 'tide "tables" & 潮'
     found = client.call("search", query=query, count=2, page=3, recency="week", language="pt-BR")
     assert found["results"] == [
-        {"title": query, "url": "https://1.example/", "snippet": "", "date": "Mar 3, 2026"},
-        {"title": query, "url": "https://2.example/", "snippet": "…"},
+        {"title": query, "url": "https://5.example/", "snippet": "", "date": "Mar 3, 2026"},
+        {"title": query, "url": "https://6.example/", "snippet": "…"},
     ]
     sent = {"q": query, "num": 2, "page": 3, "hl": "pt-br", "tbs": "qdr:w"}
     assert json.loads(serper.bodies[0]) == sent
 
 
+def test_pages_longer_than_google_s_skip_and_repeat_nothing(client, serper):
+    pages = [client.call("search", query="a", page=page)["results"] for page in (1, 2, 3)]
+    assert [len(page) for page in pages] == [25, 25, 7]
+    urls = [hit["url"] for page in pages for hit in page]
+    assert urls == [f"https://{n}.example/" for n in range(1, 58)]
+    assert [json.loads(body)["page"] for body in serper.bodies] == [1, 2, 3, 3, 4, 5, 6, 7]
+
+
 def test_a_caller_cannot_change_the_operators_settings(client, serper):
-    assert len(client.call("search", query="a", count=100)["results"]) == 5
+    assert len(client.call("search", query="a", count=100)["results"]) == 25
     for setting in "url", "api_key", "max_results", "timeout":
         assert client.error("search", query="a", **{setting: serper.url}).code == -32602
     assert KEY not in json.dumps(client.call("tools:list"))
@@ -91,15 +99,24 @@ def test_each_trouble_has_its_message(gateway, client, serper, reply, attempts, 
 
 
 def test_a_retry_waits_as_asked_and_survives_a_broken_connection(client, serper):
-    serper.scripted = [(None, None), (429, {}, {"Retry-After": "2"})]
+    serper.scripted = [(429, {}, {"Retry-After": "1"}), (None, None)]
     started = time.monotonic()
-    assert client.call("search", query="a")["results"]
-    assert time.monotonic() - started >= 2
+    assert client.call("search", query="a", count=1)["results"]
+    assert time.monotonic() - started >= 1.5  # the second pause is 0.5 to 1 s
 
 
 @pytest.mark.parametrize(
     ("asked", "used"),
-    [("de", "de"), ("DE-at", "de"), ("en", "en-us"), ("en_GB", "en-gb"), ("zh-TW", "zh-hant")],
+    [
+        ("de", "de"),
+        ("DE-at", "de"),
+        ("en", "en-us"),
+        ("en_GB", "en-gb"),
+        ("zh-TW", "zh-hant"),
+        ("fr-CA", "fr-ca"),
+        ("de_CH", "de-ch"),
+        ("fr-BE", "fr"),
+    ],
 )
 def test_translate(client, asked, used):
     translation = client.call("translate", text=" la mer\n", target=asked)

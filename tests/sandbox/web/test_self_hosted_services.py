@@ -67,6 +67,47 @@ def test_json_that_is_switched_off_is_explained(client, searxng):
     assert "search.formats" in client.error("search", query="a").message
 
 
+@pytest.mark.parametrize(
+    ("asked", "sent"),
+    [
+        ("EN", "en"),
+        ("PT-br", "pt-BR"),
+        ("zh-Hans", "zh-CN"),
+        ("zh-Hant", "zh-TW"),
+        ("sr-Latn", "sr"),
+    ],
+)
+def test_a_language_is_sent_as_searxng_takes_it(client, searxng, asked, sent):
+    assert client.call("search", query="a", language=asked)["results"]
+    assert dict(parse_qsl(searxng.bodies[-1].decode()))["language"] == sent
+
+
+def test_searxng_s_limiter_is_named_and_not_asked_again(client, searxng):
+    searxng.reset()
+    searxng.scripted = [(429, "Too Many Requests")]
+    assert "pass_ip" in client.error("search", query="a").message
+    assert len(searxng.seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "code"),
+    [
+        (403, "Invalid API key", -32003),
+        (400, "Please contact the server operator to get an API key", -32003),
+        (403, "Too many request limits violations", -32004),
+        (429, "Slowdown: 30 per 1 minute", -32004),
+    ],
+)
+def test_libretranslate_s_refusals_are_told_apart_and_not_retried(
+    client, libre, status, said, code
+):
+    libre.reset()
+    libre.scripted = [(status, {"error": said})]
+    failure = client.error("translate", text="a", target="de")
+    assert (failure.code, len(libre.seen)) == (code, 1)
+    assert ("apis.translate.api_key" in failure.message) == (code == -32003)
+
+
 def test_translate(client, libre):
     translation = client.call("translate", text="la mer", target="en-US")
     assert translation == {"text": "LA MER", "source": "fr", "target": "en"}

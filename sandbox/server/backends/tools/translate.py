@@ -26,7 +26,7 @@ _SYNONYMS = {
     "zh-tw": "zh-hant",
 }
 # The variants that each provider tells apart. Any other falls back on its language.
-_DEEPL_VARIANTS = {"en-gb", "es-419", "pt-br", "zh-hans", "zh-hant"}
+_DEEPL_VARIANTS = {"de-ch", "en-gb", "es-419", "fr-ca", "pt-br", "zh-hans", "zh-hant"}
 _LIBRE_VARIANTS = {"pt-br", "zh-hant"}
 _DEEPL_DEFAULTS = {"en": "en-us", "pt": "pt-pt"}  # it has deprecated these bare codes as targets
 
@@ -87,7 +87,7 @@ def _language(parameter: str, code: str) -> str:
     return _SYNONYMS.get(code, code)
 
 
-def _narrow(code: str, variants: Container[str] = ()) -> str:
+def _supported_form(code: str, variants: Container[str] = ()) -> str:
     return code if code in variants else code.partition("-")[0]
 
 
@@ -105,11 +105,11 @@ async def _ask_deepl(
 ) -> Translation:
     deepl = Service("DeepL", _SECTION, settings)
     host = "api-free.deepl.com" if deepl.key().endswith(":fx") else "api.deepl.com"
-    target = _narrow(target, _DEEPL_VARIANTS)
+    target = _supported_form(target, _DEEPL_VARIANTS)
     target = _DEEPL_DEFAULTS.get(target, target)
     fields = {"text": [text], "target_lang": target.upper()}
     if source:
-        fields["source_lang"] = _narrow(source).upper()
+        fields["source_lang"] = _supported_form(source).upper()
     url = deepl.url("/v2/translate", f"https://{host}")
     headers = {"Authorization": f"DeepL-Auth-Key {deepl.key()}"}
     answer = await deepl.post(url, msgspec.json.encode(fields), _DeeplAnswer, headers)
@@ -129,9 +129,9 @@ class _LibreAnswer(Struct, rename="camel"):
 async def _ask_libretranslate(
     text: str, source: str | None, target: str, settings: TranslateSettings
 ) -> Translation:
-    libre = Service("LibreTranslate", _SECTION, settings)
-    source = source and _narrow(source, _LIBRE_VARIANTS)
-    target = _narrow(target, _LIBRE_VARIANTS)
+    libre = Service("LibreTranslate", _SECTION, settings, retries_throttling=False)
+    source = source and _supported_form(source, _LIBRE_VARIANTS)
+    target = _supported_form(target, _LIBRE_VARIANTS)
     fields = {"q": text, "source": source or "auto", "target": target, "format": "text"}
     if settings.api_key.strip():
         fields["api_key"] = libre.key()

@@ -16,6 +16,12 @@ from schemas.errors import ToolError
 _SECTION = "apis.websearch"
 _MAX_TEXT_CHARS = 1000
 _KEPT_LISTINGS = 8
+_GOOGLE_PAGE_SIZE = 10  # it gives no more, whatever is asked for
+_REGIONS_OF_SCRIPTS = {"HANS": "CN", "HANT": "TW"}
+_SEARXNG_CURES = {
+    403: "The operator must add json to search.formats in its settings.yml.",
+    429: "If its limiter is on, the operator must add this gateway to pass_ip in limiter.toml.",
+}
 
 Recency = Literal["day", "week", "month", "year"]
 ResultCount = Annotated[int, Meta(ge=1, le=100)]
@@ -38,9 +44,11 @@ class SearchResult(Struct):
 
 
 class _Query(Struct):
+    """A search for the results from position `start` up to `end`."""
+
     text: str
-    count: int
-    page: int
+    start: int
+    end: int
     recency: Recency | None
     language: str | None
 
@@ -67,11 +75,18 @@ async def search(
     """
     settings = msgspec.convert(config, SearchSettings)
     count = min(count or settings.max_results, settings.max_results)
-    asked = _Query(query, count, page, recency, language)
+    asked = _Query(query, (page - 1) * count, page * count, recency, language and _locale(language))
     with deadline(settings.timeout, f"{_SECTION}.timeout"):
         if settings.provider == "serper":
-            return SearchResult((await _ask_serper(asked, settings))[:count])
+            return SearchResult(await _page_serper(asked, settings))
         return SearchResult(await _page_searxng(asked, settings, box))
+
+
+def _locale(code: str) -> str:
+    """A language code as `pt` or `pt-BR`, the only forms that SearXNG takes."""
+    language, _, subtag = code.upper().partition("-")
+    region = _REGIONS_OF_SCRIPTS.get(subtag, subtag)
+    return f"{language.lower()}-{region}" if len(region) == 2 else language.lower()
 
 
 def _hit(title: str | None, url: str, snippet: str | None, date: str | None) -> Hit:
@@ -93,19 +108,27 @@ class _SerperAnswer(Struct):
     organic: tuple[_SerperHit, ...] = ()
 
 
-async def _ask_serper(query: _Query, settings: SearchSettings) -> list[Hit]:
+async def _page_serper(query: _Query, settings: SearchSettings) -> list[Hit]:
+    """One page of results, put together from several of Serper's if it is longer than they are."""
     serper = Service("Serper", _SECTION, settings)
-    fields = _present(
-        q=query.text,
-        num=query.count,
-        page=query.page,
-        hl=query.language and query.language.lower(),
-        tbs=query.recency and f"qdr:{query.recency[0]}",
-    )
     url = serper.url("/search", "https://google.serper.dev")
-    headers = {"X-API-KEY": serper.key()}
-    answer = await serper.post(url, msgspec.json.encode(fields), _SerperAnswer, headers)
-    return [_hit(hit.title, hit.link, hit.snippet, hit.date) for hit in answer.organic if hit.link]
+    size = min(query.end - query.start, _GOOGLE_PAGE_SIZE)
+    hits: list[Hit] = []
+    for first in range(query.start - query.start % size, query.end, size):
+        fields = _present(
+            q=query.text,
+            num=size,
+            page=first // size + 1,
+            hl=query.language and query.language.lower(),
+            tbs=query.recency and f"qdr:{query.recency[0]}",
+        )
+        body = msgspec.json.encode(fields)
+        answer = await serper.post(url, body, _SerperAnswer, {"X-API-KEY": serper.key()})
+        if not answer.organic:
+            break
+        wanted = answer.organic[max(0, query.start - first) : min(size, query.end - first)]
+        hits += [_hit(hit.title, hit.link, hit.snippet, hit.date) for hit in wanted if hit.link]
+    return hits
 
 
 class _SearxngHit(Struct, rename="camel"):
@@ -132,34 +155,32 @@ _kept: WeakKeyDictionary[Box, dict[object, _Listing]] = WeakKeyDictionary()
 
 
 async def _page_searxng(query: _Query, settings: SearchSettings, box: Box) -> list[Hit]:
-    """SearXNG sizes its own pages, so ours are cut from all of its pages in a row."""
+    """One page of results. SearXNG sizes its own pages, so ours is cut from a listing of them."""
     kept, key = _kept.setdefault(box, {}), (query.text, query.recency, query.language)
     earlier = kept.pop(key, None)
-    listing = kept[key] = earlier if earlier and query.page > 1 else _Listing()
+    listing = kept[key] = earlier if earlier and query.start else _Listing()
     if len(kept) > _KEPT_LISTINGS:
         del kept[next(iter(kept))]
 
-    start, end = (query.page - 1) * query.count, query.page * query.count
-    while (known := len(listing.hits)) < end:
+    while (known := len(listing.hits)) < query.end:
         number = listing.pages + 1
         answer = await _ask_searxng(query, number, settings)
         for h in answer.results:
             if h.url:
                 listing.hits.setdefault(h.url, _hit(h.title, h.url, h.content, h.published_date))
         if len(listing.hits) == known:
-            if answer.unresponsive_engines and known <= start:
+            if answer.unresponsive_engines and known <= query.start:
                 failures = ", ".join(f"{name} ({why})" for name, why in answer.unresponsive_engines)
                 raise ToolError(
                     f"SearXNG found nothing, but some of its engines failed: {failures}."
                 )
             break
         listing.pages = max(listing.pages, number)
-    return list(listing.hits.values())[start:end]
+    return list(listing.hits.values())[query.start : query.end]
 
 
 async def _ask_searxng(query: _Query, page: int, settings: SearchSettings) -> _SearxngAnswer:
-    cure = "The operator must add json to search.formats in its settings.yml."
-    searxng = Service("SearXNG", _SECTION, settings, forbidden_means=cure)
+    searxng = Service("SearXNG", _SECTION, settings, _SEARXNG_CURES, retries_throttling=False)
     fields = _present(
         q=query.text,
         format="json",

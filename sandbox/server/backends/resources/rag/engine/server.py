@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup, UNIXSocketStream
 from sandbox.server.backends.resources.rag import protocol
 from sandbox.server.backends.resources.rag.protocol import STREAM_ENDED, Call, Reply, Wire
 from sandbox.server.backends.resources.rag.settings import RagSettings
-from schemas.errors import InternalError, RpcError, ToolError
+from schemas.errors import InternalError, RpcError, ToolError, Unavailable
 
 if TYPE_CHECKING:
     from sandbox.server.backends.resources.rag.engine.service import Service
@@ -85,8 +85,13 @@ class Server:
         return None
 
     async def _open(self, settings: RagSettings) -> None:
-        from sandbox.server.backends.resources.rag.engine.service import Service
-
+        try:
+            from sandbox.server.backends.resources.rag.engine.service import Service
+        except ModuleNotFoundError as error:
+            raise Unavailable(
+                f"Retrieval needs the package {error.name}, which is missing: it has no build for "
+                "some platforms. Install it, or remove resources.rag. Then restart."
+            ) from None
         self._service = await Service.open(settings, self._tasks)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
+from sandbox.server.backends.resources.rag.engine.models.api import EmbeddingApi
 from sandbox.server.backends.resources.rag.engine.models.onnx import (
     MAX_CONCURRENT_RUNS,
     Floats,
@@ -31,14 +32,12 @@ class Embedder:
         self.name = settings.model
         self._settings = settings
         self._run = run
-        self._indexing = anyio.CapacityLimiter(MAX_CONCURRENT_RUNS - 1)  # queries never wait for it
+        self._indexing = anyio.CapacityLimiter(MAX_CONCURRENT_RUNS - 1)  # leaves a run for queries
         self.queries = Batcher(self._queries)
 
     @classmethod
     async def load(cls, settings: EmbedderSettings) -> "Embedder":
         if settings.url:
-            from sandbox.server.backends.resources.rag.engine.models.api import EmbeddingApi
-
             self = cls(settings, EmbeddingApi(settings))
         else:
             pool = partial(_pool, settings.pooling)
@@ -76,7 +75,7 @@ def _pool(pooling: str, output: Floats, mask: NDArray[np.int64]) -> Floats:
     if pooling == "cls":
         return output[:, 0]
     total: Floats = np.einsum("bt,btd->bd", mask.astype(np.float32), output)
-    return total  # the mean, but for its length
+    return total  # the sum has the mean's direction, and is normalized later
 
 
 async def load_reranker(settings: ModelSettings) -> OnnxModel:

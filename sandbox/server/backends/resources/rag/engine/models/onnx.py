@@ -8,7 +8,6 @@ from typing import Any
 
 import anyio
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer, Truncation
 
@@ -26,8 +25,19 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 
 
 class OnnxModel:
+    """A tokenizer and a transformer. Calling it gives one row for each text or pair of texts."""
+
     def __init__(self, settings: ModelSettings, role: str, pool: Pool) -> None:
         """Load the model, downloading it if need be. `role` is its key in the configuration."""
+        try:
+            import onnxruntime
+        except ImportError:
+            api = f"set {role}.url to an OpenAI-compatible API, or " if role == "embedder" else ""
+            raise Unavailable(
+                f"The {role} needs the package onnxruntime, which is missing: it has no build for "
+                f"some Pythons and Macs. Install it, or in resources.rag.config {api}set {role} "
+                "to null to search without it. Then restart."
+            ) from None
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = min(_CORES, 8)
         # By default idle threads spin, on cores that searches, boxes and the gateway need.
@@ -92,6 +102,7 @@ def _batches_by_length(encodings: list[Encoding]) -> Iterator[list[int]]:
 
 
 def _fetch(model: str, file: str) -> str:
+    """The path of one of a model's files, which is downloaded if need be."""
     if (folder := Path(model)).is_absolute():
         return str(folder / file)
     import huggingface_hub as hub
