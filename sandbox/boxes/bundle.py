@@ -22,6 +22,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from sandbox.boxes import supervisor
+from sandbox.boxes.supervisor.main import main as supervisor_main
 from sandbox.in_box import SYSTEM_PATH
 
 # Reads a bundle from a descriptor, serves imports from it, and calls the function that it names.
@@ -73,7 +74,6 @@ def loader(descriptor: int) -> str:
 LOADER_ARGV = ("python3", "-I", "-S", "-X", "utf8", "-c", loader(0))
 #: What a provider runs in the place, with the stream on its stdin and stdout.
 SUPERVISOR_ARGV = (*LOADER_ARGV, "towline-supervisor")
-SUPERVISOR_MAIN = f"{supervisor.__name__}.main"
 
 
 class Module(NamedTuple):
@@ -99,8 +99,9 @@ def python_command(script: ModuleType, *arguments: str, python: str = "python3")
     return [python, "-I", "-S", "-c", inspect.getsource(script), *arguments]
 
 
+@cache
 def bundle(main: Callable[[], object], *, detach: bool = False) -> bytes:
-    """Pack a stand-alone program for `loader`. This blocks: call it in a thread.
+    """Pack a stand-alone program for `loader`. The first call blocks: make it in a thread.
 
     Args:
         main: The in-box function to run.
@@ -116,15 +117,14 @@ def bundle(main: Callable[[], object], *, detach: bool = False) -> bytes:
     return b"%9d%s" % (len(payload), payload)
 
 
-@cache
-def supervisor_bundle() -> bytes:
-    """The first bytes of every box's stream. The first call blocks: make it in a thread.
+def compile_ahead() -> None:
+    """Compile the supervisor, and all in-box code imported so far, so that no call waits for that.
 
-    It also compiles all in-box code that is imported by now, so that no call has to wait for that.
+    This blocks: call it in a thread.
     """
     own = pkgutil.iter_modules(supervisor.__path__, f"{supervisor.__name__}.")
     _compile([*(found.name for found in own), *filter(is_in_box, list(sys.modules))])
-    return bundle(importlib.import_module(SUPERVISOR_MAIN).main)
+    bundle(supervisor_main)
 
 
 def is_in_box(name: str) -> bool:

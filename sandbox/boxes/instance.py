@@ -111,7 +111,7 @@ class RunningBox:
 
     async def _set_up(self) -> None:
         place = self.place
-        self.link.magic = await self.link.open(
+        self.link.magic = await self.link.call(
             setup.setup,
             workspace=place.workspace,
             home=place.home,
@@ -119,7 +119,7 @@ class RunningBox:
             files=place.files,
             default_env=DEFAULT_ENV | place.env,
             env=self._provider.config.env,
-        ).result()
+        )
 
     async def _serve_proxy_client(self, client: Channel, room: anyio.Semaphore) -> None:
         try:

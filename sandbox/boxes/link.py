@@ -14,8 +14,9 @@ from anyio.abc import ByteStream
 from typing_extensions import TypeVar
 
 from sandbox import in_box
-from sandbox.boxes.bundle import SUPERVISOR_MAIN, supervisor_bundle, with_imports
+from sandbox.boxes.bundle import bundle, with_imports
 from sandbox.boxes.errors import BoxError, BoxLost
+from sandbox.boxes.supervisor import main as supervisor
 from sandbox.boxes.transports import SocketCarrier, StreamCarrier
 from sandbox.concurrency.notifier import Notifier
 from sandbox.in_box import wire
@@ -224,6 +225,8 @@ class Link:
     Args:
         explain_end: Says why the stream has ended, if the provider knows.
         explain_errno: Says which of the box's limits made its kernel refuse, if one did.
+        main: The program to send, which must run the supervisor's `serve`. Unless it has been
+            bundled before, this blocks.
     """
 
     def __init__(
@@ -231,6 +234,8 @@ class Link:
         stream: ByteStream | socket,
         explain_end: Callable[[], str | None] = lambda: None,
         explain_errno: Callable[[int | None], str | None] = lambda _: None,
+        *,
+        main: Callable[[], object] = supervisor.main,
     ) -> None:
         self._explain_end, self._explain_errno = explain_end, explain_errno
         #: The magic number of the box's Python, once it has said.
@@ -245,8 +250,8 @@ class Link:
             if isinstance(stream, socket)
             else StreamCarrier(stream, self._deliver)
         )
-        self._carrier.write(supervisor_bundle())
-        self._sent = set(with_imports(SUPERVISOR_MAIN))
+        self._carrier.write(bundle(main))
+        self._sent = set(with_imports(main.__module__))
 
     @overload
     def open(
@@ -272,6 +277,11 @@ class Link:
         self.post(number, wire.OPEN, request)
         channel = self.channels[number] = Channel(self, number, result_type)
         return channel
+
+    async def call(self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call an in-box function for its result alone."""
+        with self.open(function, *args, **kwargs) as channel:
+            return await channel.result()
 
     def failure(self, kind: str, errno: int | None, message: str) -> ToolError:
         """The exception for what a function raised in the box."""

@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 
 from sandbox.boxes.box import Box, SessionBox
-from sandbox.boxes.bundle import supervisor_bundle
+from sandbox.boxes.bundle import compile_ahead
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.boxes.providers.base import Provider
@@ -152,7 +152,7 @@ class BoxManager:
         return RunningBox(provider, checked, self.egress, self._background)
 
     async def _choose_provider(self) -> None:
-        await anyio.to_thread.run_sync(supervisor_bundle)
+        await anyio.to_thread.run_sync(compile_ahead)
         problems = []
         for name in self._candidates:
             try:

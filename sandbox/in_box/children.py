@@ -118,9 +118,9 @@ def put_before_supervisor(pid: int) -> None:
 
 def enter_workspace() -> None:
     """Make the workspace the current directory, anew if a command has deleted it."""
-    workspace = os.environ["WORKSPACE"]
-    os.makedirs(workspace, exist_ok=True)
-    os.chdir(workspace)
+    if workspace := os.environ.get("WORKSPACE"):  # a stand-alone program may have none
+        os.makedirs(workspace, exist_ok=True)
+        os.chdir(workspace)
 
 
 def adopt_orphans() -> None:

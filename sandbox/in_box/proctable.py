@@ -8,7 +8,7 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
 else:
     import _signal as signal  # the same module, without its import of `enum`
 
@@ -43,7 +43,7 @@ def process_table() -> list[Entry]:
 
 
 def with_descendants(roots: Iterable[int], table: list[Entry]) -> list[int]:
-    """Each parent comes before the children that were found through it."""
+    """Some pids and all their descendants. A parent comes before those found through it."""
     offspring: dict[int, list[int]] = {}
     for entry in table:
         offspring.setdefault(entry.parent, []).append(entry.pid)
@@ -51,6 +51,28 @@ def with_descendants(roots: Iterable[int], table: list[Entry]) -> list[int]:
     for pid in family:
         family += offspring.pop(pid, [])
     return list(dict.fromkeys(family))
+
+
+def started_since(
+    moment: tuple[int, int], parent: int, owns_orphan: Callable[[Entry], object]
+) -> list[int]:
+    """A process's new children, those of the box's new orphans that it owns, and their offspring.
+
+    Parents come first: if killed later, one that saw its child die would go on to its next step.
+
+    Args:
+        moment: `ticks_since_boot()`, and the latest pid then. A tick is long enough to hold
+            earlier processes too, whose pids are lower.
+    """
+    table, me = process_table(), os.getpid()
+    roots = [
+        entry.pid
+        for entry in table
+        if (entry.started, entry.pid) > moment
+        and entry.pid != parent
+        and (entry.parent == parent or (entry.parent == me and owns_orphan(entry)))
+    ]
+    return with_descendants(roots, table)
 
 
 def send_signal(pids: Iterable[int], number: int) -> None:

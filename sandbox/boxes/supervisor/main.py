@@ -20,20 +20,25 @@ _CO_COROUTINE = 0x80
 
 
 def main() -> None:
-    input_fd, output_fd = os.dup(0), os.dup(1)
-    null = os.open(os.devnull, os.O_RDWR)
-    for standard in (0, 1, 2):
-        os.dup2(null, standard)
-    os.close(null)
     try:
-        children.adopt_orphans()
-        loop.run(_serve(input_fd), before_sleep=lambda: channels.flush(output_fd))
+        serve()
     finally:
         # As process 1, leaving is enough: the kernel ends all the others.
         if os.getpid() != 1:
             children.kill_all()
         scratch.remove_scratch()
     os._exit(0)
+
+
+def serve() -> None:
+    """Answer the calls that come on stdin, until it ends. Children are left running."""
+    input_fd, output_fd = os.dup(0), os.dup(1)
+    null = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1, 2):
+        os.dup2(null, standard)
+    os.close(null)
+    children.adopt_orphans()
+    loop.run(_serve(input_fd), before_sleep=lambda: channels.flush(output_fd))
 
 
 async def _serve(input_fd: int) -> None:

@@ -135,21 +135,10 @@ class Bash:
         await loop.wait(self.process.has_ended)
 
     def _processes_of_command(self, pipes: set[str]) -> list[int]:
-        """Bash's new children, orphans that hold the command's pipes, and their descendants.
-
-        Parents come first: one that saw its child die would go on to its next step.
-        """
-        table = proctable.process_table()
-        me, bash = os.getpid(), self.process.pid
-        roots = [
-            entry.pid
-            for entry in table
-            # A tick is long enough to hold the last command's jobs too. Their pids are lower.
-            if (entry.started, entry.pid) > self._began
-            and entry.pid != bash
-            and (entry.parent == bash or (entry.parent == me and _pipes_held_by(entry.pid) & pipes))
-        ]
-        return proctable.with_descendants(roots, table)
+        """Bash's new children, orphans that hold the command's pipes, and their descendants."""
+        return proctable.started_since(
+            self._began, self.process.pid, lambda orphan: _pipes_held_by(orphan.pid) & pipes
+        )
 
 
 def _name_pipes(fds: list[int]) -> set[str]:
