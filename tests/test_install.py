@@ -88,6 +88,8 @@ def test_the_server(tmp_path, repository, source, version):
             assert client.call("code:run", code="6 * 7", language="javascript")["value"] == "42"
         assert gateway.get("/")[0] == 200
         if version == "newest":
+            with gateway.connect() as client:  # it has no build for this Python
+                assert "onnxruntime" in client.error("rag:search", query="x").message
             for page in "shell", "files", "code", "browser", "desktop":
                 with gateway.connect() as client:
                     replay(ROOT / f"docs/{page}.md", client)
