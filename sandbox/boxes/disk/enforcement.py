@@ -5,6 +5,7 @@ its processes get a small RLIMIT_FSIZE; the busy ones are killed; the box is end
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import suppress
 
 import anyio
@@ -19,16 +20,14 @@ FILE_BYTES = 4096
 BYTES_PER_SECOND = 4096 * _MB
 #: The least change in the filesystem that has a box measured again.
 LEAST_CHANGE = _MB // 4
-#: What may be written between two checks: a full box is given this much doubt.
+#: What a fast program may write between two checks.
 GRACE_BYTES = 256 * _MB
 #: A box under this size is no cause of a shortage, and stopping it is no cure.
 SMALL_BOX = 8 * _MB
 #: Seconds over which a process must have run to count as busy.
 BUSY_WINDOW = 0.05
-#: Seconds for the files of an ended box to be deleted.
-TIME_TO_DELETE = 2.0
 #: What a full box may add, in files too small to be refused, before its busy processes are killed.
-_TOLERANCE = 4 * _MB
+TOLERANCE = 4 * _MB
 #: The RLIMIT_FSIZE of a full box. A shell's commands and state are files too, and must still fit.
 _LARGEST_FILE_WHEN_FULL = 64 * 1024
 #: Seconds to wait for a supervisor to restrict writes. One that doesn't meets the next step.
@@ -50,14 +49,16 @@ class SteppedDisk(ABC):
         self.used = 0
         self.full = self.crowds_host = False
         self._size, self._largest_file, self._has_quota = size, largest_file, has_quota
-        self._used_when_stopped = 0
+        #: What it used when the host's disk was first seen to be short. None while it isn't.
+        self.used_at_shortage: int | None = None
+        self._used_when_full = self._used_when_stopped = 0
         #: Whether it is full, but may write again until it is next seen to grow.
         self._on_probation = False
 
     async def before_call(self) -> None:
         # `rm -r build && make` would start to write before any check could see the room it made.
         await self.refresh()
-        if self.full and not self._on_probation and self.used < self._size + GRACE_BYTES:
+        if self.full and not self._on_probation:
             self._on_probation = True
             await self._restrict_writes(self._largest_file)
 
@@ -69,17 +70,29 @@ class SteppedDisk(ABC):
         if not self.full:
             if was_full:
                 await self._restrict_writes(self._largest_file)
-        elif not was_full or (self._on_probation and growth > 0):
-            self._used_when_stopped, self._on_probation = self.used, False
-            await self._restrict_writes(_LARGEST_FILE_WHEN_FULL)
-        elif growth > _TOLERANCE:
+        elif not was_full:
+            self._used_when_full = self.used
+            await self._stop_writes()
+        elif self.used - self._used_when_full > size + 4 * GRACE_BYTES:
+            await self.evict(f"it kept writing, far past {size // _MB} MB (box.limits.disk_mb)")
+        elif self._on_probation and growth > 0:
+            await self._stop_writes()
+        elif growth > TOLERANCE:
             self._used_when_stopped = self.used
-            if self.used > 2 * size + 4 * GRACE_BYTES:
-                await self.evict(f"it kept writing, far past {size // _MB} MB (box.limits.disk_mb)")
-            else:
-                await self._kill_busy_processes()
+            await self.kill_busy_processes()
         else:
             self._used_when_stopped = min(self._used_when_stopped, self.used)
+
+    def note_shortage(self, host_is_short: bool) -> None:
+        """Call this with fresh figures, whenever the host's disk is looked at."""
+        if not host_is_short:
+            self.used_at_shortage = None
+        elif self.used_at_shortage is None:
+            self.used_at_shortage = self.used
+
+    @property
+    def growth_in_shortage(self) -> int:
+        return 0 if self.used_at_shortage is None else max(self.used - self.used_at_shortage, 0)
 
     @abstractmethod
     async def refresh(self) -> None:
@@ -90,8 +103,12 @@ class SteppedDisk(ABC):
         """End the box. Its calls then fail with this reason."""
 
     @abstractmethod
-    async def _kill_busy_processes(self) -> None:
+    async def kill_busy_processes(self) -> None:
         """Kill those that are running, and have the next failing call name the disk."""
+
+    async def _stop_writes(self) -> None:
+        self._used_when_stopped, self._on_probation = self.used, False
+        await self._restrict_writes(_LARGEST_FILE_WHEN_FULL)
 
     async def _restrict_writes(self, largest_file: int) -> None:
         """The supervisor does it, as root may lack the capability to limit another's process."""
@@ -100,3 +117,9 @@ class SteppedDisk(ABC):
             if self.link:
                 # The channel is left open if the wait is cut short, so that the work is still done.
                 await self.link.open("gauges.restrict_writes", arguments).result(type(None))
+
+
+def must_end_a_box(disks: Iterable[SteppedDisk], headroom: int, reserve: int) -> bool:
+    """Whether half the reserve is gone, and to boxes. None is ended for what others write."""
+    growth = sum(disk.growth_in_shortage for disk in disks)
+    return headroom < -reserve // 2 and growth > reserve // 8

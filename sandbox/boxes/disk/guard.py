@@ -1,22 +1,22 @@
-"""Keeping boxes on disk to `disk_mb`, and the host's disk to its reserve, by periodic checks.
+"""Keeping local boxes to `disk_mb`, and the host's disk to its reserve, by periodic checks.
 
 Asking the filesystem how full it is costs almost nothing, and measuring a box costs a walk of its
-files. So a box is measured only once the filesystem has changed by as much as that box had left.
+files. So a box is measured only once the filesystem has changed by half of what that box had left.
 """
 
 import logging
 import math
 import os
-import subprocess
+import signal
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
-import psutil
 from anyio.abc import TaskGroup
 
+from sandbox.boxes.disk import usage
 from sandbox.boxes.disk.enforcement import (
     BUSY_WINDOW,
     BYTES_PER_SECOND,
@@ -24,16 +24,20 @@ from sandbox.boxes.disk.enforcement import (
     HOST_RAN_SHORT,
     LEAST_CHANGE,
     SMALL_BOX,
-    TIME_TO_DELETE,
+    TOLERANCE,
     SteppedDisk,
+    must_end_a_box,
 )
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.concurrency.notifier import Notifier
-from sandbox.in_box import SYSTEM_PATH
+from sandbox.in_box.proctable import send_signal
 
 logger = logging.getLogger(__name__)
 
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 1.0
+#: Seconds between samples: at the least while the filesystem changes, or is still; and at the most.
+_BUSY_INTERVAL, _IDLE_INTERVAL, _LONGEST_INTERVAL = 0.01, 0.05, 1.0
+#: A box that isn't writing in bulk is left unmeasured for this many times its last walk.
+_REST = 5
 
 
 class DiskGuard:
@@ -58,16 +62,18 @@ class DiskGuard:
         has_quotas: bool,
     ) -> None:
         self.size, self.largest_file, self.has_quotas = size, largest_file, has_quotas
-        #: How much has been written or deleted on the filesystem, by anyone, as far as we saw.
-        self.changes = 0
+        #: How much anyone has written or deleted on the filesystem, and how much of that deleted.
+        self.changes = self.deletions = 0
         self.measurers = anyio.CapacityLimiter(4)
         self._folder, self._du_prefix = folder, du_prefix
         self._disks: set[BoxDisk] = set()
         self._disk_added = Notifier()
         self._stats = os.statvfs(folder)
         self.reserve = min(reserve, self._stats.f_blocks * self._stats.f_frsize // 10)
-        #: Until then, the files of a large box that has ended may still be taking up room.
-        self._deleting_until = 0.0
+        #: The directories of large boxes that have ended, until they are deleted.
+        self._ended: set[Path] = set()
+        #: While the host is short: `headroom`, and each box's `written`, when that was noted.
+        self._shortage: tuple[int, dict[BoxDisk, int]] | None = None
 
     @property
     def headroom(self) -> int:
@@ -86,6 +92,7 @@ class DiskGuard:
 
     @contextmanager
     def watching(self, root: Path, group: ResourceGroup) -> Iterator["BoxDisk"]:
+        """Keep a box to its limit for as long as the block lasts."""
         disk = BoxDisk(self, root, group)
         self._disks.add(disk)
         self._disk_added.notify()
@@ -94,170 +101,228 @@ class DiskGuard:
         finally:
             self._disks.remove(disk)
             disk.is_gone = True
-            if disk.crowds_host:
-                self._deleting_until = time.monotonic() + TIME_TO_DELETE
+            if disk.used >= SMALL_BOX:
+                self._ended.add(root)
 
     async def sample(self) -> None:
         """Ask the filesystem how full it is."""
         new = await anyio.to_thread.run_sync(os.statvfs, self._folder)
         old, self._stats = self._stats, new
-        blocks, files = abs(new.f_bfree - old.f_bfree), abs(new.f_ffree - old.f_ffree)
-        self.changes += blocks * new.f_frsize + files * FILE_BYTES
+        blocks, files = new.f_bfree - old.f_bfree, new.f_ffree - old.f_ffree
+        for freed in (blocks * new.f_frsize, files * FILE_BYTES):
+            self.changes += abs(freed)
+            self.deletions += max(freed, 0)
 
     async def run(self) -> None:
+        """Watch until cancelled."""
         async with anyio.create_task_group() as checks:
             while True:
                 while not self._disks:
                     await self._disk_added.wait()
+                began, changes = time.monotonic(), self.changes
+                if self._ended:
+                    self._ended -= await anyio.to_thread.run_sync(_missing, [*self._ended])
                 await self.sample()
-                began = time.monotonic()
-                if self.headroom < 0 or any(disk.crowds_host for disk in self._disks):
+                if self.headroom < 0 or self._shortage:
                     await self._share_the_host()
                 else:
-                    due = [d for d in self._disks if d.slack <= 0 and not d.lock.locked()]
+                    due = [d for d in self._disks if d.is_due and not d.lock.locked()]
                     await self._start_checks(due, checks)
-                room = min([self.headroom, *(disk.slack for disk in self._disks)])
-                interval = min(max(room / BYTES_PER_SECOND, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
-                await anyio.sleep(max(interval, time.monotonic() - began))
+                room = min([self.headroom, *(disk.room for disk in self._disks)])
+                shortest = _BUSY_INTERVAL if self.changes > changes else _IDLE_INTERVAL
+                interval = max(room / 2 / BYTES_PER_SECOND, shortest, time.monotonic() - began)
+                await anyio.sleep(min(interval, _LONGEST_INTERVAL if room > 0 else 2 * shortest))
 
-    def measure(self, root: Path, pids: Iterable[int]) -> int:
+    def measure(self, root: Path, pids: Sequence[int]) -> int:
         """The bytes that a box uses. This blocks."""
-        if self.has_quotas:  # then a directory reports its quota as if that were the filesystem
-            stats = os.statvfs(root)
-            used = (stats.f_blocks - stats.f_bfree) * stats.f_frsize
-            return used if stats.f_blocks < self._stats.f_blocks else self._du(root, "-B1")
-        content = self._du(root, "-B1") + _deleted_but_open(pids, os.stat(root).st_dev)
-        return max(content, self._du(root, "--inodes") * FILE_BYTES)
+        # Under a quota, a directory reports that as if it were the filesystem.
+        if self.has_quotas and (stats := os.statvfs(root)).f_blocks < self._stats.f_blocks:
+            return (stats.f_blocks - stats.f_bfree) * stats.f_frsize
+        content, files = usage.walk(root, self._du_prefix)
+        return max(content + usage.in_deleted_files(pids, root.stat().st_dev), files * FILE_BYTES)
 
-    def _du(self, root: Path, unit: str) -> int:
-        command = [*self._du_prefix, "du", "-sx", unit, str(root)]
-        done = subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env={"PATH": SYSTEM_PATH}
-        )
-        # It also fails when a file vanishes as it looks, but then it still gives a total.
-        if not done.stdout:
-            raise OSError(f"`du {unit}` could not measure {root}. Is it GNU's?")
-        return int(done.stdout.split()[0])
-
-    async def _start_checks(self, due: list["BoxDisk"], checks: TaskGroup) -> None:
+    async def _start_checks(self, due: list["BoxDisk"], checks: TaskGroup) -> list["BoxDisk"]:
+        """Start measuring those of some boxes that need it, and return them."""
         changes = self.changes
-        active = await anyio.to_thread.run_sync(_that_have_run, due) if due else set()
-        for disk in due:
-            if disk in active or disk.lock.locked():
+        needs = await anyio.to_thread.run_sync(self._survey, due) if due else {}
+        for disk, needs_walk in needs.items():
+            if needs_walk:
                 checks.start_soon(disk.check)
-            else:
+            elif needs_walk is not None:
                 disk.changes_seen = changes
+        return [disk for disk in needs if needs[disk]]
+
+    def _survey(self, disks: list["BoxDisk"]) -> dict["BoxDisk", bool | None]:
+        pids = ResourceGroup.pids_of(disk.group for disk in disks)
+        return {disk: disk.needs_walk(pids[disk.group]) for disk in disks}
 
     async def _share_the_host(self) -> None:
         """While the host is short, stop the boxes that use most. If that fails, end the largest."""
-        # Every figure must be fresh, or a bystander might look the largest.
-        async with anyio.create_task_group() as checks:
-            stale = [d for d in self._disks if self.changes > d.changes_seen or d.lock.locked()]
-            await self._start_checks(stale, checks)
-        await self.sample()
-        largest = max(self._disks, key=lambda disk: disk.used, default=None)
-        if largest is None or (self.headroom < 0 and time.monotonic() < self._deleting_until):
-            return
-        threshold = max(largest.used // 2, SMALL_BOX) if self.headroom < 0 else math.inf
-        for disk in list(self._disks):
+        async with anyio.create_task_group() as brakes:
+            # Every figure must be fresh, or a bystander might look the largest.
+            async with anyio.create_task_group() as checks:
+                stale = [d for d in self._disks if self.changes > d.changes_seen or d.lock.locked()]
+                for disk in await self._start_checks(stale, checks):
+                    brakes.start_soon(disk.pause_fast_writers)
+            await self.sample()
+            if self.headroom >= 0 or not self._ended:  # or the shortage may be about to pass
+                await self._stop_the_largest()
+                await self._stop_hidden_writer()
+            brakes.cancel_scope.cancel()
+
+    async def _stop_the_largest(self) -> None:
+        disks, is_short = list(self._disks), self.headroom < 0
+        largest = max(disks, key=lambda disk: disk.used, default=None)
+        threshold = max(largest.used // 2, SMALL_BOX) if largest and is_short else math.inf
+        for disk in disks:
+            disk.note_shortage(is_short)
             if (disk.used >= threshold) != disk.crowds_host:
                 disk.crowds_host = not disk.crowds_host
                 await disk.enforce()
-        if largest.crowds_host and self.headroom < -self.reserve // 2:
+        if largest and largest.crowds_host and must_end_a_box(disks, self.headroom, self.reserve):
+            self._ended.add(largest.root)
             await largest.evict(HOST_RAN_SHORT)
+
+    async def _stop_hidden_writer(self) -> None:
+        """Stop a box that uses up the reserve where no walk looks, such as in a writable mount."""
+        if self.headroom < 0 and self._shortage:
+            headroom, written = self._shortage
+            hidden = {
+                disk: disk.written - written.get(disk, 0) - disk.growth_in_shortage
+                for disk in self._disks
+            }
+            lost = headroom - self.headroom - sum(disk.growth_in_shortage for disk in hidden)
+            if lost <= self.reserve // 8:
+                return
+            for disk in hidden:
+                if hidden[disk] > lost // 2:
+                    await disk.kill_busy_processes()
+        written = {disk: disk.written for disk in self._disks}
+        self._shortage = (self.headroom, written) if self.headroom < 0 else None
 
 
 class BoxDisk(SteppedDisk):
-    """One box's use of the disk."""
+    """One local box's use of the disk."""
 
     def __init__(self, guard: DiskGuard, root: Path, group: ResourceGroup) -> None:
         super().__init__(
             size=guard.size, largest_file=guard.largest_file, has_quota=guard.has_quotas
         )
-        self.group = group
+        self.root, self.group = root, group
         self.is_gone = False
         #: Held while it is measured.
         self.lock = anyio.Lock(fast_acquire=True)
-        #: How much each of its processes had run, and the guard's `changes`, when last measured.
-        self.activity: dict[int, object] = {}
-        self.changes_seen = guard.changes
-        self._guard, self._root = guard, root
+        #: The bytes that its processes have written, to any file, as of its last measurement.
+        self.written = 0
+        #: The guard's counts, and each process's, when its last measurement began.
+        self.changes_seen, self._deletions_seen = guard.changes, guard.deletions
+        self._activity: dict[int, object] = {}
+        self._writes: dict[int, int] = {}
+        self._rests_until = 0.0
+        self._guard = guard
 
     @property
-    def slack(self) -> int:
-        """How much the filesystem may change before this box needs measuring."""
+    def room(self) -> int:
+        """The bytes that it had left when it was last measured."""
         if self._guard.has_quotas:
             return self._guard.size
-        room = 0 if self.full else self._guard.size - self.used
-        return max(room, LEAST_CHANGE) - (self._guard.changes - self.changes_seen)
+        return 0 if self.full else self._guard.size - self.used
+
+    @property
+    def is_due(self) -> bool:
+        return self._guard.changes - self.changes_seen >= max(self.room // 2, LEAST_CHANGE)
+
+    def needs_walk(self, pids: Sequence[int]) -> bool | None:
+        """Whether it must be measured: False if it can't have changed, None if that can wait."""
+        if self.lock.locked() or sum(self._new_writes(pids).values()) > TOLERANCE:
+            return True
+        if usage.activity(pids) == self._activity:
+            return False
+        return time.monotonic() > self._rests_until or None
 
     async def refresh(self) -> None:
-        await self._guard.sample()
-        if self.crowds_host and self._guard.headroom >= 0:
+        guard = self._guard
+        await guard.sample()
+        if self.crowds_host and guard.headroom >= 0:
             self.crowds_host = False
             await self.enforce()
-        changed = self._guard.changes > self.changes_seen
-        if self.lock.locked() or self.slack <= 0 or (self.full and changed):
+        if self.full:
+            needed = guard.deletions - self._deletions_seen > max(self.used - guard.size, 0)
+        else:
+            needed = self.is_due or self.lock.locked()
+        if needed:
             await self.check()
 
     async def check(self) -> None:
         """Measure it, and stop or release its processes accordingly."""
-        async with self.lock:
-            self.changes_seen = self._guard.changes
+        guard = self._guard
+        async with self.lock, anyio.create_task_group() as brakes:
+            brakes.start_soon(self.pause_fast_writers)
+            await anyio.lowlevel.checkpoint()  # it notes the counts that measuring will replace
+            self.changes_seen, self._deletions_seen = guard.changes, guard.deletions
             try:
-                used = await anyio.to_thread.run_sync(self._measure, limiter=self._guard.measurers)
+                self.used = await anyio.to_thread.run_sync(self._measure, limiter=guard.measurers)
+                await self.enforce()
             except OSError as error:
                 if not self.is_gone:
                     logger.warning("A box's disk could not be measured: %s", error)
-                return
-            self.used = used
-            await self.enforce()
+            brakes.cancel_scope.cancel()
+
+    async def pause_fast_writers(self) -> None:
+        """Until cancelled, pause the processes that may have written more than there was room for.
+
+        A walk of many files takes seconds, in which one program could write gigabytes.
+        """
+        earlier, room = self._writes, min(self.room, self._guard.headroom)
+        paused: list[int] = []
+
+        def pause() -> None:
+            writes = self._new_writes(self.group.pids(), earlier)
+            if sum(writes.values()) > room:
+                fast = [pid for pid in writes if writes[pid] > TOLERANCE and usage.is_running(pid)]
+                paused.extend(filter(self.group.is_expendable, fast))
+                send_signal(paused, signal.SIGSTOP)
+
+        try:
+            while True:
+                await anyio.sleep(_BUSY_INTERVAL)
+                await anyio.to_thread.run_sync(pause)
+        finally:
+            send_signal(paused, signal.SIGCONT)
 
     async def evict(self, reason: str) -> None:
         if not self.is_gone:
             await anyio.to_thread.run_sync(self.group.evict, reason)
 
+    async def kill_busy_processes(self) -> None:
+        def find_and_kill() -> None:
+            before = usage.activity(self.group.pids())
+            time.sleep(BUSY_WINDOW)
+            after = usage.activity(self.group.pids())
+            busy = {pid for pid in after if after[pid] != before.get(pid)}
+            # A writer that we have paused doesn't look busy.
+            busy |= {pid for pid in after if self._writes.get(pid) and not usage.is_running(pid)}
+            if victims := list(filter(self.group.is_expendable, busy)):
+                self.group.kill(victims, "disk")
+
+        await anyio.to_thread.run_sync(find_and_kill)
+
     def _measure(self) -> int:
-        pids = self.group.pids()
-        self.activity = _activity(pids)
-        return self._guard.measure(self._root, pids)
+        began, pids = time.monotonic(), self.group.pids()
+        self.written += sum(self._new_writes(pids).values())
+        self._activity, self._writes = usage.activity(pids), usage.bytes_written(pids)
+        used = self._guard.measure(self.root, pids)
+        self._rests_until = time.monotonic() + _REST * (time.monotonic() - began)
+        return used
 
-    async def _kill_busy_processes(self) -> None:
-        await anyio.to_thread.run_sync(self._find_and_kill_busy)
-
-    def _find_and_kill_busy(self) -> None:
-        before = _activity(self.group.pids())
-        time.sleep(BUSY_WINDOW)
-        after = _activity(self.group.pids())
-        busy = [pid for pid in after if after[pid] != before.get(pid)]
-        if victims := list(filter(self.group.is_expendable, busy)):
-            self.group.kill(victims, "disk")
-
-
-def _that_have_run(disks: list[BoxDisk]) -> set[BoxDisk]:
-    """Those whose processes have run since they were measured. The others can't have changed."""
-    pids = ResourceGroup.pids_of(disk.group for disk in disks)
-    return {disk for disk in disks if _activity(pids[disk.group]) != disk.activity}
+    def _new_writes(
+        self, pids: Sequence[int], since: dict[int, int] | None = None
+    ) -> dict[int, int]:
+        """The bytes that each process has written since the last measurement began."""
+        since = self._writes if since is None else since
+        writes = usage.bytes_written(pids)
+        return {pid: max(writes[pid] - since.get(pid, 0), 0) for pid in writes}
 
 
-def _activity(pids: Iterable[int]) -> dict[int, object]:
-    """For each process, a value that changes whenever it or a child of it runs."""
-    activity: dict[int, object] = {}
-    for pid in pids:
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            activity[pid] = (process.cpu_times(), process.num_ctx_switches())
-    return activity
-
-
-def _deleted_but_open(pids: Iterable[int], device: int) -> int:
-    """The bytes in files that have no name, which `du` can't find."""
-    sizes = {}
-    for pid in pids:
-        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
-            for descriptor in descriptors:
-                with suppress(OSError):
-                    file = descriptor.stat()
-                    if file.st_dev == device and file.st_nlink == 0:
-                        sizes[file.st_ino] = file.st_blocks * 512
-    return sum(sizes.values())
+def _missing(paths: list[Path]) -> set[Path]:
+    return {path for path in paths if not path.exists()}

@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 
@@ -27,7 +28,9 @@ def main(folder: str) -> None:
     unfinished = b""
     while data := os.read(0, 65536):
         *names, unfinished = (unfinished + data).split(b"\n")
-        _remove([os.path.join(folder, os.fsdecode(name)) for name in names])
+        paths = [os.path.join(folder, os.fsdecode(name)) for name in names]
+        # In a thread, so that a box of a million files holds up no later one.
+        threading.Thread(target=_remove, args=[paths]).start()
         time.sleep(_GATHER_SECONDS)
     _kill_stragglers(os.path.basename(folder))
     _remove([folder])

@@ -81,10 +81,16 @@ def small_memory(command, megabytes):
 
 
 def small_disk(command, directory, megabytes):
-    """Run a command in a mount namespace in which a directory is a filesystem of this size."""
+    """Run a command in a mount namespace in which a directory is a filesystem of this size.
+
+    The directory has a folder `shared`, which anyone may write to.
+    """
     needs.root("mount a filesystem")
     directory.mkdir(parents=True)
-    script = f'mount -t tmpfs -o size={megabytes}m none "$0" && exec "$@"'
+    image = directory.with_suffix(".img")
+    mkfs = [needs.program("mkfs.ext4", "e2fsprogs"), "-q", "-m0", "-O^has_journal", "-i4096"]
+    subprocess.run([*mkfs, "-I128", image, f"{megabytes}M"], check=True, capture_output=True)
+    script = 'mount -o loop "$0.img" "$0" && rm "$0.img" && mkdir -m 777 "$0/shared" && exec "$@"'
     return ["unshare", "--mount", "sh", "-c", script, directory, *command]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import alive, run_gateway, towline_command, wait_for
+from tests.rigs import needs
 from tests.sandbox.limits.hosts import as_ordinary_user, stop_wrapped
 
 MB = 2**20
@@ -106,6 +107,25 @@ def test_a_limit_too_large_to_bound_each_file_holds_by_checks(tmp_path):
         assert client.bash(STEADY_FILLER)["limit"] == "disk"
         assert 300 <= megabytes_used(client) < 700
         client.sh("rm part*; head -c 100M /dev/zero > again")
+
+
+def test_a_fast_writer_is_held_back_while_its_many_files_are_counted(tmp_path):
+    with serve(tmp_path, 500) as gateway, gateway.connect() as client:
+        client.sh("mkdir many; (cd many; seq 60000 | xargs touch)")
+        assert client.bash("head -c 3G /dev/zero > big")["limit"] == "disk"
+        assert int(client.sh("stat -c %s big")) < 1000 * MB
+        client.sh("rm big && head -c 1M /dev/zero > small")
+
+
+def test_files_that_are_mapped_and_deleted_count(tmp_path):
+    needs.root("look at another process's mapped files")
+    filler = """python3 -c 'import ctypes, os, time
+for _ in range(60):
+    file = os.open("a", os.O_RDWR | os.O_CREAT); os.write(file, bytes(8 << 20))
+    ctypes.CDLL(None).mmap(None, ctypes.c_size_t(4096), 1, 1, file, ctypes.c_long(0))
+    os.close(file); os.unlink("a"); time.sleep(0.05)'"""
+    with serve(tmp_path, 32) as gateway, gateway.connect() as client:
+        assert client.bash(filler)["limit"] == "disk"
 
 
 def test_files_go_with_their_session_whatever_their_modes_and_depth(gateway):

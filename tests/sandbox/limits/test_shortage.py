@@ -1,5 +1,6 @@
 """When the host runs short, whoever uses most is told, and bystanders lose nothing."""
 
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -67,36 +68,85 @@ for _ in range(30):
 
 
 @pytest.fixture(scope="module")
-def small_host(tmp_path_factory):
-    """A gateway whose storage folder is on a disk of 800 MB, of which 80 are the reserve."""
+def small_disk_gateway(tmp_path_factory):
+    """A gateway whose storage folder is on a disk of 800 MB, of which a tenth is the reserve."""
     directory = tmp_path_factory.mktemp("small")
+    mount = {"source": "disk/shared", "target": "/shared", "writable": True}
+    config = CONFIG | {"storage": {"path": "disk/storage"}, "box": {"mounts": [mount], "spares": 0}}
     command = small_disk(towline_command(), directory / "disk", 800)
-    with run_gateway(directory, CONFIG | {"storage": {"path": "disk"}}, command=command) as gateway:
+    with run_gateway(directory, config, command=command) as gateway:
         yield gateway
+
+
+@pytest.fixture
+def small_host(small_disk_gateway):
+    with small_disk_gateway.connect() as client:
+        wait_for(lambda: free_megabytes(client) > 700)
+        yield small_disk_gateway
+        client.sh("rm -f /shared/*")
 
 
 def free_megabytes(client):
     return int(client.sh("df --output=avail -m / | tail -1"))
 
 
+def fill(client, path, leaving):
+    client.sh(f"head -c {free_megabytes(client) - leaving}M /dev/zero > {path}")
+
+
+def slowly(megabytes, path):
+    """A command that appends to a file, slowly enough for any machine's checks."""
+    step = f"head -c 2M /dev/zero >> {path} || exit; sleep 0.05"
+    return f"(for _ in {{1..{megabytes // 2}}}; do {step}; done)"
+
+
 def test_the_largest_user_of_a_short_disk_is_stopped(small_host):
-    filler = "(for n in {1..50}; do head -c 4M /dev/zero > part$n || exit; sleep 0.05; done)"
     with bystanders(small_host, 2) as (writer, _), small_host.connect() as greedy:
-        greedy.sh("head -c 680M /dev/zero > big")
-        assert greedy.bash(filler)["limit"] == "disk"
+        fill(greedy, "big", leaving=90)
+        assert greedy.bash(slowly(200, "more"))["limit"] == "disk"
         failure = greedy.error("file:write", path="more", content="x" * 2**20)
         assert (failure.code, "storage.reserve_mb" in failure.message) == (-32004, True)
         writer.sh("head -c 2M /dev/zero > modest")
         assert free_megabytes(writer) >= 20
-        greedy.sh("rm big")
-        wait_for(lambda: greedy.bash("head -c 9M /dev/zero > a; false")["limit"] is None)
+        greedy.sh("rm big && head -c 9M /dev/zero > a")
+
+
+def test_a_fast_filler_is_held_back_while_a_neighbours_many_files_are_counted(small_host):
+    with bystanders(small_host, 1) as (writer,), small_host.connect() as greedy:
+        writer.sh("mkdir many; (cd many; seq 30000 | xargs touch)")
+        log = "until [ -e /shared/done ]; do echo line >> log || break; sleep 0.01; done; ls log"
+        logging = writer.start("bash:run", command=log)
+        assert greedy.bash("head -c 1G /dev/zero > big")["limit"] == "disk"
+        assert free_megabytes(greedy) > 0
+        greedy.sh("touch /shared/done")
+        assert writer.finish(logging)["stderr"] == ""
 
 
 def test_the_largest_user_loses_its_box_before_a_bystanders_write_fails(small_host):
     with bystanders(small_host, 1) as (writer,), small_host.connect() as greedy:
-        wait_for(lambda: free_megabytes(writer) > 790)
-        greedy.sh("head -c 700M /dev/zero > big")
-        writer.sh("for _ in {1..16}; do head -c 4M /dev/zero >> log || exit; done")
-        wait_for(lambda: free_megabytes(writer) > 700)
+        fill(greedy, "big", leaving=90)
+        writer.sh(slowly(70, "log"))
+        wait_for(lambda: free_megabytes(writer) > 600)
         assert "storage.reserve_mb" in greedy.error("bash:run", command="true").message
         writer.sh("head -c 100M /dev/zero >> log")
+
+
+def test_no_box_is_ended_for_what_another_writes_to_a_mount(small_host):
+    with bystanders(small_host, 1) as (largest,), small_host.connect() as greedy:
+        largest.sh("head -c 20M /dev/zero > work")
+        fill(greedy, "/shared/big", leaving=90)
+        assert greedy.bash(slowly(200, "/shared/more"))["limit"] == "disk"
+        assert free_megabytes(largest) >= 20
+
+
+def test_no_box_is_ended_for_what_the_host_writes(small_host):
+    disk = f"/proc/{small_host.process.pid}/root{small_host.directory}/disk"
+    with bystanders(small_host, 1) as (largest,):
+        largest.sh("head -c 20M /dev/zero > work")
+        subprocess.run(
+            ["fallocate", "-l", f"{free_megabytes(largest) - 10}M", f"{disk}/shared/log"]
+        )
+        wait_for(lambda: largest.bash("false")["limit"] == "disk")
+        with small_host.connect() as newcomer:
+            failure = newcomer.error("bash:run", command="true")
+        assert (failure.code, "storage.reserve_mb" in failure.message) == (-32004, True)

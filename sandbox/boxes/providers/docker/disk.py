@@ -22,8 +22,8 @@ from sandbox.boxes.disk.enforcement import (
     HOST_RAN_SHORT,
     LEAST_CHANGE,
     SMALL_BOX,
-    TIME_TO_DELETE,
     SteppedDisk,
+    must_end_a_box,
 )
 from sandbox.boxes.providers.base import Place
 from sandbox.boxes.providers.docker.image_plan import ImagePlan
@@ -34,6 +34,8 @@ T = TypeVar("T")
 #: Seconds between samples: at the least while the box is at work, or idle; and at the most.
 _BUSY_INTERVAL, _IDLE_INTERVAL, _LONGEST_INTERVAL = 0.01, 0.1, 1.0
 _SUPERVISOR_TIMEOUT = 5
+#: Seconds for the engine to delete the files of an ended box.
+_TIME_TO_DELETE = 5
 
 
 @dataclass(kw_only=True)
@@ -108,7 +110,7 @@ class ContainerDisk(SteppedDisk):
         finally:
             self._rules.disks.remove(self)
             if self.crowds_host:
-                self._rules.deleting_until = anyio.current_time() + TIME_TO_DELETE
+                self._rules.deleting_until = anyio.current_time() + _TIME_TO_DELETE
 
     async def refresh(self) -> None:
         async with self._lock:
@@ -162,8 +164,10 @@ class ContainerDisk(SteppedDisk):
                         measurements.start_soon(disk._measure)
             await self._take_sample()
         self.crowds_host = self._uses_much()
-        is_largest = all(self.used >= disk.used for disk in self._rules.disks)
-        if self.crowds_host and is_largest and self._headroom < -self._reserve // 2:
+        self.note_shortage(self._headroom < 0)
+        disks = self._rules.disks
+        is_largest = self.crowds_host and all(self.used >= disk.used for disk in disks)
+        if is_largest and must_end_a_box(disks, self._headroom, self._reserve):
             await self.evict(HOST_RAN_SHORT)
 
     def _uses_much(self) -> bool:
@@ -196,7 +200,7 @@ class ContainerDisk(SteppedDisk):
         self.used = max(self._layer_bytes, usage.layer) + max(usage.elsewhere, 0)
         self._measured_at = anyio.current_time()
 
-    async def _kill_busy_processes(self) -> None:
+    async def kill_busy_processes(self) -> None:
         # First, because the killed command's call may end before we hear back.
         self._place.limits.killed_for = "disk"
         if not await self._ask("kill_busy", bool, window=BUSY_WINDOW):
