@@ -6,10 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from msgspec import Struct
-
 from sandbox.boxes.link import Link
-from sandbox.boxes.supervisor.gauges import count_hits
+from sandbox.boxes.supervisor import gauges
 from schemas.errors import ToolError
 
 LimitName = Literal["memory", "processes", "disk"]
@@ -22,12 +20,7 @@ FILES_PER_MB = 128
 _COMPLAINTS: dict[LimitName, tuple[str, ...]] = {
     "memory": ("MemoryError", "annot allocate", "ut of memory", "bad_alloc", "allocation failed"),
     "processes": ("Resource temporarily unavailable", "Cannot fork", "can't start new thread"),
-    "disk": (
-        "o space left on device",
-        "isk quota exceeded",
-        "size limit exceeded",
-        "ile too large",
-    ),
+    "disk": ("o space left on device", "quota exceeded", "size limit exceeded", "ile too large"),
 }
 
 
@@ -54,11 +47,6 @@ class CheckedDisk(Protocol):
         """Let the next call to a full box make room and then use it."""
 
 
-class _Reading(Struct):
-    hits: dict[str, int]
-    disk_is_full: bool
-
-
 @dataclass(kw_only=True)
 class Limits:
     """What a provider enforces in one place. What it leaves out is never named."""
@@ -79,6 +67,10 @@ class Limits:
     killed_for: LimitName | None = None
     _reported: dict[str, int] = field(default_factory=dict, init=False)
 
+    def hits(self) -> dict[str, int]:
+        """How often the cgroups on the gateway's host have killed or refused, by limit."""
+        return gauges.count_hits(self.cgroups)
+
     async def reached(self, link: Link | None = None, output: str = "") -> LimitName | None:
         """Name a limit that was met since the last call. Where the kernel counts, it decides.
 
@@ -96,17 +88,14 @@ class Limits:
         if self.killed_for:
             name, self.killed_for = self.killed_for, None
             return name
-        reading = _Reading({}, False)
+        reading = gauges.Reading(hits={}, disk_is_full=False)
         if link:
-            with (
-                suppress(ToolError),
-                link.open("gauges.read", {"cgroup": self.own_cgroup}) as gauge,
-            ):
-                reading = await gauge.result(_Reading)
+            with suppress(ToolError):
+                reading = await link.call(gauges.read, cgroup=self.own_cgroup)
         if self.checked_disk:
             await self.checked_disk.refresh()
             reading.disk_is_full |= self.checked_disk.full
-        hits = reading.hits | count_hits(self.cgroups)
+        hits = reading.hits | self.hits()
         before, self._reported = self._reported, hits
 
         def was_met(name: LimitName) -> bool:
@@ -131,7 +120,7 @@ class Limits:
             return f"The box's disk is full: its limit is {limit}. Delete some files."
         if error_number == errno.EAGAIN and self.processes:
             # Mark this hit as reported, so that no later call is blamed for it.
-            self._reported["processes"] = count_hits(self.cgroups).get("processes", 0)
+            self._reported["processes"] = self.hits().get("processes", 0)
             return (
                 f"The box is at its limit of {self.processes} processes and threads "
                 "(box.limits.processes). Stop some, or call session:reset."

@@ -11,6 +11,7 @@ from contextlib import suppress
 import anyio
 
 from sandbox.boxes.link import Link
+from sandbox.boxes.supervisor import gauges
 from schemas.errors import ToolError
 
 _MB = 1024 * 1024
@@ -112,11 +113,10 @@ class SteppedDisk(ABC):
 
     async def _restrict_writes(self, largest_file: int) -> None:
         """The supervisor does it, as root may lack the capability to limit another's process."""
-        arguments = {"full": self.full, "largest_file": largest_file}
         with anyio.move_on_after(_SUPERVISOR_TIMEOUT), suppress(ToolError):
             if self.link:
                 # The channel is left open if the wait is cut short, so that the work is still done.
-                await self.link.open("gauges.restrict_writes", arguments).result(type(None))
+                await self.link.open(gauges.restrict_writes, self.full, largest_file).result()
 
 
 def must_end_a_box(disks: Iterable[SteppedDisk], headroom: int, reserve: int) -> bool:

@@ -63,6 +63,8 @@ class HostLimits:
 
     def __init__(self, config: LimitsConfig) -> None:
         self._config = config
+        #: What one box may keep on disk.
+        self.disk_mb = config.disk_mb
         self._preparing = anyio.Lock()
         self._prepared = anyio.Event()
         self._names = map("box-{}".format, itertools.count(1))

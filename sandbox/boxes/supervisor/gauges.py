@@ -1,8 +1,13 @@
-"""Signs that the box has met a limit. The gateway uses `count_hits` too, on its own host."""
+"""The box's side of its limits: the signs that it has met one, and refusing writes when full.
+
+The gateway uses `count_hits` too, on its own host.
+"""
 
 from __future__ import annotations
 
 import os
+
+from sandbox.in_box import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +25,11 @@ _OWN_CGROUPS = ("/sys/fs/cgroup", "/sys/fs/cgroup/memory", "/sys/fs/cgroup/pids"
 _ENOSPC = 28
 
 _disk_is_full = False
+
+
+class Reading(Record):
+    hits: dict[str, int]
+    disk_is_full: bool
 
 
 async def restrict_writes(channel: Channel, full: bool, largest_file: int) -> None:
@@ -46,12 +56,13 @@ def require_disk_room(path: str) -> None:
         raise OSError(_ENOSPC, os.strerror(_ENOSPC), path)
 
 
-async def read(channel: Channel, cgroup: bool) -> dict[str, object]:
+async def read(channel: Channel, cgroup: bool) -> Reading:
+    """Look at the disk and, if the box can see its own `cgroup`, at that."""
     disk = os.statvfs(os.environ["WORKSPACE"] if os.path.isdir(os.environ["WORKSPACE"]) else "/")
-    return {
-        "hits": count_hits(_OWN_CGROUPS) if cgroup else {},
-        "disk_is_full": disk.f_blocks > disk.f_bavail == 0 or disk.f_files > disk.f_favail == 0,
-    }
+    return Reading(
+        hits=count_hits(_OWN_CGROUPS) if cgroup else {},
+        disk_is_full=disk.f_blocks > disk.f_bavail == 0 or disk.f_files > disk.f_favail == 0,
+    )
 
 
 def count_hits(cgroups: Iterable[str]) -> dict[str, int]:

@@ -67,23 +67,24 @@ for _ in range(30):
         assert "memory ran short" in greedy.error("bash:run", command="true").message
 
 
-@pytest.fixture(scope="module")
-def small_disk_gateway(tmp_path_factory):
-    """A gateway whose storage folder is on a disk of 800 MB, of which a tenth is the reserve."""
-    directory = tmp_path_factory.mktemp("small")
+def serve_on_disk(directory, megabytes):
+    """A gateway whose storage folder is on a disk of this size, of which a tenth is the reserve."""
     mount = {"source": "disk/shared", "target": "/shared", "writable": True}
-    config = CONFIG | {"storage": {"path": "disk/storage"}, "box": {"mounts": [mount], "spares": 0}}
-    command = small_disk(towline_command(), directory / "disk", 800)
-    with run_gateway(directory, config, command=command) as gateway:
-        yield gateway
+    box = {"mounts": [mount], "spares": 0}
+    config = CONFIG | {"storage": {"path": "disk/storage"}, "box": box}
+    command = small_disk(towline_command(), directory / "disk", megabytes)
+    return run_gateway(directory, config, command=command)
 
 
 @pytest.fixture
-def small_host(small_disk_gateway):
-    with small_disk_gateway.connect() as client:
-        wait_for(lambda: free_megabytes(client) > 700)
-        yield small_disk_gateway
-        client.sh("rm -f /shared/*")
+def small_host(tmp_path):
+    with serve_on_disk(tmp_path, 800) as gateway:
+        yield gateway
+
+
+def fill_from_the_host(gateway, megabytes):
+    path = f"/proc/{gateway.process.pid}/root{gateway.directory}/disk/shared/ballast"
+    subprocess.run(["fallocate", "-l", f"{megabytes}M", path], check=True)
 
 
 def free_megabytes(client):
@@ -111,8 +112,13 @@ def test_the_largest_user_of_a_short_disk_is_stopped(small_host):
         greedy.sh("rm big && head -c 9M /dev/zero > a")
 
 
-def test_a_fast_filler_is_held_back_while_a_neighbours_many_files_are_counted(small_host):
-    with bystanders(small_host, 1) as (writer,), small_host.connect() as greedy:
+def test_a_fast_filler_is_held_back_while_a_neighbours_many_files_are_counted(tmp_path):
+    with (
+        serve_on_disk(tmp_path, 4000) as gateway,
+        bystanders(gateway, 1) as (writer,),
+        gateway.connect() as greedy,
+    ):
+        fill_from_the_host(gateway, free_megabytes(writer) - 800)
         writer.sh("mkdir many; (cd many; seq 30000 | xargs touch)")
         log = "until [ -e /shared/done ]; do echo line >> log || break; sleep 0.01; done; ls log"
         logging = writer.start("bash:run", command=log)
@@ -140,12 +146,9 @@ def test_no_box_is_ended_for_what_another_writes_to_a_mount(small_host):
 
 
 def test_no_box_is_ended_for_what_the_host_writes(small_host):
-    disk = f"/proc/{small_host.process.pid}/root{small_host.directory}/disk"
     with bystanders(small_host, 1) as (largest,):
         largest.sh("head -c 20M /dev/zero > work")
-        subprocess.run(
-            ["fallocate", "-l", f"{free_megabytes(largest) - 10}M", f"{disk}/shared/log"]
-        )
+        fill_from_the_host(small_host, free_megabytes(largest) - 10)
         wait_for(lambda: largest.bash("false")["limit"] == "disk")
         with small_host.connect() as newcomer:
             failure = newcomer.error("bash:run", command="true")

@@ -10,10 +10,9 @@ import resource
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 import anyio
-from msgspec import Struct
 
 from sandbox.boxes.disk.enforcement import (
     BUSY_WINDOW,
@@ -25,10 +24,13 @@ from sandbox.boxes.disk.enforcement import (
     SteppedDisk,
     must_end_a_box,
 )
+from sandbox.boxes.link import AsyncFunction
 from sandbox.boxes.providers.base import Place
 from sandbox.boxes.providers.docker.image_plan import ImagePlan
+from sandbox.boxes.providers.docker.in_box import container_disk
 from schemas.errors import ToolError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 #: Seconds between samples: at the least while the box is at work, or idle; and at the most.
@@ -52,18 +54,6 @@ class DiskRules:
     disks: set["ContainerDisk"] = field(default_factory=set)
     #: Until then, the files of a large box that has ended may still be taking up room.
     deleting_until: float = 0
-
-
-class _Sample(Struct):
-    size: int
-    free: int
-    files: int
-    free_files: int
-
-
-class _Usage(Struct):
-    layer: int
-    elsewhere: int
 
 
 class ContainerDisk(SteppedDisk):
@@ -90,7 +80,7 @@ class ContainerDisk(SteppedDisk):
         self._rules, self._plan, self._place = rules, plan, place
         self._measure_layer, self._end = measure_layer, end
         self._lock = anyio.Lock(fast_acquire=True)
-        self._sample: _Sample | None = None
+        self._sample: container_disk.Sample | None = None
         #: How much anyone has written or deleted on the filesystem since this box was measured.
         self._changes = 0
         self._activity: int | None = None
@@ -144,7 +134,7 @@ class ContainerDisk(SteppedDisk):
         is_due = anyio.current_time() > self._measured_at + self._rules.longest_unmeasured
         is_due |= at_any_change and self._changes > 0
         if is_due or self._slack <= 0:
-            before, self._activity = self._activity, await self._ask("activity", int)
+            before, self._activity = self._activity, await self._ask(container_disk.activity)
             # A box that has done nothing needs no walk, whatever its neighbours write.
             is_due |= before is None or before != self._activity
             self._changes = 0
@@ -179,7 +169,7 @@ class ContainerDisk(SteppedDisk):
     async def _take_sample(self) -> None:
         # Under a quota, / shows only that. The engine mounts this file from its own disk.
         path = "/etc/hostname" if self._plan.has_quota else "/"
-        if new := await self._ask("sample", _Sample, path=path):
+        if new := await self._ask(container_disk.sample, path):
             old, self._sample = self._sample or new, new
             self._changes += abs(new.free - old.free)
             self._changes += abs(new.free_files - old.free_files) * FILE_BYTES
@@ -188,13 +178,12 @@ class ContainerDisk(SteppedDisk):
         # The engine sees the whole layer, but only adds up lengths. The supervisor counts blocks
         # and files, in the places where most is written, and sees volumes and deleted files too.
         usage = await self._ask(
-            "measure",
-            _Usage,
+            container_disk.measure,
             layer=[self._place.workspace, self._place.home, "/tmp", "/var/tmp"],
             volumes=self._plan.volumes,
             skipped=self._rules.mounted,
             file_bytes=FILE_BYTES,
-        ) or _Usage(0, 0)
+        ) or container_disk.Usage(layer=0, elsewhere=0)
         with suppress(ToolError):
             self._layer_bytes = await self._measure_layer()
         self.used = max(self._layer_bytes, usage.layer) + max(usage.elsewhere, 0)
@@ -203,15 +192,13 @@ class ContainerDisk(SteppedDisk):
     async def kill_busy_processes(self) -> None:
         # First, because the killed command's call may end before we hear back.
         self._place.limits.killed_for = "disk"
-        if not await self._ask("kill_busy", bool, window=BUSY_WINDOW):
+        if not await self._ask(container_disk.kill_busy, BUSY_WINDOW):
             self._place.limits.killed_for = None
 
-    async def _ask(self, service: str, shape: type[T], **arguments: object) -> T | None:
-        """Return None if the supervisor gives no answer."""
-        with (
-            anyio.move_on_after(_SUPERVISOR_TIMEOUT),
-            suppress(ToolError),
-            self._place.link.open(f"container_disk.{service}", arguments) as channel,
-        ):
-            return await channel.result(shape)
+    async def _ask(
+        self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T | None:
+        """Call an in-box function. Return None if the supervisor gives no answer."""
+        with anyio.move_on_after(_SUPERVISOR_TIMEOUT), suppress(ToolError):
+            return await self._place.link.call(function, *args, **kwargs)
         return None

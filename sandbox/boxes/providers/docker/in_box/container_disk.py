@@ -7,7 +7,7 @@ import signal
 import time
 from contextlib import suppress
 
-from sandbox.in_box import loop, proctable
+from sandbox.in_box import Record, loop, proctable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,15 +16,31 @@ if TYPE_CHECKING:
 _ENTRIES_PER_TURN = 500
 
 
-async def sample(channel: Channel, path: str) -> dict[str, int]:
+class Sample(Record):
+    """A filesystem's size and room, in bytes and in files."""
+
+    size: int
+    free: int
+    files: int
+    free_files: int
+
+
+class Usage(Record):
+    """The bytes that a container has added to its writable layer, and outside it."""
+
+    layer: int
+    elsewhere: int
+
+
+async def sample(channel: Channel, path: str) -> Sample:
     """How full the filesystem that holds `path` is."""
     stats = os.statvfs(path)
-    return {
-        "size": stats.f_blocks * stats.f_frsize,
-        "free": stats.f_bavail * stats.f_frsize,
-        "files": stats.f_files,
-        "free_files": stats.f_favail,
-    }
+    return Sample(
+        size=stats.f_blocks * stats.f_frsize,
+        free=stats.f_bavail * stats.f_frsize,
+        files=stats.f_files,
+        free_files=stats.f_favail,
+    )
 
 
 async def activity(channel: Channel) -> int:
@@ -36,7 +52,7 @@ async def activity(channel: Channel) -> int:
 
 async def measure(
     channel: Channel, layer: list[str], volumes: list[str], skipped: list[str], file_bytes: int
-) -> dict[str, int]:
+) -> Usage:
     """The bytes that the box has put in some directories of its layer, and outside the layer.
 
     Args:
@@ -65,10 +81,10 @@ async def measure(
                             seen.add((file.st_dev, file.st_ino))
         return total
 
-    return {
-        "layer": await added_to([path for path in layer if path not in volumes]),
-        "elsewhere": await added_to(volumes) + _deleted_but_open([*layer, *volumes]),
-    }
+    return Usage(
+        layer=await added_to([path for path in layer if path not in volumes]),
+        elsewhere=await added_to(volumes) + _deleted_but_open([*layer, *volumes]),
+    )
 
 
 async def kill_busy(channel: Channel, window: float) -> bool:
