@@ -6,6 +6,7 @@ import re
 import pytest
 
 from sandbox.config import load_config
+from sandbox.server.core.runtime import Runtime
 from schemas.config import Config
 from scripts.generate import generated_files
 from tests.harness import ROOT, TIMEOUT, run_gateway
@@ -68,12 +69,16 @@ def test_the_plugin_tutorials(tmp_path):
         replay(TUTORIAL, client)
 
 
-@pages_with(configs)
-def test_configurations(page, tmp_path):
+@pages_with(lambda page: "Save this as" not in page.read_text() and configs(page))
+async def test_configurations(page, tmp_path):
+    """Every backend, API tool and provider checks its own settings, as at a start."""
     environ = {name: name for name in re.findall(r"\$\{(\w+)\}", page.read_text())}
+    (tmp_path / "box.qcow2").touch()  # which providers.md names
     for config in configs(page):
         (tmp_path / "config.json").write_text(json.dumps(config))
-        assert not load_config(tmp_path / "config.json", environ).unset
+        file = load_config(tmp_path / "config.json", environ)
+        assert not file.unset
+        Runtime(file)
 
 
 @pages_with(lambda page: True)
