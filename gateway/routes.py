@@ -1,6 +1,7 @@
 """What each request gets: a session's socket, health, metrics or a file of the console."""
 
 import logging
+from functools import partial
 from http import HTTPStatus
 
 from gateway.auth.admission import admit, authenticate
@@ -8,38 +9,37 @@ from gateway.console import console_file
 from gateway.sessions.lifecycle import serve_socket
 from gateway.state import GatewayState
 from gateway.telemetry import metrics
-from gateway.transport import handshake
+from gateway.transport import dead_peers, handshake
 from gateway.transport.handshake import Handshake
-from gateway.transport.http import Rejection, Request, Response
+from gateway.transport.http import Rejection, Request, Response, Upgrade
+from gateway.transport.websocket import WebSocket
 
 logger = logging.getLogger(__name__)
 
 _RETRYABLE = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-async def route(state: GatewayState, request: Request) -> Response | None:
-    """Answer a request. A WebSocket, on any path, is served to its end, and gives None."""
-    upgrade = None
+async def route(state: GatewayState, request: Request) -> Response | Upgrade:
+    """Answer a request. A WebSocket may be opened on any path."""
+    opening = None
     try:
         if not handshake.wants_websocket(request):
             return await _answer(state, request)
         await request.read_body(max_bytes=0)
-        upgrade = Handshake(request, state.config)  # first, so that a faulty one spends no ticket
-        async with admit(state, request) as admission:
-            socket = upgrade.accept(handshake.SUBPROTOCOL)
-            with state.dead_peers.watching(socket.connection, request.headers):
-                await serve_socket(state, socket, admission)
+        opening = Handshake(request)  # first, so that a faulty one spends no ticket
+        proxy_socket = dead_peers.proxy_socket(request.headers)
+        serve = partial(serve_socket, state, await admit(state, request), proxy_socket)
+        return opening.accept(handshake.SUBPROTOCOL, state.config, serve)
     except Rejection as rejection:
         logger.info("Refused %s: %s", request.peer, rejection)
         state.metrics.rejections.labels(int(rejection.status)).inc()
-        if rejection.status not in _RETRYABLE:
-            raise
-        if not (upgrade and handshake.BUSY_SUBPROTOCOL in upgrade.subprotocols):
+        if rejection.status in _RETRYABLE:
+            if opening and handshake.BUSY_SUBPROTOCOL in opening.subprotocols:
+                code, reason = 4000 + rejection.status, str(rejection)
+                close = partial(WebSocket.close, code=code, reason=reason)
+                return opening.accept(handshake.BUSY_SUBPROTOCOL, state.config, close)
             rejection.response.headers["Retry-After"] = "1"
-            raise
-        socket = upgrade.accept(handshake.BUSY_SUBPROTOCOL)
-        await socket.close(4000 + rejection.status, str(rejection))
-    return None
+        return rejection.response
 
 
 async def _answer(state: GatewayState, request: Request) -> Response:

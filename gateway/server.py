@@ -40,12 +40,13 @@ class Server:
             background.keep_running(state.dead_peers.run)
             background.keep_running(end_expired_sessions, state)
             try:
-                yield await listener.start(background)
+                yield await listener.start()
             finally:
                 state.draining = True
-                listener.close()
+                listener.stop_accepting()
                 with anyio.CancelScope(shield=True):
                     await self._end_sessions()
+                    await listener.close_connections()
 
     async def drain(self) -> None:
         """Turn readiness off, take no new work, and give running calls time to finish."""

@@ -1,7 +1,5 @@
 """Admission: whether a request may open a session, join one or resume its own."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -46,22 +44,11 @@ class Resuming:
 Admission = Opening | Joining | Resuming
 
 
-@asynccontextmanager
-async def admit(state: GatewayState, request: Request) -> AsyncIterator[Admission]:
-    """Admit a request or raise Rejection. A new session's place is held until the block ends."""
-    admission = await _decide(state, request)
-    if not isinstance(admission, Opening):
-        yield admission
-        return
-    state.places[admission.grant.token] += 1
-    try:
-        yield admission
-    finally:
-        state.places[admission.grant.token] -= 1
+async def admit(state: GatewayState, request: Request) -> Admission:
+    """Admit a request, or raise Rejection. Only success spends a ticket.
 
-
-async def _decide(state: GatewayState, request: Request) -> Admission:
-    """Check the credential and then, without waiting, the limits. Only success spends a ticket."""
+    An Opening holds a place in `state.places`, which whoever serves it must give back.
+    """
     query = request.query
     handshake.check_origin(request, state.config.allowed_origins)
     if query.get("replica", state.config.replica) != state.config.replica:
@@ -112,7 +99,9 @@ def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> Opening:
         )
     linger = min(handshake.seconds(query, "linger"), config.max_linger)
     label = grant.label or query.get("label", "")[:MAX_LABEL_CHARS] or None
-    return Opening(grant, handshake.wanted_max_frame(query), linger, label)
+    opening = Opening(grant, handshake.wanted_max_frame(query), linger, label)
+    state.places[grant.token] += 1
+    return opening
 
 
 def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> Joining:

@@ -19,18 +19,24 @@ from sandbox.context import current_session_id
 logger = logging.getLogger(__name__)
 
 
-async def serve_socket(state: GatewayState, socket: WebSocket, admission: Admission) -> None:
+async def serve_socket(
+    state: GatewayState, admission: Admission, proxy_socket: str, socket: WebSocket
+) -> None:
     """Serve a socket to its end: as a new session's owner, as a guest, or as an owner resuming."""
-    match admission:
-        case Opening():
-            await _run_session(state, socket, admission)
-        case Joining(grant, max_frame, live):
-            caller = Caller(state, METHODS, live, grant, max_frame, is_owner=False)
-            guest = Conversation(caller, socket)
-            await guest.run()
-            await socket.close(*guest.goodbye)
-        case Resuming(line, received):
-            await line.carry(socket, received)
+    with state.dead_peers.watching(socket.connection, proxy_socket):
+        match admission:
+            case Opening():
+                try:
+                    await _run_session(state, socket, admission)
+                finally:
+                    state.places[admission.grant.token] -= 1
+            case Joining(grant, max_frame, live):
+                caller = Caller(state, METHODS, live, grant, max_frame, is_owner=False)
+                guest = Conversation(caller, socket)
+                await guest.run()
+                await socket.close(*guest.goodbye)
+            case Resuming(line, received):
+                await line.carry(socket, received)
 
 
 async def _run_session(state: GatewayState, socket: WebSocket, opening: Opening) -> None:

@@ -32,19 +32,24 @@ _ATTRIBUTE_HEADER = struct.Struct("=HH")  # nlattr: length, type
 _REPLY_SIZE = 72  # of inet_diag_msg, which the attributes follow
 
 
+def proxy_socket(headers: Headers) -> str:
+    """Return a request's description of its proxy's socket to the client. It may be empty."""
+    return " ".join(headers.get_all(_PROXY_HEADER))
+
+
 class DeadPeerMonitor:
     """Ends connections whose client's kernel has been silent for `timeout` seconds."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._watched: dict[Connection, str] = {}  # each with its proxy's header, if it has one
+        self._watched: dict[Connection, str] = {}  # each with its `proxy_socket`
 
     @contextmanager
-    def watching(self, connection: Connection, headers: Headers) -> Iterator[None]:
-        """Watch a connection, which a request with these headers opened, until the block ends."""
+    def watching(self, connection: Connection, proxy_socket: str) -> Iterator[None]:
+        """Watch a connection until the block ends, and the proxy's socket if there is one."""
         if not connection.transport.is_closing():
             liveness.keep_probing(connection.transport.get_extra_info("socket"), self._timeout)
-        self._watched[connection] = " ".join(headers.get_all(_PROXY_HEADER))
+        self._watched[connection] = proxy_socket
         try:
             yield
         finally:

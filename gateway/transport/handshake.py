@@ -2,14 +2,14 @@
 
 import ipaddress
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from http import HTTPStatus
 from urllib.parse import unquote, urlsplit
 
 import websockets
 from websockets.server import ServerProtocol
 
-from gateway.transport.http import Rejection, Request
+from gateway.transport.http import Rejection, Request, Upgrade
 from gateway.transport.websocket import WebSocket
 from schemas.config import ServerConfig
 
@@ -32,14 +32,11 @@ def wants_websocket(request: Request) -> bool:
 class Handshake:
     """A valid request for a WebSocket, not yet answered. An invalid one raises Rejection."""
 
-    def __init__(self, request: Request, config: ServerConfig) -> None:
+    def __init__(self, request: Request) -> None:
         self.subprotocols = request.header_list("Sec-WebSocket-Protocol")
-        self._request = request
-        self._config = config
-        response = ServerProtocol().accept(
+        self._response = response = ServerProtocol().accept(
             websockets.Request(request.path, request.headers, request.method, request.version)
         )
-        self._headers = list(response.headers.raw_items())
         if response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
             # Its message is left out, as it quotes a faulty header, which may hold the token.
             raise Rejection(
@@ -48,18 +45,20 @@ class Handshake:
                 "`Connection: Upgrade`, a Sec-WebSocket-Key, version 13, and subprotocols "
                 "without `/`, `=` or spaces (send such a token as `bearer-escaped.`).",
                 {"Sec-WebSocket-Version": "13"}
-                | {name: value for name, value in self._headers if name in ("Allow", "Upgrade")},
+                | {k: v for k, v in response.headers.raw_items() if k in ("Allow", "Upgrade")},
             )
 
-    def accept(self, subprotocol: str) -> WebSocket:
-        """Switch protocols, naming `subprotocol` if the client offered it."""
-        config, request = self._config, self._request
+    def accept(
+        self, subprotocol: str, config: ServerConfig, serve: Callable[[WebSocket], Awaitable[None]]
+    ) -> Upgrade:
+        """Return the answer that gives `serve` the socket. It names `subprotocol`, if offered."""
         if subprotocol in self.subprotocols:
-            self._headers.append(("Sec-WebSocket-Protocol", subprotocol))
-        return WebSocket(
-            request.upgrade(self._headers),
-            max_size=config.max_frame_bytes * _OVERSIZE_TOLERANCE,
-            ping_interval=min(_MAX_PING_INTERVAL, config.dead_peer_timeout / 3),
+            self._response.headers["Sec-WebSocket-Protocol"] = subprotocol
+        max_size = config.max_frame_bytes * _OVERSIZE_TOLERANCE
+        ping_interval = min(_MAX_PING_INTERVAL, config.dead_peer_timeout / 3)
+        return Upgrade(
+            self._response.serialize(),
+            lambda connection: serve(WebSocket(connection, max_size, ping_interval)),
         )
 
 

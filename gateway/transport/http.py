@@ -1,8 +1,9 @@
 """HTTP/1.1 on one connection: h11 reads each request, and a handler answers it."""
 
+import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from http import HTTPStatus
@@ -19,12 +20,14 @@ logger = logging.getLogger(__name__)
 #: The request line and headers. Sign-on proxies add cookies and tokens of tens of kilobytes.
 MAX_HEAD_BYTES = 128 * 1024
 MAX_HEADERS = 256
-#: Seconds for a request's head to arrive.
+#: Seconds for each of a TLS handshake, a connection's first byte, and the rest of a head.
 HEAD_TIMEOUT = 10
 #: Seconds between requests. Longer than the 60 of common proxies, so that they close first.
 IDLE_TIMEOUT = 75
 #: Seconds for a request's body to arrive, and for the client to take each piece of a response.
 BODY_TIMEOUT = 60
+#: Seconds for the client to close its side after we have closed ours.
+CLOSE_TIMEOUT = 10
 
 _HEAD_TOO_LARGE = f"A request's head may have {MAX_HEAD_BYTES} bytes and {MAX_HEADERS} headers."
 
@@ -40,6 +43,17 @@ class Response:
     @classmethod
     def text(cls, status: int, line: str) -> "Response":
         return cls(status, f"{line}\n".encode(), {"Content-Type": "text/plain; charset=utf-8"})
+
+
+@dataclass
+class Upgrade:
+    """A handler's answer that switches protocols: the 101 response, and what takes over after it.
+
+    The request is let go before `serve` runs, so an idle socket doesn't keep its cookies.
+    """
+
+    head: bytes
+    serve: Callable[[Connection], Awaitable[None]]
 
 
 class Rejection(Exception):
@@ -61,7 +75,9 @@ class Request:
         self.path, _, query = head.target.decode().partition("?")
         #: A `+` stays one, as base64 tokens are pasted unescaped.
         self.query = dict(parse_qsl(query.replace("+", "%2B")))
-        self.headers = Headers([(k.decode(), v.decode("latin-1")) for k, v in head.headers])
+        self.headers = Headers()
+        for name, value in head.headers.raw_items():
+            self.headers[name.decode()] = value.decode("latin-1")
         self.peer = exchange.connection.peer
         self._exchange = exchange
 
@@ -73,24 +89,22 @@ class Request:
         """Return the body. Raises Rejection if it is too large, too slow or malformed."""
         return await self._exchange.read_body(max_bytes)
 
-    def upgrade(self, headers: Iterable[tuple[str, str]]) -> Connection:
-        """Answer 101 and hand the connection over. Any body must have been read."""
-        return self._exchange.upgrade(headers)
 
-
-#: It returns None if it has upgraded the connection, once it has finished with it.
-Handler = Callable[[Request], Awaitable[Response | None]]
+Handler = Callable[[Request], Awaitable[Response | Upgrade]]
 
 
 async def serve_http(connection: Connection, handler: Handler) -> None:
     """Answer a connection's requests in order, until either side closes it."""
+    timeout = HEAD_TIMEOUT
     try:
-        with suppress(TimeoutError):  # a client that is idle, or doesn't read its response
-            timeout = HEAD_TIMEOUT
-            while await _Exchange(connection).run(handler, timeout):
-                timeout = IDLE_TIMEOUT
-            connection.close(BODY_TIMEOUT)
-            await connection.wait_closed()
+        while (outcome := await _Exchange(connection).run(handler, timeout)) is True:
+            timeout = IDLE_TIMEOUT
+        if outcome:
+            await outcome.serve(connection)
+        connection.close(CLOSE_TIMEOUT)
+        await connection.wait_closed()
+    except Exception:
+        logger.exception("A connection from %s failed", connection.peer)
     finally:
         connection.abort()
 
@@ -103,12 +117,10 @@ class _Exchange:
         self._h11 = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         self._head_only = False
 
-    async def run(self, handler: Handler, idle_timeout: float) -> bool:
-        """Wait for a request and answer it. Return whether another may follow."""
-        with anyio.fail_after(idle_timeout):
-            if not (start := await self.connection.receive()):
-                return False
-        self._h11.receive_data(start)
+    async def run(self, handler: Handler, idle_timeout: float) -> Upgrade | bool:
+        """Wait for a request and answer it. Return an upgrade, or whether another may follow."""
+        if not await self._receive(idle_timeout):
+            return False
         try:
             response = await handler(await self._read_head())
         except Rejection as rejection:
@@ -116,46 +128,49 @@ class _Exchange:
         except Exception:
             logger.exception("A request from %s failed", self.connection.peer)
             response = Response.text(HTTPStatus.INTERNAL_SERVER_ERROR, "See the gateway's log.")
-        if response is None or self._h11.our_state is h11.SWITCHED_PROTOCOL:
-            return False
+        if surplus := self._h11.trailing_data[0]:  # the next request, or the new protocol's bytes
+            self.connection.unread(surplus)
+        if isinstance(response, Upgrade):
+            self.connection.write([response.head])
+            return response
         await self._respond(response)
-        self._return_surplus()
-        return self._h11.our_state is h11.DONE
+        return self._h11.our_state is h11.DONE and not self.connection.transport.is_closing()
 
     async def _read_head(self) -> Request:
-        with _reading("head", HEAD_TIMEOUT):
-            head = await self._next_event()
-            assert isinstance(head, h11.Request)
-            self._head_only = head.method == b"HEAD"
-            # h11 limits only a head that arrives in pieces.
-            size = len(head.target) + sum(len(k) + len(v) + 4 for k, v in head.headers)
-            if size > MAX_HEAD_BYTES or len(head.headers) > MAX_HEADERS:
-                raise Rejection(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
+        head = await self._next_event(anyio.current_time() + HEAD_TIMEOUT)
+        assert isinstance(head, h11.Request)
+        self._head_only = head.method == b"HEAD"
+        # h11 limits only a head that arrives in pieces.
+        size = len(head.target) + sum(len(k) + len(v) + 4 for k, v in head.headers.raw_items())
+        if size > MAX_HEAD_BYTES or len(head.headers) > MAX_HEADERS:
+            raise Rejection(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
+        try:
             request = Request(head, self)
-            headers = request.headers
-            if headers.get("Content-Length", "0") == "0" and "Transfer-Encoding" not in headers:
-                self._h11.next_event()  # the end of the message
-            return request
+        except InvalidHeaderValue as error:
+            message = f"The header {error.name} has a control character."
+            raise Rejection(HTTPStatus.BAD_REQUEST, message) from None
+        length = request.headers.get("Content-Length")
+        chunked = "Transfer-Encoding" in request.headers
+        if length and chunked:  # a proxy might go by the other, and so let a request be smuggled
+            message = "Send Content-Length or Transfer-Encoding, not both."
+            raise Rejection(HTTPStatus.BAD_REQUEST, message)
+        if not chunked and not int(length or 0):
+            self._h11.next_event()  # the end of the message
+        return request
 
     async def read_body(self, max_bytes: int) -> bytes:
         if self._h11.they_are_waiting_for_100_continue:
             self._send(h11.InformationalResponse(status_code=100, headers=[], reason="Continue"))
         body = bytearray()
-        if self._h11.their_state is h11.SEND_BODY:
-            with _reading("body", BODY_TIMEOUT):
-                while isinstance(event := await self._next_event(), h11.Data):
-                    body += event.data
-                    if len(body) > max_bytes:
-                        message = f"This request's body may have {max_bytes} bytes."
-                        raise Rejection(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
-                    await anyio.lowlevel.checkpoint()  # one read may hold thousands of chunks
+        deadline = anyio.current_time() + BODY_TIMEOUT
+        while self._h11.their_state is h11.SEND_BODY:
+            if isinstance(event := await self._next_event(deadline), h11.Data):
+                body += event.data
+            if len(body) > max_bytes:
+                message = f"This request's body may have {max_bytes} bytes."
+                raise Rejection(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+            await anyio.lowlevel.checkpoint()  # one read may hold thousands of chunks
         return bytes(body)
-
-    def upgrade(self, headers: Iterable[tuple[str, str]]) -> Connection:
-        reason = HTTPStatus.SWITCHING_PROTOCOLS.phrase
-        self._send(h11.InformationalResponse(status_code=101, headers=[*headers], reason=reason))
-        self._return_surplus()
-        return self.connection
 
     async def _respond(self, response: Response) -> None:
         body, headers = response.body, {"Date": formatdate(usegmt=True), **response.headers}
@@ -180,40 +195,36 @@ class _Exchange:
         self._send(h11.EndOfMessage())
         await self._drain()
 
-    async def _next_event(self) -> object:
-        while (event := self._h11.next_event()) is h11.NEED_DATA:
-            self._h11.receive_data(await self.connection.receive() or b"")
+    async def _next_event(self, deadline: float) -> object:
+        try:
+            while (event := self._h11.next_event()) is h11.NEED_DATA:
+                if await self._receive(deadline - anyio.current_time()) is None:
+                    limits = f"A head may take {HEAD_TIMEOUT} s, and a body {BODY_TIMEOUT} s."
+                    raise Rejection(HTTPStatus.REQUEST_TIMEOUT, limits)
+        except h11.RemoteProtocolError as error:
+            status = error.error_status_hint
+            if status == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
+                raise Rejection(status, _HEAD_TOO_LARGE) from None
+            cause = str(error).partition(":")[0]  # the rest quotes the line, credentials and all
+            raise Rejection(status, f"This is not valid HTTP: {cause}.") from None
         return event
 
-    def _return_surplus(self) -> None:
-        """Leave the bytes that follow this request to whoever reads the connection next."""
-        if surplus := self._h11.trailing_data[0]:
-            self.connection.unread(surplus)
+    async def _receive(self, timeout: float) -> bytes | None:
+        """Give h11 the client's next bytes, and return them: empty at EOF, or None if late."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                data = await self.connection.receive() or b""
+            self._h11.receive_data(data)
+            return data
+        return None
 
     def _send(self, *events: h11.Event) -> None:
         if pieces := [data for event in events if (data := self._h11.send(event))]:
             self.connection.write(pieces)
 
     async def _drain(self) -> None:
-        with anyio.fail_after(BODY_TIMEOUT):
+        with anyio.move_on_after(BODY_TIMEOUT):
             await self.connection.drain()
+        if self.connection.behind:
+            self.connection.abort()
         await anyio.lowlevel.checkpoint()  # a fast client must not keep the event loop to itself
-
-
-@contextmanager
-def _reading(part: str, timeout: float) -> Iterator[None]:
-    """Limit the time to read a part of a request, and turn each way to fail into a Rejection."""
-    try:
-        with anyio.fail_after(timeout):
-            yield
-    except TimeoutError:
-        message = f"A request's {part} must arrive within {timeout:g} s."
-        raise Rejection(HTTPStatus.REQUEST_TIMEOUT, message) from None
-    except InvalidHeaderValue as error:
-        message = f"The header {error.name} has a control character."
-        raise Rejection(HTTPStatus.BAD_REQUEST, message) from None
-    except h11.RemoteProtocolError as error:
-        if error.error_status_hint == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
-            raise Rejection(error.error_status_hint, _HEAD_TOO_LARGE) from None
-        cause = str(error).partition(":")[0]  # what follows quotes the line, credentials and all
-        raise Rejection(error.error_status_hint, f"This is not valid HTTP: {cause}.") from None

@@ -1,8 +1,9 @@
-"""Coverage-guided fuzzing of the two things that strangers write: frames, and a box's stream.
+"""Coverage-guided fuzzing of what strangers write: a connection's bytes, frames, a box's stream.
 
-Usage: python -m tests.benchmarks.fuzz frames|supervisor [SECONDS]
+Usage: python -m tests.benchmarks.fuzz http|frames|supervisor [SECONDS]
 """
 
+import logging
 import sys
 import tempfile
 from pathlib import Path
@@ -11,24 +12,49 @@ import anyio
 import atheris
 import msgspec
 
-with atheris.instrument_imports(include=["gateway", "sandbox"]):
+with atheris.instrument_imports(include=["gateway", "sandbox", "h11", "websockets"]):
+    from websockets import Opcode
+
     from gateway.rpc import jsonrpc
     from gateway.rpc.methods import METHODS
     from sandbox.in_box import wire
     from schemas.config import ServerConfig
     from schemas.errors import InvalidParams
+    from tests.gateway.transport.in_memory import UPGRADE, answer_to, masked
     from tests.sandbox.boxes.test_wire import encode, outcome_of
 
 REQUEST = (
     b'{"jsonrpc":"2.0","id":"\\ud83d\\ude00","method":"m","params":{"id":1.5e3,"tools":["a"]}}'
 )
 SEEDS = {
+    "http": [
+        b"\x07HEAD /?a=%41 HTTP/1.1\r\nHost: h\r\nContent-Length: 1\r\n\r\nxGET / HTTP/1.0\r\n\r\n",
+        b"\x20PUT /stream HTTP/1.1\r\nHost: h\r\nExpect: 100-continue\r\n"
+        b"Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
+        b"\xff"
+        + UPGRADE
+        + masked(Opcode.TEXT, b"a", fin=False)
+        + masked(Opcode.PING)
+        + masked(Opcode.CONT)
+        + masked(Opcode.CLOSE),
+    ],
     "frames": [REQUEST, b"[%s,7]" % REQUEST, b'{"jsonrpc":"2.0","method":"m","params":[null,{}]}'],
     "supervisor": [
         encode([(0, wire.DATA, b"a"), (0, wire.CREDIT, bytes(4)), (0, wire.RESULT, wire.pack(1))]),
         encode([(0, wire.FAILURE, wire.pack({"errno": 2, "message": "m"}))]),
     ],
 }
+
+
+class RaiseErrors(logging.Handler):
+    def emit(self, record):
+        raise SystemExit(self.format(record))  # which no `except Exception` hides
+
+
+def http(data):
+    """Any bytes lead to a response and a close, with no error. The first sets the pieces' size."""
+    if len(data) > 1:
+        assert answer_to(data[1:], [data[0] + 1]).startswith(b"HTTP/1.1 ")
 
 
 def frames(data):
@@ -56,7 +82,9 @@ def main(target, seconds="60"):
     for number, seed in enumerate(SEEDS[target]):
         Path(corpus, str(number)).write_bytes(seed)
     options = [f"-max_total_time={seconds}", f"-artifact_prefix={corpus}/", corpus]
-    atheris.Setup([sys.argv[0], *options], {"frames": frames, "supervisor": supervisor}[target])
+    logging.getLogger().addHandler(RaiseErrors(logging.ERROR))
+    targets = {"http": http, "frames": frames, "supervisor": supervisor}
+    atheris.Setup([sys.argv[0], *options], targets[target])
     atheris.Fuzz()
 
 
