@@ -1,6 +1,8 @@
 """The plugin API: what a plugin or a built-in tool imports. See docs/plugins.md."""
 
-from sandbox.boxes.box import Box
+from sandbox.boxes.box import Box, Completed, Process
+from sandbox.boxes.bundle import LOADER_ARGV, bundle, loader, python_command
+from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.limits import LimitName, Limits
 from sandbox.boxes.link import Channel
@@ -19,12 +21,15 @@ from schemas.content import Image
 from schemas.errors import InvalidParams, NotPermitted, OverLimit, TimedOut, ToolError, Unavailable
 
 __all__ = [
+    "DEFAULT_ENV",
+    "LOADER_ARGV",
     "Backend",
     "Background",
     "Box",
     "BoxError",
     "BoxLost",
     "Channel",
+    "Completed",
     "Connection",
     "Count",
     "Emit",
@@ -40,13 +45,17 @@ __all__ = [
     "NotPermitted",
     "OverLimit",
     "Owner",
+    "Process",
     "Seconds",
     "Section",
     "TimedOut",
     "Timeout",
     "ToolError",
     "Unavailable",
+    "bundle",
     "find_program",
+    "loader",
+    "python_command",
     "register_api_tool",
     "report_progress",
     "tool",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from msgspec import Struct
 
+from sandbox.boxes.box import Box
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.concurrency.background import Background
 from sandbox.server.core.decorators import ToolMark, Traits
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 class Backend:
     """A set of tools named `resource:action`, and the life cycle of what they use.
 
-    All four hooks are optional: the gateway calls only those that a class overrides.
+    All hooks are optional: the gateway calls only those that a class overrides.
     """
 
     name: ClassVar[str] = ""
@@ -79,6 +80,9 @@ class Backend:
 
     async def warmup(self) -> None:
         """Prepare what all sessions share. Raise Unavailable to name what is missing."""
+
+    async def prepare_box(self, box: Box) -> None:
+        """Get a spare box ready, before any session has it. A box made on demand skips this."""
 
     async def shutdown(self) -> None:
         """Release what `warmup` made. Runs after every session's cleanup."""

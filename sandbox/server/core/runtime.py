@@ -22,9 +22,10 @@ class Runtime:
         self.registry = load_registry(file)
         self.boxes = BoxManager(file)
         self.cleanup_timeout = file.config.server.cleanup_timeout
-        self.warming = [
-            self.boxes.readiness,
-            *(s.readiness for s in self.registry.hosts.values()),
+        hosts = self.registry.hosts.values()
+        self.warming = [self.boxes.readiness, *(host.readiness for host in hosts)]
+        self.boxes.spares.preparers += [
+            host.backend.prepare_box for host in hosts if not host.readiness.problem
         ]
 
     @property

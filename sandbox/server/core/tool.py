@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Set
 from contextlib import suppress
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Optional, Unpack, get_type_hints
+from typing import TYPE_CHECKING, Any, Optional, Unpack, cast, get_type_hints
 
 import anyio
 import docstring_parser
@@ -89,7 +89,7 @@ class Tool:
             self.input_schema = self._read_signature(declared, docstring)
         elif len(declared) == 1:
             self._arguments_name = declared[0].name
-            self.input_schema = dict(validator.schema)
+            self.input_schema = cast(Schema, validator.schema)
         else:
             raise ConfigError(f"The function of {name} must take its arguments as one dict")
         #: The schema of each parameter, in positional order.
