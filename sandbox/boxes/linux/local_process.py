@@ -1,4 +1,4 @@
-"""A supervisor that runs as a child of the gateway."""
+"""Child processes of the gateway, such as a box or QEMU, with a socket as stdin and stdout."""
 
 import os
 import shutil
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import anyio
 
 from sandbox.in_box import SYSTEM_PATH
+from sandbox.net.tail import Tail
 from schemas.errors import Unavailable
 
 #: Room for the supervisor's whole bundle, so that it never waits for us to send the rest.
@@ -19,6 +20,7 @@ _SEND_BUFFER_BYTES = 512 * 1024
 
 
 def find_program(program: str, package: str, path: str | None = None) -> str:
+    """Return a program's full path, or raise Unavailable with the package to install."""
     if found := shutil.which(program, path=path):
         return found
     raise Unavailable(f"{program} is not installed. Install the system package {package}.")
@@ -26,15 +28,17 @@ def find_program(program: str, package: str, path: str | None = None) -> str:
 
 @dataclass
 class LocalProcess:
+    """A running child. `stream` is its stdin and stdout."""
+
     pid: int
     stream: socket.socket
     _stderr: int
 
     async def startup_error(self) -> str:
-        try:
-            return os.read(self._stderr, 2000).decode(errors="replace").strip()
-        except BlockingIOError:
-            return ""
+        tail = Tail()
+        with suppress(BlockingIOError):
+            tail.add(os.read(self._stderr, 65536))
+        return await tail.text()
 
 
 @asynccontextmanager
@@ -92,6 +96,6 @@ async def _reap(process: "subprocess.Popen[bytes]", exit_timeout: float) -> None
 
 
 def _kill_group(leader: int) -> None:
-    """Until it has set itself up, bubblewrap's child would wait for ever for a dead parent."""
+    # The whole group: until it has set itself up, bubblewrap's child would outlive its parent.
     with suppress(ProcessLookupError):
         os.killpg(leader, signal.SIGKILL)

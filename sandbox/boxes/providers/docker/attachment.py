@@ -7,20 +7,20 @@ from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sandbox.boxes.errors import BoxLost
+from sandbox.net.tail import Tail
 
 _HEADER = struct.Struct(">BxxxI")  # which stream, and how many bytes follow
 _STDOUT = 1
-_KEPT_STDERR_BYTES = 2000
 
 
 class Attachment(ByteStream):
-    """Sends to stdin and receives stdout. The end of stderr is kept, to explain a failed start."""
+    """A stream that sends to a container's stdin and receives its stdout."""
 
     def __init__(self, socket: ByteStream) -> None:
         self._socket = socket
         self._incoming = BufferedByteReceiveStream(socket)
         self._source = self._remaining = 0
-        self._stderr = b""
+        self.stderr = Tail()
         self._cause: str | None = None
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
@@ -43,10 +43,7 @@ class Attachment(ByteStream):
             self._remaining -= len(data)
             if self._source == _STDOUT:
                 return data
-            self._stderr = (self._stderr + data)[-_KEPT_STDERR_BYTES:]
-
-    async def startup_error(self) -> str:
-        return self._stderr.decode(errors="replace").strip()
+            self.stderr.add(data)
 
     async def send(self, item: bytes) -> None:
         await self._socket.send(item)

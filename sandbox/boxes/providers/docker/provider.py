@@ -147,7 +147,7 @@ class DockerProvider(Provider):
                     stream=attachment,
                     env=CONTAINER_ENV,
                     limits=limits,
-                    startup_error=attachment.startup_error,
+                    startup_error=attachment.stderr.text,
                 )
                 measure_layer = partial(self._engine.bytes_written, container)
                 disk = ContainerDisk(self._disk_rules, plan, place, measure_layer, attachment.end)
@@ -190,7 +190,7 @@ class DockerProvider(Provider):
                 anyio.DelimiterNotFound,
                 msgspec.DecodeError,
             ):
-                words = await attachment.startup_error()
+                words = await attachment.stderr.text()
                 raise Unavailable(
                     f"The image can't run python3, which boxes need. {words}".strip()
                 ) from None

@@ -88,7 +88,7 @@ class KubernetesProvider(Provider):
                 stream=stream,
                 env=CONTAINER_ENV,
                 limits=limits,
-                startup_error=stream.startup_error,
+                startup_error=stream.stderr.text,
                 monitor=stream.keep_alive,
             )
 

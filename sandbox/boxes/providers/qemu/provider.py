@@ -1,4 +1,4 @@
-"""Booting the operator's disk image on a throwaway overlay, and reaching it over SSH."""
+"""The QEMU provider: it boots a disk image on a throwaway overlay, and reaches it over SSH."""
 
 import logging
 import os
@@ -20,7 +20,6 @@ from sandbox.boxes.linux.local_process import find_program, run_locally
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.qemu import seed
 from sandbox.boxes.providers.qemu.console import Console
-from sandbox.boxes.providers.ssh.remote import Watchdog, open_watchdog
 from sandbox.boxes.supervisor.scratch import make_scratch, new_scratch_path, sweep_scratch
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
@@ -35,7 +34,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 # Runs QEMU until stdin ends, as it does even if the gateway is killed. Then deletes its files.
-_LIFELINE = """
+_RUN_UNTIL_EOF = """
 exec 3<&0 2>/dev/null  # with the gateway gone, a message would end this shell by SIGPIPE
 "$@" 2>&1 </dev/null 3<&- & machine=$!
 { read -r _ <&3; kill -KILL $machine; } >/dev/null 2>&1 & watcher=$!
@@ -43,7 +42,7 @@ wait $machine
 kill $watcher
 rm -rf -- "$0"
 """
-# As process 1 of a namespace, the supervisor and its watchdog are out of the reach of `pkill python`.
+# In a new process namespace, `pkill python` can't kill process 1 and can't see the watchdog.
 _AS_PROCESS_ONE = ("unshare", "--pid", "--mount-proc", "--kill-child", *SUPERVISOR_ARGV)
 # From such a namespace, systemctl can reach systemd only through D-Bus.
 _ENV = {"SYSTEMCTL_FORCE_BUS": "1"}
@@ -134,10 +133,10 @@ class QemuProvider(Provider):
             self._machines -= 1
 
     @asynccontextmanager
-    async def _boot(self) -> AsyncIterator[Watchdog]:
+    async def _boot(self) -> AsyncIterator[ssh.Watchdog]:
         async with self._power_on() as (target, console), AsyncExitStack() as stack:
             connection = await self._log_in(target, console, stack)
-            async with open_watchdog(connection, target, self._background) as (watchdog, _):
+            async with ssh.open_watchdog(connection, target, self._background) as watchdog:
                 yield watchdog
 
     @asynccontextmanager
@@ -151,7 +150,7 @@ class QemuProvider(Provider):
             with socket.create_server(("127.0.0.1", 0)) as placeholder:
                 port = placeholder.getsockname()[1]
                 target = await anyio.to_thread.run_sync(seed.write_seed, directory, port)
-            command = ["sh", "-c", _LIFELINE, str(directory), *self._command(directory, port)]
+            command = ["sh", "-c", _RUN_UNTIL_EOF, str(directory), *self._command(directory, port)]
             async with (
                 run_locally(command, exit_timeout=30) as process,
                 await SocketStream.from_socket(process.stream) as serial_port,
@@ -182,7 +181,7 @@ class QemuProvider(Provider):
     async def _log_in(
         self, target: ssh.SshTarget, console: Console, stack: AsyncExitStack
     ) -> "SSHClientConnection":
-        """Knock until the machine lets us in, passing on what it prints meanwhile."""
+        """Try to log in until the machine is ready, passing on what it prints meanwhile."""
         began = anyio.current_time()
         reported = refusal = ""
         while (waited := anyio.current_time() - began) < self.settings.boot_timeout:
@@ -197,9 +196,9 @@ class QemuProvider(Provider):
                 await report_progress(f"Booting: {(reported := line)}")
             # QEMU accepts connections that the machine never sees, so don't wait long on one. But
             # a machine that is slow to boot is also slow to answer.
-            knock = replace(target, connect_timeout=1 + waited / 10)
+            attempt = replace(target, connect_timeout=1 + waited / 10)
             try:
-                return await stack.enter_async_context(ssh.connect(knock))
+                return await stack.enter_async_context(ssh.connect(attempt))
             except Unavailable as error:
                 refusal = str(error)
             await anyio.sleep(0.2)

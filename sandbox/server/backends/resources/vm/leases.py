@@ -6,10 +6,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from sandbox.boxes.providers.ssh.remote import open_watchdog
 from sandbox.concurrency.background import Background
 from sandbox.context import report_progress
-from sandbox.net.ssh import ChannelStream, connect
+from sandbox.net.ssh import ChannelStream, connect, open_watchdog
 from sandbox.server.backends.resources.vm.desktop import Desktop
 from sandbox.server.backends.resources.vm.errors import DesktopLost
 from sandbox.server.backends.resources.vm.helper import HELPER_ARGV, Helper
@@ -73,9 +72,10 @@ async def _connect(remote: RemoteDesktop, background: Background) -> AsyncIterat
         helper = None
         try:
             if remote.display:
-                # The watchdog ends the helper, which frees the display, even if the link goes silent.
-                keeping = open_watchdog(connection, remote, background)
-                watchdog, _ = await stack.enter_async_context(keeping)
+                # It ends the helper, which frees the display, even if the link goes silent.
+                watchdog = await stack.enter_async_context(
+                    open_watchdog(connection, remote, background)
+                )
                 await watchdog.run(HELPER_ARGV)
                 helper = await stack.enter_async_context(Helper(watchdog))
                 await helper.ask(

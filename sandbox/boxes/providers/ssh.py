@@ -1,4 +1,4 @@
-"""Choosing a host, and confining a box on it."""
+"""The provider of boxes on other machines: it chooses a host, and confines a box on it."""
 
 import logging
 import math
@@ -9,15 +9,16 @@ from functools import partial
 from typing import Annotated, Literal
 
 import anyio
+import msgspec
 from msgspec import Meta
 
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.limits import Limits, tmpfs_mb
 from sandbox.boxes.linux.host_limits import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
-from sandbox.boxes.linux.jail import IDENTITY_ENV, IDENTITY_FILES, HostFacts, Jail
+from sandbox.boxes.linux.jail import IDENTITY_ENV, IDENTITY_FILES, SYSTEM_PATTERNS, HostFacts, Jail
 from sandbox.boxes.linux.seccomp import compile_filter
+from sandbox.boxes.linux.survey import survey
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.ssh.remote import Watchdog, open_watchdog
 from sandbox.boxes.supervisor.scratch import new_scratch_path
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 #: OpenSSH starts dropping connections once 10 are logging in.
 _PARALLEL_LOGINS = 6
 #: For this many seconds after it failed, a host is tried last.
-_DISFAVOUR_SECONDS = 60
+_BACKOFF_SECONDS = 60
 
 
 class HostSettings(ssh.SshTarget, frozen=True):
@@ -47,8 +48,11 @@ class SshSettings(Section, frozen=True):
 
 
 class Host:
+    """A machine, with its count of boxes and the time of its last failure."""
+
     def __init__(self, settings: HostSettings) -> None:
         self.settings = settings
+        self.survey = ssh.query(survey, SYSTEM_PATTERNS, settings.box_user)
         self.boxes = 0
         self.failed_at = -math.inf
         self.logins = anyio.Semaphore(_PARALLEL_LOGINS)
@@ -57,7 +61,7 @@ class Host:
         return self.boxes < self.settings.capacity
 
     def rank(self) -> tuple[bool, float]:
-        failed_lately = anyio.current_time() - self.failed_at < _DISFAVOUR_SECONDS
+        failed_lately = anyio.current_time() - self.failed_at < _BACKOFF_SECONDS
         return failed_lately, self.boxes / self.settings.capacity
 
 
@@ -87,8 +91,8 @@ class SshProvider(Provider):
         untried = list(self._hosts)
         problems = []
         async with AsyncExitStack() as stack:
-            while roomy := [host for host in untried if host.has_room()]:
-                untried.remove(host := min(roomy, key=Host.rank))
+            while candidates := [host for host in untried if host.has_room()]:
+                untried.remove(host := min(candidates, key=Host.rank))
                 try:
                     place = await stack.enter_async_context(self._open_on(host))
                 except Unavailable as error:
@@ -114,18 +118,24 @@ class SshProvider(Provider):
             async with AsyncExitStack() as stack:
                 async with host.logins:
                     connection = await stack.enter_async_context(ssh.connect(settings))
-                watchdog, facts = await stack.enter_async_context(
-                    open_watchdog(connection, settings, self._background, user=settings.box_user)
+                watchdog = await stack.enter_async_context(
+                    ssh.open_watchdog(connection, settings, self._background, host.survey)
                 )
+                try:
+                    facts = msgspec.json.decode(watchdog.answer, type=HostFacts)
+                except msgspec.DecodeError as error:
+                    raise Unavailable(f"{settings} could not be surveyed: {error}") from None
                 if settings.confinement == "none":
-                    yield await self._start_unconfined(watchdog, facts)
+                    scratch = new_scratch_path(facts.temp_directory)
+                    await watchdog.run(SUPERVISOR_ARGV, scratch=scratch)
+                    yield Place.unconfined(watchdog, scratch, watchdog.startup_error)
                 else:
                     yield await self._start_confined(watchdog, facts, settings)
         finally:
             host.boxes -= 1
 
     async def _start_confined(
-        self, watchdog: Watchdog, facts: HostFacts, host: HostSettings
+        self, watchdog: ssh.Watchdog, facts: HostFacts, host: HostSettings
     ) -> Place:
         if not facts.bwrap:
             raise Unavailable(
@@ -177,7 +187,5 @@ class SshProvider(Provider):
             partial(compile_filter, max_allocation=None, machine=machine)
         )
 
-    async def _start_unconfined(self, watchdog: Watchdog, facts: HostFacts) -> Place:
-        scratch = new_scratch_path(facts.temp_directory)
-        await watchdog.run(SUPERVISOR_ARGV, scratch=scratch)
-        return Place.unconfined(watchdog, scratch, watchdog.startup_error)
+
+PROVIDER = SshProvider

@@ -1,11 +1,11 @@
-"""Starts a box on this machine, and ends it when the gateway has closed the link or gone silent.
+"""Runs a program on this machine, and ends it when the gateway has closed the link or gone silent.
 
-sshd may take hours to notice a dead link, and the supervisor can't tell one from an idle session.
+sshd may take hours to notice a dead link, and the program can't tell one from an idle session.
 So the gateway's bytes come through here, in frames of a 4-byte length and a body, and an empty
-frame is a heartbeat. The supervisor's own bytes go straight to sshd.
+frame is a heartbeat. The program's own bytes go straight to sshd.
 
-The first frame holds `survey.py` and its arguments, and is answered by a line after GREETING. The
-second says what to run. All the others are for the supervisor.
+The first frame is a query, or null, and is answered by a line after GREETING. The second says what
+to run. All the others are for the program.
 """
 
 from __future__ import annotations
@@ -27,27 +27,28 @@ if TYPE_CHECKING:
 
 GREETING = b"\0towline-watchdog\0"
 
-_ENDINGS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGHUP)
+_EXIT_SIGNALS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGHUP)
 
 
 def main(silence_timeout: float) -> None:
-    for number in _ENDINGS:
-        signal.signal(number, _leave)
+    for number in _EXIT_SIGNALS:
+        signal.signal(number, _exit)
     signal.signal(signal.SIGTERM, lambda *_: None)  # an agent's `pkill python` is not meant for us
     frames = _frames(silence_timeout)
-    answer = _survey(*json.loads(next(frames)))
+    query = json.loads(next(frames))
+    answer = query and _call(*query)
     sys.stdout.buffer.write(GREETING + json.dumps(answer).encode() + b"\n")
     sys.stdout.buffer.flush()
-    _keep(frames, **json.loads(next(frames)))
+    _run(frames, **json.loads(next(frames)))
 
 
-def _leave(*_: object) -> None:
-    _hold_signals()
+def _exit(*_: object) -> None:
+    _ignore_signals()
     sys.exit()
 
 
-def _hold_signals() -> None:
-    for number in _ENDINGS:
+def _ignore_signals() -> None:
+    for number in _EXIT_SIGNALS:
         signal.signal(number, lambda *_: None)
 
 
@@ -60,13 +61,13 @@ def _frames(silence_timeout: float) -> Iterator[bytes]:
         yield sys.stdin.buffer.read(int.from_bytes(header, "big"))
 
 
-def _survey(source: str, *arguments: object) -> object:
+def _call(source: str, function: str, arguments: list[object]) -> object:
     module: dict[str, Any] = {}
     exec(source, module)
-    return module["survey"](*arguments)
+    return module[function](*arguments)
 
 
-def _keep(
+def _run(
     frames: Iterator[bytes],
     argv: list[str],
     env: dict[str, str] | None,
@@ -82,31 +83,31 @@ def _keep(
         env = {name: value for name, value in os.environ.items() if not name.startswith("SSH_")}
     inherited = []
     if seccomp:
-        inherited.append(_readable(base64.b64decode(seccomp)))
+        inherited.append(_descriptor_of(base64.b64decode(seccomp)))
         argv = [argv[0], "--seccomp", str(inherited[0]), *argv[1:]]
-    box = subprocess.Popen(
+    child = subprocess.Popen(
         argv, stdin=subprocess.PIPE, cwd="/", env=env, bufsize=0, pass_fds=inherited
     )
-    assert box.stdin
+    assert child.stdin
     try:
         with contextlib.suppress(BrokenPipeError):
             for frame in frames:
                 while frame:
-                    frame = frame[box.stdin.write(frame) :]
+                    frame = frame[child.stdin.write(frame) :]
     finally:
-        _hold_signals()
-        box.stdin.close()
-        # That is enough, unless the supervisor is stuck in writing to the dead link.
-        for timeout, insist in (1, box.terminate), (10, box.kill):
+        _ignore_signals()
+        child.stdin.close()
+        # That is enough, unless the program is stuck in writing to the dead link.
+        for timeout, stop in (1, child.terminate), (10, child.kill):
             try:
-                box.wait(timeout)
+                child.wait(timeout)
             except subprocess.TimeoutExpired:
-                insist()
-        if scratch:  # in case the supervisor was killed before it could
+                stop()
+        if scratch:  # in case the program was killed before it could
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _readable(content: bytes) -> int:
+def _descriptor_of(content: bytes) -> int:
     sender, receiver = socket.socketpair()
     with sender:
         sender.sendall(content)

@@ -1,6 +1,7 @@
-"""The gateway's side of the watchdog, which holds a box or a desktop's attendant over SSH."""
+"""The gateway's side of the watchdog: a remote program's parent, which ends it with the link."""
 
-from collections.abc import AsyncIterator, Sequence
+import inspect
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,43 +10,42 @@ import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sandbox.boxes.linux import survey
-from sandbox.boxes.linux.jail import SYSTEM_PATTERNS, HostFacts
-from sandbox.boxes.providers.ssh.in_box import watchdog
 from sandbox.concurrency.background import Background
-from sandbox.net.ssh import ChannelStream, SshTarget
+from sandbox.net.ssh.in_box import watchdog
+from sandbox.net.ssh.login import ChannelStream, SshTarget
+from sandbox.net.tail import Tail
 from schemas.errors import Unavailable
 
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection, SSHClientProcess
 
-_SOURCE = Path(watchdog.__file__).read_bytes()
-_SURVEY_SOURCE = Path(survey.__file__).read_text(encoding="utf-8")
-# One plain line, because the account's shell may be any.
+_SOURCE = inspect.getsource(watchdog).encode()
+# One plain line, not `python_command`, because the account's shell may be any.
 _COMMAND = f"exec python3 -I -S -c 'import sys; exec(sys.stdin.buffer.read({len(_SOURCE)}))'"
 #: Small enough that a slow link still delivers frames often, which is what shows it to be alive.
 _FRAME_BYTES = 65536
 _HEARTBEATS_PER_TIMEOUT = 4
 _LONGEST_ANSWER = 1024 * 1024
-_FAREWELL_SECONDS = 3
+_CLOSE_SECONDS = 3
 
 
 class Watchdog(ChannelStream):
-    """After `run`, this is the supervisor's stream."""
+    """A running watchdog. After `run`, this is its program's stdin and stdout."""
+
+    #: What the query of `open_watchdog` returned, as JSON.
+    answer: bytes
 
     def __init__(self, process: "SSHClientProcess[bytes]") -> None:
         super().__init__(process.stdout, process.stdin)
         self._process = process
 
-    async def introduce(self, user: str) -> HostFacts:
+    async def start(self, query: bytes) -> None:
         await super().send(_SOURCE)
-        await self.send(msgspec.json.encode([_SURVEY_SOURCE, SYSTEM_PATTERNS, user]))
+        await self.send(query)
         # Nothing follows the answer until we speak again, so the buffer can be dropped.
         output = BufferedByteReceiveStream(self)
         await output.receive_until(watchdog.GREETING, _LONGEST_ANSWER)  # what ~/.bashrc printed
-        return msgspec.json.decode(
-            await output.receive_until(b"\n", _LONGEST_ANSWER), type=HostFacts
-        )
+        self.answer = await output.receive_until(b"\n", _LONGEST_ANSWER)
 
     async def run(
         self,
@@ -56,9 +56,10 @@ class Watchdog(ChannelStream):
         scratch: str | None = None,
         seccomp: bytes | None = None,
     ) -> None:
-        """Start the supervisor's command, by default with the account's own environment and ids.
+        """Start the program, by default with the account's own environment and ids.
 
-        With `seccomp`, the command must be bubblewrap, which is given that filter.
+        The directory `scratch` is deleted when it ends. With `seccomp`, the program must be
+        bubblewrap, which is given that filter.
         """
         order = {"argv": argv, "env": env, "ids": ids, "scratch": scratch, "seccomp": seccomp}
         with suppress(anyio.BrokenResourceError):  # whoever reads the stream finds it ended
@@ -69,7 +70,7 @@ class Watchdog(ChannelStream):
         # One write, so that a heartbeat can't land inside a frame.
         await super().send(b"".join(len(piece).to_bytes(4, "big") + piece for piece in pieces))
 
-    async def beat(self, interval: float) -> None:
+    async def send_heartbeats(self, interval: float) -> None:
         with suppress(anyio.BrokenResourceError):
             while True:
                 await anyio.sleep(interval)
@@ -77,19 +78,25 @@ class Watchdog(ChannelStream):
 
     async def startup_error(self) -> str:
         stderr = ChannelStream(self._process.stderr, self._process.stdin)
-        words = b""
+        tail = Tail()
         with anyio.move_on_after(1), suppress(anyio.BrokenResourceError):
             async for data in stderr:
-                words = (words + data)[-2000:]
-        return words.decode(errors="replace").strip()
+                tail.add(data)
+        return await tail.text()
 
     async def aclose(self) -> None:
-        """End the box, and give it a moment to go: its host's capacity is about to be reused."""
-        with anyio.move_on_after(_FAREWELL_SECONDS, shield=True), suppress(OSError):
+        """End the program, and give it a moment to go: its host's capacity is about to be reused."""
+        with anyio.move_on_after(_CLOSE_SECONDS, shield=True), suppress(OSError):
             await self.send_eof()
             with suppress(anyio.BrokenResourceError):
                 async for _ in self:
                     pass
+
+
+def query(function: Callable[..., object], *arguments: object) -> bytes:
+    """Pack a call for `open_watchdog`. Its module may import only the standard library."""
+    source = Path(inspect.getfile(function)).read_text(encoding="utf-8")
+    return msgspec.json.encode([source, function.__name__, arguments])
 
 
 @asynccontextmanager
@@ -97,10 +104,9 @@ async def open_watchdog(
     connection: "SSHClientConnection",
     target: SshTarget,
     background: Background,
-    *,
-    user: str = "",
-) -> AsyncIterator[tuple[Watchdog, HostFacts]]:
-    """Start a watchdog, and have it survey its host and look up `user` there."""
+    query: bytes = b"null",
+) -> AsyncIterator[Watchdog]:
+    """Start a watchdog on the far side of a connection, and have it answer a `query` there."""
     import asyncssh
 
     try:
@@ -108,17 +114,19 @@ async def open_watchdog(
             command = f"{_COMMAND} {target.silence_timeout}"
             remote = Watchdog(await connection.create_process(command))
             try:
-                facts = await remote.introduce(user)
+                await remote.start(query)
             except (anyio.IncompleteRead, anyio.BrokenResourceError):
-                words = await remote.startup_error() or "the connection closed"
+                cause = await remote.startup_error() or "the connection closed"
                 raise Unavailable(
-                    f"{target} can't run python3, which must be installed: {words}"
+                    f"{target} can't run python3, which must be installed: {cause}"
                 ) from None
-    except (asyncssh.Error, OSError, anyio.DelimiterNotFound, msgspec.DecodeError) as error:
+    except (asyncssh.Error, OSError, anyio.DelimiterNotFound) as error:
         raise Unavailable(f"{target} can't start a process: {str(error) or 'no answer'}") from None
-    heartbeat = background.start(remote.beat, target.silence_timeout / _HEARTBEATS_PER_TIMEOUT)
+    heartbeat = background.start(
+        remote.send_heartbeats, target.silence_timeout / _HEARTBEATS_PER_TIMEOUT
+    )
     try:
-        yield remote, facts
+        yield remote
     finally:
         heartbeat.cancel()
         await remote.aclose()
