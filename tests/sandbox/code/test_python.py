@@ -217,3 +217,8 @@ def test_an_imported_module_that_was_edited_is_pointed_out_once(client):
     assert (stale["value"], "/workspace/lib.py has changed" in stale["stderr"]) == ("1", True)
     fresh = client.call("code:run", code="import importlib; importlib.reload(lib).x")
     assert (fresh["value"], fresh["stderr"]) == ("2", "")
+
+
+def test_the_runners_own_modules_hide_none_of_the_workspace(cells):
+    cells.client.sh("echo 'whose = 1' > sandbox.py")
+    assert cells.value("import sandbox; sandbox.whose") == "1"

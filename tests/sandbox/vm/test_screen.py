@@ -145,6 +145,23 @@ def test_the_desktop_outlives_a_signal_meant_for_other_python_programs(client):
     becomes(lambda: client.bash("cat typed")["stdout"], "still here")
 
 
+def test_a_killed_helper_loses_the_desktop_and_not_the_box(client):
+    pid = open_terminal(client)
+    client.sh(f"kill -KILL $(cut -d' ' -f4 /proc/{pid}/stat)")
+    assert "The desktop was lost" in client.error("vm:launch", command="true").message
+    client.call("session:close", resource="vm")
+    assert client.call("vm:launch", command=ORANGE_WINDOW, timeout=60)["window"] == "Orange"
+
+
+def test_a_cancelled_launch_runs_on_and_holds_up_no_later_call(client):
+    call = client.start("vm:launch", command="echo $$ > pid; exec sleep 600", timeout=120)
+    pid = wait_for(lambda: client.bash("cat pid")["stdout"])
+    client.call("call:cancel", id=call)
+    assert client.failure(call).code == -32800
+    assert client.call("vm:launch", command=ORANGE_WINDOW, timeout=60)["window"] == "Orange"
+    client.sh(f"kill -0 {pid}")
+
+
 def test_without_the_packages_the_error_names_them(tmp_path, config):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python3").symlink_to("/usr/bin/python3")

@@ -6,12 +6,10 @@ import anyio
 from msgspec import Meta
 
 from sandbox.content.text import RESULT_CHARS
-from sandbox.server.backends import Backend, Box, Emit
+from sandbox.server.backends import Backend, Box, Emit, Section, Timeout, tool
 from sandbox.server.backends.resources.code_executor.interpreter import Interpreter
 from sandbox.server.backends.resources.code_executor.languages import Language, load_launchers
 from sandbox.server.backends.resources.code_executor.result_builder import CodeResult, ResultBuilder
-from sandbox.server.core.decorators import tool
-from schemas.config import Section, Timeout
 
 
 class CodeSettings(Section, frozen=True):

@@ -1,13 +1,12 @@
-"""A session's interpreter for one language. The supervisor's `interpreters` is the other half."""
+"""A session's interpreter for one language. `in_box.service` is its other half."""
 
 import signal
 
 import anyio
-from msgspec import Struct
 
-from sandbox.boxes.limits import LimitName
-from sandbox.boxes.link import Channel
-from sandbox.server.backends import Box, Unavailable
+from sandbox.server.backends import Box, Channel, LimitName, Unavailable
+from sandbox.server.backends.resources.code_executor.in_box import service
+from sandbox.server.backends.resources.code_executor.in_box.service import RunStatus
 from sandbox.server.backends.resources.code_executor.languages import Launcher
 from sandbox.server.backends.resources.code_executor.result_builder import (
     CodeError,
@@ -19,31 +18,22 @@ _COMMAND_NOT_FOUND = 127
 _KILLED_BY = {128 + number: number.name for number in signal.Signals}
 
 
-class _RunStatus(Struct):
-    #: False if the interpreter had ended before it could be given the code.
-    began: bool
-    timed_out: bool
-    #: Set if the interpreter itself has ended.
-    exit_code: int | None
-    dropped: bool
-
-
 class Interpreter:
     """A handle on an interpreter process, which `run` starts, and starts again if it has exited."""
 
     def __init__(self, box: Box, launcher: Launcher) -> None:
         self._box = box
         self._launcher = launcher
-        #: The process lives for as long as this is open.
-        self._lease: Channel | None = None
+        #: The call to `service.start`. The process lives for as long as it is open.
+        self._process: Channel | None = None
         self._restart_unreported = False
         self._lock = anyio.Lock(fast_acquire=True)
 
     def close(self) -> None:
         """Kill the process and all that it started."""
-        if self._lease:
-            self._lease.close()
-            self._lease = None
+        if self._process:
+            self._process.close()
+            self._process = None
 
     async def reset(self) -> None:
         async with self._lock:
@@ -53,7 +43,7 @@ class Interpreter:
     async def run(self, code: str, timeout: float, builder: ResultBuilder) -> CodeResult:
         """Run one cell, after any earlier ones."""
         async with self._lock:
-            is_new = self._lease is None
+            is_new = self._process is None
             status = await self._execute(code, timeout, builder)
             if not status.began and not is_new:
                 self.close()
@@ -72,27 +62,16 @@ class Interpreter:
             self._restart_unreported = False
             return result
 
-    async def _execute(self, code: str, timeout: float, builder: ResultBuilder) -> _RunStatus:
+    async def _execute(self, code: str, timeout: float, builder: ResultBuilder) -> RunStatus:
         launcher = self._launcher
-        if self._lease is None:
-            self._lease = await self._box.open(
-                "interpreters.keep",
-                name=launcher.program,
-                argv=launcher.argv,
-                source=launcher.runner,
-            )
-            try:
-                with self._box.naming_limits():
-                    await self._lease.message(str)
-            except BaseException:
-                self.close()
-                raise
-        with await self._box.open(
-            "interpreters.run", name=launcher.program, code=code.encode(), timeout=timeout
-        ) as channel:
+        if self._process is None:
+            process = await self._box.open(service.start, launcher.argv, launcher.runner)
+            await process.first_message(str)
+            self._process = process
+        with await self._box.open(service.run, launcher.program, code.encode(), timeout) as channel:
             while frame := await channel.next_frame():
                 await builder.take(*frame)
-            return await channel.result(_RunStatus)
+            return await channel.result()
 
     async def _limit_reached(self, builder: ResultBuilder) -> LimitName | None:
         error = builder.error
@@ -101,7 +80,7 @@ class Interpreter:
             return await self._box.limit_reached(error_output)
         return None
 
-    def _exit_error(self, status: _RunStatus, builder: ResultBuilder) -> CodeError:
+    def _exit_error(self, status: RunStatus, builder: ResultBuilder) -> CodeError:
         program, code = self._launcher.program, status.exit_code
         if code == _COMMAND_NOT_FOUND and f"exec: {program}: not found" in str(builder.stderr):
             raise Unavailable(

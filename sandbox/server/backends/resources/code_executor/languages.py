@@ -1,30 +1,15 @@
 """How each language's interpreter is started."""
 
-import marshal
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sandbox.boxes.bundle import compile_for_boxes
+from sandbox.server.backends import bundle, loader
+from sandbox.server.backends.resources.code_executor.in_box.python import runner
 
 Language = Literal["python", "javascript"]
 
-_IN_BOX = Path(__file__).parent / "in_box"
-
-#: The Python runner's modules, each after those that it imports.
-_PYTHON_MODULES = ("imports", "side_channel", "images", "changes", "cells", "runner")
-
 # Each loader reads its runner from descriptor 3, which keeps the source out of `ps`.
-# A Python that has the same magic number takes the bytecode, and is spared compiling.
-_PYTHON_LOADER = """\
-import marshal, sys, _frozen_importlib as machinery, _frozen_importlib_external as external
-with open(3, "rb") as file: magic, modules = marshal.loads(file.read())
-for name, source, code in modules:
-    module = sys.modules[name] = machinery.module_from_spec(machinery.ModuleSpec(name, None))
-    same = magic == external.MAGIC_NUMBER
-    exec(marshal.loads(code) if same else compile(source, name, "exec"), vars(module))
-module.serve()
-"""
 _NODE_LOADER = """\
 globalThis.$mport = (name, options) => import(name, options);
 vm.runInThisContext(fs.readFileSync(3, "utf8"), "towline:runner");
@@ -35,6 +20,8 @@ _NODE_OPTION = "--no-force-async-hooks-checks"
 
 @dataclass(frozen=True)
 class Launcher:
+    """An interpreter's command, and the runner that the command reads from descriptor 3."""
+
     argv: tuple[str, ...]
     runner: bytes
 
@@ -44,19 +31,9 @@ class Launcher:
 
 
 def load_launchers() -> dict[Language, Launcher]:
-    """This reads and compiles: call it in a thread."""
-    sources = {
-        f"_towline.{name}": (_IN_BOX / f"python/{name}.py").read_text(encoding="utf-8")
-        for name in _PYTHON_MODULES
-    }
-    magic, code = compile_for_boxes(sources)
-    modules = [(name, source, code[name]) for name, source in sources.items()]
+    """Pack each language's runner. This blocks: call it in a thread."""
+    node_runner = (Path(__file__).parent / "in_box/runner.js").read_bytes()
     return {
-        "python": Launcher(
-            ("python3", "-u", "-c", _PYTHON_LOADER),
-            marshal.dumps((magic, modules), 4),
-        ),
-        "javascript": Launcher(
-            ("node", _NODE_OPTION, "-e", _NODE_LOADER), (_IN_BOX / "runner.js").read_bytes()
-        ),
+        "python": Launcher(("python3", "-u", "-c", loader(3)), bundle(runner.serve, detach=True)),
+        "javascript": Launcher(("node", _NODE_OPTION, "-e", _NODE_LOADER), node_runner),
     }

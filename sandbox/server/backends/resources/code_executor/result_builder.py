@@ -3,11 +3,10 @@
 import msgspec
 from msgspec import Struct
 
-from sandbox.boxes.limits import LimitName
 from sandbox.content.images import fit_image, fit_together
 from sandbox.content.text import Excerpt, Output
-from sandbox.in_box import wire
-from sandbox.server.backends import Emit, Image, ToolError
+from sandbox.in_box import MESSAGE, STDERR
+from sandbox.server.backends import Emit, Image, LimitName, ToolError
 from sandbox.server.backends.resources.code_executor.side_channel import MAX_NOTE_BYTES, NoteParser
 
 MAX_IMAGES = 20
@@ -61,8 +60,8 @@ class ResultBuilder:
 
     async def take(self, kind: int, data: bytes) -> None:
         """Take a frame from the supervisor."""
-        if kind != wire.MESSAGE:
-            await (self.stderr if kind == wire.STDERR else self.stdout).write(data)
+        if kind != MESSAGE:
+            await (self.stderr if kind == STDERR else self.stdout).write(data)
             return
         for note, content in self._notes.feed(data):
             if note == b"image":

@@ -9,9 +9,10 @@ from msgspec import Meta, Struct, structs
 from sandbox.concurrency.background import import_off_loop
 from sandbox.content.images import room_in
 from sandbox.content.text import shorten
-from sandbox.server.backends import Backend, Box, Emit, InvalidParams, Unavailable
+from sandbox.server.backends import Backend, Box, Emit, InvalidParams, Unavailable, tool
 from sandbox.server.backends.resources.vm import screenshots
 from sandbox.server.backends.resources.vm.desktop import Desktop, desktop_in_box
+from sandbox.server.backends.resources.vm.in_box import service
 from sandbox.server.backends.resources.vm.leases import Leases
 from sandbox.server.backends.resources.vm.screenshots import Format, Region, Scale, Screenshot
 from sandbox.server.backends.resources.vm.settings import VmOptions, VmSettings
@@ -22,18 +23,15 @@ from sandbox.server.backends.resources.vm.tools.results import (
     desktop_of,
     finish_action,
 )
-from sandbox.server.core.decorators import tool
-
-_Name = Annotated[str, Meta(max_length=1000)]
 
 
 class Launched(ActionResult, kw_only=True):
     """A started program. `window` is its title, or null if none came. `log` is a file of output."""
 
     pid: int
-    window: _Name | None
-    display: _Name
-    log: _Name
+    window: str | None
+    display: str
+    log: str
 
 
 class ClipboardText(Struct):
@@ -151,9 +149,9 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         desktop = desktop_of(session_info)
         if not desktop.helper:
             raise Unavailable("To launch programs, the operator must set this desktop's `display`.")
-        launched = await desktop.helper.ask("launch", Launched, command=command, timeout=timeout)
+        started = await desktop.helper.call(service.launch, command, timeout)
         result = await finish_action(desktop, screenshot, emit)
-        return structs.replace(launched, **structs.asdict(result))
+        return Launched(**structs.asdict(started), **structs.asdict(result))
 
     @tool("vm:wait", read_only=True)
     async def wait(

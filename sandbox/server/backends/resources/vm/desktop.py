@@ -5,16 +5,14 @@ from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 
-from sandbox.boxes.box import Box
-from sandbox.boxes.errors import BoxLost
-from sandbox.concurrency.background import Background
-from sandbox.server.backends.resources.vm.helper import HELPER_ARGV, Helper
+from sandbox.server.backends import Background, Box, BoxLost, OverLimit, ToolError, Unavailable
+from sandbox.server.backends.resources.vm.helper import HELPER_ARGV, Helper, open_helper
+from sandbox.server.backends.resources.vm.in_box import service
 from sandbox.server.backends.resources.vm.input.keyboard import Keyboard
 from sandbox.server.backends.resources.vm.input.pointer import Pointer
 from sandbox.server.backends.resources.vm.vnc.clipboard import MAX_MESSAGE_BYTES
 from sandbox.server.backends.resources.vm.vnc.connection import Vnc, open_vnc
 from sandbox.server.backends.resources.vm.vnc.frame import Frame
-from schemas.errors import OverLimit, ToolError, Unavailable
 
 #: The screen has settled once it has been still for this long. A caret blinks more slowly.
 STILL_SECONDS = 0.25
@@ -73,7 +71,7 @@ class Desktop:
         if self.helper:
             await self.vnc.flush()
             for _ in range(presses):
-                await self.helper.ask("wait_for_window_manager", object)
+                await self.helper.call(service.wait_for_window_manager)
 
     async def settle(self) -> tuple[Frame, bool]:
         """Wait for the screen to be still. Return it, and False if time ran out first."""
@@ -94,11 +92,9 @@ async def desktop_in_box(
 ) -> AsyncIterator[Desktop]:
     """Start a desktop in a box, for the length of the block."""
     with await box.spawn(HELPER_ARGV) as process:
-        async with Helper(process.stream) as helper:
+        async with open_helper(process.stream, background) as helper:
             try:
-                socket = await helper.ask(
-                    "start", str, width=width, height=height, clipboard_bytes=MAX_MESSAGE_BYTES
-                )
+                socket = await helper.call(service.start, width, height, MAX_MESSAGE_BYTES)
             except BoxLost:
                 raise
             except ToolError as error:

@@ -1,7 +1,6 @@
 """The errors of a desktop's connections."""
 
-from sandbox.boxes.errors import BoxLost
-from schemas.errors import ToolError
+from sandbox.server.backends import BoxLost, ToolError
 
 
 class ProtocolError(Exception):

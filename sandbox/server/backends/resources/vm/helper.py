@@ -1,92 +1,74 @@
-"""The gateway's end of the program in `in_box/`. All that it answers is untrusted."""
+"""The gateway's end of the helper, whose code is in `in_box/`.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Self, TypeVar
+The helper is a supervisor of its own, and not part of the box's: it blocks on an X server that the
+agent can stop, it ends with the desktop, and a desktop on another machine has no box.
+"""
+
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import anyio
-import msgspec
 from anyio.abc import ByteStream
-from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sandbox.boxes.bundle import LOADER_ARGV, bundle
-from sandbox.server.backends.resources.vm.errors import DesktopLost, raise_if_box_lost
-from schemas.errors import TimedOut, ToolError
+from sandbox import in_box
+from sandbox.server.backends import (
+    LOADER_ARGV,
+    Background,
+    BoxLost,
+    Channel,
+    Link,
+    TimedOut,
+    bundle,
+)
+from sandbox.server.backends.resources.vm.errors import DesktopLost
+from sandbox.server.backends.resources.vm.in_box import service
 
+P = ParamSpec("P")
 T = TypeVar("T")
-
-_LONGEST_REPLY = 128 * 1024
-_TIMEOUT = 150
-_CLOSE_TIMEOUT = 2
 
 HELPER_ARGV = (*LOADER_ARGV, "towline-desktop")
 
-
-class _Reply(msgspec.Struct):
-    id: int
-    result: msgspec.Raw = msgspec.Raw(b"null")
-    error: str | None = None
+_TIMEOUT = 150
+_CLOSE_TIMEOUT = 2
 
 
 class Helper:
-    """Takes one request at a time. Leaving its block ends it, and all that it started.
+    """Calls functions of `in_box.service`, as `Box.call` would. `open_helper` makes one."""
 
-    Args:
-        stream: The stdin and stdout of a process that runs `ATTENDANT_ARGV`.
-    """
-
-    def __init__(self, stream: ByteStream) -> None:
+    def __init__(self, link: Link, stream: ByteStream) -> None:
         self._stream = stream
-        self._lines = BufferedByteReceiveStream(stream)
-        self._asked = 0
+        self._link = link
 
-    async def __aenter__(self) -> Self:
-        with _naming_loss():
-            await self._stream.send(await anyio.to_thread.run_sync(_bundle))
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True):
-            try:
-                await self._stream.send_eof()
-                async for _reply in self._stream:
-                    pass
-            except (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
-                pass  # it has gone already
-
-    async def ask(self, request: str, shape: type[T], /, **arguments: object) -> T:
-        self._asked += 1
-        message = msgspec.json.encode([self._asked, request, arguments])
+    async def call(
+        self,
+        function: Callable[Concatenate[in_box.Channel, P], Coroutine[Any, Any, T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
         try:
-            with anyio.fail_after(_TIMEOUT), _naming_loss():
-                await self._stream.send(b"%9d%s" % (len(message), message))
-                while (reply := await self._next_reply()).id != self._asked:
-                    pass  # the answer to a call that was cancelled
-            if reply.error is not None:
-                raise ToolError(reply.error)
-            return msgspec.json.decode(reply.result, type=shape)
+            with anyio.fail_after(_TIMEOUT):
+                return await self._link.call(function, *args, **kwargs)
         except TimeoutError:
             raise TimedOut(f"The desktop did not answer in {_TIMEOUT} s.") from None
-        except (anyio.DelimiterNotFound, ValueError, RecursionError):
-            raise DesktopLost("its helper sent nonsense") from None
-
-    async def _next_reply(self) -> _Reply:
-        line = await self._lines.receive_until(b"\n", _LONGEST_REPLY)
-        return msgspec.json.decode(line, type=_Reply)
+        except BoxLost:
+            if isinstance(self._stream, Channel) and self._stream.ended:
+                await self._stream.result()  # raises BoxLost if the box itself has gone
+            raise DesktopLost("its helper, which runs on python3, has ended or failed") from None
 
 
-@contextmanager
-def _naming_loss() -> Iterator[None]:
+@asynccontextmanager
+async def open_helper(stream: ByteStream, background: Background) -> AsyncIterator[Helper]:
+    """Talk to a process that runs HELPER_ARGV. Leaving the block ends it and all it started."""
+    await anyio.to_thread.run_sync(bundle, service.main)  # so that Link finds it cached
+    link = Link(stream, main=service.main)
+    running = background.start(link.run)
     try:
-        yield
-    except (anyio.BrokenResourceError, anyio.IncompleteRead) as error:
-        raise_if_box_lost(error)
-        raise DesktopLost("its helper, which runs on python3, has ended") from None
-
-
-@cache
-def _bundle() -> bytes:
-    from sandbox.server.backends.resources.vm.in_box.main import main
-
-    return bundle(main)
+        yield Helper(link, stream)
+    finally:
+        with anyio.move_on_after(_CLOSE_TIMEOUT, shield=True):
+            with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+                await stream.send_eof()
+            await running.wait()
+        running.cancel()

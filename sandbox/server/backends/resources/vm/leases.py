@@ -6,15 +6,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from sandbox.concurrency.background import Background
-from sandbox.context import report_progress
 from sandbox.net.ssh import ChannelStream, connect, open_watchdog
+from sandbox.server.backends import Background, OverLimit, ToolError, Unavailable, report_progress
 from sandbox.server.backends.resources.vm.desktop import Desktop
 from sandbox.server.backends.resources.vm.errors import DesktopLost
-from sandbox.server.backends.resources.vm.helper import HELPER_ARGV, Helper
+from sandbox.server.backends.resources.vm.helper import HELPER_ARGV, open_helper
+from sandbox.server.backends.resources.vm.in_box import service
 from sandbox.server.backends.resources.vm.settings import RemoteDesktop
 from sandbox.server.backends.resources.vm.vnc.connection import open_vnc
-from schemas.errors import OverLimit, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -72,15 +71,12 @@ async def _connect(remote: RemoteDesktop, background: Background) -> AsyncIterat
         helper = None
         try:
             if remote.display:
-                # It ends the helper, which frees the display, even if the link goes silent.
-                watchdog = await stack.enter_async_context(
-                    open_watchdog(connection, remote, background)
-                )
+                # The watchdog ends the helper, and so its claim, even if the link goes silent.
+                opening = open_watchdog(connection, remote, background)
+                watchdog = await stack.enter_async_context(opening)
                 await watchdog.run(HELPER_ARGV)
-                helper = await stack.enter_async_context(Helper(watchdog))
-                await helper.ask(
-                    "attach", object, display=remote.display, xauthority=remote.xauthority
-                )
+                helper = await stack.enter_async_context(open_helper(watchdog, background))
+                await helper.call(service.attach, remote.display, remote.xauthority)
             stream = ChannelStream(*await connection.open_connection("localhost", remote.vnc_port))
             vnc = await stack.enter_async_context(open_vnc(stream, background, remote.vnc_password))
         except asyncssh.ChannelOpenError as error:

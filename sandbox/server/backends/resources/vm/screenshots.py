@@ -7,9 +7,8 @@ import anyio
 from msgspec import Meta, Struct
 
 from sandbox.content.images import compress, room_in
+from sandbox.server.backends import Image, InvalidParams
 from sandbox.server.backends.resources.vm.vnc.frame import PIXEL_BYTES, Frame
-from schemas.content import Image
-from schemas.errors import InvalidParams
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture

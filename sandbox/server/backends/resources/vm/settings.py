@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from sandbox.net.ssh import SshTarget
-from schemas.config import Section
+from sandbox.server.backends import Section
 
 Side = Annotated[int, Meta(ge=200, le=4096)]
 

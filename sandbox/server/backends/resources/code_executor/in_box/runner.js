@@ -1,4 +1,4 @@
-// Runs cells of JavaScript. The supervisor's `interpreters` module describes the descriptors.
+// Runs cells of JavaScript. service.py describes the descriptors.
 //
 // V8's own REPL mode, reached through an inspector session that opens no port, gives top-level
 // await and lets a later cell declare a `const` again.

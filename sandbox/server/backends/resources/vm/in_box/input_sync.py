@@ -1,4 +1,4 @@
-"""Learning that an application has read all the keys that it was sent.
+"""Waiting until an application, or the window manager, has handled the input that it was sent.
 
 Events are handled in order, so we send one more that calls for an answer, and watch for that
 answer through the RECORD extension. Modern toolkits answer a window manager's ping. Programs built
@@ -11,7 +11,8 @@ import itertools
 import struct
 import time
 
-from .waiting import Failure, pause
+from sandbox.in_box import ToolError
+
 from .x11 import SEND_EVENT, Display
 
 # We ask again when the application has gone quiet without the right answer.
@@ -27,11 +28,11 @@ _SUBSTRUCTURE_REDIRECT = 1 << 20
 #: Keycodes from here up may be lent. Those below serve to number our questions.
 FIRST_LENDABLE = 90
 
-# Each question has a number, lest a late answer to an earlier one pass for its own.
+# Questions are numbered, so that a late answer to an earlier one is not mistaken for this one's.
 _serials = itertools.cycle(range(2, 80))
 
 
-def wait_until_read(display: Display, window: int, timeout: float) -> None:
+async def wait_until_read(display: Display, window: int, timeout: float) -> None:
     """Return once the application that owns `window` has caught up, or has gone."""
     serial, deadline = next(_serials), time.monotonic() + timeout
     pings = display.atom("_NET_WM_PING") in display.numbers(window, "WM_PROTOCOLS")
@@ -45,21 +46,21 @@ def wait_until_read(display: Display, window: int, timeout: float) -> None:
             if not display.exists(window):
                 return
             silence = max(idle_timeout, _FIRST_ANSWER_TIMEOUT)
-            while time.monotonic() < deadline and pause(silence, recorder.socket.fileno()):
+            while time.monotonic() < deadline and await recorder.has_packet(silence):
                 silence = idle_timeout
                 for request in _recorded_requests(recorder.next_packet()):
                     if request[0] == opcode and request.startswith(answer, offset):
                         return
             # Back off, as each question is more work for a slow application.
             idle_timeout = min(4 * idle_timeout, _LONGEST_IDLE_TIMEOUT)
-    raise Failure(
+    raise ToolError(
         f"The application has not read its keys for {timeout:g} s. Wait until it responds, or "
         "paste the text with vm:clipboard."
     )
 
 
 def _ping(display: Display, window: int, serial: int) -> tuple[int, int, bytes]:
-    """Ask. Return the answering request's opcode, and an offset in it and the bytes there."""
+    """Send a ping. Return how to know its answer: an opcode, an offset and the bytes there."""
     protocols, ping = display.atom("WM_PROTOCOLS"), display.atom("_NET_WM_PING")
     event = struct.pack("<BBxx5I", _CLIENT_MESSAGE, 32, window, protocols, ping, serial, window)
     display.send_event(window, event)
@@ -79,8 +80,8 @@ def _announce_keys(display: Display, window: int, serial: int) -> tuple[int, int
     return xkb, 12, bytes([first, serial])
 
 
-def wait_for_window_manager(display: Display) -> None:
-    """Let it act on earlier clicks, lest keys reach the window that had the focus before.
+async def wait_for_window_manager(display: Display) -> None:
+    """Wait until it has handled earlier clicks, or keys could reach the window focused before.
 
     The question for it is how wide a frame it would give to a window that is never shown.
     """
@@ -92,7 +93,7 @@ def wait_for_window_manager(display: Display) -> None:
         display.send_event(display.root, question, _SUBSTRUCTURE_REDIRECT)
         deadline = time.monotonic() + _WINDOW_MANAGER_TIMEOUT
         while not display.property(window, "_NET_FRAME_EXTENTS") and time.monotonic() < deadline:
-            pause(0.01, display.socket.fileno())
+            await display.has_packet(0.01)
 
 
 def _start_recording(recorder: Display, window: int) -> None:
@@ -100,7 +101,9 @@ def _start_recording(recorder: Display, window: int) -> None:
     record, context = recorder.extension("RECORD"), recorder.first_id
     xkb = recorder.extension("XKEYBOARD")
     if not record:
-        raise Failure("The X server lacks the RECORD extension. Paste the text with vm:clipboard.")
+        raise ToolError(
+            "The X server lacks the RECORD extension. Paste the text with vm:clipboard."
+        )
     wanted = struct.pack("<BBxxBBHH14x", SEND_EVENT, SEND_EVENT, xkb, xkb, *[_XKB_GET_MAP] * 2)
     recorder.send(
         record, _RECORD_CREATE_CONTEXT, struct.pack("<I4x3I", context, 1, 1, window) + wanted

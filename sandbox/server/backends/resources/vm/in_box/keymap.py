@@ -9,14 +9,29 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from sandbox.in_box import ON_GATEWAY, Record, ToolError
+
 from .input_sync import FIRST_LENDABLE, wait_until_read
-from .waiting import Failure
 from .x11 import Display
 
+if ON_GATEWAY:
+    from typing import Annotated
+
+    from msgspec import Meta
+
+#: How many keys are sent at once, and so how many more a cancelled call may yet type.
+BATCH = 256
 _TIMEOUT = 20
-_LAST_TIMEOUT = 0.5
+_RESTORE_TIMEOUT = 0.5
 _CAPS_LOCK_MASK = 2
 _LAYOUT_SHIFT = 13
+
+
+class Provided(Record):
+    """How many of the keysyms now have keys, and whether Caps Lock is on."""
+
+    count: Annotated[int, Meta(ge=1, le=BATCH)]
+    caps_lock: bool
 
 
 class Keymap:
@@ -27,7 +42,7 @@ class Keymap:
         self._lent: dict[int, int] = {}  # keysyms by keycode
         self._readers: set[int] = set()  # windows that may have lent keys still to read
 
-    def provide(self, keysyms: list[int], held: list[int]) -> dict[str, int | bool]:
+    async def provide(self, keysyms: list[int], held: list[int]) -> Provided:
         """Give keys to as many of `keysyms` as fit, from the first on. Keys of `held` stay."""
         display = self._display
         modifiers = display.modifiers()
@@ -52,21 +67,21 @@ class Keymap:
                 wanted.add(keysym)
             count += 1
         if not count:
-            raise Failure("The keyboard has no spare key. Paste the text with vm:clipboard.")
+            raise ToolError("The keyboard has no spare key. Paste the text with vm:clipboard.")
         if wanted:
-            self._lend(wanted, free)
-        return {"count": count, "caps_lock": bool(modifiers & _CAPS_LOCK_MASK)}
+            await self._lend(wanted, free)
+        return Provided(count, bool(modifiers & _CAPS_LOCK_MASK))
 
-    def restore(self) -> None:
+    async def restore(self) -> None:
         """Make the lent keys spare again, for whoever comes next."""
-        with suppress(Failure):
-            for window in self._readers:
-                wait_until_read(self._display, window, _LAST_TIMEOUT)
+        with suppress(ToolError):
+            for window in list(self._readers):
+                await wait_until_read(self._display, window, _RESTORE_TIMEOUT)
         for code in self._lent:
             self._display.map_key(code, 0)
         self._display.modifiers()
 
-    def _lend(self, wanted: set[int], free: list[int]) -> None:
+    async def _lend(self, wanted: set[int], free: list[int]) -> None:
         display = self._display
         missing = wanted - set(self._lent.values())
         focus = display.focused_application()
@@ -75,9 +90,9 @@ class Keymap:
             while self._readers:
                 window = self._readers.pop()
                 try:
-                    wait_until_read(display, window, _TIMEOUT)
-                except Failure:
-                    self._readers |= focused  # one that hangs out of focus fails a single call
+                    await wait_until_read(display, window, _TIMEOUT)
+                except BaseException:  # cancellation too
+                    self._readers |= focused  # a hung window out of focus fails only this call
                     raise
             free += [code for code, keysym in self._lent.items() if keysym not in wanted]
         for code, keysym in zip(free, missing):

@@ -2,71 +2,53 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import signal
 import time
-from contextlib import suppress
 
-from .waiting import Failure, pause
+from sandbox.in_box import ON_GATEWAY, Child, Record, ToolError, loop
+
 from .x11 import Display
+
+if ON_GATEWAY:
+    from typing import Annotated
+
+    from msgspec import Meta
+
+    Name = Annotated[str, Meta(max_length=1000)]
 
 _POLL = 0.01
 _FOCUS_TIMEOUT = 1
 _TAIL_BYTES = 2000
 _TITLE_CHARACTERS = 500
-_PR_SET_CHILD_SUBREAPER = 36
-
-_exit_codes: dict[int, int] = {}
 
 
-def adopt_orphans() -> None:
-    """Keep even daemons among our descendants, where they can be found and killed."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    signal.signal(signal.SIGCHLD, _reap)
+class Started(Record):
+    """What `launch` returns."""
+
+    pid: int
+    window: Name | None
+    display: Name
+    log: Name
 
 
-def _reap(*_: object) -> None:
-    with suppress(ChildProcessError):
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            pid, status = ended
-            killed = os.WIFSIGNALED(status)
-            _exit_codes[pid] = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+class Program(Child):
+    """A child whose output goes to the file `log`. It gets `more_fds` as descriptors 3 and up."""
 
+    def __init__(self, argv: list[str], log: str, *more_fds: int) -> None:
+        self._log = log
+        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            super().__init__(argv, [os.devnull, output, output, *more_fds])
+        finally:
+            os.close(output)
 
-class Program:
-    """A process in a session of its own, with its output in the file `log`."""
-
-    def __init__(self, argv: list[str], log: str) -> None:
-        self.log = log
-        streams = [
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
-            (os.POSIX_SPAWN_DUP2, 1, 2),
-        ]
-        self.pid = os.posix_spawnp(
-            argv[0], argv, os.environ, file_actions=streams, setsid=True, setsigdef=[signal.SIGPIPE]
-        )
-
-    @property
-    def exit_code(self) -> int | None:
-        return _exit_codes.get(self.pid)
-
-    def stop(self, timeout: float) -> None:
-        """Ask it to end, and give it some time."""
-        deadline = time.monotonic() + timeout
-        if self.exit_code is None:
-            os.kill(self.pid, signal.SIGTERM)
-        while self.exit_code is None and time.monotonic() < deadline:
-            time.sleep(0.002)
-
-    def startup_error(self) -> str:
-        with open(self.log, "rb") as output:
-            output.seek(max(0, os.path.getsize(self.log) - _TAIL_BYTES))
+    def last_output(self) -> str:
+        with open(self._log, "rb") as output:
+            output.seek(max(0, os.path.getsize(self._log) - _TAIL_BYTES))
             return output.read(_TAIL_BYTES).decode(errors="replace").strip()
 
-    def has_left_nothing(self) -> bool:
-        """Whether it has ended well, and so has all that it put in the background."""
+    def has_finished(self) -> bool:
+        """Whether it has exited with 0, and left nothing running in the background."""
         if self.exit_code != 0:
             return False
         try:
@@ -76,7 +58,7 @@ class Program:
         return False
 
 
-def launch(display: Display, command: str, log: str, timeout: float) -> dict[str, object]:
+async def launch(display: Display, command: str, log: str, timeout: float) -> Started:
     """Run a command, and wait until a new window is ready for keys or none is to be expected."""
     known = set(display.numbers(display.root, "_NET_CLIENT_LIST"))
     program = Program(["bash", "-c", command], log)
@@ -91,18 +73,14 @@ def launch(display: Display, command: str, log: str, timeout: float) -> dict[str
                 new = {focus}
                 break
         elif code := program.exit_code:
-            raise Failure(
-                f"The command ended with exit code {code}. {program.startup_error()}".strip()
+            raise ToolError(
+                f"The command ended with exit code {code}. {program.last_output()}".strip()
             )
-        elif program.has_left_nothing():
+        elif program.has_finished():
             break
-        pause(_POLL)
-    return {
-        "pid": program.pid,
-        "window": _title(display, max(new))[:_TITLE_CHARACTERS] if new else None,
-        "display": os.environ["DISPLAY"],
-        "log": log,
-    }
+        await loop.wait(timeout=_POLL)
+    title = _title(display, max(new))[:_TITLE_CHARACTERS] if new else None
+    return Started(program.pid, title, os.environ["DISPLAY"], log)
 
 
 def _title(display: Display, window: int) -> str:

@@ -4,48 +4,56 @@ from __future__ import annotations
 
 import os
 import shutil
-import time
+import signal
+
+from sandbox.in_box import Unavailable, loop
 
 from .programs import Program
-from .waiting import Failure, pause
 from .wm_config import OPENBOX_SETTINGS, X_RESOURCES
 from .x11 import authority_entry, authority_path
 
 _PACKAGES = "tigervnc-standalone-server openbox xterm fonts-dejavu-core"
-_TIMEOUT = 60
+_TIMEOUT, _STOP_TIMEOUT = 60, 0.5
 
 
 class Daemon(Program):
-    """A program that, once ready, writes a line to the descriptor that `{pipe}` stands for."""
+    """A program that, once ready, writes a line to the file that `{ready}` stands for in `argv`.
+
+    The same pipe is its descriptor 3.
+    """
 
     def __init__(self, argv: list[str], log: str) -> None:
         self._name = argv[0]
         self._line = ""
-        self._pipe, theirs = os.pipe()
-        os.set_inheritable(theirs, True)
-        super().__init__([part.replace("{pipe}", str(theirs)) for part in argv], log)
-        os.set_inheritable(theirs, False)
+        self._pipe, write_end = os.pipe()  # both stay open, so that the path stays valid
+        path = f"/proc/{os.getpid()}/fd/{write_end}"
+        super().__init__([part.replace("{ready}", path) for part in argv], log, write_end)
 
-    def wait_until_ready(self) -> str:
-        deadline = time.monotonic() + _TIMEOUT
+    async def wait_until_ready(self) -> str:
+        """Return the line that it wrote."""
         while not self._line.endswith("\n"):
-            if pause(0.1, self._pipe):
-                self._line += os.read(self._pipe, 64).decode()
-            elif self.exit_code is not None or time.monotonic() > deadline:
-                raise Failure(f"{self._name} did not start. {self.startup_error()}")
+            if not await loop.wait(self.has_ended, read=[self._pipe], timeout=_TIMEOUT):
+                raise Unavailable(f"{self._name} did not start. {self.last_output()}")
+            self._line += os.read(self._pipe, 64).decode()
         return self._line.strip()
 
+    async def stop(self) -> None:
+        """Ask it to exit, and give it a moment to remove its sockets."""
+        if not self.has_ended():
+            os.kill(self.pid, signal.SIGTERM)
+            await loop.wait(self.has_ended, timeout=_STOP_TIMEOUT)
 
-def start_desktop(
+
+async def start_desktop(
     directory: str, width: int, height: int, clipboard_bytes: int
 ) -> tuple[Daemon, Daemon]:
-    """Start both, with VNC on the socket `vnc` in `directory`, and set $DISPLAY.
+    """Start the X server and the window manager, and set $DISPLAY. VNC is at `directory`/vnc.
 
     The window manager may not be ready yet: it loads its fonts while the screen is first seen.
     """
     server = shutil.which("Xtigervnc") or shutil.which("Xvnc")
     if not server or not shutil.which("openbox"):
-        raise Failure(
+        raise Unavailable(
             f"The desktop needs Xtigervnc and openbox. Install the Debian packages {_PACKAGES} "
             "on the host, or in the box's image if it has one."
         )
@@ -59,19 +67,19 @@ def start_desktop(
 
     x_server = Daemon(
         [
-            *(server, "-displayfd", "{pipe}", "-auth", authority_path(), "-nolisten", "tcp"),
+            *(server, "-displayfd", "3", "-auth", authority_path(), "-nolisten", "tcp"),
             *("-geometry", f"{width}x{height}", "-depth", "24", "-dpi", "96", "-s", "0"),
             *("-rfbport", "-1", "-rfbunixpath", f"{directory}/vnc", "-SecurityTypes", "None"),
             *("-MaxCutText", str(clipboard_bytes), "-SendPrimary=0", "-noreset"),
         ],
         f"{directory}/server.log",
     )
-    number = x_server.wait_until_ready()
+    number = await x_server.wait_until_ready()
     os.environ.update(DISPLAY=f":{number}", XENVIRONMENT=f"{directory}/resources")
     window_manager = Daemon(
         [
             *("openbox", "--sm-disable", "--config-file", f"{directory}/openbox.xml"),
-            *("--startup", f"sh -c 'echo ready >/proc/{os.getpid()}/fd/{{pipe}}'"),
+            *("--startup", "sh -c 'echo ready >{ready}'"),
         ],
         f"{directory}/openbox.log",
     )

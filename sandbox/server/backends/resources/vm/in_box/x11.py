@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .waiting import Failure
+from sandbox.in_box import Unavailable, loop
 
 COOKIE_SCHEME = b"MIT-MAGIC-COOKIE-1"
 
@@ -49,14 +49,14 @@ class Display:
         try:
             self.socket.connect(f"/tmp/.X11-unix/X{number}")
         except OSError as error:
-            raise Failure(f"No X server answers at display {name}: {error.strerror}.") from None
+            raise Unavailable(f"No X server answers at display {name}: {error.strerror}.") from None
         cookie = _cookie(number)
         greeting = struct.pack("<cxHHHHxx", b"l", 11, 0, len(COOKIE_SCHEME), len(cookie))
         self.socket.sendall(greeting + _padded(COOKIE_SCHEME) + _padded(cookie))
         accepted, words = struct.unpack("<B5xH", self._read(8))
         setup = self._read(4 * words)
         if accepted != 1:
-            raise Failure(f"Display {name} refused this user. Check `user` and `xauthority`.")
+            raise Unavailable(f"Display {name} refused this user. Check `user` and `xauthority`.")
         self.first_id, vendor_bytes, formats, lowest, highest = struct.unpack_from(
             "<4xI8xH3xB4xBB", setup
         )
@@ -79,6 +79,10 @@ class Display:
                 if packet[0] == _ERROR:
                     raise XError(packet[1])
                 return packet
+
+    async def has_packet(self, timeout: float) -> bool:
+        """Wait until the server sends something, and return False if it doesn't in time."""
+        return bool(await loop.wait(read=[self.socket.fileno()], timeout=timeout))
 
     def next_packet(self) -> bytes:
         queued, self._queued = self._queued, b""

@@ -2,23 +2,15 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Annotated
 
-from msgspec import Meta, Struct
-
+from sandbox.server.backends import OverLimit, ToolError, Unavailable
 from sandbox.server.backends.resources.vm.helper import Helper
+from sandbox.server.backends.resources.vm.in_box import service
+from sandbox.server.backends.resources.vm.in_box.keymap import BATCH, Provided
 from sandbox.server.backends.resources.vm.input import keys
 from sandbox.server.backends.resources.vm.vnc.connection import Vnc
-from schemas.errors import OverLimit, ToolError, Unavailable
 
 MAX_HELD = 10
-#: How many keys are sent at once, and so how many more a cancelled call may yet type.
-_BATCH = 256
-
-
-class _Provided(Struct):
-    count: Annotated[int, Meta(ge=1, le=_BATCH)]
-    caps_lock: bool
 
 
 class Keyboard:
@@ -36,7 +28,7 @@ class Keyboard:
         done = 0
         while done < len(keysyms):
             try:
-                provided = await self._provide(keysyms[done : done + _BATCH])
+                provided = await self._provide(keysyms[done : done + BATCH])
             except ToolError as error:
                 error.args = (f"Typed {done} of {len(keysyms)} characters. {error}",)
                 raise
@@ -75,14 +67,14 @@ class Keyboard:
                 "text with vm:clipboard, or have the operator set this desktop's `display`."
             )
 
-    async def _provide(self, keysyms: list[int]) -> _Provided:
+    async def _provide(self, keysyms: list[int]) -> Provided:
         """Have the helper map keys to as many of these keysyms as fit, and at least the first."""
         if not self._attendant:
             await self._vnc.refresh()  # the keyboard's lights come with the pixels
-            return _Provided(len(keysyms), self._vnc.caps_lock)
+            return Provided(len(keysyms), self._vnc.caps_lock)
         await self._vnc.flush()
         held = list(self.held.values())
-        return await self._attendant.ask("provide", _Provided, keysyms=keysyms, held=held)
+        return await self._attendant.call(service.provide_keys, keysyms, held)
 
     @contextmanager
     def _held_keys_lifted(self) -> Iterator[None]:

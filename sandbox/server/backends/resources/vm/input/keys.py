@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from schemas.errors import InvalidParams
+from sandbox.server.backends import InvalidParams
 
 Chord = Annotated[str, Meta(min_length=1, max_length=100)]
 

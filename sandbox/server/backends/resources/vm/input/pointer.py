@@ -5,8 +5,8 @@ from typing import Literal
 
 import anyio
 
+from sandbox.server.backends import InvalidParams
 from sandbox.server.backends.resources.vm.vnc.connection import Vnc
-from schemas.errors import InvalidParams
 
 Button = Literal["left", "middle", "right"]
 

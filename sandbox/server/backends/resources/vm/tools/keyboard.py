@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from sandbox.server.backends import Emit
+from sandbox.server.backends import Emit, tool
 from sandbox.server.backends.resources.vm.input.keys import (
     Chord,
     is_plain,
@@ -16,7 +16,6 @@ from sandbox.server.backends.resources.vm.tools.results import (
     desktop_of,
     finish_action,
 )
-from sandbox.server.core.decorators import tool
 
 MAX_TYPED_CHARACTERS = 100_000
 

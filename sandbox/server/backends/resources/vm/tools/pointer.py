@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from sandbox.server.backends import Emit
+from sandbox.server.backends import Emit, tool
 from sandbox.server.backends.resources.vm.desktop import Desktop
 from sandbox.server.backends.resources.vm.input.keys import Chord, keysyms_of_chord
 from sandbox.server.backends.resources.vm.input.pointer import Button
@@ -14,7 +14,6 @@ from sandbox.server.backends.resources.vm.tools.results import (
     desktop_of,
     finish_action,
 )
-from sandbox.server.core.decorators import tool
 
 Distance = Annotated[float, Meta(ge=-100_000, le=100_000)]
 

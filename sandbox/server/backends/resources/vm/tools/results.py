@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sandbox.context import Emit
+from sandbox.server.backends import Emit
 from sandbox.server.backends.resources.vm import screenshots
 from sandbox.server.backends.resources.vm.desktop import Desktop
 from sandbox.server.backends.resources.vm.screenshots import Screenshot

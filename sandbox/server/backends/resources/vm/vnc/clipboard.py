@@ -8,8 +8,8 @@ import struct
 import zlib
 from collections.abc import Callable
 
+from sandbox.server.backends import OverLimit, Unavailable
 from sandbox.server.backends.resources.vm.errors import ProtocolError
-from schemas.errors import OverLimit, Unavailable
 
 MAX_TEXT_BYTES = 1024 * 1024
 #: Room for the longest text if all of it is line ends, which travel as two bytes.

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import anyio
 from anyio.abc import ByteStream
 
-from sandbox.concurrency.background import Background
 from sandbox.concurrency.notifier import Notifier
+from sandbox.server.backends import Background, TimedOut, ToolError, Unavailable
 from sandbox.server.backends.resources.vm.errors import (
     DesktopLost,
     ProtocolError,
@@ -17,7 +17,6 @@ from sandbox.server.backends.resources.vm.errors import (
 from sandbox.server.backends.resources.vm.vnc.clipboard import MAX_MESSAGE_BYTES, Clipboard
 from sandbox.server.backends.resources.vm.vnc.frame import PIXEL_BYTES, Frame, Patch
 from sandbox.server.backends.resources.vm.vnc.handshake import Reader, handshake
-from schemas.errors import TimedOut, ToolError, Unavailable
 
 TIMEOUT = 30
 _CLOSE_TIMEOUT = 1

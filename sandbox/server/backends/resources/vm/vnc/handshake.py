@@ -7,8 +7,8 @@ from typing import Any
 import anyio
 from anyio.abc import ByteStream
 
+from sandbox.server.backends import Unavailable
 from sandbox.server.backends.resources.vm.errors import ProtocolError
-from schemas.errors import Unavailable
 
 _RECEIVE_BYTES = 1024 * 1024
 

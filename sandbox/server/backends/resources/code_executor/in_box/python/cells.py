@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 #: How the file names of the runner's code, and of cells, begin.
-OWN_PREFIX, CELL_PREFIX = "_towline.", "<cell "
+OWN_PREFIX, CELL_PREFIX = f"{__package__}.", "<cell "
 _CO_COROUTINE = 0x80
 
 

@@ -1,4 +1,4 @@
-"""Runs cells of Python. The supervisor's `interpreters` module describes the descriptors.
+"""Runs cells of Python. `in_box.service` describes the descriptors.
 
 This shares a process with the user's code, so it loads next to nothing before that needs it.
 """
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the same module, without its import of `enum`
 
-REQUESTS, DONE, INTERRUPTS = 4, 6, 7
+SOURCE, REQUESTS, DONE, INTERRUPTS = 3, 4, 6, 7
 
 
 def adapt_multiprocessing(module: Any) -> None:
@@ -35,6 +35,8 @@ def adapt_multiprocessing(module: Any) -> None:
 
 
 def serve() -> None:
+    """Run each cell that comes, until the requests end."""
+    os.close(SOURCE)
     for fd in REQUESTS, NOTES, DONE, INTERRUPTS:
         os.set_inheritable(fd, False)
     stream: Any

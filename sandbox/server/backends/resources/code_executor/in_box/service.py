@@ -1,10 +1,10 @@
-"""Interpreters that keep their variables from one piece of code to the next.
+"""The supervisor's side of `code:*`: starting interpreters, feeding them code and interrupting it.
 
-Beside stdout and stderr, each has these descriptors:
+Beside stdout and stderr, an interpreter has these descriptors:
 
-    3  source      The program that serves all this.
+    3  source      The runner, which the interpreter's loader reads and runs.
     4  requests    A call's number (1 byte), a length (4) and that much code.
-    5  notes       Values, errors and images, which go to the gateway as they are.
+    5  notes       The side channel of values, errors and images, relayed to the gateway as it is.
     6  done        One byte when the code has ended and all that it printed has been written.
     7  interrupts  The number of a call to abandon.
 """
@@ -14,7 +14,7 @@ from __future__ import annotations
 import os
 import time
 
-from sandbox.in_box import Channel, loop, memory_files, proctable, wire
+from sandbox.in_box import Channel, Record, loop, memory_files, proctable, wire
 from sandbox.server.backends.resources.bash.in_box import main_shell
 from sandbox.server.backends.resources.bash.in_box.lock import Lock
 from sandbox.server.backends.resources.bash.in_box.transcript import Follower, Transcript
@@ -22,14 +22,30 @@ from sandbox.server.backends.resources.bash.in_box.transcript import Follower, T
 #: Seconds that interrupted code has to end, before its interpreter is killed.
 GRACE = 3
 _INTERRUPT_EVERY = 0.5
-#: Room for the last words of interrupted code, which must not have to wait for a slow client.
+#: Extra buffer for the output of interrupted code, so that a slow client can't delay its end.
 _SLACK_WHEN_INTERRUPTED = 8 * 1024 * 1024
 _SIGKILL, _SIGTERM = 9, 15
 
+_loadavg = 0
+
+
+class RunStatus(Record):
+    """How a run ended."""
+
+    #: False if the interpreter had exited before it could be given the code.
+    began: bool
+    timed_out: bool
+    #: Set if the interpreter itself has exited.
+    exit_code: int | None
+    #: Whether some output was lost, as nobody read it in time.
+    dropped: bool
+
 
 class Interpreter:
-    def __init__(self, argv: list[str], source: bytes, exports: bytes) -> None:
-        self.turn = Lock()
+    """An interpreter's process, and our ends of its pipes."""
+
+    def __init__(self, argv: tuple[str, ...], source: bytes, exports: bytes) -> None:
+        self.lock = Lock()
         #: How much of the transcript earlier calls have dealt with.
         self.position = 0
         self._call = 0
@@ -116,67 +132,55 @@ class Interpreter:
         await loop.wait(self.process.has_ended)
 
     def _processes_since(self, began: tuple[int, int]) -> list[int]:
-        table = proctable.process_table()
-        me, leader = os.getpid(), self.process.pid
-        roots = [
-            entry.pid
-            for entry in table
-            if (entry.started, entry.pid) > began
-            and entry.pid != leader
-            and (entry.parent == leader or (entry.parent == me and entry.session == leader))
-        ]
-        return proctable.with_descendants(roots, table)
-
-
-_loadavg = os.open("/proc/loadavg", os.O_RDONLY)
+        leader = self.process.pid
+        return proctable.started_since(began, leader, lambda orphan: orphan.session == leader)
 
 
 def _now() -> tuple[int, int]:
     """The clock tick and the latest pid, by which later processes are told from earlier ones."""
+    global _loadavg
+    _loadavg = _loadavg or os.open("/proc/loadavg", os.O_RDONLY)  # kept open, for speed
     return proctable.ticks_since_boot(), int(os.pread(_loadavg, 128, 0).split()[-1])
 
 
+#: By the name of their program.
 _interpreters: dict[str, Interpreter] = {}
 
 
-async def keep(channel: Channel, name: str, argv: list[str], source: bytes) -> None:
+async def start(channel: Channel, argv: tuple[str, ...], source: bytes) -> None:
     """Start an interpreter and say so. Closing the channel ends it and all that it started."""
     _, exports = await main_shell.main_shell_state()
-    interpreter = _interpreters[name] = Interpreter(argv, source, exports)
+    interpreter = _interpreters[argv[0]] = Interpreter(argv, source, exports)
     try:
         await channel.tell("started")
         await loop.wait(interpreter.process.has_ended)
         interpreter.kill()  # now, as its pid may be another's later
         await loop.wait()
     finally:
-        del _interpreters[name]
+        del _interpreters[argv[0]]
         if not interpreter.process.has_ended():
             interpreter.kill()
-        interpreter.turn.when_free(interpreter.close)
+        interpreter.lock.when_free(interpreter.close)
 
 
-async def run(channel: Channel, name: str, code: bytes, timeout: float) -> dict[str, object]:
+async def run(channel: Channel, program: str, code: bytes, timeout: float) -> RunStatus:
     """Stream some code's output and notes, and return how it ended. Closing interrupts it."""
-    interpreter = _interpreters[name]
-    await interpreter.turn.wait()  # for the interrupting of code whose caller has left
+    interpreter = _interpreters[program]
+    await interpreter.lock.wait()  # a cancelled call's code may still be being interrupted
     began = not interpreter.process.has_ended()
     transcript = interpreter.transcript
     follower = Follower(transcript, interpreter.position)
-    ending: dict[str, object] = {}
+    status: list[RunStatus] = []
 
     async def perform() -> None:
         interrupted = await interpreter.execute(code, timeout, channel, follower)
         transcript.catch_up()
         interpreter.position = transcript.end
-        ending.update(
-            began=began,
-            timed_out=interrupted,
-            exit_code=interpreter.process.exit_code,
-            dropped=follower.missed > 0,
-        )
+        exit_code = interpreter.process.exit_code
+        status.append(RunStatus(began, interrupted, exit_code, dropped=follower.missed > 0))
 
     with follower:
-        interpreter.turn.take(perform(), on_failure=channel.fail)
-        await follower.relay(channel, lambda: bool(ending))
+        interpreter.lock.take(perform(), on_failure=channel.fail)
+        await follower.relay(channel, lambda: bool(status))
     interpreter.position = follower.position
-    return ending
+    return status[0]
