@@ -30,11 +30,14 @@ class ConfigFile:
 
     path: Path
     config: Config = field(default_factory=Config)
+    #: The environment variables that it uses and that aren't set, by where each is used.
     unset: dict[JsonPath, str] = field(default_factory=dict)
+    #: Values whose key or variable is named like a secret.
     secrets: set[str] = field(default_factory=set)
 
     def error(self, where: JsonPath, cause: str) -> ConfigError:
-        return ConfigError(f"{self.path}: {_spell(where)}: {cause}")
+        """Return an error that names this file and a setting in it."""
+        return ConfigError(f"{self.path}: {_format_path(where)}: {cause}")
 
     def convert(self, value: object, shape: type[T], where: JsonPath) -> T:
         """Check one section. Lax, because a `${VAR}` can only stand in a string."""
@@ -42,14 +45,14 @@ class ConfigFile:
             return msgspec.convert(value, shape, strict=False)
         except msgspec.ValidationError as error:
             cause, _, inner = str(error).partition(" - at `$")
-            raise ConfigError(f"{self.path}: {_spell(where)}{inner[:-1]}: {cause}") from None
+            raise ConfigError(f"{self.path}: {_format_path(where)}{inner[:-1]}: {cause}") from None
 
     def missing_variable(self, *section: str) -> str | None:
         """Say which variable the section needs and the environment lacks, if any."""
         for where, variable in self.unset.items():
             if where[: len(section)] == section:
                 return (
-                    f"set the environment variable {variable}, which {_spell(where)} in the "
+                    f"set the environment variable {variable}, which {_format_path(where)} in the "
                     "configuration needs, and start the gateway again"
                 )
         return None
@@ -66,14 +69,15 @@ class ConfigFile:
 
 
 def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> ConfigFile:
+    """Read and check a configuration file. Raises ConfigError."""
     file = ConfigFile(path.absolute())
     try:
         document = _expand(_parse(file), (), file, environ)
     except RecursionError:
         raise ConfigError(f"{file.path}: nested too deeply") from None
     for section in ("server", "box", "storage", "plugins"):
-        if cure := file.missing_variable(section):
-            raise ConfigError(f"{file.path}: {cure}")
+        if advice := file.missing_variable(section):
+            raise ConfigError(f"{file.path}: {advice}")
     # msgspec reports a mistake inside a dict without its key, so entries are checked one by one.
     for where, entry, shape in _entries(document):
         file.convert(entry, shape, where)
@@ -168,5 +172,5 @@ def _entries(
             yield (*where, name), entry, shape.__args__[1]
 
 
-def _spell(where: JsonPath) -> str:
+def _format_path(where: JsonPath) -> str:
     return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in where)

@@ -94,6 +94,10 @@ def test_when_all_are_full_the_client_is_told_to_retry(front):
     assert response.status_code == 503 and response.headers["Retry-After"]
 
 
+def test_a_sign_on_proxys_cookie_gets_through(front):
+    assert front.get("/healthz", {"Cookie": "sso=" + "c" * 60_000}) == (200, "ok\n")
+
+
 def test_an_unknown_replica_is_refused(front):
     assert refusal(front, "replica=three").status_code == 421
 

@@ -10,10 +10,12 @@ from tests.gateway.sample import sample_config, session_id
 from tests.harness import TOKEN, run_gateway, wait_for
 
 TOKENS = {
-    "shop": {"token": "shop+secret/1=", "tools": ["counter:*", "echo"], "max_sessions": 2},
+    "shop": {"token": "shop+secret/1=", "tools": ["counter:*", "echo"]},
     "lab": {"token": "lab-secret"},
+    # One test has this to itself, so that no other's sessions count against it.
+    "quota": {"token": "quota-secret", "tools": ["counter:*", "echo"], "max_sessions": 2},
 }
-SHOP, LAB = (entry["token"] for entry in TOKENS.values())
+SHOP, LAB, QUOTA = (entry["token"] for entry in TOKENS.values())
 
 
 @pytest.fixture(scope="module")
@@ -78,10 +80,7 @@ def test_a_bad_query_is_named(gateway, query):
 
 
 def test_a_named_token_has_its_tools_and_its_quota(gateway):
-    with gateway.connect() as admin:
-        wait_for(lambda: admin.call("session:list")["total"] == 1)
-    time.sleep(0.1)
-    with gateway.connect(token=SHOP) as client, gateway.connect(token=SHOP):
+    with gateway.connect(token=QUOTA) as client, gateway.connect(token=QUOTA):
         assert client.call("counter_add", amount=1) == {"total": 1}
         for method in "bash:run", "bash_run":
             assert client.error(method, command="true").code == -32005
@@ -89,7 +88,7 @@ def test_a_named_token_has_its_tools_and_its_quota(gateway):
             assert client.error("session:open", resource=resource).code == -32005
         names = {tool["name"] for tool in client.call("tools:list")["tools"]}
         assert names == {"counter:add", "counter:hang", "echo"}
-        response = refusal(gateway, token=SHOP)
+        response = refusal(gateway, token=QUOTA)
         assert (response.status_code, response.headers["Retry-After"]) == (429, "1")
 
 

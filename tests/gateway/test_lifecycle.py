@@ -106,11 +106,12 @@ def test_a_cleanup_that_hangs_is_cut_off(gateway, client):
     id = session_id(client)
     client.call("second:touch")
     client.call("counter:add", amount=1)
+    logged = len(gateway.log)
     with gate(gateway.directory, "counter-cleanup"):
         client.drop()
         wait_for(lambda: "second cleaned" in journal(gateway, id))
     assert "counter cleaned" not in journal(gateway, id)
-    assert "server.cleanup_timeout" in gateway.log
+    wait_for(lambda: "server.cleanup_timeout" in gateway.log[logged:])
 
 
 def test_a_reset_parts_earlier_calls_from_later_ones(client):
@@ -172,7 +173,6 @@ def test_a_drop_at_any_point_leaves_nothing(tmp_path):
         with gateway.connect() as first:
             first.sh("true")
         wait_for(lambda: observer.call("session:list")["total"] == 1 and not gateway.descendants())
-        time.sleep(0.2)
         before = holdings()
 
         @settings(max_examples=60)

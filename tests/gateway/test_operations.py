@@ -1,6 +1,5 @@
 import json
 import signal
-import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -81,8 +80,8 @@ def test_the_deadline_or_a_second_signal_ends_a_drain(tmp_path, drain, signals):
 
 @pytest.mark.parametrize("limit", ["idle_timeout", "max_lifetime"])
 def test_an_expired_session_is_closed_by_name(tmp_path, limit):
-    with sample_gateway(tmp_path, **{limit: 1.5}) as gateway, gateway.connect() as client:
-        call = client.start("counter:add", amount=1, pause=2.5)
+    with sample_gateway(tmp_path, **{limit: 1}) as gateway, gateway.connect() as client:
+        call = client.start("counter:add", amount=1, pause=1.5)
         if limit == "idle_timeout":  # a running call is not idleness
             assert client.finish(call) == {"total": 1}
         with pytest.raises(ConnectionClosed, match=limit):
@@ -100,8 +99,9 @@ def test_spares_are_used_once_and_replaced(tmp_path):
                 assert sleeper[0].ppid() in made_before
             wait_for(lambda: not alive(sleeper))  # noqa: B023
         wait_for(lambda: metrics(gateway)["towline_spare_boxes",] == 2)
+        spares = gateway.named("bwrap")
         for supervisor in gateway.boxed("python3"):
             supervisor.kill()
-        time.sleep(0.5)
+        assert spares and wait_for(lambda: not alive(spares))
         with gateway.connect() as client:
             assert client.sh("echo ok") == "ok\n"

@@ -1,6 +1,5 @@
 import json
 import random
-import time
 from contextlib import suppress
 
 import pytest
@@ -85,12 +84,15 @@ def test_producers_pause_while_the_client_is_away(gateway):
     client = gateway.connect("linger=9999")
     info = client.call("session:info")
     assert (info["linger"], info["replica"]) == (100, "one")
-    call = client.start("bash:run", command="echo up; sleep 0.3; seq 1000000; touch /tmp/finished")
+    command = "echo up; until [ -e go ]; do sleep 0.02; done; seq 1000000; touch /tmp/finished"
+    call = client.start("bash:run", command=command)
     client.next_event(call)
     client.drop()
-    time.sleep(1)
     with gateway.connect(f"session={info['id']}") as guest:
-        assert guest.sh("ls /tmp", shell="other") == ""
+        # Once `seq` has started, it must be found waiting to write, and stay so.
+        blocked = "grep -qs '(seq) S' /proc/[0-9]*/stat"
+        guest.sh(f"touch go; until {blocked}; do sleep 0.02; done; sleep 0.5", shell="other")
+        assert guest.sh(f"{blocked} && ls /tmp", shell="other") == ""
     assert status(gateway, "received=99999", info["resume_key"]) == 409
     assert status(gateway, "received=2&replica=two", info["resume_key"]) == 421
     assert status(gateway, "received=2", gateway.token) == 410
