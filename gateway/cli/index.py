@@ -10,11 +10,11 @@ import msgspec
 from tqdm import tqdm
 
 from gateway.cli.config_option import add_config_option, chosen_config
-from sandbox.boxes.supervisor.corpus import walk
 from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
 from sandbox.owner import MAIN_TOKEN_NAME, Owner, OwnerName
 from sandbox.server.backends.resources.rag.client import Engine
+from sandbox.server.backends.resources.rag.in_box.corpus import walk
 from sandbox.server.backends.resources.rag.indexing import File, IndexJob, Progress
 from sandbox.server.backends.resources.rag.protocol import PIECE_BYTES, Delete, Files, Target
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
@@ -57,7 +57,7 @@ def run(arguments: Namespace) -> int:
         return 1
     target = Target(arguments.collection, Owner(arguments.token, arguments.owner))
     files = [File(*entry) for entry in walk(arguments.paths)]
-    indexed = anyio.run(_index, settings, target, files, pruned)
+    indexed = anyio.run(_index, settings, config.config.storage.reserve_mb, target, files, pruned)
     if isinstance(indexed, RpcError):
         print(f"towline: {indexed}", file=sys.stderr)
         return 1
@@ -81,7 +81,7 @@ def _settings(file: ConfigFile) -> RagSettings:
 
 
 async def _index(
-    settings: RagSettings, target: Target, files: list[File], pruned: list[str]
+    settings: RagSettings, reserve_mb: int, target: Target, files: list[File], pruned: list[str]
 ) -> Indexed | RpcError:
     async def report(progress: Progress) -> None:
         bar.total = progress.total
@@ -91,7 +91,7 @@ async def _index(
 
     with tqdm(unit="B", unit_scale=True, leave=False, disable=None) as bar:
         async with open_background() as background:
-            engine = Engine(settings, background.start)
+            engine = Engine(settings, reserve_mb, background.start)
             load = IndexJob(engine, target, {}, report, replace=True)
             try:
                 if pruned:

@@ -101,7 +101,7 @@ def _preload() -> None:
 
 
 def _fit(data: bytes, room: int) -> Image:
-    """Runs in a worker. Decoders' own errors aren't caught: they may mean a lack of memory."""
+    """Fit an image, in a worker. Decoders' errors aren't caught: they may mean a lack of memory."""
     import PIL.Image
     import PIL.ImageOps
 

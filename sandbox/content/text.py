@@ -64,13 +64,14 @@ class Excerpt:
 
 
 def shorten(text: str, limit: int = RESULT_CHARS) -> str:
+    """The text, or its head and tail if it is over `limit` characters."""
     excerpt = Excerpt(limit)
     excerpt.add(text)
     return str(excerpt)
 
 
 class Output(Excerpt):
-    """One stream of a process. A character split between writes is kept whole."""
+    """A process's stream, emitted whole and kept as an excerpt. Split characters are joined."""
 
     def __init__(self, type: str, emit: Emit | None, limit: int = RESULT_CHARS) -> None:
         super().__init__(limit)

@@ -17,7 +17,7 @@ _MAX_LARGE = 4096 * _MIB
 
 @dataclass(frozen=True)
 class Budget:
-    """Most jobs fit a small worker. The few that don't wait for a large one."""
+    """The number and size of workers. Most jobs fit a small one; the rest wait for a large one."""
 
     small_workers: int
     small_bytes: int
@@ -44,7 +44,7 @@ class Budget:
 
 
 def _cgroup_memory_limits() -> list[int]:
-    """Those of this process's cgroup and of the ones above it."""
+    """The memory limits of this process's cgroup and of the ones above it."""
     try:
         texts = [Path("/proc/self", name).read_text() for name in ("cgroup", "mountinfo")]
     except OSError:

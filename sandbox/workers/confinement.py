@@ -1,4 +1,4 @@
-"""How a worker gives up everything but computing and the socket that it already has.
+"""A worker's confinement, which leaves it only computing and the socket that it already has.
 
 None of it needs privileges or namespaces. Seccomp alone is enough; Landlock and the resource
 limits stand behind it, and do what they can on a host that has no seccomp.
@@ -62,7 +62,7 @@ class Protections(Struct, frozen=True):
 
 
 class Confinement:
-    """Prepared once in the fork server, and entered by each worker."""
+    """The restrictions on a worker: prepared once in the fork server, and entered by each."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
@@ -91,7 +91,7 @@ class Confinement:
         self._libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
     def _drop_capabilities(self) -> None:
-        """Root could otherwise raise its limits again."""
+        """Give up all capabilities, or root could raise its limits again."""
         header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
         self._libc.capset(header, bytes(24))
 

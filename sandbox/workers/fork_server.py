@@ -35,6 +35,8 @@ MAX_MESSAGE_CHARS = 1000
 
 
 class Status(IntEnum):
+    """What a reply holds."""
+
     #: The function's result. A worker's first is its `Protections`.
     RETURNED = 0
     #: The code and message of a ToolError.
@@ -86,14 +88,14 @@ def main() -> None:
 
 
 def _load_codecs() -> None:
-    """Python imports a codec at its first use, which a worker can't."""
+    """Import every codec now. Python would at its first use, when a worker can open no file."""
     for codec in pkgutil.iter_modules(encodings.__path__):
         with suppress(ImportError):  # some are for Windows
             importlib.import_module(f"encodings.{codec.name}")
 
 
 def _end(selector: selectors.BaseSelector, lease: selectors.SelectorKey) -> None:
-    """A worker is reaped only here, so its id can't have passed to another process."""
+    """Kill a worker. It is reaped only here, so its id can't have passed to another process."""
     os.kill(lease.data, signal.SIGKILL)
     os.waitpid(lease.data, 0)
     selector.unregister(lease.fd)

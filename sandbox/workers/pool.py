@@ -1,4 +1,4 @@
-"""Who gets a worker, and when: sessions take turns, and never share one."""
+"""The pool of workers. Sessions take turns, and never share a worker."""
 
 import asyncio
 from collections.abc import Callable, Hashable
@@ -76,7 +76,7 @@ class _Job(Generic[T]):
     seconds_used: float = 0
 
     async def run_on(self, worker: Worker) -> T:
-        """The worker is killed unless the job succeeds."""
+        """Run the job in what is left of its time. The worker is killed unless it succeeds."""
         began = anyio.current_time()
         try:
             with anyio.move_on_after(self.timeout - self.seconds_used):

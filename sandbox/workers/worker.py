@@ -1,5 +1,6 @@
 """The gateway's end of one worker. Once it has had a job, all that it says is untrusted."""
 
+import asyncio
 import os
 import pickle
 import socket
@@ -32,12 +33,12 @@ class WorkerCrashed(ToolError):
 
 
 class _ForkServer:
-    """Starts at first need, and again if it has died. It exits when its socket closes."""
+    """A handle on the fork server, which starts when needed and ends when its socket closes."""
 
     def __init__(self) -> None:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    def ask(self, request: bytes, descriptors: list[int]) -> None:
+    def request_worker(self, request: bytes, descriptors: list[int]) -> None:
         if self._running and self._running[0].poll() is not None:
             self._running[1].close()
             self._running = None
@@ -82,7 +83,7 @@ class Worker:
         worker = cls(channel, lease)
         try:
             with its_channel, its_lease:
-                _fork_server.ask(request, [its_channel.fileno(), its_lease.fileno()])
+                _fork_server.request_worker(request, [its_channel.fileno(), its_lease.fileno()])
             with anyio.fail_after(_START_TIMEOUT):
                 worker.protections = await worker._reply(Protections, _MAX_MESSAGE_BYTES)
         except BaseException as error:
@@ -99,19 +100,12 @@ class Worker:
         self._channel.close()
 
     async def run(self, args: tuple[object, ...], returns: type[T], max_bytes: int) -> T:
-        """Raises the function's ToolError, MemoryError or WorkerCrashed."""
-        unsent = memoryview(pickle.dumps(args, pickle.HIGHEST_PROTOCOL))
+        """Run one job. Raises the function's ToolError, MemoryError or WorkerCrashed."""
+        request = pickle.dumps(args, pickle.HIGHEST_PROTOCOL)
         with suppress(ConnectionError):  # its reply may say why it stopped reading
-            while unsent := unsent[self._send_some(unsent) :]:
-                await anyio.wait_writable(self._channel)
-        del unsent
+            await asyncio.get_running_loop().sock_sendall(self._channel, request)
+        del request
         return await self._reply(returns, max_bytes)
-
-    def _send_some(self, data: memoryview) -> int:
-        try:
-            return self._channel.send(data)
-        except BlockingIOError:
-            return 0
 
     async def _reply(self, returns: type[T], max_bytes: int) -> T:
         status, size = HEADER.unpack(await self._receive(HEADER.size))
@@ -134,16 +128,12 @@ class Worker:
         raise WorkerCrashed("its reply was malformed")
 
     async def _receive(self, size: int) -> bytearray:
-        data = bytearray()
-        while len(data) < size:
-            await anyio.wait_readable(self._channel)
-            try:
-                piece = self._channel.recv(min(size - len(data), 2**18))
-            except BlockingIOError:
-                continue
-            except ConnectionError:
-                piece = b""
-            if not piece:
-                raise WorkerCrashed("the process died")
-            data += piece
+        data, loop = bytearray(), asyncio.get_running_loop()
+        with suppress(ConnectionError):
+            while len(data) < size and (
+                piece := await loop.sock_recv(self._channel, min(size - len(data), 2**18))
+            ):
+                data += piece
+        if len(data) < size:
+            raise WorkerCrashed("the process died")
         return data

@@ -27,7 +27,7 @@ from tokenizers import Tokenizer
 
 from sandbox.server.backends.resources.rag.engine.storage import layout, metadata
 from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
-from sandbox.server.backends.resources.rag.engine.storage.snapshot import MemoryCopies
+from sandbox.server.backends.resources.rag.engine.storage.snapshot import new_copy_cache
 from tests.benchmarks.measure import Session, p50, p99, timings
 from tests.harness import run_gateway
 from tests.sandbox.rag.corpus import labelled
@@ -177,7 +177,7 @@ async def make_large(store, schema, small):
     ]
     db = await lancedb.connect_async(store)
     collection = await Collection.open(
-        db, await db.create_table("large", schema=schema), MemoryCopies()
+        db, await db.create_table("large", schema=schema), new_copy_cache()
     )
     await collection.table.add(layout.rows(schema, documents, vectors))
     collection.maintenance.changed(LARGE)

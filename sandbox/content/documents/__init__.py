@@ -1,4 +1,4 @@
-"""Turns web pages and PDFs into text, in worker processes that no file can use against us."""
+"""Converters of web pages, PDFs and text files to text, which run in confined workers."""
 
 from sandbox.content.documents.document import MAX_DOCUMENT_BYTES, PAGE_BREAK, Document
 from sandbox.content.documents.html import html_to_markdown

@@ -1,4 +1,4 @@
-"""What every converter returns."""
+"""A document's text, and the running of any converter in a worker, within shared limits."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -21,7 +21,7 @@ class Document(Struct, frozen=True):
     scanned_pages: Annotated[tuple[int, ...], Meta(max_length=MAX_PAGES)] = ()
 
     def __post_init__(self) -> None:
-        """This runs in the worker, and again as the gateway decodes the worker's reply."""
+        """Check the length: in the worker, and again as the gateway decodes the worker's reply."""
         if len(self.text) + len(self.title) > MAX_TEXT_CHARS:
             raise OverLimit(
                 f"The document's text is over the limit of {MAX_TEXT_CHARS:,} characters."

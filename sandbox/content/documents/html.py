@@ -70,7 +70,7 @@ def _convert(html: str | bytes, url: str | None, charset: str | None) -> Documen
 
 
 def _unwrap_layout_tables(tree: "LexborHTMLParser") -> None:
-    """A Markdown cell is one line, which would crush a page that is laid out as a table."""
+    """Turn tables that only lay a page out into paragraphs, as a Markdown cell is one line."""
     for table in tree.css(_LAYOUT_TABLES):
         sections = list(table.iter())
         rows = [row for section in sections for row in section.iter() if row.tag == "tr"]

@@ -44,7 +44,7 @@ def _convert(data: bytes) -> Document:
         raise ToolError("The file is not a PDF, or it is damaged.") from None
     if not any(pages):
         raise ToolError("The PDF holds no text. If it is a scan, run OCR on it first.")
-    return Document(title.strip(), _mend_words(PAGE_BREAK.join(pages)), tuple(scanned))
+    return Document(title.strip(), _join_hyphenated(PAGE_BREAK.join(pages)), tuple(scanned))
 
 
 def _filled_in(page: Any) -> Iterator[str]:
@@ -66,21 +66,21 @@ def _filled_in(page: Any) -> Iterator[str]:
 
 
 def _string(get: Callable[..., int], *arguments: object) -> str:
-    """PDFium is asked twice: for the size of a UTF-16 string, and then to fill a buffer with it."""
+    """Read a UTF-16 string from PDFium, which is asked for its size and then for its bytes."""
     size = get(*arguments, None, 0)
     buffer = (ctypes.c_ushort * (size // 2))()
     get(*arguments, buffer, size)
     return bytes(buffer).decode("utf-16-le", errors="replace").rstrip("\0")
 
 
-def _mend_words(text: str) -> str:
+def _join_hyphenated(text: str) -> str:
     """Make "infor-mation" whole if the text has that word elsewhere, and leave "well-known"."""
     if _LINE_END_HYPHEN not in text:
         return text
     words = {match[0].lower() for match in re.finditer(r"\w+", text)}
 
-    def mend(broken: re.Match[str]) -> str:
+    def join(broken: re.Match[str]) -> str:
         whole = broken[1] + broken[2]
         return whole if whole.lower() in words else broken[0]
 
-    return _BROKEN_WORD.sub(mend, text).replace(_LINE_END_HYPHEN, "-")
+    return _BROKEN_WORD.sub(join, text).replace(_LINE_END_HYPHEN, "-")

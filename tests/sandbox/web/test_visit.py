@@ -219,7 +219,7 @@ from sandbox.server.backends.tools import visit
 @register_api_tool("kept")
 async def kept():
     gc.collect()
-    return sum(len(each.kept) for each in visit._sessions.values())
+    return sum(len(each.kept) for each in visit._states)
 """
 
 

@@ -75,12 +75,8 @@ def test_many_large_visits_at_once(tmp_path, packed):
 
 
 def test_the_session_that_keeps_most_documents_loses_one(monkeypatch):
-    class Box:
-        pass
-
     monkeypatch.setattr(visit, "MAX_KEPT_BYTES", 10_000)
-    boxes = Box(), Box()
-    modest, greedy = map(visit.holdings_of, boxes)
+    modest, greedy = visit.SessionState(), visit.SessionState()
     modest.keep("old", visit.Page("", "", "a" * 2000))
     for url in "abc":
         greedy.keep(url, visit.Page("", "", "a" * 3000))

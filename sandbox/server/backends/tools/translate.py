@@ -10,9 +10,12 @@ from msgspec import Meta, Struct
 from sandbox.content.text import part_of
 from sandbox.net.http.fetch import deadline
 from sandbox.net.http.service import Service, ServiceSettings
-from sandbox.server.backends.tools import register_api_tool
-from schemas.config import Seconds
-from schemas.errors import InvalidParams, OverLimit
+from sandbox.server.backends import (
+    InvalidParams,
+    OverLimit,
+    Seconds,
+    register_api_tool,
+)
 
 MAX_TEXT_CHARS = 100_000
 
@@ -46,7 +49,7 @@ class Translation(Struct):
     target: str
 
 
-@register_api_tool("translate", config_key="translate", settings=TranslateSettings)
+@register_api_tool("translate", settings=TranslateSettings, read_only=True)
 async def translate(
     text: str, target: str, source: str | None = None, **config: Any
 ) -> Translation:

@@ -6,21 +6,30 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from http.client import responses
 from typing import Annotated, Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
 import anyio
 import msgspec
 from msgspec import Meta, Struct
 
-from sandbox.boxes.box import Box
 from sandbox.content import documents
 from sandbox.content.text import part_of
 from sandbox.net.http.fetch import Reply, Request, TooLarge, TooManyRedirects, deadline, fetch
 from sandbox.net.http.service import Retries
-from sandbox.server.backends.tools import register_api_tool
-from schemas.config import Seconds, Section
-from schemas.errors import OverLimit, ToolError
+from sandbox.server.backends import (
+    Box,
+    OverLimit,
+    Seconds,
+    Section,
+    ToolError,
+    register_api_tool,
+)
 
+_SECTION = "apis.visit"
+_ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;q=0.5"
+_HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?![0-9]+(/|$))", re.IGNORECASE)
+_LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
+_MAX_TITLE_CHARS = 500
 MAX_DOWNLOADS = 16
 _KEPT_DOCUMENTS = 8
 _KEPT_CHARS = 10_000_000
@@ -36,12 +45,15 @@ class Page(NamedTuple):
     text: str
 
 
-class Holdings:
+class SessionState:
+    """What `visit` holds in memory for one session: downloads under way, and kept documents."""
+
     def __init__(self) -> None:
         #: The latest long documents, so that their parts fit together and cost one download.
         self.kept: dict[str, Page] = {}
         self._downloads = anyio.Semaphore(MAX_DOWNLOADS, fast_acquire=True)
         self._large_download = anyio.Lock()
+        _states.add(self)
 
     @asynccontextmanager
     async def downloading(self) -> AsyncIterator[Callable[[], Awaitable[None]]]:
@@ -58,14 +70,14 @@ class Holdings:
             yield wait_for_room
 
     def keep(self, url: str, page: Page) -> None:
-        """When all sessions keep too much, whichever keeps most loses its oldest document."""
+        """Keep a document. Past the shared limit, whoever keeps most loses their oldest."""
         kept = self.kept
         kept[url] = page
         room = max(_KEPT_CHARS, len(page.text))  # or each part of a huge one would cost a download
         while len(kept) > _KEPT_DOCUMENTS or sum(len(each.text) for each in kept.values()) > room:
             self._forget_oldest()
-        while sum(each._kept_bytes() for each in _sessions.values()) > MAX_KEPT_BYTES:
-            max(_sessions.values(), key=Holdings._kept_bytes)._forget_oldest()
+        while sum(each._kept_bytes() for each in _states) > MAX_KEPT_BYTES:
+            max(_states, key=SessionState._kept_bytes)._forget_oldest()
 
     def _kept_bytes(self) -> int:
         return sum(sys.getsizeof(page.text) for page in self.kept.values())
@@ -74,20 +86,8 @@ class Holdings:
         del self.kept[next(iter(self.kept))]
 
 
-_sessions: WeakKeyDictionary[Box, Holdings] = WeakKeyDictionary()
-
-
-def holdings_of(box: Box) -> Holdings:
-    if box not in _sessions:
-        _sessions[box] = Holdings()
-    return _sessions[box]
-
-
-_SECTION = "apis.visit"
-_ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;q=0.5"
-_HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?![0-9]+(/|$))", re.IGNORECASE)
-_LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
-_MAX_TITLE_CHARS = 500
+#: Every session's state, for the limit that they share. An entry goes when its session ends.
+_states: WeakSet[SessionState] = WeakSet()
 
 
 class VisitSettings(Section, frozen=True):
@@ -109,12 +109,13 @@ class Visit(Struct):
     next_offset: int | None
 
 
-@register_api_tool("visit", config_key="visit", settings=VisitSettings)
+@register_api_tool("visit", settings=VisitSettings, read_only=True)
 async def visit(
     url: Annotated[str, Meta(max_length=16_384)],
     offset: Annotated[int, Meta(ge=0)] = 0,
     *,
     box: Box,
+    session_info: dict[str, Any],
     **config: Any,
 ) -> Visit:
     """Read a web page, a PDF or a text file as Markdown.
@@ -127,15 +128,15 @@ async def visit(
         offset: The character to start at.
     """
     settings = msgspec.convert(config, VisitSettings)
-    holdings = holdings_of(box)
-    if not offset or (page := holdings.kept.get(url)) is None:
-        holdings.kept.pop(url, None)
-        async with holdings.downloading() as wait_for_room:
+    state = session_info.get("state") or session_info.setdefault("state", SessionState())
+    if not offset or (page := state.kept.get(url)) is None:
+        state.kept.pop(url, None)
+        async with state.downloading() as wait_for_room:
             with deadline(settings.timeout, f"{_SECTION}.timeout"):
                 reply = await _download(url, box, settings, wait_for_room)
                 page = await _read(reply, settings.timeout)
         if len(page.text) > settings.page_chars:
-            holdings.keep(url, page)
+            state.keep(url, page)
     part = part_of(page.text, offset, settings.page_chars)
     return Visit(page.url, page.title, part.text, len(page.text), part.next_offset)
 

@@ -2,16 +2,17 @@
 
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
-from weakref import WeakKeyDictionary
 
 import msgspec
+from cachetools import LRUCache
 from msgspec import Meta, Struct
 
-from sandbox.boxes.box import Box
 from sandbox.net.http.fetch import deadline
 from sandbox.net.http.service import Service, ServiceSettings
-from sandbox.server.backends.tools import register_api_tool
-from schemas.errors import ToolError
+from sandbox.server.backends import (
+    ToolError,
+    register_api_tool,
+)
 
 _SECTION = "apis.websearch"
 _MAX_TEXT_CHARS = 1000
@@ -53,7 +54,7 @@ class _Query(Struct):
     language: str | None
 
 
-@register_api_tool("search", config_key="websearch", settings=SearchSettings)
+@register_api_tool("search", config_key="websearch", settings=SearchSettings, read_only=True)
 async def search(
     query: Annotated[str, Meta(pattern=r"\S", max_length=2048)],
     count: ResultCount | None = None,
@@ -61,7 +62,7 @@ async def search(
     recency: Recency | None = None,
     language: Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}(-[A-Za-z]{2,4})?$")] | None = None,
     *,
-    box: Box,
+    session_info: dict[str, Any],
     **config: Any,
 ) -> SearchResult:
     """Search the web. Returns titles, URLs and snippets; read a result in full with `visit`.
@@ -79,7 +80,7 @@ async def search(
     with deadline(settings.timeout, f"{_SECTION}.timeout"):
         if settings.provider == "serper":
             return SearchResult(await _page_serper(asked, settings))
-        return SearchResult(await _page_searxng(asked, settings, box))
+        return SearchResult(await _page_searxng(asked, settings, session_info))
 
 
 def _locale(code: str) -> str:
@@ -150,18 +151,16 @@ class _Listing(Struct):
     pages: int = 0
 
 
-# Each session's latest searches, so that their pages fit together and are asked for once.
-_kept: WeakKeyDictionary[Box, dict[object, _Listing]] = WeakKeyDictionary()
-
-
-async def _page_searxng(query: _Query, settings: SearchSettings, box: Box) -> list[Hit]:
+async def _page_searxng(
+    query: _Query, settings: SearchSettings, state: dict[str, Any]
+) -> list[Hit]:
     """One page of results. SearXNG sizes its own pages, so ours is cut from a listing of them."""
-    kept, key = _kept.setdefault(box, {}), (query.text, query.recency, query.language)
-    earlier = kept.pop(key, None)
-    listing = kept[key] = earlier if earlier and query.start else _Listing()
-    if len(kept) > _KEPT_LISTINGS:
-        del kept[next(iter(kept))]
-
+    # A session's latest searches are kept, so that their pages fit together and are fetched once.
+    kept = state.setdefault("listings", LRUCache(_KEPT_LISTINGS))
+    key = query.text, query.recency, query.language
+    if not query.start or key not in kept:
+        kept[key] = _Listing()
+    listing: _Listing = kept[key]
     while (known := len(listing.hits)) < query.end:
         number = listing.pages + 1
         answer = await _ask_searxng(query, number, settings)

@@ -1,4 +1,4 @@
-"""The rag tools. They check and fit what passes; the engine does the work."""
+"""The rag tools. They check parameters and fit results to a frame; the engine does the work."""
 
 from collections.abc import AsyncGenerator
 from functools import partial
@@ -7,17 +7,24 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from sandbox.boxes.errors import BoxError
-from sandbox.server.backends import Backend, Box, Emit, InvalidParams, OverLimit, Owner, ToolError
+from sandbox.in_box import files
+from sandbox.server.backends import (
+    Backend,
+    Box,
+    BoxError,
+    Emit,
+    InvalidParams,
+    OverLimit,
+    Owner,
+    ToolError,
+    tool,
+)
 from sandbox.server.backends.resources.rag import protocol
 from sandbox.server.backends.resources.rag.client import Engine
+from sandbox.server.backends.resources.rag.in_box import corpus
 from sandbox.server.backends.resources.rag.indexing import File, IndexJob, Progress
 from sandbox.server.backends.resources.rag.protocol import Target
-from sandbox.server.backends.resources.rag.settings import (
-    MAX_FILES,
-    SESSION,
-    RagSettings,
-)
+from sandbox.server.backends.resources.rag.settings import MAX_FILES, SESSION, RagSettings
 from sandbox.server.backends.resources.rag.types import (
     CollectionInfo,
     Deleted,
@@ -30,7 +37,6 @@ from sandbox.server.backends.resources.rag.types import (
     Stored,
     Where,
 )
-from sandbox.server.core.decorators import tool
 
 Item = TypeVar("Item")
 TopK = Annotated[int, Meta(ge=1, le=100)]
@@ -52,6 +58,8 @@ class Collections(Struct):
 
 
 class RagBackend(Backend):
+    """The `rag` resource. All sessions share one engine."""
+
     name = "rag"
     description = "Indexes documents, and finds passages by meaning and by keyword"
     version = "1.0"
@@ -60,17 +68,17 @@ class RagBackend(Backend):
 
     async def warmup(self) -> None:
         settings = self.settings.with_absolute_paths(self.config_directory, self.storage_directory)
-        self._engine = Engine(settings, self.background.start)
+        self._engine = Engine(settings, self.storage_reserve_mb, self.background.start)
         await self._engine.start()
 
     async def initialize(
         self, worker_id: str, config: dict[str, Any], session_owner: Owner
     ) -> dict[str, Any]:
-        # `run`: the run of the engine whose memory holds this session's own collection.
-        return {"id": worker_id, "owner": session_owner, "run": None}
+        # `generation` is that of the engine process that holds this session's own collection.
+        return {"id": worker_id, "owner": session_owner, "generation": None}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
-        if session_info["run"] is not None and session_info["run"] == self._engine.run:
+        if self._engine.generation and session_info["generation"] == self._engine.generation:
             await self._engine.call(protocol.Drop(self._target(SESSION, session_info)), Deleted)
 
     @tool("rag:index")
@@ -104,16 +112,16 @@ class RagBackend(Backend):
         target = self._target(collection, session_info)
         if collection == SESSION:
             await self._engine.start()
-            session_info["run"] = self._engine.run
+            session_info["generation"] = self._engine.generation
 
         async def report(progress: Progress) -> None:
             await emit("progress", progress)
 
         found = await _list_files(box, paths) if paths else []
-        load = IndexJob(self._engine, target, metadata or {}, report, replace=replace)
-        indexed = await load.run(documents or [], found, partial(_read_file, box))
+        job = IndexJob(self._engine, target, metadata or {}, report, replace=replace)
+        indexed = await job.run(documents or [], found, partial(_read_file, box))
         lists: list[list[Any]] = [indexed.skipped, indexed.warnings]
-        indexed.truncated = _cut(lists, _NOTES_BYTES)
+        indexed.truncated = _truncate(lists, _NOTES_BYTES)
         return indexed
 
     @tool("rag:search", read_only=True)
@@ -148,7 +156,7 @@ class RagBackend(Backend):
         target = self._target(collection, session_info)
         request = protocol.Search(target, [query], top_k, mode, where, per_document, rerank)
         [results] = await self._engine.call(request, list[list[Passage]])
-        return Found(results, _cut([results], emit.max_frame - _ENVELOPE_BYTES))
+        return Found(results, _truncate([results], emit.max_frame - _ENVELOPE_BYTES))
 
     @tool("rag:batch_search", read_only=True)
     async def batch_search(
@@ -178,7 +186,7 @@ class RagBackend(Backend):
         target = self._target(collection, session_info)
         request = protocol.Search(target, queries, top_k, mode, where, per_document, rerank)
         results = await self._engine.call(request, list[list[Passage]])
-        return BatchFound(results, _cut(results, emit.max_frame - _ENVELOPE_BYTES))
+        return BatchFound(results, _truncate(results, emit.max_frame - _ENVELOPE_BYTES))
 
     @tool("rag:get", read_only=True)
     async def get(
@@ -227,7 +235,7 @@ class RagBackend(Backend):
         target = self._target(collection, session_info)
         request = protocol.Drop(target) if drop else protocol.Delete(target, ids, where)
         deleted = await self._engine.call(request, Deleted)
-        deleted.truncated = _cut([deleted.missing], _NOTES_BYTES)
+        deleted.truncated = _truncate([deleted.missing], _NOTES_BYTES)
         return deleted
 
     @tool("rag:collections", read_only=True)
@@ -237,8 +245,12 @@ class RagBackend(Backend):
         return Collections(await self._engine.call(request, list[CollectionInfo]))
 
     def _target(self, collection: str, session_info: dict[str, Any]) -> Target:
-        if collection == SESSION and session_info["run"] not in (None, self._engine.run):
-            session_info["run"] = None
+        """What a collection's name means in this session. Raises if its contents were lost."""
+        if collection == SESSION and session_info["generation"] not in (
+            None,
+            self._engine.generation,
+        ):
+            session_info["generation"] = None
             raise ToolError(
                 f"The retrieval engine was restarted, and the collection {SESSION!r}, which it "
                 "held in memory, is now empty. Index its documents again."
@@ -248,7 +260,7 @@ class RagBackend(Backend):
 
 async def _read_file(box: Box, path: str) -> AsyncGenerator[bytes, None]:
     try:
-        with await box.open("storage.read", path=path) as channel:
+        with await box.open(files.read, path) as channel:
             await channel.message(int)  # its size
             while frame := await channel.next_frame():
                 yield frame[1]
@@ -258,7 +270,7 @@ async def _read_file(box: Box, path: str) -> AsyncGenerator[bytes, None]:
 
 async def _list_files(box: Box, paths: list[str]) -> list[File]:
     listing = bytearray()
-    with await box.open("corpus.list_files", paths=paths, limit=MAX_FILES + 1) as channel:
+    with await box.open(corpus.list_files, paths, MAX_FILES + 1) as channel:
         while len(listing) <= _MAX_LISTING_BYTES and (frame := await channel.next_frame()):
             listing += frame[1]
     try:
@@ -270,7 +282,7 @@ async def _list_files(box: Box, paths: list[str]) -> list[File]:
     return found
 
 
-def _cut(lists: list[list[Item]], room: int) -> bool:
+def _truncate(lists: list[list[Item]], room: int) -> bool:
     """Drop items from the ends of the longest lists until all fit. Say whether any went."""
     sizes = [[len(msgspec.json.encode(item)) + 1 for item in items] for items in lists]
     excess = sum(map(sum, sizes)) - room

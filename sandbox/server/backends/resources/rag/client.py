@@ -1,7 +1,7 @@
-"""The gateway's handle on the engine.
+"""The client of the retrieval engine, a child process that holds LanceDB and the models.
 
-LanceDB and the models run in a child process. Importing them and loading a model hold the
-GIL for whole seconds, and a crash in their native code must not take sessions down.
+They run apart because importing them and loading a model hold the GIL for whole seconds, and
+because a crash in their native code must not take sessions down.
 """
 
 import itertools
@@ -11,7 +11,7 @@ import socket
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import msgspec
@@ -25,6 +25,7 @@ from sandbox.server.backends.resources.rag.protocol import (
     Open,
     Reply,
     Request,
+    TempFile,
     Wire,
 )
 from sandbox.server.backends.resources.rag.settings import RagSettings
@@ -33,11 +34,7 @@ from schemas import errors
 Result = TypeVar("Result")
 OnProgress = Callable[[float], Awaitable[None]]
 
-_ERRORS: dict[int, type[errors.RpcError]] = {
-    error.code: error
-    for error in vars(errors).values()
-    if isinstance(error, type) and issubclass(error, errors.RpcError) and hasattr(error, "code")
-}
+_ERRORS = {kind.code: kind for kind in vars(errors).values() if hasattr(kind, "code")}
 _STOPPED = (
     "The retrieval engine stopped unexpectedly; the gateway's log may say why. Stored "
     "collections are intact. Call again to restart it."
@@ -58,7 +55,7 @@ _MALLOC = {
 
 
 class _Process:
-    """One run of the engine. It exits when its socket closes, so it can't outlive its parent."""
+    """One engine process. It exits when its socket closes, so it can't outlive its parent."""
 
     def __init__(self, process: anyio.abc.Process, stream: UNIXSocketStream) -> None:
         self.alive = True
@@ -106,7 +103,7 @@ class _Process:
                 await self._process.aclose()
 
     async def call(
-        self, request: Request, attachments: Sequence[IO[bytes]], on_progress: OnProgress | None
+        self, request: Request, attachments: Sequence[TempFile], on_progress: OnProgress | None
     ) -> msgspec.Raw:
         call_id = next(self._ids)
         self._waiting[call_id], replies = anyio.create_memory_object_stream[Reply](math.inf)
@@ -133,49 +130,55 @@ class _Process:
 
 
 class Engine:
-    """Starts the engine, and starts it again at the next call if it has died.
+    """The retrieval engine. If its process has died, the next call starts another.
 
     Args:
-        start_task: runs a function for as long as its caller lives. Cancelling that task
+        reserve_mb: The free space to leave on the collections' disk.
+        start_task: Runs a function for as long as its caller lives. Cancelling that task
             stops the process.
     """
 
     def __init__(
-        self, settings: RagSettings, start_task: Callable[[Callable[[], Any]], object]
+        self,
+        settings: RagSettings,
+        reserve_mb: int,
+        start_task: Callable[[Callable[[], Any]], object],
     ) -> None:
-        self._settings = settings
+        self._open = Open(settings, reserve_mb)
         self._start_task = start_task
         self._starting = anyio.Lock(fast_acquire=True)
         self._process: _Process | None = None
-        self._runs = 0
+        self._generation = 0
 
     @property
-    def run(self) -> int | None:
-        """Which run of the engine is alive, if any. What it held in memory goes with it."""
-        return self._runs if self._process and self._process.alive else None
+    def generation(self) -> int | None:
+        """The live process's number, from 1, or None. What it holds in memory dies with it."""
+        return self._generation if self._process and self._process.alive else None
 
     async def start(self) -> _Process:
+        """Return the running process, starting one if there is none."""
         async with self._starting:
             if self._process is None or not self._process.alive:
                 with anyio.CancelScope(shield=True):
                     process = await _Process.spawn()
                     self._start_task(process.run)
                 try:
-                    await process.call(Open(self._settings), (), None)
+                    await process.call(self._open, (), None)
                 except BaseException:
                     process.scope.cancel()
                     raise
                 self._process = process
-                self._runs += 1
+                self._generation += 1
             return self._process
 
     async def call(
         self,
         request: Request,
         result: type[Result],
-        attachments: Sequence[IO[bytes]] = (),
+        attachments: Sequence[TempFile] = (),
         on_progress: OnProgress | None = None,
     ) -> Result:
+        """Send a request, and return its result. Cancelling the call cancels the request."""
         process = await self.start()
         return msgspec.json.decode(
             await process.call(request, attachments, on_progress), type=result

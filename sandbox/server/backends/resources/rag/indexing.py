@@ -5,8 +5,8 @@ import io
 import time
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import aclosing, suppress
-from typing import IO, Any
+from contextlib import aclosing
+from typing import Any
 
 import anyio
 from msgspec import Struct
@@ -18,9 +18,7 @@ from sandbox.server.backends.resources.rag.protocol import (
     FinishIndexing,
     Index,
     Target,
-    append,
-    new_attachment,
-    size_of,
+    TempFile,
 )
 from sandbox.server.backends.resources.rag.settings import MAX_FILE_BYTES
 from sandbox.server.backends.resources.rag.types import Document, Indexed, Skipped
@@ -36,7 +34,7 @@ _TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split it"
 
 
 class File(Struct, array_like=True):
-    """An entry of `walk`."""
+    """A file to index or to skip, as `corpus.walk` lists it."""
 
     path: str
     size: int
@@ -44,7 +42,7 @@ class File(Struct, array_like=True):
 
 
 class Progress(Struct, omit_defaults=True):
-    """`done` of `total` bytes of input are dealt with."""
+    """A progress event: `done` of `total` bytes of input have been dealt with."""
 
     done: int
     total: int
@@ -87,7 +85,7 @@ class IndexJob:
 
         # Even with no documents: a refusal should come before any file is read.
         await self._send(documents, {}, inline)
-        batch: dict[str, IO[bytes]] = {}
+        batch: dict[str, TempFile] = {}
         try:
             await self._send_files(files, read, batch)
         finally:
@@ -96,26 +94,26 @@ class IndexJob:
         return self._result
 
     async def _send_files(
-        self, files: Sequence[File], read: Read, batch: dict[str, IO[bytes]]
+        self, files: Sequence[File], read: Read, batch: dict[str, TempFile]
     ) -> None:
-        listed = 0  # the batch's share of the total, which knows nothing of unpacking
+        listed = 0  # the batch's share of the total, which counts packed sizes
         for file in files:
             if file.reason_to_skip:
                 await self._skip(Skipped(file.path, file.reason_to_skip))
                 continue
             listed += file.size
-            content = batch[file.path] = new_attachment()
+            content = batch[file.path] = TempFile()
             try:
                 await _copy(read(file.path), content)
                 content.seek(0)
                 if content.read(len(GZIP_MAGIC)) == GZIP_MAGIC:
                     with content:
-                        unpacked = batch[file.path] = new_attachment()
+                        unpacked = batch[file.path] = TempFile()
                         await anyio.to_thread.run_sync(_gunzip, content, unpacked)
             except OSError as error:
-                _close({file.path: batch.pop(file.path)})
+                batch.pop(file.path).close()
                 await self._skip(Skipped(file.path, error.strerror or str(error)))
-            if len(batch) == _BATCH_FILES or sum(map(size_of, batch.values())) >= _BATCH_BYTES:
+            if len(batch) == _BATCH_FILES or sum(f.size for f in batch.values()) >= _BATCH_BYTES:
                 await self._send([], batch, listed)
                 _close(batch)
                 listed = 0
@@ -126,9 +124,7 @@ class IndexJob:
         self._result.skipped.append(skipped)
         await self._report(Progress(self._done, self._total, skipped))
 
-    async def _send(
-        self, documents: list[Document], files: dict[str, IO[bytes]], size: int
-    ) -> None:
+    async def _send(self, documents: list[Document], files: dict[str, TempFile], size: int) -> None:
         async def advance(share: float) -> None:
             if (done := self._done + int(share * size)) != self._reported:
                 self._reported = done
@@ -146,18 +142,18 @@ class IndexJob:
             await self._skip(skipped)
 
 
-async def _copy(pieces: AsyncGenerator[bytes, None], content: IO[bytes]) -> None:
+async def _copy(pieces: AsyncGenerator[bytes, None], content: TempFile) -> None:
     async with aclosing(pieces):
         async for piece in pieces:
-            if content.tell() + len(piece) > MAX_FILE_BYTES:  # it has grown since it was listed
+            if content.size + len(piece) > MAX_FILE_BYTES:  # it has grown since it was listed
                 raise OSError(_TOO_LARGE)
-            await append(content, piece)
+            await content.add_off_loop(piece)
 
 
 class _PackedReader(io.BufferedIOBase):
-    """Stops the unpacking as it reads, since millions of empty gzip members yield no output."""
+    """A reader that enforces the time limit, as millions of empty gzip members yield no output."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: TempFile) -> None:
         self._file = file
         self._deadline = time.thread_time() + _MAX_UNPACKING_SECONDS
 
@@ -168,20 +164,18 @@ class _PackedReader(io.BufferedIOBase):
         return self._file.read(-1 if size is None else size)
 
 
-def _gunzip(packed: IO[bytes], unpacked: IO[bytes]) -> None:
+def _gunzip(packed: TempFile, unpacked: TempFile) -> None:
     packed.seek(0)
     try:
         with gzip.GzipFile(fileobj=_PackedReader(packed), mode="rb") as file:
             while piece := file.read(PIECE_BYTES):
-                if unpacked.tell() + len(piece) > MAX_FILE_BYTES:
+                if unpacked.size + len(piece) > MAX_FILE_BYTES:
                     raise OSError(f"unpacked, it is {_TOO_LARGE}")
-                unpacked.write(piece)
+                unpacked.add(piece)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise OSError("damaged gzip data") from None
-    unpacked.flush()
 
 
-def _close(batch: dict[str, IO[bytes]]) -> None:
+def _close(batch: dict[str, TempFile]) -> None:
     while batch:
-        with suppress(OSError):  # closing flushes, which fails again on a full disk
-            batch.popitem()[1].close()
+        batch.popitem()[1].close()

@@ -1,14 +1,14 @@
-"""Frames between the gateway and the engine: a JSON message, then raw attachments.
+"""The protocol between the gateway and the engine: requests, replies and their framing.
 
-An attachment is a temporary file at both ends, so a large one is never whole in memory.
+A frame is a JSON message, then raw attachments. An attachment is a temporary file at both ends,
+so a large one is never whole in memory.
 """
 
-import os
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 import msgspec
@@ -23,6 +23,7 @@ from sandbox.server.backends.resources.rag.types import Document, Mode, Where
 _HEADER = struct.Struct(">II")  # the message's length, and the number of attachments
 _LENGTH = struct.Struct(">I")
 PIECE_BYTES = 2**18
+NO_TEMP_SPACE = "the gateway's temporary folder (TMPDIR) is full or can't be written to"
 
 Incoming = TypeVar("Incoming")
 
@@ -38,7 +39,10 @@ class Target(Struct):
 
 
 class Open(Struct, tag=True):
+    """Load the models and connect to the store. It is the first request."""
+
     settings: RagSettings
+    reserve_mb: int
 
 
 class Index(Struct, tag=True):
@@ -52,7 +56,7 @@ class Index(Struct, tag=True):
 
 
 class FinishIndexing(Struct, tag=True):
-    """A load is over: if it was large, bring the indexes up to date before answering."""
+    """An indexing job is over: if it was large, bring the indexes up to date before answering."""
 
     target: Target
 
@@ -108,7 +112,7 @@ class Call(Struct):
 
 
 class Reply(Struct, omit_defaults=True):
-    """The share of a call that is done, or else its end: an error, or a result."""
+    """A call's progress, from 0 to 1, or else its error or its result."""
 
     id: int
     progress: float | None = None
@@ -116,24 +120,27 @@ class Reply(Struct, omit_defaults=True):
     result: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def new_attachment() -> IO[bytes]:
-    """An empty file, which moves from memory to disk when it outgrows one piece."""
-    return SpooledTemporaryFile(PIECE_BYTES)
+class TempFile(SpooledTemporaryFile[bytes]):
+    """A temporary file, in memory until it outgrows one piece. A write that fails closes it."""
 
+    def __init__(self) -> None:
+        super().__init__(PIECE_BYTES)
+        self.size = 0
 
-def size_of(attachment: IO[bytes]) -> int:
-    """Also rewinds the file."""
-    size = attachment.seek(0, os.SEEK_END)
-    attachment.seek(0)
-    return size
+    def add(self, piece: bytes) -> None:
+        try:
+            self.size += self.write(piece)
+            self.flush()  # so that a full disk shows here
+        except OSError:
+            with suppress(OSError):  # closing flushes again
+                self.close()
+            raise OSError(NO_TEMP_SPACE) from None
 
-
-async def append(attachment: IO[bytes], piece: bytes) -> None:
-    if attachment.tell() + len(piece) <= PIECE_BYTES:  # still in memory
-        attachment.write(piece)
-    else:
-        await anyio.to_thread.run_sync(attachment.write, piece)
-        await anyio.to_thread.run_sync(attachment.flush)  # so that a full disk shows here
+    async def add_off_loop(self, piece: bytes) -> None:
+        if self.size + len(piece) <= PIECE_BYTES:  # still in memory
+            self.add(piece)
+        else:
+            await anyio.to_thread.run_sync(self.add, piece)
 
 
 class Wire(Generic[Incoming]):
@@ -145,7 +152,7 @@ class Wire(Generic[Incoming]):
         self._decoder = msgspec.json.Decoder(incoming)
         self._sending = anyio.Lock(fast_acquire=True)
 
-    async def send(self, message: Call | Reply, attachments: Sequence[IO[bytes]] = ()) -> None:
+    async def send(self, message: Call | Reply, attachments: Sequence[TempFile] = ()) -> None:
         body = msgspec.json.encode(message)
         async with self._sending:
             # Half a frame would garble every later one. The other end never stops reading.
@@ -154,32 +161,29 @@ class Wire(Generic[Incoming]):
                 for attachment in attachments:
                     await self._send_attachment(attachment)
 
-    async def receive(self) -> tuple[Incoming, list[IO[bytes]]]:
-        """Raises one of `GONE` when the other end has."""
+    async def receive(self) -> tuple[Incoming, list[TempFile]]:
+        """The next message and its attachments. Raises one of `STREAM_ENDED` at the end."""
         read = self._buffered.receive_exactly
         length, count = _HEADER.unpack(await read(_HEADER.size))
         message = self._decoder.decode(await read(length))
         return message, [await self._receive_attachment() for _ in range(count)]
 
-    async def _send_attachment(self, attachment: IO[bytes]) -> None:
-        size = size_of(attachment)
-        if size <= PIECE_BYTES:
-            await self._stream.send(_LENGTH.pack(size) + attachment.read())
+    async def _send_attachment(self, attachment: TempFile) -> None:
+        attachment.seek(0)
+        if attachment.size <= PIECE_BYTES:
+            await self._stream.send(_LENGTH.pack(attachment.size) + attachment.read())
             return
-        await self._stream.send(_LENGTH.pack(size))
+        await self._stream.send(_LENGTH.pack(attachment.size))
         while piece := await anyio.to_thread.run_sync(attachment.read, PIECE_BYTES):
             await self._stream.send(piece)
 
-    async def _receive_attachment(self) -> IO[bytes]:
+    async def _receive_attachment(self) -> TempFile:
         """If the disk is full, the attachment is returned closed, and the connection goes on."""
         [size] = _LENGTH.unpack(await self._buffered.receive_exactly(_LENGTH.size))
-        attachment = new_attachment()
+        attachment = TempFile()
         for start in range(0, size, PIECE_BYTES):
             piece = await self._buffered.receive_exactly(min(PIECE_BYTES, size - start))
             if not attachment.closed:
-                try:
-                    await append(attachment, piece)
-                except OSError:
-                    with suppress(OSError):
-                        attachment.close()
+                with suppress(OSError):
+                    await attachment.add_off_loop(piece)
         return attachment

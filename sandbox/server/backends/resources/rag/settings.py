@@ -1,5 +1,6 @@
 """The `config` section of the rag resource, and the limits that are not settings."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -55,9 +56,16 @@ class RagSettings(Section, frozen=True):
     max_session_chunks: Count = 20_000
     max_collections: Count = 1_000
     max_owner_mib: Count = 10_240
+    max_token_mib: Count | None = None
+
+    def is_read_only(self, name: str) -> bool:
+        return _matches(name, self.read_only)
+
+    def is_shared(self, name: str) -> bool:
+        return _matches(name, self.shared) and not self.is_read_only(name)
 
     def with_absolute_paths(self, directory: Path, storage: Path) -> "RagSettings":
-        """With relative folders taken to start at `directory`, which holds the config file.
+        """A copy in which relative folders start at `directory`, which holds the config file.
 
         Without a `path`, the collections are in the gateway's `storage` directory.
         """
@@ -69,6 +77,11 @@ class RagSettings(Section, frozen=True):
             _with_absolute_path(self.reranker, directory),
         )
         return replace(self, path=path, embedder=embedder, reranker=reranker)
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a stored collection's name fits a pattern. Case is ignored, as on some disks."""
+    return name != SESSION and any(fnmatchcase(name.lower(), each.lower()) for each in patterns)
 
 
 _Model = TypeVar("_Model", bound=ModelSettings)

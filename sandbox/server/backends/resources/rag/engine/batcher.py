@@ -18,7 +18,7 @@ class _Batch(Generic[Item, Result]):
 
 
 class Batcher(Generic[Item, Result]):
-    """There is no timer: a batch is whatever arrived while the one before it was running."""
+    """Runs `work` on batches. A batch is whatever arrived while the one before it was running."""
 
     def __init__(self, work: Callable[[list[Item]], Awaitable[Sequence[Result]]]) -> None:
         self._work = work

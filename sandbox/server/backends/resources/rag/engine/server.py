@@ -6,26 +6,28 @@ import socket
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, TypeVar, assert_never
+from typing import TYPE_CHECKING, TypeVar, assert_never
 
 import anyio
 import msgspec
 from anyio.abc import TaskGroup, UNIXSocketStream
 
 from sandbox.server.backends.resources.rag import protocol
-from sandbox.server.backends.resources.rag.protocol import STREAM_ENDED, Call, Reply, Wire
-from sandbox.server.backends.resources.rag.settings import RagSettings
+from sandbox.server.backends.resources.rag.engine.storage import lance_errors
+from sandbox.server.backends.resources.rag.protocol import STREAM_ENDED, Call, Reply, TempFile, Wire
 from schemas.errors import InternalError, RpcError, ToolError, Unavailable
 
 if TYPE_CHECKING:
     from sandbox.server.backends.resources.rag.engine.service import Service
 
-Asked = TypeVar("Asked")
+Argument = TypeVar("Argument")
 
 log = logging.getLogger("towline.rag")
 
 
 class Server:
+    """Answers the gateway's requests, each in a task of its own."""
+
     _service: "Service"
 
     def __init__(self, wire: Wire[Call], tasks: TaskGroup) -> None:
@@ -43,7 +45,7 @@ class Server:
                 elif scope := self._running.get(call.id):
                     scope.cancel()
 
-    async def _answer(self, call: Call, attachments: list[IO[bytes]]) -> None:
+    async def _answer(self, call: Call, attachments: list[TempFile]) -> None:
         with self._running[call.id], suppress(*STREAM_ENDED):
             reply = Reply(call.id)
             try:
@@ -55,15 +57,15 @@ class Server:
         for attachment in attachments:
             attachment.close()
 
-    async def _do(self, call: Call, attachments: list[IO[bytes]]) -> object:
+    async def _do(self, call: Call, attachments: list[TempFile]) -> object:
         async def report(share: float) -> None:
             await self._wire.send(Reply(call.id, progress=share))
 
         match request := call.request:
             case protocol.Open():
-                await self._open(request.settings)
+                await self._open(request)
             case protocol.Index():
-                return await self._service.indexer.index(request, attachments, report)
+                return await self._service.index(request, attachments, report)
             case protocol.FinishIndexing():
                 await self._service.flush(request.target)
             case protocol.Search():
@@ -84,7 +86,7 @@ class Server:
                 assert_never(request)
         return None
 
-    async def _open(self, settings: RagSettings) -> None:
+    async def _open(self, request: protocol.Open) -> None:
         try:
             from sandbox.server.backends.resources.rag.engine.service import Service
         except ModuleNotFoundError as error:
@@ -92,24 +94,24 @@ class Server:
                 f"Retrieval needs the package {error.name}, which is missing: it has no build for "
                 "some platforms. Install it, or remove resources.rag. Then restart."
             ) from None
-        self._service = await Service.open(settings, self._tasks)
+        self._service = await Service.open(request, self._tasks)
 
 
-async def _read(read: Callable[[Asked], Awaitable[object]], asked: Asked) -> object:
+async def _read(read: Callable[[Argument], Awaitable[object]], argument: Argument) -> object:
     """Read, and retry once: maintenance or a drop may remove files under a reader."""
     with suppress(ExceptionGroup, OSError, RuntimeError, ValueError):
-        return await read(asked)
-    return await read(asked)
+        return await read(argument)
+    return await read(argument)
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
+    """The code and message that a caller gets for an error."""
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, RpcError):
         return error.code, str(error)
     log.error("a request to the retrieval engine failed", exc_info=error)
-    # LanceDB reports a full disk or a store out of reach in these ways, naming the store.
-    if isinstance(error, OSError) or "LanceError(IO)" in str(error):
+    if lance_errors.is_io_failure(error):  # its message names the store, so callers don't get it
         return ToolError.code, "The collection's storage failed. The gateway's log has the cause."
     return InternalError.code, "The retrieval engine failed. The gateway's log has the cause."
 

@@ -12,7 +12,7 @@ from sandbox.server.backends.resources.rag.engine.storage.collection import Coll
 from sandbox.server.backends.resources.rag.engine.storage.snapshot import as_indexed
 from sandbox.server.backends.resources.rag.engine.storage.store import Location, Store
 from sandbox.server.backends.resources.rag.protocol import Target
-from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
+from sandbox.server.backends.resources.rag.settings import SESSION
 from sandbox.server.backends.resources.rag.types import CollectionInfo, Deleted, Passage, Stored
 from schemas.errors import ToolError, Unavailable
 
@@ -20,24 +20,23 @@ _IMPLICIT = ("default", SESSION)  # before their first write they are empty, not
 
 
 class Service:
+    """The store and the models, with a method for each kind of request."""
+
     def __init__(
-        self,
-        settings: RagSettings,
-        store: Store,
-        embedder: Embedder | None,
-        reranker: OnnxModel | None,
+        self, store: Store, indexer: Indexer, embedder: Embedder | None, reranker: OnnxModel | None
     ) -> None:
         self._store = store
         self._embedder = embedder
         self._reranker = reranker
-        self.indexer = Indexer(settings, store, embedder)
+        self.index = indexer.index
 
     @classmethod
-    async def open(cls, settings: RagSettings, tasks: TaskGroup) -> "Service":
-        store = await Store.connect(settings, tasks)
+    async def open(cls, request: protocol.Open, tasks: TaskGroup) -> "Service":
+        settings = request.settings
+        store = await Store.connect(settings, request.reserve_mb, tasks)
         embedder = await Embedder.load(settings.embedder) if settings.embedder else None
         reranker = await load_reranker(settings.reranker) if settings.reranker else None
-        return cls(settings, store, embedder, reranker)
+        return cls(store, Indexer(settings, store, embedder), embedder, reranker)
 
     async def flush(self, target: Target) -> None:
         collection = await self._find_existing(target)
@@ -131,7 +130,7 @@ class Service:
         return described
 
     async def _find(self, target: Target, location: Location | None = None) -> Collection | None:
-        """Raises ToolError if the collection is missing, unless it is one that is always there."""
+        """The collection. If it is missing: None for an implicit one, and ToolError otherwise."""
         collection = await self._find_existing(target, location)
         if collection is None and target.collection not in _IMPLICIT:
             raise await self._store.missing(target)

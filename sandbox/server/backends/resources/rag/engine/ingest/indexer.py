@@ -3,20 +3,20 @@
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO, TypeVar
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 
 from sandbox.context import current_session_id
 from sandbox.owner import Owner
 from sandbox.server.backends.resources.rag.engine.ingest.parser import BLANK, Parser, Source
-from sandbox.server.backends.resources.rag.engine.keyed_limiter import KeyedLimiter
 from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
 from sandbox.server.backends.resources.rag.engine.storage import layout
 from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
 from sandbox.server.backends.resources.rag.engine.storage.layout import ChunkedDocument
 from sandbox.server.backends.resources.rag.engine.storage.store import Location, Store
-from sandbox.server.backends.resources.rag.protocol import Index
+from sandbox.server.backends.resources.rag.protocol import NO_TEMP_SPACE, Index, TempFile
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
 from sandbox.server.backends.resources.rag.types import Indexed, Skipped
 from schemas.errors import OverLimit, ToolError
@@ -45,7 +45,7 @@ class _Commit:
 
 
 class Indexer:
-    """Work goes in steps: checking a file, or parsing, embedding and writing one commit.
+    """Stores documents, in steps: checking a file, or parsing, embedding and writing one commit.
 
     An owner runs only a few steps at a time, so that its many sessions can neither multiply the
     memory in use nor queue up in front of other owners.
@@ -55,10 +55,10 @@ class Indexer:
         self._settings = settings
         self._store = store
         self._embedder = embedder
-        self._steps = KeyedLimiter[Owner](_STEPS_PER_OWNER)
+        self._steps = WeakValueDictionary[Owner, anyio.Semaphore]()
         self._decoding = anyio.CapacityLimiter(1)
 
-    async def index(self, request: Index, contents: list[IO[bytes]], report: Report) -> Indexed:
+    async def index(self, request: Index, contents: list[TempFile], report: Report) -> Indexed:
         target, result = request.target, Indexed()
         # Document workers take turns by session, and none serves two of them.
         current_session_id.set(target.session or "operator")
@@ -75,26 +75,29 @@ class Indexer:
             if not any(source.count for source in sources) and not (existing and digests):
                 return result
 
-            await self._store.check_disk(location)
+            await self._store.check_disk(location, target.owner)
             schema = layout.schema(self._embedder)
             collection = await self._store.find_or_create(
                 location, schema, for_operator=for_operator
             )
+            await self._store.record_size(location)
             collection.check_embedder(self._embedder)
             async with collection.claim(digests, target.session) as conflicts:
-                # Every workspace has its own notes.md, so a path doesn't say that it is the same.
-                spared = set() if request.replace else conflicts
-                refused = sorted(s.path for s in sources if s.path in spared and s.path and s.count)
+                # Every workspace may have a notes.md, so the same path may be another file.
+                protected = set() if request.replace else conflicts
+                refused = sorted(
+                    s.path for s in sources if s.path in protected and s.path and s.count
+                )
                 result.skipped += [Skipped(path, _CONFLICT) for path in refused]
-                sources = [source for source in sources if source.path not in spared]
+                sources = [source for source in sources if source.path not in protected]
                 if location.name == SESSION:
                     await self._check_room(collection, target.owner, sources)
                 await self._store_all(collection, location, request, sources, result, report)
-                await collection.prune({p: d for p, d in digests.items() if p not in spared})
+                await collection.prune({p: d for p, d in digests.items() if p not in protected})
         return result
 
     async def _check(
-        self, parser: Parser, request: Index, contents: list[IO[bytes]], result: Indexed
+        self, parser: Parser, request: Index, contents: list[TempFile], result: Indexed
     ) -> list[Source]:
         """The inputs that can be read. The others are noted in `result`."""
         owner, sources = request.target.owner, []
@@ -105,10 +108,10 @@ class Indexer:
         for path, content in zip(request.paths, contents, strict=True):
             try:
                 if content.closed:
-                    raise ToolError("the gateway's temporary folder is full")
-                async with self._steps.hold(owner):
+                    raise OSError(NO_TEMP_SPACE)
+                async with self._step(owner):
                     source = await parser.file(path, content, self._decoding)
-            except (ToolError, RecursionError) as error:
+            except (ToolError, OSError, RecursionError) as error:
                 result.skipped.append(Skipped(path, str(error)))
                 continue
             finally:
@@ -134,14 +137,16 @@ class Indexer:
         commits = _commits(sources, request.target.session)
         done, blanks = 0.0, 0
         while done < 1:
-            async with self._steps.hold(request.target.owner):
+            async with self._step(request.target.owner):
                 commit = await anyio.to_thread.run_sync(commits.__next__)
                 if commit.documents:
                     if done:
-                        await self._store.check_disk(location)
-                    result.replaced += await collection.put(
-                        list(commit.documents.values()), self._embedder, partial(advance, commit)
-                    )
+                        await self._store.check_disk(location, request.target.owner)
+                    put = partial(collection.put, commit.documents.values(), self._embedder)
+                    try:
+                        result.replaced += await put(partial(advance, commit))
+                    finally:
+                        await self._store.record_size(location)
             result.documents += len(commit.documents)
             result.chunks += sum(len(document.spans) for document in commit.documents.values())
             named = commit.blank_ids[: max(0, _MAX_BLANKS_NAMED - blanks)]
@@ -166,8 +171,11 @@ class Indexer:
                 f"{limit} (max_session_chunks). Delete some documents, or use another collection."
             )
 
+    def _step(self, owner: Owner) -> anyio.Semaphore:
+        return self._steps.setdefault(owner, anyio.Semaphore(_STEPS_PER_OWNER))
+
     async def _in_thread(self, owner: Owner, work: Callable[..., Result], *args: object) -> Result:
-        async with self._steps.hold(owner):
+        async with self._step(owner):
             return await anyio.to_thread.run_sync(work, *args)
 
 
@@ -184,7 +192,7 @@ def _count_chunks(sources: list[Source], limit: int) -> dict[str, int]:
 
 
 def _commits(sources: list[Source], writer: str | None) -> Iterator[_Commit]:
-    """Only the last has a `share` of 1. It may be empty."""
+    """The documents, a commit at a time. Only the last has a `share` of 1, and it may be empty."""
     total = sum(source.size + 1 for source in sources)
     commit, before = _Commit(), 0
     for source in sources:

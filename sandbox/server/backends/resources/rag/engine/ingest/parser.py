@@ -12,8 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePosixPath
-from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import Any
 
 import anyio
 import msgspec
@@ -30,7 +29,7 @@ from sandbox.server.backends.resources.rag.engine.ingest.records import (
 )
 from sandbox.server.backends.resources.rag.engine.storage import metadata
 from sandbox.server.backends.resources.rag.engine.storage.layout import ChunkedDocument
-from sandbox.server.backends.resources.rag.protocol import size_of
+from sandbox.server.backends.resources.rag.protocol import PIECE_BYTES, TempFile
 from sandbox.server.backends.resources.rag.settings import (
     MAX_METADATA_BYTES,
     MAX_RECORDS,
@@ -45,7 +44,6 @@ _BINARY = re.compile("[\0-\x06]")
 _SHORT = 256  # a longer value of a record is text to search, and not something to filter by
 _MAX_FIELDS_BYTES = 4096
 _ID_FIELDS = ("id", "_id", "ID", "Id")
-_IN_MEMORY_BYTES = 2**18  # a file's text beyond this goes to disk
 _LARGE_BYTES = 2**20
 
 
@@ -69,13 +67,13 @@ class Source:
 class _Text:
     """A file's text. Iterating it yields its lines from the start, until the call is cancelled."""
 
-    def __init__(self, file: IO[bytes], text: str, checkpoint: Callable[[], None]) -> None:
+    def __init__(self, file: TempFile, text: str, checkpoint: Callable[[], None]) -> None:
         self._file = file
         self._checkpoint = checkpoint
         self.length = len(text)
         self.is_blank = _is_blank(text)
-        for start in range(0, len(text), _IN_MEMORY_BYTES):
-            file.write(text[start : start + _IN_MEMORY_BYTES].encode())
+        for start in range(0, len(text), PIECE_BYTES):
+            file.add(text[start : start + PIECE_BYTES].encode())
 
     def read(self) -> str:
         self._file.seek(0)
@@ -141,40 +139,41 @@ class Parser(ExitStack):
         )
         return source, [document.id for document in latest if _is_blank(document.text)]
 
-    async def file(self, path: str, content: IO[bytes], decoding: anyio.CapacityLimiter) -> Source:
-        """Raises ToolError with the reason to skip the file.
+    async def file(self, path: str, content: TempFile, decoding: anyio.CapacityLimiter) -> Source:
+        """Check a file and return it as a source, or raise the reason to skip it.
 
         Args:
             decoding: Limits how many large files are whole in memory, as they are while decoded.
         """
         suffix = PurePosixPath(path.lower().removesuffix(".gz")).suffix
-        size, digest, start = await anyio.to_thread.run_sync(_identify, content)
+        digest, start = await anyio.to_thread.run_sync(_identify, content)
         is_pdf = suffix == ".pdf" or start == b"%PDF-"
         if is_pdf or suffix in (".html", ".htm", ".xhtml"):
             # These run in confined workers, never in this process, which has every owner's data.
             convert = pdf_to_text if is_pdf else html_to_markdown
             converted = await convert(await anyio.to_thread.run_sync(content.read))
-            text = await anyio.to_thread.run_sync(self._keep, converted.text)
+            text = await anyio.to_thread.run_sync(self._spool, converted.text)
             fields = {"title": converted.title[:_SHORT]} if converted.title else {}
-            source = self._whole(path, text, fields, paged=is_pdf)
+            source = self._single_document(path, text, fields, paged=is_pdf)
             if scans := converted.scanned_pages:
                 pages = ", ".join(map(str, scans[:20])) + (", ..." if scans[20:] else "")
                 source.warnings = [f"{path}: these pages are only pictures, and need OCR: {pages}"]
         else:
-            limiter = decoding if size > _LARGE_BYTES else None
+            limiter = decoding if content.size > _LARGE_BYTES else None
             text = await anyio.to_thread.run_sync(self._decode, content, limiter=limiter)
             if suffix in (".jsonl", ".ndjson"):
                 source = await anyio.to_thread.run_sync(self._json_lines, path, text)
             elif suffix in (".csv", ".tsv"):
                 source = await anyio.to_thread.run_sync(self._csv, path, text)
             else:
-                source = self._whole(path, text, {})
-        source.path, source.size, source.digest = path, size, digest
+                source = self._single_document(path, text, {})
+        source.path, source.size, source.digest = path, content.size, digest
         return source
 
     def chunk(
         self, id: str, path: str | None, text: str, fields: Record, paged: bool = False
     ) -> ChunkedDocument:
+        """Cut a text into chunks. If it is `paged`, no chunk crosses a page break."""
         spans: list[tuple[int, int, int | None]] = []
         pages = [page + PAGE_BREAK for page in text.split(PAGE_BREAK)] if paged else [text]
         at = 0
@@ -205,20 +204,21 @@ class Parser(ExitStack):
         text, fields = _text_and_fields(record, record)
         self._check(path, len(text), fields)
 
-    def _keep(self, text: str) -> _Text:
-        file = self.enter_context(SpooledTemporaryFile(_IN_MEMORY_BYTES))  # noqa: SIM115
-        return _Text(file, text, self._checkpoint)
+    def _spool(self, text: str) -> _Text:
+        return _Text(self.enter_context(TempFile()), text, self._checkpoint)
 
-    def _decode(self, content: IO[bytes]) -> _Text:
+    def _decode(self, content: TempFile) -> _Text:
         text = decode(content.read(), None).replace("\r\n", "\n").replace("\r", "\n")
         if _BINARY.search(text):
             raise ToolError(
                 "not text (it is binary, or UTF-16 without a byte order mark). Convert it to text, "
                 "HTML, PDF, CSV or JSON Lines"
             )
-        return self._keep(text)
+        return self._spool(text)
 
-    def _whole(self, path: str, text: _Text, fields: Record, paged: bool = False) -> Source:
+    def _single_document(
+        self, path: str, text: _Text, fields: Record, paged: bool = False
+    ) -> Source:
         self._check(path, text.length, fields)
         if text.is_blank:
             return Source(lambda: iter(()), 0, blank=BLANK)
@@ -278,14 +278,14 @@ def _is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
-def _identify(content: IO[bytes]) -> tuple[int, str, bytes]:
-    """A file's size, its SHA-256 and its first five bytes. Leaves it at its start."""
-    size = size_of(content)
+def _identify(content: TempFile) -> tuple[str, bytes]:
+    """A file's SHA-256 and its first five bytes. Leaves it at its start."""
+    content.seek(0)
     digest = hashlib.sha256(start := content.read(5))
-    while piece := content.read(_IN_MEMORY_BYTES):
+    while piece := content.read(PIECE_BYTES):
         digest.update(piece)
     content.seek(0)
-    return size, digest.hexdigest(), start
+    return digest.hexdigest(), start
 
 
 def _text_and_fields(record: Record, typed: Record) -> tuple[str, Record]:

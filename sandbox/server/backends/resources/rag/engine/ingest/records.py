@@ -178,7 +178,7 @@ _AS_NUMBER, _AS_DATE = "numbers like 1234.5", "dates like 2024-01-31"
 
 
 class ColumnTypes:
-    """Learns from all of a table's records which columns to convert, and then converts them.
+    """The types of a CSV file's columns: learned from all of its records, and then applied.
 
     Cells like `12` or `-3.5` become numbers. A column stays strings if it also holds `007`, or
     `1,234`, which could mean two things.

@@ -26,7 +26,7 @@ _STOP_WORDS = re.compile(
 
 @dataclass
 class Searcher:
-    """How the queries of one call are answered."""
+    """A search of one snapshot, with the options that all queries of one call share."""
 
     snapshot: Snapshot
     top_k: int

@@ -12,8 +12,8 @@ from lancedb.expr import Expr, col
 
 from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
 from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
-from sandbox.server.backends.resources.rag.engine.storage import layout
-from sandbox.server.backends.resources.rag.engine.storage.layout import ChunkedDocument
+from sandbox.server.backends.resources.rag.engine.storage import lance_errors, layout
+from sandbox.server.backends.resources.rag.engine.storage.layout import Documents
 from sandbox.server.backends.resources.rag.engine.storage.maintenance import (
     Maintenance,
     create_indexes,
@@ -25,6 +25,8 @@ _EMBED_CHUNKS = 32  # between reports of progress, and chances to cancel
 
 
 class Collection:
+    """One LanceDB table, with its lock for writing, its maintenance and its newest snapshot."""
+
     def __init__(
         self, db: AsyncConnection, table: AsyncTable, schema: pa.Schema, copies: MemoryCopies
     ) -> None:
@@ -47,7 +49,7 @@ class Collection:
         cls, db: AsyncConnection, table: AsyncTable, copies: MemoryCopies
     ) -> "Collection":
         self = cls(db, table, await table.schema(), copies)
-        await create_indexes(table)  # does nothing unless it is new, or its maker was killed
+        await create_indexes(table)  # does nothing unless it is new, or was left half made
         return self
 
     def close(self) -> None:
@@ -62,7 +64,7 @@ class Collection:
 
     @property
     def is_idle(self) -> bool:
-        """Whether closing it would cut no load and no maintenance short."""
+        """Whether closing it would cut no indexing and no maintenance short."""
         return not (self._claims or self.writing.locked() or self.maintenance.is_due)
 
     async def is_gone(self) -> bool:
@@ -70,7 +72,7 @@ class Collection:
         try:
             return bool((await self.table.schema()).metadata != self._schema.metadata)
         except RuntimeError as error:
-            if "Not found" not in str(error):
+            if not lance_errors.is_missing(error):
                 raise
             return True
 
@@ -108,7 +110,7 @@ class Collection:
 
     @asynccontextmanager
     async def claim(self, digests: dict[str, str], writer: str | None) -> AsyncIterator[set[str]]:
-        """Keep other loads off some paths. Yield those where others stored a different file."""
+        """Lock some paths for one job. Yield those where others stored a different file."""
         while busy := self._claims.keys() & digests.keys():
             await self._claims[busy.pop()].wait()
         released = anyio.Event()
@@ -140,7 +142,7 @@ class Collection:
 
     async def put(
         self,
-        documents: list[ChunkedDocument],
+        documents: Documents,
         embedder: Embedder | None,
         advance: Callable[[int], Awaitable[None]],
     ) -> int:
@@ -173,7 +175,7 @@ class Collection:
 
     async def _vectors(
         self,
-        documents: list[ChunkedDocument],
+        documents: Documents,
         embedder: Embedder,
         advance: Callable[[int], Awaitable[None]],
     ) -> Floats:

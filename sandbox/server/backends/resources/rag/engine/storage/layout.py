@@ -5,6 +5,7 @@ new FORMAT, and the code must go on reading the old one.
 """
 
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import msgspec
@@ -47,6 +48,9 @@ class ChunkedDocument:
         return [self.text[start:end] for start, end, _ in self.spans]
 
 
+Documents = Collection[ChunkedDocument]
+
+
 class Row(msgspec.Struct, gc=False):
     """What a search reads of a chunk."""
 
@@ -59,6 +63,7 @@ class Row(msgspec.Struct, gc=False):
 
 
 def schema(embedder: Embedder | None) -> pa.Schema:
+    """The schema of a new collection, with its manifest."""
     # With a primary key, two processes that insert one id at once conflict, and one retries.
     primary = {"lance-schema:unenforced-primary-key": "true"}
     fields = [
@@ -86,6 +91,7 @@ def schema(embedder: Embedder | None) -> pa.Schema:
 
 
 def read_manifest(name: str, stored: pa.Schema) -> Manifest:
+    """A table's manifest. Raises ToolError if this release can't read the table."""
     written = (stored.metadata or {}).get(_KEY)
     if written is None:
         raise ToolError(f"{name!r} is a LanceDB table that Towline didn't make. Use another name.")
@@ -98,7 +104,7 @@ def read_manifest(name: str, stored: pa.Schema) -> Manifest:
     return msgspec.json.decode(written, type=Manifest)
 
 
-def rows(stored: pa.Schema, documents: list[ChunkedDocument], vectors: Floats | None) -> pa.Table:
+def rows(stored: pa.Schema, documents: Documents, vectors: Floats | None) -> pa.Table:
     """The rows of `documents`. `vectors` has one for each of their chunks, in order."""
     records = [
         (

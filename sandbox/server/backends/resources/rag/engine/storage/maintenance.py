@@ -9,6 +9,8 @@ import anyio
 from lancedb import AsyncTable
 from lancedb.index import FTS, BTree, IvfRq, LabelList
 
+from sandbox.server.backends.resources.rag.engine.storage import lance_errors
+
 log = logging.getLogger("towline.rag")
 
 _QUIET_SECONDS = 1.0
@@ -20,13 +22,13 @@ _QUANTIZE_ROWS = 8_192  # below this, exact search is quick enough
 _FRAGMENT_ROWS = 16_384  # compaction leaves fuller fragments alone, so its cost stays level
 _REBUILD_ROWS = 2_048  # from here on, the index of tags is made anew and not updated
 _VECTOR_INDEX = "vector_tier_"
-# LanceDB builds indexes in memory, so only so many large collections are kept up at once.
+# LanceDB builds indexes in memory, so only so many large collections are maintained at once.
 _LARGE_ROWS = 131_072
 _large_maintenance = anyio.Semaphore(2)
 
 
 async def create_indexes(table: AsyncTable) -> None:
-    """Make those that are missing. Keyword search needs its index even on an empty table."""
+    """Create any missing index. Keyword search needs its index even on an empty table."""
     # ICU finds the words in Chinese and Japanese. Stop words stay: "IT" and "The Who" are queries.
     words = FTS(base_tokenizer="icu/split", remove_stop_words=False, max_token_length=128)
     wanted = {"text": words, "id": BTree(), "source": BTree(), "tags": LabelList()}
@@ -35,12 +37,12 @@ async def create_indexes(table: AsyncTable) -> None:
         try:
             await table.create_index(column, config=wanted[column], replace=True)  # type: ignore[arg-type]
         except RuntimeError as error:
-            if "Retryable commit conflict" not in str(error):  # else another process got there
+            if not lance_errors.is_lost_race(error):
                 raise
 
 
 class Maintenance:
-    """Runs in the pauses between writes, taking at most a fifth of the time if there are none."""
+    """One collection's maintenance. It runs between writes, for at most a fifth of the time."""
 
     def __init__(self, name: str, table: AsyncTable, writing: anyio.Lock) -> None:
         self._name = name
@@ -57,12 +59,11 @@ class Maintenance:
         return self._due < math.inf
 
     def changed(self, rows: int) -> None:
+        """Note a commit of so many rows, and schedule the next round."""
         self._rows += rows
         self._commits += 1
-        pressing = self._rows >= _MANY_ROWS or self._commits >= _MANY_COMMITS
-        self._due = max(
-            self._not_before, anyio.current_time() + (0 if pressing else _QUIET_SECONDS)
-        )
+        urgent = self._rows >= _MANY_ROWS or self._commits >= _MANY_COMMITS
+        self._due = max(self._not_before, anyio.current_time() + (0 if urgent else _QUIET_SECONDS))
         self._wake.set()
 
     async def resume(self) -> None:
@@ -71,10 +72,12 @@ class Maintenance:
             self.changed(0)
 
     async def flush(self, fully: bool) -> None:
+        """Run a round now if many rows await one, or with `fully` if anything does."""
         if self._commits and (fully or self._rows >= _MANY_ROWS):
             await self._run_once()
 
     async def run(self) -> None:
+        """Run each round when it is due, until `scope` is cancelled."""
         with self.scope:
             while True:
                 self._wake = anyio.Event()
@@ -125,7 +128,7 @@ class Maintenance:
             await create_indexes(table)
 
     async def _train_vector_index(self) -> None:
-        """Anew whenever the rows have quadrupled, as the index's partitions no longer fit them."""
+        """Rebuild the vector index when the rows have quadrupled, and outgrown its partitions."""
         table = self._table
         rows = await table.count_rows()
         if rows < _QUANTIZE_ROWS or "vector" not in (await table.schema()).names:

@@ -30,7 +30,7 @@ _OPERATORS = ("eq", "ne", "in", "nin", *_RANGES)
 
 
 class Metadata(msgspec.Struct):
-    """As stored. `keys[i]` names the field whose one value is `tags[i]`, or is "" in a list."""
+    """Stored metadata. `keys[i]` names the field whose value is `tags[i]`, or is "" in a list."""
 
     json: str
     tags: list[str]
@@ -124,7 +124,7 @@ def _digest(text: str) -> str:
 
 
 def _field(key: str, value: Any) -> str:
-    """A key and a type: a number is never equal to a string, nor greater or less."""
+    """A tag's prefix, for a key and a type: a number never compares with a string."""
     kind = "s" if isinstance(value, str) else "n" if type(value) in (int, float) else "w"
     return _digest(key) + kind
 
@@ -141,7 +141,7 @@ def _tag(key: str, value: Any) -> str:
 
 
 def _sortable(number: float) -> str:
-    """The nearest double, then what that leaves out of a long integer such as a 64-bit id."""
+    """A number as hex digits that sort: the nearest double, then a long integer's remainder."""
     try:
         nearest = float(number) + 0.0  # no negative zero
     except OverflowError:

@@ -1,15 +1,16 @@
 """All reading of a collection, which is done on one version of it."""
 
 import posixpath
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import anyio
 import msgspec
 import numpy as np
 import pyarrow as pa
+from cachetools import LRUCache
 from lancedb import AsyncTable
 from lancedb.expr import Expr, col
 from lancedb.query import MatchQuery
@@ -20,11 +21,21 @@ from sandbox.server.backends.resources.rag.engine.storage import layout
 from sandbox.server.backends.resources.rag.engine.storage.layout import Row, read_rows
 from sandbox.server.backends.resources.rag.types import Stored
 
-MAX_ROWS = 8_192
+Scores = dict[int, float]  # by row id
+
+_MAX_ROWS = 8_192  # of a collection that is copied to memory
 _MAX_BYTES = 256 * 2**20  # of all copies together
+_SEARCHES_BEFORE_COPYING = 8  # a version that is soon replaced isn't worth the copy
+_WORKSPACE = "/workspace"
 
 
 class MemoryCopy:
+    """A small collection's rows and vectors, in memory.
+
+    On a small table nearly all that a LanceDB query costs is its planning. A copy spares a hybrid
+    search two queries of its three.
+    """
+
     def __init__(self, table: pa.Table) -> None:
         self.size: int = table.nbytes
         self.rows: dict[int, Row] = read_rows(table)
@@ -33,39 +44,24 @@ class MemoryCopy:
             vectors = table["vector"].combine_chunks()
             self._vectors = vectors.flatten().to_numpy().reshape(-1, vectors.type.list_size)
 
-    def nearest(self, vector: Floats, limit: int) -> dict[int, float]:
+    def nearest(self, vector: Floats, limit: int) -> Scores:
         scores = self._vectors @ vector
         best = np.argpartition(-scores, limit)[:limit] if limit < len(scores) else slice(None)
         return dict(zip(self._row_ids[best].tolist(), scores[best].tolist(), strict=True))
 
 
-class MemoryCopies:
-    """Past the budget, the copy that has gone unused the longest is let go."""
-
-    def __init__(self) -> None:
-        self._copies: OrderedDict[Hashable, MemoryCopy] = OrderedDict()
-
-    def get(self, key: Hashable) -> MemoryCopy | None:
-        if key in self._copies:
-            self._copies.move_to_end(key)
-        return self._copies.get(key)
-
-    def add(self, key: Hashable, copy: MemoryCopy) -> None:
-        self._copies[key] = copy
-        while sum(copy.size for copy in self._copies.values()) > _MAX_BYTES:
-            self._copies.popitem(last=False)
-
-    def discard(self, key: Hashable) -> None:
-        self._copies.pop(key, None)
+MemoryCopies = LRUCache["Snapshot", MemoryCopy]
 
 
-Scores = dict[int, float]  # by row id
-
-_SEARCHES_BEFORE_COPYING = 8  # a version that is soon replaced isn't worth the copy
+def new_copy_cache() -> MemoryCopies:
+    return LRUCache(_MAX_BYTES, getsizeof=attrgetter("size"))
 
 
 class Snapshot:
-    """Searches give row ids, which are cheap; only the rows that win are then read."""
+    """One version of a collection. Writes that come later don't show in it.
+
+    Searches give row ids, which are cheap; only the rows that win are then read.
+    """
 
     def __init__(self, table: AsyncTable, version: int, size: int, copies: MemoryCopies) -> None:
         self.table = table
@@ -77,13 +73,13 @@ class Snapshot:
         self._take = Batcher(partial(_take, table))
 
     def close(self) -> None:
-        """Searches under way may finish."""
+        """Drop any copy in memory. Searches under way may finish."""
         self._closed = True
-        self._copies.discard(self)
+        self._copies.pop(self, None)
 
     async def expect(self, searches: int) -> None:
         """Note that searches are coming, and copy the table to memory if that now pays."""
-        if self._size > MAX_ROWS or self._copying or self._copies.get(self):
+        if self._size > _MAX_ROWS or self._copying or self._copies.get(self):
             return
         self._searches += searches
         if self._searches < _SEARCHES_BEFORE_COPYING:
@@ -94,8 +90,8 @@ class Snapshot:
             table = await self.table.query().select([*columns]).with_row_id().to_arrow()
         finally:
             self._copying = False
-        if not self._closed:
-            self._copies.add(self, MemoryCopy(table))
+        if not self._closed and table.nbytes <= _MAX_BYTES:
+            self._copies[self] = MemoryCopy(table)
 
     async def nearest(self, vector: Floats, limit: int, condition: str) -> Scores:
         """Cosine similarities. Every partition is searched, so a filter costs no recall."""
@@ -124,6 +120,7 @@ class Snapshot:
         return list(layout.read_rows(found).values())
 
     async def files(self) -> list[str]:
+        """The paths of the files that documents came from."""
         return await self._distinct("source", "source IS NOT NULL")
 
     async def named(self, names: list[str]) -> tuple[Expr, list[str]]:
@@ -137,7 +134,7 @@ class Snapshot:
         spelled = {name: as_indexed(name) for name in names if name not in exact}
         used: set[str] = set()
         if wanted := set(spelled.values()):
-            inside, used = await anyio.to_thread.run_sync(within, await self.files(), wanted)
+            inside, used = await anyio.to_thread.run_sync(_files_under, await self.files(), wanted)
             records = await self._distinct("id", col("id").isin(wanted) & (col("source") != ""))
             ids, files, used = ids + records, files + inside, used.union(records)
         missing = [name for name, path in spelled.items() if path not in used]
@@ -148,6 +145,7 @@ class Snapshot:
         return list(found[column].unique().to_pylist())
 
     async def document(self, id: str, offset: int, limit: int) -> Stored | None:
+        """Part of a document's text, or None if there is no such document."""
         end = offset + limit
         wanted = ((col("stop") > offset) & (col("start") < end)) | (col("chunk") == 0)
         query = self.table.query().where((col("id") == id) & wanted)
@@ -174,28 +172,25 @@ async def _scores(query: Any, column: str, limit: int, condition: str) -> Scores
     return dict(zip(found["_rowid"].to_pylist(), found[column].to_pylist(), strict=True))
 
 
-_WORKSPACE = "/workspace"
-
-
 def as_indexed(path: str) -> str:
-    """`./docs/a` and `/workspace/docs/a` are `docs/a`. A last slash, a folder's mark, stays."""
+    """A path as it is stored: `./docs/a` and `/workspace/docs/a` are `docs/a`. A last / stays."""
     plain = path and posixpath.normpath(path)
     plain = "." if plain == _WORKSPACE else plain.removeprefix(f"{_WORKSPACE}/")
     return f"{plain}/" if path.endswith("/") else plain
 
 
-def within(files: Iterable[str], paths: set[str]) -> tuple[list[str], set[str]]:
+def _files_under(files: Iterable[str], paths: set[str]) -> tuple[list[str], set[str]]:
     """The files that are among `paths` or in folders that are; and which of `paths` have any."""
     found, used = [], set()
     for file in files:
-        if holders := paths.intersection(_and_folders(file)):
+        if holders := paths.intersection(_path_and_parents(file)):
             found.append(file)
             used |= holders
     return found, used
 
 
-def _and_folders(path: str) -> Iterator[str]:
-    """All but the root, as `/` is a likely id of a web page."""
+def _path_and_parents(path: str) -> Iterator[str]:
+    """A path and the folders above it, but not `/`, which is a likely id of a web page."""
     yield path
     if not path.startswith("/"):
         yield "./"

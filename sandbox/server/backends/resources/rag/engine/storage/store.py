@@ -4,6 +4,7 @@ The layout under the configured path is part of what users store. Layout 1 is:
 
     NAME.lance                  the main token's collections, and the public ones
     owners-1/KEY/NAME.lance     those of any other owner, by `Owner.key`
+    tokens-1/KEY/KEY            which token each of those owners is under (see `quota`)
 
 A public collection is one that the operator lists as `read_only` or `shared`. Each session's
 `session` collection is in memory.
@@ -11,13 +12,13 @@ A public collection is one that the operator lists as `read_only` or `shared`. E
 
 import difflib
 import fcntl
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
-from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 import anyio
 import lancedb
@@ -26,14 +27,14 @@ from anyio.abc import TaskGroup
 from lancedb import AsyncConnection, AsyncTable
 
 from sandbox.owner import MAIN_OWNER, Owner
-from sandbox.server.backends.resources.rag.engine.keyed_limiter import KeyedLimiter
+from sandbox.server.backends.resources.rag.engine.storage import lance_errors
 from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
-from sandbox.server.backends.resources.rag.engine.storage.snapshot import MemoryCopies
+from sandbox.server.backends.resources.rag.engine.storage.quota import OWNERS_FOLDER, DiskQuota
+from sandbox.server.backends.resources.rag.engine.storage.snapshot import new_copy_cache
 from sandbox.server.backends.resources.rag.protocol import Target
 from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
 from schemas.errors import InvalidParams, NotPermitted, OverLimit, ToolError, Unavailable
 
-_OWNERS_FOLDER = "owners-1"
 _SESSION_CACHE_MIB = 64
 _CLOSE_AFTER_SECONDS = 600  # of disuse, as there may be any number of owners
 _USE_SESSION = f"The collection {SESSION!r} is yours to write to."
@@ -48,24 +49,27 @@ class Location(NamedTuple):
 
 
 class Store:
+    """All collections: it finds, opens, creates and drops them, and decides who may."""
+
     _root: AsyncConnection
 
-    def __init__(self, settings: RagSettings, tasks: TaskGroup) -> None:
+    def __init__(self, settings: RagSettings, reserve_mb: int, tasks: TaskGroup) -> None:
         assert settings.path is not None  # `with_absolute_paths` fills it in
         self._settings = settings
         self._path = settings.path
         self._is_local = "://" not in settings.path
+        self._quota = DiskQuota(Path(settings.path), settings, reserve_mb)
         self._tasks = tasks
         self._caches = _caches(settings.cache_mib)
         self._open: dict[Location, Collection] = {}
         # A drop waits for its collection's writes, which must not delay any other collection.
-        self._opening = KeyedLimiter[Location](1)
+        self._opening = WeakValueDictionary[Location, anyio.Lock]()
         self._creating = anyio.Lock()
-        self._copies = MemoryCopies()
+        self._copies = new_copy_cache()
 
     @classmethod
-    async def connect(cls, settings: RagSettings, tasks: TaskGroup) -> "Store":
-        store = cls(settings, tasks)
+    async def connect(cls, settings: RagSettings, reserve_mb: int, tasks: TaskGroup) -> "Store":
+        store = cls(settings, reserve_mb, tasks)
         path = store._path
         try:
             if store._is_local:
@@ -114,9 +118,10 @@ class Store:
         return location.owner == MAIN_OWNER and self._is_public(location.name)
 
     def is_read_only(self, location: Location) -> bool:
-        return self.is_public(location) and _matches(location.name, self._settings.read_only)
+        return location.owner == MAIN_OWNER and self._settings.is_read_only(location.name)
 
     async def locate_writable(self, target: Target) -> Location:
+        """The collection that `target` names, if its caller may write to it."""
         location = await self.locate(target)
         if target.session is None:  # the operator
             if location.owner != target.owner:
@@ -133,22 +138,24 @@ class Store:
             location.owner.require_storage(_USE_SESSION)
         return location
 
-    async def check_disk(self, location: Location) -> None:
-        """Raise OverLimit if the owner has used up its share of the disk."""
-        if self._is_local and location.owner != MAIN_OWNER and location.name != SESSION:
-            used = await anyio.to_thread.run_sync(_bytes_in, self._folder(location.owner))
-            if used >= (limit := self._settings.max_owner_mib) << 20:
-                raise OverLimit(
-                    f"Your collections take {used >> 20} MiB, and the limit is {limit} "
-                    "(max_owner_mib). Drop one with rag:delete to index more."
-                )
+    async def check_disk(self, location: Location, writer: Owner) -> None:
+        """Raise OverLimit if the disk has no room for `writer` to add to a collection."""
+        if self._is_local and location.name != SESSION:
+            await anyio.to_thread.run_sync(self._quota.check, location.owner, writer)
+
+    async def record_size(self, location: Location) -> None:
+        """Count a collection that has changed towards the limits."""
+        if self._is_local and location.name != SESSION:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._quota.record, location.owner)
 
     def _is_public(self, name: str) -> bool:
-        return name != SESSION and _matches(name, self._settings.read_only + self._settings.shared)
+        return self._settings.is_read_only(name) or self._settings.is_shared(name)
 
     # Opening, creating and dropping
 
     async def find(self, location: Location, *, for_operator: bool = False) -> Collection | None:
+        """The open collection, or None if it doesn't exist."""
         return await self._get(location, None, for_operator)
 
     async def find_or_create(
@@ -159,7 +166,7 @@ class Store:
         return collection
 
     async def drop(self, location: Location) -> None:
-        async with self._opening.hold(location):
+        async with self._opening.setdefault(location, anyio.Lock()):
             collection = self._forget(location)
             if collection is None or location.name == SESSION:
                 return
@@ -169,6 +176,7 @@ class Store:
                     async with self._creation_lock():
                         with suppress(OSError):  # the owner has other collections
                             await anyio.Path(self._folder(location.owner)).rmdir()
+                        await self.record_size(location)
 
     async def _get(
         self, location: Location, create: pa.Schema | None, for_operator: bool
@@ -179,7 +187,7 @@ class Store:
                 return known
             if self._open.get(location) is known:
                 self._forget(location)
-        async with self._opening.hold(location):
+        async with self._opening.setdefault(location, anyio.Lock()):
             with anyio.CancelScope(shield=True):
                 if location not in self._open and (opened := await self._load(location, create)):
                     self._close_unused()
@@ -201,7 +209,7 @@ class Store:
             try:
                 table = await existing.open_table(location.name)
             except ValueError as error:
-                if "was not found" not in str(error):
+                if not lance_errors.is_missing(error):
                     raise
             else:
                 return await Collection.open(existing, table, self._copies)
@@ -218,12 +226,12 @@ class Store:
             try:
                 return db, await db.create_table(location.name, schema=schema)
             except (RuntimeError, ValueError) as error:
-                if "already exists" not in str(error) and "conflict" not in str(error):
+                if not lance_errors.is_lost_race(error):
                     raise
                 return db, await db.open_table(location.name)  # another process got there first
 
     async def _check_count(self, location: Location) -> None:
-        """Each owner has its own allowance, and the public collections have one between them."""
+        """Enforce `max_collections`, for each owner and for the public collections together."""
         public = self.is_public(location)
         names = await self._tables(location.owner)
         count = sum(self.is_public(Location(location.owner, name)) == public for name in names)
@@ -236,7 +244,7 @@ class Store:
 
     @asynccontextmanager
     async def _creation_lock(self) -> AsyncIterator[None]:
-        """Of two processes that make a table at once, LanceDB may let one overwrite the other's."""
+        """A lock across processes, as LanceDB may let one overwrite a table that another makes."""
         async with self._creating:
             if not self._is_local:
                 yield
@@ -261,14 +269,14 @@ class Store:
     def _folder(self, owner: Owner) -> str:
         # A URI may end with options.
         base, mark, options = (self._path, "", "") if self._is_local else self._path.partition("?")
-        return f"{base.rstrip('/')}/{_OWNERS_FOLDER}/{owner.key}{mark}{options}"
+        return f"{base.rstrip('/')}/{OWNERS_FOLDER}/{owner.key}{mark}{options}"
 
     async def _tables(self, owner: Owner) -> list[str]:
         db = await self._existing_database(owner)
         return [name async for name in db.list_tables()] if db else []
 
     async def _existing_database(self, owner: Owner) -> AsyncConnection | None:
-        """None for an owner that has stored nothing, as connecting would make its folder."""
+        """The owner's database, or None if it has none: connecting would make its folder."""
         if owner.anonymous:
             return None
         has_folder = self._is_local and owner != MAIN_OWNER
@@ -288,20 +296,6 @@ class Store:
         )
 
 
-def _matches(name: str, patterns: tuple[str, ...]) -> bool:
-    """In any case, as some filesystems ignore it."""
-    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
-
-
-def _bytes_in(folder: str) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):  # maintenance removed it
-                total += os.stat(os.path.join(parent, name)).st_size
-    return total
-
-
 def _caches(mib: int) -> lancedb.Session:
-    """LanceDB's own limit is several gigabytes, which the indexes of old versions would fill."""
+    """Caches of a set size. LanceDB's default is gigabytes, which old versions' indexes fill."""
     return lancedb.Session(index_cache_size_bytes=mib << 20, metadata_cache_size_bytes=mib << 17)

@@ -9,6 +9,7 @@ import os
 import re
 import stat
 
+from sandbox.in_box import Channel, children, run_in_fork, wire
 from sandbox.server.backends.resources.files.in_box.globs import (
     GENERATED,
     MARKS_OF_GENERATED,
@@ -19,8 +20,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
-    from sandbox.in_box import Channel
-
     Entry = tuple[str, int, str]
 
 _WILD_PART = re.compile(r"(?<![^/])[^/]*[*?[{][^/]*")
@@ -29,10 +28,8 @@ _NO_MATCH = "nothing matches it. `*` stays within one folder, and `**/` reaches 
 
 async def list_files(channel: Channel, paths: list[str], limit: int) -> None:
     """Stream the first entries of `walk` as JSON. Paths in the workspace are relative."""
-    from sandbox.in_box import children, forked, wire
-
     children.enter_workspace()
-    listing = await forked.run_in_fork(lambda: _listing(paths, limit))
+    listing = await run_in_fork(lambda: _listing(paths, limit))
     for start in range(0, len(listing), wire.CHUNK_BYTES):
         await channel.send(listing[start : start + wire.CHUNK_BYTES])
 
@@ -54,12 +51,13 @@ def walk(paths: Iterable[str]) -> Iterator[Entry]:
     """
     seen: set[str] = set()
     for written in paths:
-        for path, size, reason in _named(os.path.expanduser(written), seen):
-            legible = os.fsencode(path).decode(errors="replace")
-            yield legible, size, reason if legible == path else "its name is not UTF-8; rename it"
+        for path, size, reason in _expand(os.path.expanduser(written), seen):
+            readable = os.fsencode(path).decode(errors="replace")
+            yield readable, size, reason if readable == path else "its name is not UTF-8; rename it"
 
 
-def _named(path: str, seen: set[str]) -> Iterator[Entry]:
+def _expand(path: str, seen: set[str]) -> Iterator[Entry]:
+    """The entries for one path as it was written, which may be a glob."""
     # `[id]` may well be the name of a file or a folder.
     parts = (part for part in _WILD_PART.finditer(path) if not os.path.lexists(path[: part.end()]))
     if not (wild := next(parts, None)):
@@ -77,7 +75,7 @@ def _named(path: str, seen: set[str]) -> Iterator[Entry]:
                 reason = ""
                 yield from _tree(match, seen)
     except (OSError, ValueError) as error:
-        reason = _words(error)
+        reason = _describe(error)
     if reason:
         yield os.path.abspath(path), 0, reason
 
@@ -89,22 +87,23 @@ def _matches(
     for name in sorted(os.listdir(folder)):
         path = os.path.join(folder, name)
         if wanted(prefix + name):
-            yield path, _reason_to_pass(path)
+            yield path, _reason_to_skip(path)
         elif depth and os.path.isdir(path):
             try:
-                if reason := _reason_to_pass(path):
+                if reason := _reason_to_skip(path):
                     yield path, reason
                 else:
                     yield from _matches(path, f"{prefix}{name}/", wanted, depth - 1)
             except OSError as error:
-                yield path, _words(error)
+                yield path, _describe(error)
 
 
 def _tree(root: str, seen: set[str]) -> Iterator[Entry]:
+    """The entries for a file, or for everything below a folder."""
     pending = [root]
     while pending:
         path = pending.pop()
-        if path != root and (reason := _reason_to_pass(path)):
+        if path != root and (reason := _reason_to_skip(path)):
             yield path, 0, reason
         elif path not in seen:
             seen.add(path)
@@ -118,10 +117,10 @@ def _tree(root: str, seen: set[str]) -> Iterator[Entry]:
                 else:
                     yield path, 0, "not a regular file"
             except (OSError, ValueError) as error:
-                yield path, 0, _words(error)
+                yield path, 0, _describe(error)
 
 
-def _reason_to_pass(path: str) -> str:
+def _reason_to_skip(path: str) -> str:
     name = os.path.basename(path)
     if name.startswith("."):
         return "hidden; name it in the paths to index it"
@@ -132,5 +131,5 @@ def _reason_to_pass(path: str) -> str:
     return ""
 
 
-def _words(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)

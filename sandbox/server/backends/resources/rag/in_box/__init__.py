@@ -1,0 +1,1 @@
+"""What `rag:index` runs inside the box."""
