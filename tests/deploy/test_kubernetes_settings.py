@@ -2,6 +2,9 @@
 
 import copy
 import json
+import os
+import socket
+import subprocess
 import sys
 
 import anyio
@@ -10,8 +13,14 @@ from httpx2.websockets import WebSocketDisconnect
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sandbox.boxes.bundle import python_command
 from sandbox.boxes.providers.kubernetes.exec_stream import ExecStream
-from sandbox.boxes.providers.kubernetes.manifest import has_own_user, pod_manifest
+from sandbox.boxes.providers.kubernetes.in_box import copy_image, init, pass_stdio
+from sandbox.boxes.providers.kubernetes.manifest import (
+    has_own_user,
+    pod_manifest,
+    requests_used_as_limits,
+)
 from sandbox.boxes.providers.kubernetes.settings import KubernetesSettings, PodTemplate
 from sandbox.config import load_config
 from schemas.config import LimitsConfig
@@ -113,6 +122,60 @@ def test_boxes_that_may_share_a_user_share_no_count_of_processes(user):
     pod = manifest(spec)["spec"]
     assert pod["securityContext"].get("runAsUser") == user
     assert str(LimitsConfig().processes) not in pod["containers"][0]["command"]
+
+
+def test_a_pod_with_its_own_user_namespace_gets_an_id_that_is_mapped():
+    assert 0 < manifest({"hostUsers": False})["spec"]["securityContext"]["runAsUser"] < 65536
+    assert manifest({})["spec"]["securityContext"]["runAsUser"] >= 2**30
+
+
+def test_where_limits_are_lowered_to_requests_a_box_requests_its_whole_disk():
+    admitted = manifest({})
+    assert requests_used_as_limits(admitted) == []
+    admitted["spec"]["containers"][0]["resources"]["limits"]["ephemeral-storage"] = "256Mi"
+    lowered = requests_used_as_limits(admitted)
+    spec = pod_manifest("an-image", KubernetesSettings(), LimitsConfig(disk_mb=999), lowered)[
+        "spec"
+    ]
+    for container in *spec["containers"], *spec["initContainers"]:
+        requests = container["resources"]["requests"]
+        assert (requests["ephemeral-storage"], requests["memory"]) == ("999Mi", "256Mi")
+
+
+def test_the_route_check_passes_only_if_it_was_made_and_found_no_route(monkeypatch):
+    monkeypatch.setattr(init, "SECONDS_FOR_A_POLICY_TO_APPLY", 0.1)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as api:
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(api.getsockname()[1]))
+        assert "can reach the cluster's network" in init.network_problem()
+    assert init.network_problem() == ""
+
+    def without_dns(*_):
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", without_dns)
+    assert "can't be checked" in init.network_problem()
+
+
+def test_a_pods_scripts_copy_its_directories_and_join_its_streams(tmp_path):
+    (tmp_path / "image/workspace").mkdir(parents=True)
+    (tmp_path / "image/workspace/task").write_text("fix it")
+    directories = f"{tmp_path}/volume", f"{tmp_path}/image/workspace", f"{tmp_path}/image/tmp"
+    subprocess.run(python_command(copy_image, *directories), check=True)
+    assert (tmp_path / "volume/workspace/task").read_text() == "fix it"
+    assert (tmp_path / "volume/tmp").is_dir()
+
+    name, pipe = f"test-box-{os.getpid()}", subprocess.PIPE
+    with (
+        subprocess.Popen(python_command(init, name, "50", "0", "any", "rev")) as first,
+        subprocess.Popen(python_command(pass_stdio, name), stdin=pipe, stdout=pipe) as stream,
+    ):
+        try:
+            stream.stdin.write(b"olleh\n")
+            stream.stdin.close()
+            assert first.wait(50) == 0 and stream.stdout.readline() == b"hello\n"
+        finally:
+            stream.kill()
 
 
 @given(st.lists(st.tuples(st.integers(1, 3), st.binary(max_size=50))), st.integers(1, 60))

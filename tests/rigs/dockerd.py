@@ -15,6 +15,15 @@ from tests.rigs.rootfs import tarball
 IMAGE = "towline-test:latest"
 # Gives the engine a loopback for `registry`, and hides the host's own containerd from it.
 PREPARE = 'ip link set lo up && mount -t tmpfs run /run && exec "$@"'
+# Podman asks for a million files and processes, which is above some machines' hard limits.
+RUNC = """#!/bin/sh
+for word; do
+    [ "$last" = --bundle ] &&
+        sed -Ei 's/"(hard|soft)":(1048576|4194304)\\b/"\\1":1024/g' "$word/config.json"
+    last=$word
+done
+exec runc "$@"
+"""
 
 
 @dataclass
@@ -47,6 +56,40 @@ def dockerd(before="true"):
     try:
         with (
             daemon(command, directory / "log", ready="API listen on") as process,
+            closing(docker.APIClient(url, timeout=300)) as client,
+        ):
+            client.import_image_from_file(str(rootfs), *IMAGE.split(":"))
+            yield Engine(url, client, directory, process.pid)
+    finally:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+@contextmanager
+def podman():
+    """Run Podman's Docker-compatible service, holding IMAGE."""
+    program = needs.program("podman", "podman")
+    needs.root("start Podman's service")
+    rootfs = tarball()
+    directory = Path(tempfile.mkdtemp(prefix="podman-"))
+    url = f"unix://{directory}/socket"
+    (directory / "runc").write_text(RUNC)
+    (directory / "runc").chmod(0o755)
+    prepare = f"mount -t tmpfs shm /dev/shm && mount -t tmpfs lib /var/lib && {PREPARE}"
+    command = [
+        *("unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"),
+        *("sh", "-c", prepare, "sh"),
+        *(
+            program,
+            f"--root={directory}/data",
+            "--storage-driver=overlay",
+            f"--runtime={directory}/runc",
+        ),
+        *("--cgroup-manager=cgroupfs", "--events-backend=none", "--log-level=info"),
+        *("system", "service", "--time=0", url),
+    ]
+    try:
+        with (
+            daemon(command, directory / "log", ready="API service listening") as process,
             closing(docker.APIClient(url, timeout=300)) as client,
         ):
             client.import_image_from_file(str(rootfs), *IMAGE.split(":"))

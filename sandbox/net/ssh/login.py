@@ -1,5 +1,6 @@
 """Logging in to another machine as the `ssh` command would, with its host key always verified."""
 
+import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 KEEPALIVE_PROBES = 3
 # asyncssh's first choice, ChaCha20, costs it several times as much for each packet.
 PREFERRED_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
+_USER_KNOWN_HOSTS = ("~/.ssh/known_hosts", "~/.ssh/known_hosts2")
+_GLOBAL_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2")
 
 
 class SshTarget(Section, kw_only=True, frozen=True):
@@ -102,12 +105,24 @@ def _options(target: SshTarget) -> dict[str, Any]:
     }
 
 
-def _checks_host_keys(options: dict[str, Any]) -> bool:
-    """asyncssh reads `UserKnownHostsFile none` as "trust anyone"."""
+def _known_hosts(options: dict[str, Any]) -> list[str]:
+    """The files of host keys that `ssh` would read. This blocks.
+
+    Left to itself, asyncssh skips those in /etc, and takes `UserKnownHostsFile none` to mean
+    "trust anyone".
+    """
     import asyncssh
 
+    if "known_hosts" in options:
+        return [options["known_hosts"]]
     without_keys = {"config": ()} | options | {"client_keys": None}
-    return asyncssh.SSHClientConnectionOptions(**without_keys).known_hosts is not None
+    config: Any = asyncssh.SSHClientConnectionOptions(**without_keys).config
+    files = [
+        *config.get("UserKnownHostsFile", _USER_KNOWN_HOSTS),
+        *config.get("GlobalKnownHostsFile", _GLOBAL_KNOWN_HOSTS),
+    ]
+    # Given an empty list, it would fall back on its own choice.
+    return [file for file in map(expanduser, files) if os.access(file, os.R_OK)] or [os.devnull]
 
 
 async def _log_in(target: SshTarget, options: dict[str, Any]) -> "SSHClientConnection":
@@ -115,9 +130,8 @@ async def _log_in(target: SshTarget, options: dict[str, Any]) -> "SSHClientConne
 
     try:
         with anyio.fail_after(target.connect_timeout):
-            if await anyio.to_thread.run_sync(_checks_host_keys, options):
-                return await asyncssh.connect(**options)
-        cause = "`UserKnownHostsFile none` leaves its host key unverified. Set `known_hosts`."
+            options["known_hosts"] = await anyio.to_thread.run_sync(_known_hosts, options)
+            return await asyncssh.connect(**options)
     except asyncssh.HostKeyNotVerifiable:
         cause = (
             f"its host key is not in {target.known_hosts or 'known_hosts'}, or has changed. "

@@ -85,7 +85,7 @@ class Watchdog(ChannelStream):
         return await tail.text()
 
     async def aclose(self) -> None:
-        """End the program, and give it a moment to go: its host's capacity is about to be reused."""
+        """End the program, and wait briefly until it has gone, as another may take its place."""
         with anyio.move_on_after(_CLOSE_SECONDS, shield=True), suppress(OSError):
             await self.send_eof()
             with suppress(anyio.BrokenResourceError):

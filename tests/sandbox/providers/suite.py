@@ -99,9 +99,15 @@ class ProviderSuite:
 
     @pytest.fixture(scope="class")
     @classmethod
-    def shared(cls, gateway):
+    def shared_client(cls, gateway):
         with gateway.connect() as client:
             yield cls.with_box(client)
+
+    @pytest.fixture
+    def shared(self, shared_client):
+        """The shared box, with its shell back in the workspace whatever the last test did."""
+        yield shared_client
+        shared_client.sh("cd /workspace")
 
     @classmethod
     def with_box(cls, client):
@@ -111,7 +117,7 @@ class ProviderSuite:
     def test_the_shell_keeps_its_state(self, shared):
         assert shared.bash("true")["cwd"] == "/workspace"
         shared.sh("mkdir deep; cd deep; export V=1; f() { echo F; }")
-        assert shared.sh("pwd; echo $V; f; cd ..") == "/workspace/deep\n1\nF\n"
+        assert shared.sh("pwd; echo $V; f") == "/workspace/deep\n1\nF\n"
         result = shared.bash(r"printf 'a\xffé'; echo oops >&2; (exit 3)")
         assert (result["stdout"], result["stderr"], result["exit_code"]) == (
             "a\ufffdé",
@@ -185,6 +191,7 @@ class ProviderSuite:
             for name, client in clients.items():
                 page = wait_for(lambda c=client: c.bash("curl -sf localhost:3000/name")["stdout"])
                 assert page == f"{name}\n"
+            shared.sh("kill $!; rm name")
 
     @contextmanager
     def doomed_box(self, config, directory, places):

@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import random
@@ -6,6 +7,7 @@ import tarfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -14,9 +16,11 @@ from anyio.streams.stapled import StapledByteStream
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.boxes.providers.docker import ownership
+from sandbox.boxes.providers.docker import ownership, raw_socket
 from sandbox.boxes.providers.docker.attachment import Attachment
+from sandbox.boxes.providers.docker.provider import DockerProvider
 from sandbox.boxes.providers.docker.support import Support
+from sandbox.config import load_config
 from tests.harness import run_gateway, towline, wait_for
 from tests.rigs.dockerd import IMAGE, dockerd, registry
 from tests.sandbox.providers.suite import SMALL_LIMITS, ProviderSuite, assert_small_limits_hold
@@ -186,6 +190,27 @@ def test_a_rootless_engine_without_cgroups_enforces_nothing():
     info = {"MemoryLimit": True, "PidsLimit": True, "CPUShares": True}
     assert Support.from_info(info | {"CgroupDriver": "systemd"}) == Support(True, True, True, False)
     assert Support.from_info(info | {"CgroupDriver": "none"}) == Support(False, False, False, False)
+
+
+@pytest.mark.parametrize(("option", "is_root"), [("name=rootless", True), ("name=cgroupns", False)])
+def test_only_a_rootless_engine_writes_to_mounts_as_root(tmp_path, option, is_root):
+    box = {"provider": "docker", "mounts": [{"source": ".", "writable": True}]}
+    (tmp_path / "config.json").write_text(json.dumps({"box": box}))
+    provider = DockerProvider("docker", load_config(tmp_path / "config.json", {}))
+    provider._engine = SimpleNamespace(support=Support.from_info({"SecurityOptions": [option]}))
+    assert (provider._options()["user"] == "0:0") is is_root
+
+
+def test_closing_the_attached_socket_ends_the_containers_stdin(engine):
+    container = engine.client.create_container(IMAGE, ["cat"], stdin_open=True)["Id"]
+    gc.disable()  # which would close a forgotten copy of the socket
+    try:
+        with raw_socket.attach(engine.client, container):
+            engine.client.start(container)
+        assert engine.client.wait(container, timeout=20)["StatusCode"] == 0
+    finally:
+        gc.enable()
+        engine.client.remove_container(container, force=True)
 
 
 def test_a_session_picks_a_listed_image_and_finds_it_as_it_was_built(session, engine):

@@ -8,7 +8,7 @@ import anyio
 import msgspec
 import pytest
 
-from sandbox.net.ssh import ChannelStream, SshTarget, connect
+from sandbox.net.ssh import ChannelStream, SshTarget, connect, login
 from schemas.errors import Unavailable
 from tests.rigs import needs
 from tests.rigs.daemon import daemon
@@ -109,6 +109,13 @@ async def test_an_unknown_or_changed_host_key_is_refused(server, home):
     assert "host key" in await refusal(server.target | {"known_hosts": None})
     (home / ".ssh/known_hosts").write_text(f"127.0.0.1 {make_key(home / 'other')}")
     assert "host key" in await refusal(server.target | {"known_hosts": None})
+
+
+async def test_a_host_may_be_known_only_to_the_whole_machine(server, home, monkeypatch):
+    assert "/etc/ssh/ssh_known_hosts" in login._GLOBAL_KNOWN_HOSTS
+    monkeypatch.setattr(login, "_GLOBAL_KNOWN_HOSTS", ["absent", server.target["known_hosts"]])
+    (home / ".ssh/known_hosts").write_text(f"elsewhere {make_key(home / 'other')}")
+    assert await output_of("echo hi", server.target | {"known_hosts": None}) == b"hi\n"
 
 
 async def test_ssh_config_cannot_turn_verification_off(server, home):

@@ -1,10 +1,8 @@
 """The Docker engine, through the blocking `docker` package, kept off the event loop."""
 
-import os
 import posixpath
-import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,7 +12,7 @@ from anyio.abc import SocketStream
 from docker.errors import APIError, DockerException, NotFound
 from urllib3.exceptions import HTTPError
 
-from sandbox.boxes.providers.docker import ownership
+from sandbox.boxes.providers.docker import ownership, raw_socket
 from sandbox.boxes.providers.docker.attachment import Attachment
 from sandbox.boxes.providers.docker.support import Support
 from sandbox.context import report_progress
@@ -33,7 +31,7 @@ def _explain(error: Exception) -> str:
 
 
 class Engine:
-    """Its methods raise Unavailable, with the engine's own explanation."""
+    """A connection to an engine. Its methods raise Unavailable, with the engine's explanation."""
 
     def __init__(self, url: str | None) -> None:
         """Connect, which blocks. With no `url`, find the engine as the `docker` command does."""
@@ -62,7 +60,7 @@ class Engine:
     async def sweep(self) -> None:
         """Remove the containers that dead gateways left."""
         ours = {"label": ownership.HOST_LABEL}
-        containers = await self._ask(partial(self._api.containers, all=True, filters=ours))
+        containers = await self._request(self._api.containers, all=True, filters=ours)
         for container in filter(ownership.is_abandoned, containers):
             await self._remove(container["Id"])
 
@@ -72,7 +70,7 @@ class Engine:
                 return str(self._api.inspect_image(name)["Id"])
             return None
 
-        return await self._ask(inspect)
+        return await self._request(inspect)
 
     async def pull(self, name: str) -> str:
         """Pull an image, and return its id."""
@@ -100,12 +98,12 @@ class Engine:
 
     async def volumes(self, image: str) -> list[str]:
         """The paths at which an image asks for volumes."""
-        config = (await self._ask(partial(self._api.inspect_image, image))).get("Config") or {}
+        config = (await self._request(self._api.inspect_image, image)).get("Config") or {}
         return [posixpath.normpath(f"/{path.lstrip('/')}") for path in config.get("Volumes") or ()]
 
     async def unpack(self, container: str, archive: bytes) -> None:
         """Add the files of a tar to a container, with their owners."""
-        await self._ask(partial(self._api.put_archive, container, "/", archive))
+        await self._request(self._api.put_archive, container, "/", archive)
 
     @asynccontextmanager
     async def create(
@@ -123,7 +121,7 @@ class Engine:
             )
             return str(created["Id"])
 
-        container = await self._ask(create)
+        container = await self._request(create)
         try:
             yield container
         finally:
@@ -132,35 +130,30 @@ class Engine:
 
     @asynccontextmanager
     async def start(self, container: str) -> AsyncIterator[Attachment]:
-        """Attach first, so that no output is missed and no running container lacks an owner."""
-
-        def attach() -> socket.socket:
-            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-            raw: Any = self._api.attach_socket(container, streams)
-            with closing(raw._response):
-                return socket.socket(fileno=os.dup(raw.fileno()))
-
-        with await self._ask(attach) as attached:
+        """Start a container, and yield its streams."""
+        # Attached first, so that no output is missed and no running container lacks an owner.
+        with await self._request(raw_socket.attach, self._api, container) as attached:
             with anyio.CancelScope(shield=True):
                 stream = await SocketStream.from_socket(attached)
             async with Attachment(stream) as attachment:
-                await self._ask(partial(self._api.start, container))
+                await self._request(self._api.start, container)
                 yield attachment
 
     async def bytes_written(self, container: str) -> int:
         """How much the container has added to its image."""
         this = {"id": container}
         async with self._measuring:
-            found = await self._ask(partial(self._api.containers, size=True, filters=this))
+            found = await self._request(self._api.containers, size=True, filters=this)
         return sum(entry.get("SizeRw", 0) for entry in found)
 
     async def _remove(self, container: str) -> None:
         # This fails if the container is removing itself, or the engine is down. Either way it goes.
         with suppress(Unavailable):
-            await self._ask(partial(self._api.remove_container, container, force=True, v=True))
+            await self._request(self._api.remove_container, container, force=True, v=True)
 
-    async def _ask(self, request: Callable[[], T]) -> T:
+    async def _request(self, request: Callable[..., T], *args: object, **kwargs: object) -> T:
+        call = partial(request, *args, **kwargs)
         try:
-            return await anyio.to_thread.run_sync(request, limiter=self._limiter)
+            return await anyio.to_thread.run_sync(call, limiter=self._limiter)
         except _FAILURES as error:
             raise Unavailable(f"Docker failed: {_explain(error)}") from None

@@ -10,22 +10,13 @@ from msgspec import Struct
 
 from sandbox.boxes.providers.base import Place
 
-_NEEDED = (Place.workspace, Place.home, "/tmp")
-#: Prints a `Findings`. Only the image knows what a user's name means.
-TRIAL = f"""\
-import json, os
-root = os.statvfs("/")
-print(json.dumps(dict(
-    uid=os.getuid(),
-    gid=os.getgid(),
-    missing=[path for path in {_NEEDED} if not os.path.lexists(path)],
-    can_make=all(os.access(path, os.W_OK) for path in ("/", "/home")),
-    can_use_tmp=os.access("/tmp", os.W_OK),
-    disk_bytes=root.f_blocks * root.f_frsize,
-)))"""
+#: The directories that every box needs.
+DIRECTORIES = (Place.workspace, Place.home, "/tmp")
 
 
 class Findings(Struct):
+    """What the probe saw in a container of the image."""
+
     uid: int
     gid: int
     missing: list[str]
@@ -37,6 +28,8 @@ class Findings(Struct):
 
 @dataclass(frozen=True)
 class ImagePlan:
+    """How to start boxes from one image."""
+
     #: A tar of the directories to add to each container, unless it needs none.
     directories: bytes | None
     volumes: list[str]
@@ -44,7 +37,7 @@ class ImagePlan:
 
 
 def directories_to_add(found: Findings, mounted: Iterable[str]) -> bytes | None:
-    """Pack those that the box needs and can't make. Adding any slows a box's start."""
+    """Pack the directories that the box needs and can't make. None saves a request."""
     modes = {} if found.can_make else dict.fromkeys(found.missing, 0o755)
     if not found.can_use_tmp:
         modes["/tmp"] = 0o1777

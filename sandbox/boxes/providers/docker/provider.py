@@ -1,4 +1,4 @@
-"""What a box's container is made of."""
+"""The Docker provider: a container for each box."""
 
 import logging
 import os
@@ -12,12 +12,18 @@ import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sandbox.boxes.bundle import SUPERVISOR_ARGV
+from sandbox.boxes.bundle import SUPERVISOR_ARGV, python_command
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits, tmpfs_mb
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.docker.disk import ContainerDisk, DiskRules
-from sandbox.boxes.providers.docker.image_plan import TRIAL, Findings, ImagePlan, directories_to_add
+from sandbox.boxes.providers.docker.image_plan import (
+    DIRECTORIES,
+    Findings,
+    ImagePlan,
+    directories_to_add,
+)
+from sandbox.boxes.providers.docker.in_box import probe
 from sandbox.boxes.providers.images import chosen_image
 from sandbox.boxes.providers.mounts import local_mounts, secret_files
 from sandbox.concurrency.background import Background, import_off_loop
@@ -64,10 +70,7 @@ class DockerProvider(Provider):
         mounts = local_mounts(file)
         self._binds = [(mount.source, mount.target, mount.writable) for mount in mounts]
         self._binds += [(os.devnull, path, False) for path in secret_files(file, mounts)]
-        self._user = self.settings.user
-        if self._user is None and any(mount.writable for mount in mounts):
-            # The image's user is often root, and would leave root's files on the host.
-            self._user = f"{os.getuid() or _NOBODY}:{os.getgid() or _NOBODY}"
+        self._writes_to_host = any(mount.writable for mount in mounts)
         self._fetching: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         #: By the image's id.
         self._plans: dict[str, ImagePlan] = {}
@@ -76,7 +79,7 @@ class DockerProvider(Provider):
             size=size,
             reserve=file.config.storage.reserve_mb * _MB,
             # This bounds every file that the box writes, and a mount's are outside its disk.
-            largest_file=None if any(mount.writable for mount in mounts) else size,
+            largest_file=None if self._writes_to_host else size,
             mounted=[target for _, target, _ in self._binds if target],
             longest_unmeasured=self.settings.disk_check_interval,
         )
@@ -87,8 +90,8 @@ class DockerProvider(Provider):
 
         self._engine = await anyio.to_thread.run_sync(Engine, self.settings.url)
         await self._engine.sweep()
-        if shortfall := self._shortfall():
-            logger.warning("%s", shortfall)
+        if warning := self._unenforced_limits():
+            logger.warning("%s", warning)
 
     async def aclose(self) -> None:
         if hasattr(self, "_engine"):
@@ -110,9 +113,9 @@ class DockerProvider(Provider):
             f"disk: {limits.disk_mb} MB, by periodic checks"
             + (", and by quota if XFS is mounted with pquota" if support.may_have_quota else ""),
         ]
-        return [*facts, *filter(None, [self._shortfall()])]
+        return [*facts, *filter(None, [self._unenforced_limits()])]
 
-    def _shortfall(self) -> str | None:
+    def _unenforced_limits(self) -> str | None:
         support = self._engine.support
         names = {
             "memory_mb": support.memory,
@@ -166,15 +169,15 @@ class DockerProvider(Provider):
         found = None
         if self._engine.support.may_have_quota:
             with suppress(Unavailable):
-                found = await self._try_out(image, with_quota=True)
+                found = await self._probe(image, with_quota=True)
         # Some kinds of storage accept a size and ignore it.
         has_quota = found is not None and found.disk_bytes <= self._disk_rules.size
-        found = found or await self._try_out(image, with_quota=False)
+        found = found or await self._probe(image, with_quota=False)
         directories = directories_to_add(found, self._disk_rules.mounted)
         return ImagePlan(directories, await self._engine.volumes(image), has_quota)
 
-    async def _try_out(self, image: str, *, with_quota: bool) -> Findings:
-        options = self._options() | {"entrypoint": ["python3", "-I", "-S", "-c", TRIAL]}
+    async def _probe(self, image: str, *, with_quota: bool) -> Findings:
+        options = self._options() | {"entrypoint": python_command(probe, *DIRECTORIES)}
         host_options = self._host_options(with_quota=with_quota)
         async with (
             self._engine.create(image, options, host_options) as container,
@@ -190,17 +193,23 @@ class DockerProvider(Provider):
                 anyio.DelimiterNotFound,
                 msgspec.DecodeError,
             ):
-                words = await attachment.stderr.text()
+                stderr = await attachment.stderr.text()
                 raise Unavailable(
-                    f"The image can't run python3, which boxes need. {words}".strip()
+                    f"The image can't run python3, which boxes need. {stderr}".strip()
                 ) from None
 
     def _options(self) -> dict[str, Any]:
+        user = self.settings.user
+        if user is None and self._writes_to_host:
+            # The image's user is often root, and would leave root's files on the host. Under a
+            # rootless engine, only root is the engine's own user there, and may write at all.
+            own = f"{os.getuid() or _NOBODY}:{os.getgid() or _NOBODY}"
+            user = "0:0" if self._engine.support.is_rootless else own
         return {
             "entrypoint": list(SUPERVISOR_ARGV),
             # Stdin closes with our connection. So if we die, the supervisor leaves.
             "stdin_open": True,
-            "user": self._user,
+            "user": user,
             "hostname": "box",
             "healthcheck": {"test": ["NONE"]},
         }

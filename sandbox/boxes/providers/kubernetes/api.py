@@ -1,6 +1,6 @@
-"""The API server. lightkube finds it, logs in and supplies the types.
+"""A client of the Kubernetes API server, for the pods of one namespace.
 
-Its own client has neither strict validation nor a two-way `exec`, so requests are made here.
+lightkube supplies the types, but its client has neither strict validation nor a two-way `exec`.
 """
 
 import os
@@ -15,12 +15,12 @@ import anyio
 import httpx2
 import msgspec
 from httpx2.websockets import WebSocketUpgradeError
-from lightkube import ApiError, ConfigError, KubeConfig
-from lightkube.config.client_adapter import ConnectionParams
+from lightkube import ApiError, ConfigError
 from lightkube.models.core_v1 import EventList
 from lightkube.resources.core_v1 import Pod
 
 from sandbox.boxes.providers.kubernetes.exec_stream import SUBPROTOCOL, ExecStream
+from sandbox.boxes.providers.kubernetes.login import client_options
 from sandbox.boxes.providers.kubernetes.manifest import CONTAINER, LABEL
 from sandbox.boxes.providers.kubernetes.status import quote
 from schemas.errors import OverLimit, ToolError, Unavailable
@@ -48,14 +48,11 @@ class _PodList(msgspec.Struct):
 
 
 class Cluster:
+    """A namespace of a cluster, and how to log in to it. Making one blocks."""
+
     def __init__(self, kubeconfig: Path | None, context: str | None, namespace: str) -> None:
-        """Reads files, so it blocks."""
         try:
-            found = KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()
-            config = found.get(context)
-            assert config
-            timeout = httpx2.Timeout(_REQUEST_SECONDS)
-            self._options = ConnectionParams(timeout=timeout).httpx_params(config)
+            self._options = client_options(kubeconfig, context)
         except Exception as error:
             # A parser's message would quote the file, which holds credentials.
             cause = error if isinstance(error, ConfigError | OSError) else "it is not a kubeconfig"
@@ -64,13 +61,14 @@ class Cluster:
                 f"Can't log in to Kubernetes with {source}: {cause}. Run the gateway in a pod, "
                 "or set box.providers.kubernetes.kubeconfig."
             ) from None
-        self.server: str = config.cluster.server
+        self.server: str = self._options["base_url"]
         self._options["base_url"] = f"{self.server.rstrip('/')}/api/v1/namespaces/{namespace}"
+        self._options["event_hooks"]["response"] = [_read_if_failed]
 
     @asynccontextmanager
     async def pods(self) -> AsyncIterator["Pods"]:
-        """Each box has its own connections: a pool that held every stream would crawl."""
-        client = httpx2.AsyncClient(**self._options, event_hooks={"response": [_read_if_failed]})
+        """Yield a new client. Each box has its own, as one pool of every stream would be slow."""
+        client = httpx2.AsyncClient(**self._options, timeout=_REQUEST_SECONDS)
         try:
             yield Pods(client)
         finally:
@@ -84,9 +82,12 @@ class Pods:
     def __init__(self, client: httpx2.AsyncClient) -> None:
         self._client = client
 
-    async def create(self, manifest: dict[str, Any], *, dry_run: bool = False) -> None:
+    async def create(self, manifest: dict[str, Any], *, dry_run: bool = False) -> dict[str, Any]:
+        """Return the pod as the cluster admitted it."""
         query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
-        await self._request("POST", "pods", query, manifest)
+        response = await self._request("POST", "pods", query, manifest)
+        with _translate_errors():
+            return msgspec.json.decode(response.content, type=dict[str, Any])
 
     async def delete(self, name: str) -> None:
         await self._request("DELETE", f"pods/{name}", {}, tolerate=404)
@@ -96,29 +97,29 @@ class Pods:
         query = {"labelSelector": "=".join(LABEL), "fieldSelector": "status.phase!=Running"}
         response = await self._request("GET", "pods", query)
         now = parsedate_to_datetime(response.headers["Date"])
-        with _explained():
+        with _translate_errors():
             return msgspec.json.decode(response.content, type=_PodList).items, now
 
     async def last_warning(self, name: str) -> str | None:
         query = {"fieldSelector": f"involvedObject.name={name},type=Warning"}
         response = await self._request("GET", "events", query)
-        with _explained():
+        with _translate_errors():
             events = msgspec.json.decode(response.content, type=EventList).items
         return quote(events[-1].reason, events[-1].message) if events else None
 
-    async def watch(self, name: str, judge: Callable[[Pod], Awaitable[T | None]]) -> T:
-        """Show each state of a pod to `judge`, and return its first answer."""
+    async def watch(self, name: str, check: Callable[[Pod], Awaitable[T | None]]) -> T:
+        """Show each state of a pod to `check`, and return its first answer."""
         query = {"watch": "true", "fieldSelector": f"metadata.name={name}"}
         timeout = httpx2.Timeout(_REQUEST_SECONDS, read=None)
         while True:
-            with _explained():
+            with _translate_errors():
                 async with self._client.stream("GET", "pods", params=query, timeout=timeout) as got:
                     if got.is_success:
                         async for line in got.aiter_lines():
                             change = msgspec.json.decode(line, type=_Change)
                             if change.type == "ERROR":
                                 break
-                            if answer := await judge(msgspec.json.decode(change.object, type=Pod)):
+                            if answer := await check(msgspec.json.decode(change.object, type=Pod)):
                                 return answer
                     elif got.status_code not in _TRY_AGAIN:
                         raise _failure(got)
@@ -136,7 +137,7 @@ class Pods:
             keepalive_ping_timeout_seconds=_SECONDS_TO_ANSWER_A_PING,
         )
         async with AsyncExitStack() as stack:
-            with _explained():
+            with _translate_errors():
                 socket = await stack.enter_async_context(connection)
             yield await stack.enter_async_context(ExecStream(socket))
 
@@ -145,7 +146,7 @@ class Pods:
     ) -> httpx2.Response:
         for attempt in range(_ATTEMPTS):
             await anyio.sleep(attempt)
-            with _explained():
+            with _translate_errors():
                 response = await self._client.request(method, path, params=query, json=body)
             if response.status_code not in _TRY_AGAIN:
                 break
@@ -170,7 +171,7 @@ def _failure(response: httpx2.Response) -> ToolError:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except WebSocketUpgradeError as error:

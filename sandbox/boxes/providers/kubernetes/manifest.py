@@ -1,14 +1,16 @@
-"""What a box's pod is made of."""
+"""The manifest of a box's pod: the provider's defaults, with the operator's template over them."""
 
 import math
 import secrets
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from sandbox.boxes.bundle import SUPERVISOR_ARGV
+from sandbox.boxes.bundle import SUPERVISOR_ARGV, python_command
 from sandbox.boxes.providers.base import Place
+from sandbox.boxes.providers.kubernetes.in_box import copy_image, init
 from sandbox.boxes.providers.kubernetes.settings import KubernetesSettings, PodTemplate
 from schemas.config import LimitsConfig
 
@@ -21,13 +23,11 @@ START_TIMEOUT_ANNOTATION = "towline/start-timeout"
 _OWN_DIRECTORIES = (Place.workspace, Place.home, "/tmp")
 #: Far above the ids of real users, and of the ranges that user namespaces are given.
 _USER_IDS = range(2**30, 2**31 - 1)
-_PROGRAMS = {
-    name: (Path(__file__).parent / "in_box" / f"{name}.py").read_text(encoding="utf-8")
-    for name in ("copy_image", "init", "pass_stdio")
-}
+#: With `hostUsers: false`, a pod has only ids below 65536, which no other pod shares.
+_USER_ID_IN_NAMESPACE = 1000
 
 
-class _Named(msgspec.Struct, rename="camel"):
+class _Container(msgspec.Struct, rename="camel"):
     name: str
     image: str | None = None
     command: list[str] | None = None
@@ -38,12 +38,13 @@ class _Named(msgspec.Struct, rename="camel"):
 class _TemplateSpec(msgspec.Struct, rename="camel"):
     """As much of a template as we must understand. The API server checks all of it."""
 
-    containers: list[_Named] = []
-    init_containers: list[_Named] = []
+    containers: list[_Container] = []
+    init_containers: list[_Container] = []
     security_context: dict[str, Any] = {}
 
 
-def template_mistake(template: PodTemplate) -> str | None:
+def template_error(template: PodTemplate) -> str | None:
+    """What is wrong with a template, if anything."""
     try:
         containers = msgspec.convert(template.spec, _TemplateSpec).containers
     except msgspec.ValidationError as error:
@@ -65,32 +66,51 @@ def has_own_user(template: PodTemplate) -> bool:
     return not any("runAsUser" in context for context in contexts)
 
 
-def pass_stdio_command(pod_name: str) -> list[str]:
-    return _python("pass_stdio", pod_name)
+def requests_used_as_limits(admitted_pod: dict[str, Any]) -> list[str]:
+    """The resources whose limit equals their request, in a pod as the cluster would admit it.
+
+    GKE Autopilot lowers limits to their requests, so there a box must request all that it may use.
+    """
+    [box] = (entry for entry in admitted_pod["spec"]["containers"] if entry["name"] == CONTAINER)
+    limits, requests = (box.get("resources", {}).get(key, {}) for key in ("limits", "requests"))
+    return [name for name in limits if limits[name] == requests.get(name)]
 
 
-def pod_manifest(image: str, settings: KubernetesSettings, limits: LimitsConfig) -> dict[str, Any]:
+def pod_manifest(
+    image: str,
+    settings: KubernetesSettings,
+    limits: LimitsConfig,
+    fully_requested: Collection[str] = (),
+) -> dict[str, Any]:
+    """A new pod. Of the resources in `fully_requested`, it requests as much as its limit."""
     name = f"box-{secrets.token_hex(8)}"
     own_user = has_own_user(settings.pod_template)
     pod = _default_pod(settings, limits)
     if own_user:
-        pod = _merge(pod, _as_user(secrets.choice(_USER_IDS)))
+        in_namespace = settings.pod_template.spec.get("hostUsers") is False
+        user = _USER_ID_IN_NAMESPACE if in_namespace else secrets.choice(_USER_IDS)
+        pod = _merge(pod, _as_user(user))
     pod = _merge(pod, msgspec.to_builtins(settings.pod_template))
 
     [box] = pod["spec"]["containers"]
     box["image"] = image
+    resources = box.get("resources", {})
+    if raised := {
+        key: limit for key, limit in resources.get("limits", {}).items() if key in fully_requested
+    }:
+        box["resources"] = _merge(resources, {"requests": raised})
     inherited = ("image", "imagePullPolicy", "resources", "securityContext", "env")
-    copy_image = {key: box[key] for key in inherited if key in box} | {
+    copier = {key: box[key] for key in inherited if key in box} | {
         "name": "copy-image",
-        "command": _literal(_python("copy_image", "/towline", *_OWN_DIRECTORIES)),
+        "command": _literal(python_command(copy_image, "/towline", *_OWN_DIRECTORIES)),
         "volumeMounts": [{"name": "disk", "mountPath": "/towline"}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     processes = limits.processes if own_user else 0
     network = "closed" if settings.require_network_policy else "any"
     arguments = name, str(settings.start_timeout), str(processes), network, *SUPERVISOR_ARGV
-    box["command"] = _literal(_python("init", *arguments))
-    pod["spec"]["initContainers"] = [copy_image, *pod["spec"].get("initContainers", ())]
+    box["command"] = _literal(python_command(init, *arguments))
+    pod["spec"]["initContainers"] = [copier, *pod["spec"].get("initContainers", ())]
     essentials = {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -169,10 +189,6 @@ def _as_user(user: int) -> dict[str, Any]:
 
 def _mount(volume: str, path: str) -> dict[str, str]:
     return {"name": volume, "mountPath": path, "subPath": Path(path).name}
-
-
-def _python(program: str, *arguments: str) -> list[str]:
-    return ["python3", "-I", "-S", "-c", _PROGRAMS[program], *arguments]
 
 
 def _literal(command: list[str]) -> list[str]:

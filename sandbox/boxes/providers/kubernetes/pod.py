@@ -1,4 +1,4 @@
-"""The life of one box's pod, and the end of those whose gateway has died."""
+"""Creating, connecting to and deleting a box's pod, and sweeping up the pods of dead gateways."""
 
 import logging
 import math
@@ -10,10 +10,11 @@ from typing import Any
 import anyio
 from lightkube.resources.core_v1 import Pod
 
+from sandbox.boxes.bundle import python_command
 from sandbox.boxes.providers.kubernetes import status
-from sandbox.boxes.providers.kubernetes.api import Cluster, Pods, Refused
+from sandbox.boxes.providers.kubernetes.api import Cluster, Pods
 from sandbox.boxes.providers.kubernetes.exec_stream import ExecStream
-from sandbox.boxes.providers.kubernetes.manifest import pass_stdio_command
+from sandbox.boxes.providers.kubernetes.in_box import pass_stdio
 from sandbox.boxes.providers.kubernetes.settings import KubernetesSettings
 from sandbox.context import report_progress
 from schemas.errors import ToolError, Unavailable
@@ -43,7 +44,7 @@ async def running_pod(
             if creation.cancelled_caught:
                 raise Unavailable("The Kubernetes API server is too slow to create a pod.")
             await _wait_until_running(pods, name, settings)
-            async with pods.execute(name, pass_stdio_command(name)) as stream:
+            async with pods.execute(name, python_command(pass_stdio, name)) as stream:
                 stream.explain = partial(_why_lost, pods, name)
                 yield stream
         finally:
@@ -55,6 +56,7 @@ async def running_pod(
 
 
 async def sweep(cluster: Cluster) -> None:
+    """Delete the pods that have ended, or that no gateway still waits for."""
     async with cluster.pods() as pods:
         candidates, now = await pods.not_running()
         for pod in candidates:
@@ -63,17 +65,12 @@ async def sweep(cluster: Cluster) -> None:
                 await pods.delete(pod.metadata.name)
 
 
-async def check(cluster: Cluster, manifest: dict[str, Any]) -> str | None:
-    """Raise Refused if no such pod could ever be made. Return a hindrance that may pass."""
-    try:
-        with anyio.fail_after(_SECONDS_TO_CHECK):
-            async with cluster.pods() as pods:
-                await pods.create(manifest, dry_run=True)
-    except Refused:
-        raise
-    except (ToolError, TimeoutError) as error:
-        return str(error) or "No answer from the Kubernetes API server."
-    return None
+async def dry_run(cluster: Cluster, manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return a pod as the cluster would admit it. Raises Refused if it never would."""
+    with anyio.move_on_after(_SECONDS_TO_CHECK):
+        async with cluster.pods() as pods:
+            return await pods.create(manifest, dry_run=True)
+    raise Unavailable("No answer from the Kubernetes API server.")
 
 
 async def _wait_until_running(pods: Pods, name: str, settings: KubernetesSettings) -> None:

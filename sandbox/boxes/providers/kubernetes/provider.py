@@ -1,7 +1,10 @@
-"""A pod for each session. lightkube is optional, so the modules that use it are imported late."""
+"""The Kubernetes provider: a pod for each box.
+
+lightkube is optional, so the modules that use it are imported late.
+"""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -12,7 +15,12 @@ from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.images import chosen_image
-from sandbox.boxes.providers.kubernetes.manifest import has_own_user, pod_manifest, template_mistake
+from sandbox.boxes.providers.kubernetes.manifest import (
+    has_own_user,
+    pod_manifest,
+    requests_used_as_limits,
+    template_error,
+)
 from sandbox.boxes.providers.kubernetes.settings import KubernetesOptions, KubernetesSettings
 from sandbox.concurrency.background import Background, import_off_loop
 from sandbox.config import ConfigFile
@@ -30,6 +38,7 @@ class KubernetesProvider(Provider):
 
     settings: KubernetesSettings
     _cluster: "Cluster"
+    _fully_requested: Sequence[str] = ()
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
@@ -39,8 +48,8 @@ class KubernetesProvider(Provider):
                 "a pod can't see the gateway's files. Give it volumes in "
                 "box.providers.kubernetes.pod_template",
             )
-        if mistake := template_mistake(self.settings.pod_template):
-            raise file.error(("box", "providers", name, "pod_template", "spec"), mistake)
+        if problem := template_error(self.settings.pod_template):
+            raise file.error(("box", "providers", name, "pod_template", "spec"), problem)
 
     async def prepare(self, background: Background) -> None:
         if not find_spec("lightkube"):
@@ -49,17 +58,21 @@ class KubernetesProvider(Provider):
                 "`pip install lightkube`."
             )
         await import_off_loop(f"{__package__}.pod")
-        from sandbox.boxes.providers.kubernetes.api import Cluster
-        from sandbox.boxes.providers.kubernetes.pod import check
+        from sandbox.boxes.providers.kubernetes.api import Cluster, Refused
+        from sandbox.boxes.providers.kubernetes.pod import dry_run
 
         settings = self.settings
         kubeconfig = self.file.resolve(settings.kubeconfig) if settings.kubeconfig else None
         self._cluster = await anyio.to_thread.run_sync(
             Cluster, kubeconfig, settings.context, settings.namespace
         )
-        # A full quota or a restarting server must not disable this gateway for good.
-        if hindrance := await check(self._cluster, self._manifest(None)):
-            logger.warning("No box can start just now: %s", hindrance)
+        try:
+            admitted = await dry_run(self._cluster, self._manifest(None))
+            self._fully_requested = requests_used_as_limits(admitted)
+        except Refused:
+            raise
+        except ToolError as error:  # a full quota or a restarting server will pass
+            logger.warning("No box can start just now: %s", error)
         background.start(self._keep_sweeping)
 
     def describe(self) -> list[str]:
@@ -94,7 +107,7 @@ class KubernetesProvider(Provider):
 
     def _manifest(self, wanted: str | None) -> dict[str, Any]:
         image = chosen_image(wanted, self.settings.image, self.settings.images, self.name)
-        return pod_manifest(image, self.settings, self.config.limits)
+        return pod_manifest(image, self.settings, self.config.limits, self._fully_requested)
 
     async def _keep_sweeping(self) -> None:
         from sandbox.boxes.providers.kubernetes.pod import sweep
