@@ -92,6 +92,7 @@ def test_spares_are_used_once_and_replaced(tmp_path):
     with sample_gateway(tmp_path, box={"spares": 2}) as gateway:
         for _ in range(3):
             wait_for(lambda: metrics(gateway)["towline_spare_boxes",] == 2)
+            wait_for(lambda: len(gateway.boxed("bash")) == 2)  # a spare's shell starts after it
             made_before = {p.pid for p in gateway.descendants()}
             with gateway.connect() as client:
                 assert client.sh("ls; touch used; sleep 999 &") == ""
