@@ -1,8 +1,10 @@
 """A session's box, as tools see it."""
 
+import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Literal, ParamSpec, Self, TypeVar, overload
 
 import anyio
@@ -66,6 +68,16 @@ class Completed:
     exit_code: int
     stdout: bytes
     stderr: bytes
+
+
+@dataclass(frozen=True)
+class StreamedFile:
+    """What `Box.stream_file` has read."""
+
+    path: str
+    size: int
+    sha256: str
+    mode: int
 
 
 class Box:
@@ -177,23 +189,46 @@ class Box:
 
     async def read_file(self, path: str, *, max_bytes: int = DEFAULT_MAX_BYTES) -> bytes:
         """Return a file's content. A larger one than `max_bytes` raises OverLimit."""
-        content = bytearray()
-        with await self.open(files.read, path) as channel:
-            size = await channel.message(int)
-            while size <= max_bytes and (frame := await channel.next_frame()):
-                content += frame[1]
-                size = max(size, len(content))
-        if size > max_bytes:
-            raise OverLimit(f"{path} is larger than the limit of {max_bytes} bytes.")
-        return bytes(content)
+        chunks: list[bytes] = []
 
-    async def write_file(self, path: str, content: bytes, *, offset: int = 0) -> str:
-        """Replace a file atomically, keeping its mode, and return its absolute path.
+        async def keep(chunk: bytes) -> None:
+            chunks.append(chunk)
+
+        await self.stream_file(path, keep, max_bytes=max_bytes)
+        return b"".join(chunks)
+
+    async def stream_file(
+        self, path: str, consume: Callable[[bytes], Awaitable[object]], *, max_bytes: float = inf
+    ) -> StreamedFile:
+        """Pass a file to `consume` in chunks. They are one whole version of it, or this raises.
+
+        A file that is being appended to comes as it was at the start.
+        """
+        size, digest = 0, hashlib.sha256()
+        with await self.open(files.read, path, may_grow=True) as channel:
+            claimed = await channel.message(int)
+            while max(claimed, size) <= max_bytes and (frame := await channel.next_frame()):
+                size += len(frame[1])
+                digest.update(frame[1])
+                await consume(frame[1])
+            if max(claimed, size) > max_bytes:
+                raise OverLimit(f"{path} is larger than the limit of {max_bytes} bytes.")
+            path, mode, second_reading = await channel.result()
+        if second_reading not in (None, digest.hexdigest()):
+            raise files.changed(path)
+        return StreamedFile(path, size, digest.hexdigest(), mode)
+
+    async def write_file(
+        self, path: str, content: bytes, *, offset: int = 0, mode: int | None = None
+    ) -> str:
+        """Replace a file atomically, and return its absolute path. It keeps its mode by default.
 
         Given an `offset`, write there in the file as it is instead.
         """
         opening = (
-            self.open(files.write_at, path, offset) if offset else self.open(files.write, path)
+            self.open(files.write_at, path, offset)
+            if offset
+            else self.open(files.write, path, mode)
         )
         with await opening as channel:
             await _feed(channel, content)

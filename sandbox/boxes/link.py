@@ -225,7 +225,7 @@ class Link:
     Args:
         explain_end: Says why the stream has ended, if the provider knows.
         explain_errno: Says which of the box's limits made its kernel refuse, if one did.
-        main: The program to send, which must run the supervisor's `serve`. Unless it has been
+        main: The program to send, which must run `in_box.serve`. Unless it has been
             bundled before, this blocks.
     """
 

@@ -11,12 +11,14 @@ from .channel import Channel
 from .children import SYSTEM_PATH, Child
 from .forked import run_in_fork
 from .loop import wait
-from .wire import DATA, MESSAGE, ON_GATEWAY, STDERR, Record
+from .server import serve
+from .wire import DATA, MESSAGE, ON_GATEWAY, SIDE, STDERR, Record
 
 __all__ = [
     "DATA",
     "MESSAGE",
     "ON_GATEWAY",
+    "SIDE",
     "STDERR",
     "SYSTEM_PATH",
     "Channel",
@@ -29,5 +31,6 @@ __all__ = [
     "ToolError",
     "Unavailable",
     "run_in_fork",
+    "serve",
     "wait",
 ]

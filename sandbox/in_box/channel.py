@@ -45,7 +45,9 @@ class Channel:
         self.closed = False
         #: Called with each message from the gateway, ahead of any data still unread.
         self.on_message: Callable[[Any], object] | None = None
-        self.number = number
+        self._number = number
+        #: The function that the gateway called before this one, in the whole box.
+        self.previous_function: object = None
         self._credit = wire.WINDOW
         self._consumed = 0
         self._inbox: list[bytes] = []
@@ -74,7 +76,7 @@ class Channel:
         """Send one frame. Only call this when `has_room()`."""
         if not self.closed:
             self._credit -= len(data) + wire.FRAME_COST
-            write_frame(self.number, kind, data)
+            write_frame(self._number, kind, data)
 
     async def send(self, data: bytes, kind: int = wire.DATA) -> None:
         """Send at most MAX_PAYLOAD bytes, waiting while the gateway's client is slow."""
@@ -157,17 +159,17 @@ class Channel:
     def _consume(self, payload: bytes) -> None:
         self._consumed += len(payload) + wire.FRAME_COST
         if self._consumed >= wire.WINDOW // 2:
-            write_frame(self.number, wire.CREDIT, self._consumed.to_bytes(4, "big"))
+            write_frame(self._number, wire.CREDIT, self._consumed.to_bytes(4, "big"))
             self._consumed = 0
 
     def _close_with(self, kind: int, payload: bytes) -> None:
         if not self.closed:
-            write_frame(self.number, kind, payload)
+            write_frame(self._number, kind, payload)
             self._close()
 
     def _close(self) -> None:
         self.closed = True
-        channels.pop(self.number, None)
+        channels.pop(self._number, None)
         while self._tasks:
             loop.cancel(self._tasks.pop())
 

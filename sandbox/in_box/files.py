@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 
 from sandbox.boxes.supervisor import gauges
+from schemas.errors import ToolError
 
-from . import children, wire
+from . import children, loop, wire
 from .channel import Channel
 from .replacement import Replacement, require_regular
 
@@ -41,29 +42,54 @@ def require_unchanged(before: os.stat_result, now: os.stat_result, path: str) ->
         now.st_size,
         now.st_mtime_ns,
     ) or (before.st_ctime_ns != now.st_ctime_ns and before.st_nlink == now.st_nlink):
-        raise ValueError(
-            f"{path} changed while it was being read. Try again once nothing writes to it, "
-            "or work on a copy."
-        )
+        raise changed(path)
 
 
-async def read(channel: Channel, path: str) -> tuple[str, int]:
-    """Tell a file's size, stream it, and return its absolute path and mode. Fails if it changes."""
+def changed(path: str) -> ToolError:
+    """The error for a file that was written to while it was read."""
+    return ToolError(
+        f"{path} changed while it was being read. Try again once nothing writes to it, "
+        "or work on a copy."
+    )
+
+
+async def read(channel: Channel, path: str, may_grow: bool = False) -> tuple[str, int, str | None]:
+    """Tell a file's size, stream it, and return its absolute path and mode. Fails if it changes.
+
+    With `may_grow`, a file that gets longer is streamed up to its first size, and that part is then
+    read again for its SHA-256, which is returned too. If what the caller received has that digest,
+    the file was only appended to.
+    """
     path = resolve(path)
     fd = open_regular(path)
     try:
-        before, sent = os.fstat(fd), 0
-        await channel.tell(before.st_size)
-        while not before.st_size or sent < before.st_size:  # the files of /proc claim to be empty
+        before, sent, grew = os.fstat(fd), 0, False
+        size = before.st_size
+        await channel.tell(size)
+        while not size or sent < size:  # the files of /proc claim to be empty
             data = os.read(fd, wire.CHUNK_BYTES)
-            require_unchanged(before, os.fstat(fd), path)
+            now = os.fstat(fd)
+            if may_grow and now.st_size > size:
+                grew, data = True, data[: size - sent]
+            else:
+                require_unchanged(before, now, path)
             if not data:
                 break
             await channel.send(data)
             sent += len(data)
+        return path, before.st_mode & 0o777, await _sha256(fd, size) if grew else None
     finally:
         os.close(fd)
-    return path, before.st_mode & 0o777
+
+
+async def _sha256(fd: int, size: int) -> str:
+    import hashlib
+
+    digest = hashlib.sha256()
+    for offset in range(0, size, wire.CHUNK_BYTES):
+        digest.update(os.pread(fd, min(wire.CHUNK_BYTES, size - offset), offset))
+        await loop.wait(timeout=0)  # let other calls run
+    return digest.hexdigest()
 
 
 async def write(channel: Channel, path: str, mode: int | None = None) -> str:
@@ -81,7 +107,7 @@ async def write_at(channel: Channel, path: str, offset: int) -> str:
     size = os.fstat(fd).st_size
     try:
         if offset > size:
-            raise ValueError(f"{path} has {size} bytes, so the next `offset` is {size}.")
+            raise ToolError(f"{path} has {size} bytes, so the next `offset` is {size}.")
         while data := await channel.receive():
             gauges.require_disk_room(path)
             while data:

@@ -51,7 +51,7 @@ async def run_in_fork(function: Callable[[], T]) -> T:
     return value
 
 
-def insist_on_finishing() -> None:
+def ignore_cancelling() -> None:
     """In a fork: from here on, cancelling doesn't end it. For a last step that must not be torn."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 

@@ -19,10 +19,27 @@ def create() -> int:
     return fd
 
 
+def write(fd: int, content: bytes) -> None:
+    """Write from the start of a memory file. The RLIMIT_FSIZE of a full disk doesn't stop this."""
+    if os.pwrite(fd, content, 0) == len(content):
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (hard, hard))
+    try:
+        written = 0
+        while written < len(content):
+            written += os.pwrite(fd, content[written:], written)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+
+
 def holding(content: bytes) -> int:
+    """Open a new memory file with this content."""
     fd = create()
     try:
-        os.pwrite(fd, content, 0)
+        write(fd, content)
     except OSError:
         os.close(fd)
         raise

@@ -10,12 +10,13 @@ from __future__ import annotations
 OPEN = 0  # gateway: call a function; (new modules, module, name, args, kwargs)
 DATA = 1  # bytes; a process's stdin or stdout
 STDERR = 2  # box: bytes
-MESSAGE = 3  # a structured value
-END = 4  # no more DATA from this side
-CREDIT = 5  # the receiver has consumed this much, so the sender may send as much again
-CLOSE = 6  # gateway: cancel the call
-RESULT = 7  # box: the function returned this value
-FAILURE = 8  # box: the function raised; what `failures.describe` returns
+SIDE = 3  # box: bytes of a third stream, whose meaning is the function's own
+MESSAGE = 4  # a structured value
+END = 5  # no more DATA from this side
+CREDIT = 6  # the receiver has consumed this much, so the sender may send as much again
+CLOSE = 7  # gateway: cancel the call
+RESULT = 8  # box: the function returned this value
+FAILURE = 9  # box: the function raised; what `failures.describe` returns
 
 HEADER_BYTES = 9
 CHUNK_BYTES = 128 * 1024

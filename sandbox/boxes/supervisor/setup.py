@@ -5,16 +5,11 @@ from __future__ import annotations
 import os
 
 from sandbox.in_box import SYSTEM_PATH, Channel, children
+from sandbox.in_box.server import LOADER
 
 from . import relay
 from .scratch import use_scratch
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-#: In a box, the class `Bundle` of the gateway's `bundle.loader`.
-LOADER: Any = globals()["__loader__"]
 _OWN_ADDRESSES = "localhost,127.0.0.1,::1,0.0.0.0"
 
 

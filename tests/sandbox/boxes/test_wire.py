@@ -70,7 +70,7 @@ class _Pipe(StapledByteStream):
 
 
 PLAUSIBLE = st.tuples(
-    st.integers(0, 1), st.integers(0, 9), st.binary(max_size=8) | VALUES.map(wire.pack)
+    st.integers(0, 1), st.integers(0, 10), st.binary(max_size=8) | VALUES.map(wire.pack)
 )
 
 

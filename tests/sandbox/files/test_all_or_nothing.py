@@ -1,8 +1,8 @@
 """Whatever happens to a transfer, its target is the old file or one whole new one."""
 
 import base64
+import hashlib
 import os
-import time
 from contextlib import suppress
 
 import pytest
@@ -168,7 +168,8 @@ def download_during(gateway, client, command):
     "change",
     [
         "truncate -s 1M a",
-        "echo more >> a",
+        "head -c 65M /dev/urandom > b; dd if=b of=a conv=notrunc",
+        "echo x | dd of=a conv=notrunc; echo more >> a",
         "head -c 64M /dev/zero > a",
         "echo x | dd of=a conv=notrunc; touch -r stamp a",
     ],
@@ -186,6 +187,33 @@ def test_a_file_that_is_deleted_or_replaced_still_comes_whole(gateway, client, c
         assert reader.finish(call)["size"] == 64 * MB
 
 
+def test_a_file_that_is_appended_to_comes_as_it_was_at_the_start(gateway, client):
+    reader, call = download_during(gateway, client, "echo more >> a")
+    with reader:
+        result = reader.finish(call)
+    assert result["size"] == 64 * MB
+    assert result["sha256"] == hashlib.sha256(bytes(64 * MB)).hexdigest()
+
+
+def test_a_busy_log_can_be_downloaded(client):
+    client.sh("seq 100000 > log; (for i in $(seq 2000000); do echo $i; done >> log) &>/dev/null &")
+    wait_for(lambda: int(client.sh("stat -c %s log")) > 600_000)
+    result = client.call("file:download", path="log")
+    assert client.sh(f"head -c {result['size']} log | sha256sum").startswith(result["sha256"])
+
+
+def test_the_last_piece_may_come_again_and_changes_nothing(client, disk):
+    send(client, b"abc")
+    finished = send(client, b"def", 3)
+    client.sh("echo edited > a")
+    assert send(client, b"def", 3) == finished
+    assert "has finished" in refusal(client, b"xyz", 3).message
+    assert disk["a"] == b"edited\n"
+    send(client, b"ABC")  # the same path and size, anew
+    send(client, b"def", 3)
+    assert disk["a"] == b"ABCdef"
+
+
 def test_a_file_of_proc_comes_though_it_claims_no_size(client):
     assert client.call("file:download", path="/proc/meminfo")["size"] > 100
 
@@ -193,7 +221,7 @@ def test_a_file_of_proc_comes_though_it_claims_no_size(client):
 def test_an_edit_does_not_undo_what_a_program_wrote_meanwhile(client):
     client.sh("echo needle > a; seq 4000000 >> a")
     client.sh("(while [ ! -e stop ]; do echo more >> a; sleep 0.001; done) &> /dev/null &")
-    time.sleep(0.1)
+    wait_for(lambda: client.sh("tail -1 a") == "more\n")
     failure = client.error("file:edit", path="a", old="needle", new="thread")
     assert "changed while" in failure.message
     assert client.sh("touch stop; head -1 a; ls -A") == "needle\na\nstop\n"

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.server.backends.resources.files.in_box import read as paging
+from sandbox.server.backends.resources.files.in_box import read
 from tests.harness import run_gateway, wait_for
 
 
@@ -105,9 +105,9 @@ def test_paging_notices_a_change_that_leaves_no_date(client):
 def test_a_date_in_whole_seconds_is_trusted_only_once_it_must_change(monkeypatch, now, trusted):
     """Not through a socket, as no such filesystem is at hand."""
     status = SimpleNamespace(st_dev=1, st_ino=1, st_ctime=1000.0, st_ctime_ns=1000 * 10**9)
-    monkeypatch.setattr(paging, "time", SimpleNamespace(time=lambda: now))
+    monkeypatch.setattr(read, "time", SimpleNamespace(time=lambda: now))
     file = SimpleNamespace(status=status, size=2**20, encoding="utf-8")
-    assert bool(paging._version(file)) == trusted
+    assert bool(read._version(file)) == trusted
 
 
 def test_one_huge_line_of_the_costliest_characters_is_paged_within_frames(client):
@@ -127,9 +127,9 @@ def test_pages_always_add_up_to_the_file(tmp_path):
         @given(st.lists(line, max_size=6).map("\n".join), st.integers(1, 200))
         def check(content, limit):
             client.call("file:write", path="a", content=content)
-            read = list(pages(client, "a", limit=limit))
-            assert "".join(read) == content
-            assert all(len(page) <= 100 and page.count("\n") <= limit for page in read)
+            found = list(pages(client, "a", limit=limit))
+            assert "".join(found) == content
+            assert all(len(page) <= 100 and page.count("\n") <= limit for page in found)
 
         check()
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from sandbox.content.text import RESULT_CHARS, ResultChars
-from sandbox.server.backends import Backend, Box, Emit
+from sandbox.server.backends import Backend, Box, Emit, Section, Timeout, tool
 from sandbox.server.backends.resources.bash.in_box import shell
+from sandbox.server.backends.resources.bash.in_box.jobs import Attached
 from sandbox.server.backends.resources.bash.jobs import (
-    Attached,
     JobList,
     JobOutput,
     Jobs,
@@ -17,8 +17,6 @@ from sandbox.server.backends.resources.bash.jobs import (
 )
 from sandbox.server.backends.resources.bash.screen import MAX_COLS, MAX_ROWS
 from sandbox.server.backends.resources.bash.shells import RunResult, Shells
-from sandbox.server.core.decorators import tool
-from schemas.config import Section, Timeout
 
 PATTERN_TIMEOUT = 30
 
@@ -32,6 +30,8 @@ class BashSettings(Section, frozen=True):
 
 
 class BashBackend(Backend):
+    """Shells, jobs and terminals. A session's state is its `Shells` and its `Jobs`."""
+
     name, description, version = "bash", "Shells, jobs and terminals in the session's box", "1.0"
     Settings = BashSettings
     needs_box = True
@@ -44,14 +44,14 @@ class BashBackend(Backend):
         return {
             "shells": Shells(box, self.settings.result_chars),
             "jobs": Jobs(box, self.settings.result_chars),
-            "lease": await box.open("shell.keep"),
+            "lease": await box.open(shell.keep),
         }
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         session_info["jobs"].close()
         session_info["lease"].close()
 
-    @tool("bash:run", concurrent=True)
+    @tool("bash:run", concurrent=True, secret_input=("stdin",))
     async def run(
         self,
         command: str,

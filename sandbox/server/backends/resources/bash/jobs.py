@@ -1,21 +1,26 @@
-"""A session's jobs. Their output stays in the box, with the supervisor's `jobs` module."""
+"""A session's jobs. Their output stays in the box, with `in_box.jobs`."""
 
-import errno
 import itertools
 import shlex
 from dataclasses import dataclass
 
 from msgspec import Struct
 
-from sandbox.boxes.environment import DEFAULT_ENV
-from sandbox.boxes.errors import BoxError
-from sandbox.boxes.limits import LimitName
-from sandbox.boxes.link import Channel
 from sandbox.content.text import Output, shorten
-from sandbox.in_box import wire
-from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit, ToolError
+from sandbox.server.backends import (
+    DEFAULT_ENV,
+    Box,
+    BoxError,
+    Channel,
+    Emit,
+    InvalidParams,
+    LimitName,
+    OverLimit,
+    ToolError,
+)
+from sandbox.server.backends.resources.bash.in_box import job_output, jobs
 from sandbox.server.backends.resources.bash.screen import Screen
-from sandbox.server.backends.resources.bash.shells import for_bash
+from sandbox.server.backends.resources.bash.shells import for_bash, receive_output
 
 MAX_JOBS = 64
 _LISTED_COMMAND_CHARS = 1000
@@ -51,11 +56,6 @@ class JobOutput(Struct):
     limit: LimitName | None
 
 
-class Attached(Struct):
-    exit_code: int
-    dropped: int
-
-
 class Stopped(Struct):
     exit_code: int
 
@@ -72,22 +72,10 @@ class JobList(Struct):
     jobs: list[JobSummary]
 
 
-class _Reading(Struct):
-    position: int
-    dropped: int
-    matched: bool
-    exit_code: int | None
-
-
-class _Status(Struct):
-    exit_code: int | None
-    inhabited: bool
-
-
 @dataclass
 class _Job:
     #: The job lives, and its output is kept, for as long as this is open.
-    lease: Channel
+    lease: Channel[None]
     command: str | None
     screen: Screen | None
     #: How far it has been read. Kept on this side, so that a cancelled read loses nothing.
@@ -96,6 +84,8 @@ class _Job:
 
 
 class Jobs:
+    """Starts, reads and ends a session's jobs, and remembers how far each has been read."""
+
     def __init__(self, box: Box, result_chars: int) -> None:
         self._box = box
         self._result_chars = result_chars
@@ -131,18 +121,10 @@ class Jobs:
         stdout = Output("stdout", None, self._result_chars)
         stderr = Output("stderr", None, self._result_chars)
         with await self._box.open(
-            "job_reading.read",
-            job=number,
-            position=job.position,
-            pattern=pattern,
-            timeout=timeout,
-            settle=screen,
+            job_output.read, number, job.position, pattern, timeout, settle=screen
         ) as channel:
-            try:
-                await _receive(channel, stdout, stderr)
-            except BoxError as error:
-                raise InvalidParams(str(error)) if error.errno == errno.EINVAL else error from None
-            reading = await channel.result(_Reading)
+            await receive_output(channel, stdout, stderr)
+            reading = await channel.result()
         picture = await terminal.text() if terminal else None
         running = reading.exit_code is None
         limit = None
@@ -163,65 +145,54 @@ class Jobs:
             limit=limit,
         )
 
-    async def attach(self, number: int, emit: Emit) -> Attached:
+    async def attach(self, number: int, emit: Emit) -> jobs.Attached:
         self._find(number)
-        with await self._box.open("jobs.attach", job=number) as channel:
-            await _receive(channel, Output("stdout", emit), Output("stderr", emit))
-            return await channel.result(Attached)
+        with await self._box.open(jobs.attach, number) as channel:
+            await receive_output(channel, Output("stdout", emit), Output("stderr", emit))
+            return await channel.result()
 
     async def write(self, number: int, data: str, eof: bool) -> None:
         self._find(number)
-        try:
-            await self._box.ask("jobs.write", type(None), job=number, data=data.encode(), eof=eof)
-        except BoxError as error:
-            raise OverLimit(str(error)) if error.errno == errno.ENOBUFS else error from None
+        await self._box.call(jobs.write, number, data.encode(), eof)
 
     async def resize(self, number: int, cols: int, rows: int) -> None:
         screen = self._terminal(number)
-        await self._box.ask("jobs.resize", type(None), job=number, rows=rows, cols=cols)
+        await self._box.call(jobs.resize, number, rows=rows, cols=cols)
         screen.size = (rows, cols)
 
     async def stop(self, number: int) -> Stopped:
         self._find(number)
-        return Stopped(await self._box.ask("jobs.stop", int, job=number))
+        return Stopped(await self._box.call(jobs.stop, number))
 
     async def summarize(self) -> JobList:
         summaries = []
-        for number, status in (await self._survey()).items():
+        for number, status in (await self._statuses()).items():
             job, code = self._jobs[number], status.exit_code
             summaries.append(JobSummary(number, job.command, bool(job.screen), code is None, code))
         return JobList(summaries)
 
-    async def _launch(self, number: int, script: bytes, size: list[int] | None) -> Channel:
-        lease = await self._box.open(
-            "jobs.keep",
-            job=number,
-            command=script,
-            setup=_TERMINAL_SETUP.encode() if size else b"",
-            size=size,
-        )
+    async def _launch(self, number: int, script: bytes, size: list[int] | None) -> Channel[None]:
+        setup = _TERMINAL_SETUP.encode() if size else b""
+        lease = await self._box.open(jobs.keep, number, script, setup, size)
         try:
-            with self._box.naming_limits():
-                await lease.message(str)
+            await lease.first_message(str)
         except BoxError as error:  # such as the shell's directory having been deleted
             raise ToolError(f"The job could not start: {error}") from None
-        except BaseException:
-            lease.close()
-            raise
         return lease
 
     async def _make_room(self) -> None:
         """Forget the oldest job that has no process left, if there are too many."""
         if len(self._jobs) + self._starting < MAX_JOBS:
             return
-        over = [number for number, status in (await self._survey()).items() if not status.inhabited]
+        statuses = await self._statuses()
+        over = [number for number in statuses if not statuses[number].has_processes]
         if over:
             self._jobs.pop(over[0]).lease.close()
         if len(self._jobs) + self._starting >= MAX_JOBS:
             raise OverLimit(f"A session may run {MAX_JOBS} jobs at once. End one with bash:stop.")
 
-    async def _survey(self) -> dict[int, _Status]:
-        statuses = await self._box.ask("jobs.survey", dict[int, _Status])
+    async def _statuses(self) -> dict[int, jobs.Status]:
+        statuses = await self._box.call(jobs.statuses)
         return {number: statuses[number] for number in sorted(self._jobs.keys() & statuses)}
 
     def _find(self, number: int) -> _Job:
@@ -233,9 +204,3 @@ class Jobs:
         if screen := self._find(number).screen:
             return screen
         raise InvalidParams(f"Job {number} has no terminal. Start one with `pty: true`.")
-
-
-async def _receive(channel: Channel, stdout: Output, stderr: Output) -> None:
-    while frame := await channel.next_frame():
-        if frame[0] != wire.MESSAGE:  # which marks a change of size
-            await (stderr if frame[0] == wire.STDERR else stdout).write(frame[1])

@@ -2,10 +2,10 @@
 
 import anyio
 
-from sandbox.boxes.errors import BoxLost
 from sandbox.content.text import shorten
 from sandbox.in_box import wire
-from sandbox.server.backends import Box, OverLimit, TimedOut, ToolError
+from sandbox.server.backends import Box, BoxLost, OverLimit, TimedOut, ToolError
+from sandbox.server.backends.resources.bash.in_box import job_output
 from sandbox.workers import WorkerCrashed, run_in_worker
 
 MAX_COLS, MAX_ROWS = 500, 200
@@ -19,6 +19,8 @@ _Step = str | tuple[int, int]
 
 
 class Screen:
+    """The screen of one terminal. A worker draws it, as the output is not to be trusted."""
+
     def __init__(self, box: Box, job: int, rows: int, cols: int) -> None:
         #: The terminal's present size, as (rows, columns).
         self.size = (rows, cols)
@@ -27,10 +29,10 @@ class Screen:
         self._position = 0
         self._state = b""  # made and read by workers alone
         self._first_size = self.size
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._lock = anyio.Lock(fast_acquire=True)
 
     async def text(self) -> str:
-        async with self._turn:
+        async with self._lock:
             steps, end = await self._fetch()
             try:
                 state, text = await run_in_worker(
@@ -53,7 +55,7 @@ class Screen:
         steps: list[_Step] = []
         length = 0
         with await self._box.open(
-            "job_reading.replay", job=self._job, position=self._position, limit=MAX_REPLAY_CHARS
+            job_output.replay, self._job, self._position, limit=MAX_REPLAY_CHARS
         ) as channel:
             while frame := await channel.next_frame():
                 text = frame[1].decode(errors="replace")
@@ -61,7 +63,7 @@ class Screen:
                 if length > MAX_REPLAY_CHARS:
                     raise BoxLost("its supervisor sent more than was asked for")
                 steps += [text] if frame[0] == wire.DATA else _last_size(text)
-            start, end = await channel.result(tuple[int, int])
+            start, end = await channel.result()
         skipped = start > self._position  # and with it, perhaps, a change of size
         size = self.size if skipped else None if self._state else self._first_size
         return [size, *steps] if size else steps, end

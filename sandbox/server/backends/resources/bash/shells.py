@@ -1,21 +1,14 @@
-"""A session's named shells. The supervisor's `shell` module is the other half."""
+"""A session's named shells. `in_box.shell` is the other half."""
 
 import anyio
 from msgspec import Struct
 
-from sandbox.boxes.limits import LimitName
 from sandbox.content.text import Output
 from sandbox.in_box import wire
-from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
+from sandbox.server.backends import Box, Channel, Emit, InvalidParams, LimitName, OverLimit
+from sandbox.server.backends.resources.bash.in_box import shell
 
 MAX_SHELLS = 64
-
-
-class _Ending(Struct):
-    exit_code: int
-    cwd: str
-    timed_out: bool
-    restarted: bool
 
 
 class RunResult(Struct):
@@ -36,42 +29,41 @@ def for_bash(command: str) -> bytes:
     return command.encode()
 
 
+async def receive_output(channel: Channel[object], stdout: Output, stderr: Output) -> None:
+    """Read a command's output to its end, skipping a terminal's changes of size."""
+    while frame := await channel.next_frame():
+        if frame[0] != wire.SIDE:
+            await (stderr if frame[0] == wire.STDERR else stdout).write(frame[1])
+
+
 class Shells:
+    """Runs commands in a session's shells, one at a time in each."""
+
     def __init__(self, box: Box, result_chars: int) -> None:
         self._box = box
         self._result_chars = result_chars
-        self._turns: dict[str, anyio.Lock] = {}
+        self._locks: dict[str, anyio.Lock] = {}
 
     async def run(
         self, name: str, command: str, stdin: str | None, timeout: float, emit: Emit | None
     ) -> RunResult:
-        script = for_bash(command)
+        script, given = for_bash(command), None if stdin is None else stdin.encode()
         stdout = Output("stdout", emit, self._result_chars)
         stderr = Output("stderr", emit, self._result_chars)
-        async with self._turn(name):
-            with (
-                self._box.naming_limits(),
-                await self._box.open(
-                    "shell.run",
-                    name=name,
-                    command=script,
-                    stdin=None if stdin is None else stdin.encode(),
-                    timeout=timeout,
-                ) as channel,
-            ):
-                while frame := await channel.next_frame():
-                    await (stderr if frame[0] == wire.STDERR else stdout).write(frame[1])
-                ending = await channel.result(_Ending)
+        async with self._lock(name):
+            with await self._box.open(shell.run, name, script, given, timeout) as channel:
+                await receive_output(channel, stdout, stderr)
+                ending = await channel.result()
             await stdout.write(b"", final=True)
             await stderr.write(b"", final=True)
-            printed, complaints, limit = str(stdout), str(stderr), None
-            if ending.exit_code or complaints:
+            printed, errors, limit = str(stdout), str(stderr), None
+            if ending.exit_code or errors:
                 # After `2>&1`, the reason for a failure is on stdout.
-                said = printed + complaints if ending.exit_code else complaints
-                limit = await self._box.limit_reached(said)
+                output = printed + errors if ending.exit_code else errors
+                limit = await self._box.limit_reached(output)
         return RunResult(
             stdout=printed,
-            stderr=complaints,
+            stderr=errors,
             exit_code=ending.exit_code,
             cwd=ending.cwd,
             timed_out=ending.timed_out,
@@ -80,9 +72,9 @@ class Shells:
             limit=limit,
         )
 
-    def _turn(self, name: str) -> anyio.Lock:
-        if name not in self._turns:
-            if len(self._turns) >= MAX_SHELLS:
+    def _lock(self, name: str) -> anyio.Lock:
+        if name not in self._locks:
+            if len(self._locks) >= MAX_SHELLS:
                 raise OverLimit(f"A session may have {MAX_SHELLS} shells. Reuse one's name.")
-            self._turns[name] = anyio.Lock(fast_acquire=True)
-        return self._turns[name]
+            self._locks[name] = anyio.Lock(fast_acquire=True)
+        return self._locks[name]

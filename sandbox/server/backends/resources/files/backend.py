@@ -1,40 +1,32 @@
 """The `file:*` tools. The work is done in the box, so no link or `..` can reach the host."""
 
-import errno
-import hashlib
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import anyio
 from msgspec import Meta, Struct
 
-from sandbox.boxes.errors import BoxError
 from sandbox.content.images import fit_image
 from sandbox.content.text import ResultChars
 from sandbox.server.backends import (
     Backend,
     Box,
     Emit,
+    Image,
     InvalidParams,
-    OverLimit,
+    Section,
     TimedOut,
+    Timeout,
     ToolError,
+    tool,
 )
-from sandbox.server.backends.resources.files.results import (
-    Downloaded,
-    Edited,
-    Listing,
-    Matches,
-    Page,
-    Position,
-    Written,
-)
+from sandbox.server.backends.resources.files.in_box import edit, listing, read, search, upload
+from sandbox.server.backends.resources.files.in_box.edit import Edited
+from sandbox.server.backends.resources.files.in_box.search import Matches
 from sandbox.server.backends.resources.files.uploads import Upload, Uploads
-from sandbox.server.core.decorators import tool
-from schemas.config import Section, Timeout
 
-T = TypeVar("T")
-
-MAX_EDIT_BYTES = 128 * 1024 * 1024
 MAX_IMAGE_BYTES = 64 * 1024 * 1024
 MAX_LINK_BYTES = 4095
 
@@ -54,23 +46,40 @@ class FileSettings(Section, frozen=True):
     upload_timeout: Timeout = 600
 
 
-class _Read(Struct):
+class Page(Struct):
     path: str
     size: int
-    encoding: str
-    kind: Literal["text", "image", "binary"]
-    content: str = ""
-    next: Position | None = None
+    content: str
+    #: The parameters that read on from here, unless this is the end.
+    next: read.Position | None = None
+    truncated: bool = False
+    encoding: str | None = None
+    note: str | None = None
+    image: Image | None = None
+
+
+class Written(Struct):
+    path: str
+    size: int
+
+
+class Downloaded(Struct):
+    path: str
+    size: int
+    sha256: str
+    #: Its permissions.
+    mode: int
 
 
 class FileBackend(Backend):
+    """The file tools. A session's calls run in order, so that no edit undoes another."""
+
     name, description, version = "file", "The files of the session's box", "1.0"
     Settings = FileSettings
     needs_box = True
     settings: FileSettings
 
     async def initialize(self, worker_id: str, config: dict[str, Any]) -> dict[str, Any]:
-        """Having state also makes a session's calls take turns, so no edit undoes another."""
         return {"uploads": Uploads(self.settings.upload_timeout)}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
@@ -99,36 +108,26 @@ class FileBackend(Backend):
             column: The character of the first line to start at, for a line too long for a page.
             encoding: Such as cp1252 or shift_jis, for a file that is not UTF-8.
         """
-        found = await box.ask(
-            "paging.read",
-            _Read,
-            path=path,
-            encoding=encoding,
-            offset=offset,
-            column=column,
-            limit=limit,
-            max_chars=self.settings.result_chars,
-        )
-        if found.kind == "binary":
+        max_chars = self.settings.result_chars
+        found = await box.call(read.read, path, encoding, offset, column, limit, max_chars)
+        if found.is_image:
+            data = await box.read_file(found.path, max_bytes=MAX_IMAGE_BYTES)
+            return Page(found.path, found.size, "", image=await fit_image(data, emit.max_frame))
+        if found.text is None:
             advice = (
                 'To read a PDF, give it to rag:index with collection "session", then to rag:get.'
                 if found.path.lower().endswith(".pdf")
                 else "Use file:download, or if it is text, pass its `encoding`."
             )
             raise ToolError(f"{found.path} is not text ({found.size} bytes). {advice}")
-        if found.kind == "image":
-            data = await box.read_file(found.path, max_bytes=MAX_IMAGE_BYTES)
-            return Page(found.path, found.size, "", image=await fit_image(data, emit.max_frame))
         note = None
-        if "\ufffd" in found.content:
+        if "\ufffd" in found.text:
             note = (
                 f"\ufffd stands for bytes that are not {found.encoding}. If the file has another "
                 "encoding, such as cp1252, pass it as `encoding`."
             )
         truncated = found.next is not None
-        return Page(
-            found.path, found.size, found.content, found.next, truncated, found.encoding, note
-        )
+        return Page(found.path, found.size, found.text, found.next, truncated, found.encoding, note)
 
     @tool("file:write")
     async def write(self, path: Path, content: str, *, box: Box) -> Written:
@@ -162,18 +161,8 @@ class FileBackend(Backend):
             replace_all: Replace every occurrence.
             encoding: Such as cp1252 or shift_jis, for a file that is not UTF-8.
         """
-        return await self._ask_in_time(
-            box,
-            "editing.edit",
-            Edited,
-            "Try a shorter `old`.",
-            path=path,
-            old=old,
-            new=new,
-            replace_all=replace_all,
-            encoding=encoding,
-            max_bytes=MAX_EDIT_BYTES,
-        )
+        async with self._time_limit(box, "Try a shorter `old`."):
+            return await box.call(edit.edit, path, old, new, replace_all, encoding)
 
     @tool("file:list", read_only=True)
     async def list(
@@ -186,7 +175,7 @@ class FileBackend(Backend):
         skip_ignored: bool = False,
         *,
         box: Box,
-    ) -> Listing:
+    ) -> listing.Listing:
         """List a directory in order of name, or find files by name below it.
 
         It doesn't go down into .git, node_modules, caches or virtual environments.
@@ -199,19 +188,18 @@ class FileBackend(Backend):
             limit: The most entries to return.
             skip_ignored: Leave out what .gitignore names, rather than mark it `ignored`.
         """
-        return await self._ask_in_time(
-            box,
-            "tree.list_entries",
-            Listing,
-            "Try a narrower `path`, a smaller `depth`, or `skip_ignored`.",
-            path=path,
-            depth=depth or (256 if glob else 1),
-            glob=glob,
-            skip_ignored=skip_ignored,
-            offset=offset,
-            limit=limit,
-            max_chars=self.settings.result_chars,
-        )
+        advice = "Try a narrower `path`, a smaller `depth`, or `skip_ignored`."
+        async with self._time_limit(box, advice):
+            return await box.call(
+                listing.list_entries,
+                path=path,
+                depth=depth or (256 if glob else 1),
+                glob=glob,
+                skip_ignored=skip_ignored,
+                offset=offset,
+                limit=limit,
+                max_chars=self.settings.result_chars,
+            )
 
     @tool("file:search", read_only=True)
     async def search(
@@ -242,21 +230,22 @@ class FileBackend(Backend):
             encoding: Such as cp1252 or shift_jis, for files that are not UTF-8.
             skip_ignored: Leave out what .gitignore names, such as a large build or data directory.
         """
-        return await self._ask_in_time(
-            box,
-            "searching.search",
-            Matches,
-            "Try a narrower `path`, `skip_ignored`, or a `pattern` without nested repeats: (a+)+.",
-            path=path,
-            pattern=pattern,
-            literal=literal,
-            ignore_case=ignore_case,
-            glob=glob,
-            skip_ignored=skip_ignored,
-            encoding=encoding,
-            limit=limit,
-            max_chars=self.settings.result_chars,
+        advice = (
+            "Try a narrower `path`, `skip_ignored`, or a `pattern` without nested repeats: (a+)+."
         )
+        async with self._time_limit(box, advice):
+            return await box.call(
+                search.search,
+                path=path,
+                pattern=pattern,
+                literal=literal,
+                ignore_case=ignore_case,
+                glob=glob,
+                skip_ignored=skip_ignored,
+                encoding=encoding,
+                limit=limit,
+                max_chars=self.settings.result_chars,
+            )
 
     @tool("file:upload")
     async def upload(
@@ -294,55 +283,36 @@ class FileBackend(Backend):
                     f"to {MAX_LINK_BYTES} bytes for a symlink."
                 )
             if type == "directory":
-                return Written(
-                    await box.ask("storage.make_directory", str, path=path, mode=mode), 0
-                )
-            made = await box.ask("storage.make_link", str, path=path, target=data)
+                return Written(await box.call(upload.make_directory, path, mode), 0)
+            made = await box.call(upload.make_link, path, data)
             return Written(made, len(data))
         if size is None:
             if id is not None or mode is not None or cancel:
                 raise InvalidParams("`id`, `mode` and `cancel` need the whole file's `size`.")
             return Written(await box.write_file(path, data, offset=offset), offset + len(data))
         uploads: Uploads = session_info["uploads"]
-        upload = Upload(emit.connection, path, size, id)
+        key = Upload(emit.connection, path, size, id)
         if cancel:
-            uploads.drop(upload)
+            uploads.drop(key)
             return Written(path, 0)
-        return Written(await uploads.add(box, upload, offset, data, mode), offset + len(data))
+        return Written(await uploads.add(box, key, offset, data, mode), offset + len(data))
 
     @tool("file:download", read_only=True)
     async def download(self, path: Path, *, box: Box, emit: Emit) -> Downloaded:
         """Stream a file's bytes as `chunk` events, in base64, and return its size and checksum.
 
-        It fails if the file changes meanwhile.
+        It fails if the file changes meanwhile, other than by being appended to.
 
         Args:
             path: Absolute, or from the workspace.
         """
-        size, digest = 0, hashlib.sha256()
-        with await box.open("storage.read", path=path) as channel:
-            await channel.message(int)
-            while frame := await channel.next_frame():
-                size += len(frame[1])
-                digest.update(frame[1])
-                await emit("chunk", frame[1])
-            path, mode = await channel.result(tuple[str, int])
-            return Downloaded(path, size, digest.hexdigest(), mode)
+        file = await box.stream_file(path, partial(emit, "chunk"))
+        return Downloaded(file.path, file.size, file.sha256, file.mode)
 
-    async def _ask_in_time(
-        self, box: Box, service: str, shape: type[T], advice: str, /, **arguments: object
-    ) -> T:
-        """Run a service that may work in a fork. Its `errno` says what kind of failure it had."""
-        await box.workspace()  # starts the box, which must not count against the timeout
-        with anyio.move_on_after(self.settings.timeout):
-            try:
-                return await box.ask(service, shape, **arguments)
-            except BoxError as error:
-                if error.errno == errno.EDOM:
-                    raise InvalidParams(str(error)) from None
-                if error.errno == errno.E2BIG:
-                    raise OverLimit(str(error)) from None
-                if error.errno == errno.ECHILD and await box.limit_reached() == "memory":
-                    raise OverLimit("It ran out of memory (box.limits.memory_mb).") from None
-                raise
-        raise TimedOut(f"It was stopped after {self.settings.timeout:g} s. {advice}")
+    @asynccontextmanager
+    async def _time_limit(self, box: Box, advice: str) -> AsyncIterator[None]:
+        await box.workspace()  # starts the box, which must not count against the limit
+        with anyio.move_on_after(self.settings.timeout) as scope:
+            yield
+        if scope.cancelled_caught:
+            raise TimedOut(f"It was stopped after {self.settings.timeout:g} s. {advice}")

@@ -1,6 +1,6 @@
 """A session's unfinished uploads. Each is a draft in the box, kept while its channel is open."""
 
-import errno
+import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +8,15 @@ from typing import NamedTuple
 
 import anyio
 
-from sandbox.boxes.errors import BoxError
-from sandbox.boxes.link import Channel
-from sandbox.context import Connection
-from sandbox.server.backends import Box, InvalidParams, OverLimit, TimedOut, ToolError
+from sandbox.server.backends import (
+    Box,
+    Channel,
+    Connection,
+    InvalidParams,
+    OverLimit,
+    ToolError,
+)
+from sandbox.server.backends.resources.files.in_box.upload import write_pieces
 
 #: Each holds a descriptor of the box's supervisor.
 MAX_UNFINISHED = 128
@@ -28,16 +33,26 @@ class Upload(NamedTuple):
 
 @dataclass(eq=False)
 class _Draft:
-    channel: Channel
+    channel: Channel[str]
     #: Drops it. The connection calls this when it closes.
     drop: partial[None]
     received: int = 0
 
 
+class _Finished(NamedTuple):
+    path: str
+    #: Its offset and digest.
+    last_piece: tuple[int, bytes]
+
+
 class Uploads:
+    """Gathers the pieces of a session's uploads."""
+
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._drafts: dict[Upload, _Draft] = {}
+        #: The latest few, for a client that missed the last piece's answer and sends it again.
+        self._finished: dict[Upload, _Finished] = {}
 
     async def add(
         self, box: Box, upload: Upload, offset: int, data: bytes, mode: int | None
@@ -49,9 +64,19 @@ class Uploads:
         end = offset + len(data)
         if end > upload.size:
             raise InvalidParams(f"This piece ends at byte {end}, and `size` is {upload.size}.")
+        if not offset:
+            self._finished.pop(upload, None)
+        if finished := self._finished.get(upload):
+            if finished.last_piece == (offset, _digest(data)):
+                return finished.path
+            del self._finished[upload]  # this is another upload, whose last piece must fail too
+            raise ToolError(
+                f"The upload to {finished.path} has finished, and this piece changed nothing. "
+                "To send the file again, start at `offset` 0."
+            )
         if len(data) == upload.size:
             self.drop(upload)
-            return await _write_whole(box, upload.path, data, mode)
+            return await box.write_file(upload.path, data, mode=mode)
         draft = self._drafts.get(upload)
         if not offset and (not draft or draft.channel.ended):
             draft = await self._start(box, upload, mode)
@@ -65,16 +90,18 @@ class Uploads:
                 f"{draft.received} bytes have come, so the next `offset` is {draft.received}."
             )
         try:
-            with box.naming_limits():
-                path = await _send_piece(draft.channel, offset, data, is_last=end == upload.size)
-        except BaseException as error:
+            path = await _send_piece(draft.channel, offset, data, is_last=end == upload.size)
+        except anyio.ClosedResourceError:
+            raise ToolError(f"The upload to {upload.path} was dropped meanwhile.") from None
+        except BaseException:
             self.drop(upload)
-            if isinstance(error, BoxError) and error.errno == errno.ETIMEDOUT:
-                raise TimedOut(f"{error}, so the upload was dropped. Start again.") from None
             raise
         draft.received = max(draft.received, end)
         if end == upload.size:
             self.drop(upload)
+            self._finished[upload] = _Finished(path, (offset, _digest(data)))
+            if len(self._finished) > MAX_UNFINISHED:
+                del self._finished[next(iter(self._finished))]
         return path
 
     def drop(self, upload: Upload) -> None:
@@ -95,28 +122,18 @@ class Uploads:
             raise OverLimit(
                 f"A session may have {MAX_UNFINISHED} unfinished uploads. Finish or cancel one."
             )
-        channel = await box.open(
-            "storage.write_pieces",
-            path=upload.path,
-            size=upload.size,
-            mode=mode,
-            timeout=self._timeout,
-        )
+        channel = await box.open(write_pieces, upload.path, upload.size, mode, self._timeout)
         draft = self._drafts[upload] = _Draft(channel, partial(self.drop, upload))
         upload.connection.on_close.add(draft.drop)
         return draft
 
 
-async def _send_piece(channel: Channel, offset: int, data: bytes, *, is_last: bool) -> str:
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+async def _send_piece(channel: Channel[str], offset: int, data: bytes, *, is_last: bool) -> str:
     with suppress(anyio.BrokenResourceError):  # the answer says why
         await channel.tell((offset, len(data)))
         await channel.send(data)
-    return await (channel.result(str) if is_last else channel.message(str))
-
-
-async def _write_whole(box: Box, path: str, data: bytes, mode: int | None) -> str:
-    with box.naming_limits(), await box.open("storage.write", path=path, mode=mode) as channel:
-        with suppress(anyio.BrokenResourceError):  # the result says why
-            await channel.send(data)
-            await channel.send_eof()
-        return await channel.result(str)
+    return await (channel.result() if is_last else channel.message(str))

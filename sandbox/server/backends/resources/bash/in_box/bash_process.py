@@ -1,11 +1,11 @@
-"""One bash process running `shell_script`, and one command's run in it."""
+"""One bash process running `shell_script`, and the interruption of its commands."""
 
 from __future__ import annotations
 
 import os
 import time
 
-from sandbox.in_box import children, loop, proctable
+from sandbox.in_box import children, loop, memory_files, proctable
 
 from . import shell_script
 
@@ -23,13 +23,16 @@ class Report:
 
 
 class Bash:
-    def __init__(self, state: int, command: int) -> None:
-        """Both files must be its successor's too, which inherits functions that name them.
+    """A bash process that runs one command after another.
 
-        Args:
-            state: Where bash keeps what a successor would need.
-            command: Where it is given each command.
-        """
+    A bash that replaces it must get the same two files, as it inherits functions that name them.
+
+    Args:
+        state: The memory file where bash saves its directory and variables.
+        command: The memory file from which it reads each command.
+    """
+
+    def __init__(self, state: int, command: int) -> None:
         self._orders_end, self._orders = os.pipe()
         self.reports, self._reports_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._command = command
@@ -45,7 +48,7 @@ class Bash:
         self.report: Report | None = None
         self._own_pipes = _name_pipes([self._orders, self.reports])
         self._terminated = False
-        self._heard = b""
+        self._received = b""
         self._began = (0, 0)
 
     def close(self) -> None:
@@ -56,17 +59,17 @@ class Bash:
         """Have bash run a command on three of our descriptors. Ours are /dev/null by default."""
         now = proctable.ticks_since_boot()
         self._began = (now, self.report.last_job if self.report else 0)
-        self.report, self._heard = None, b""
-        os.pwrite(self._command, command + b"\0", 0)
+        self.report, self._received = None, b""
+        memory_files.write(self._command, command + b"\0")
         os.write(self._orders, b"%d %d %d\n" % (stdin, stdout, stderr))
 
     def is_done(self) -> bool:
         return self.report is not None or self.process.has_ended()
 
-    def listen(self) -> None:
+    def read_report(self) -> None:
         """Read what `reports` holds."""
-        self._heard += loop.read_now(self.reports, 65536) or b""
-        fields = self._heard.split(b"\0")
+        self._received += loop.read_now(self.reports, 65536) or b""
+        fields = self._received.split(b"\0")
         if len(fields) > 4:
             self.report = Report(*fields[:4])
 
@@ -75,7 +78,7 @@ class Bash:
         deadline = time.monotonic() + timeout
         while not self.is_done() and (left := deadline - time.monotonic()) > 0:
             if await loop.wait(self.is_done, read=[self.reports], timeout=left):
-                self.listen()
+                self.read_report()
         return self.is_done()
 
     async def run_quietly(self, command: bytes) -> None:

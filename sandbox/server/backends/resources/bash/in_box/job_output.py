@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import errno
 import re
 import signal
 import time
 
-from sandbox.in_box import Channel, loop, wire
+from sandbox.in_box import Channel, InvalidParams, Record, loop, wire
 from sandbox.server.backends.resources.files.in_box import regexes
 
 from . import escapes
@@ -22,9 +21,17 @@ _SEARCH_CPU_SECONDS = 1
 _QUIET_SECONDS, _LONGEST_DRAWING = 0.03, 0.3
 
 
+class Reading(Record):
+    #: Where the next read starts.
+    position: int
+    dropped: int
+    matched: bool
+    exit_code: int | None
+
+
 async def read(
     channel: Channel, job: int, position: int, pattern: str | None, timeout: float, settle: bool
-) -> dict[str, object]:
+) -> Reading:
     """Wait for a pattern, the job's end or the timeout. Then stream the output since a position.
 
     Args:
@@ -48,20 +55,15 @@ async def read(
         whole = text if source.has_ended() else escapes.finished(text)
         end -= _unfinished_length(pieces, len(text) - len(whole))
         pieces = [(wire.DATA, escapes.plain(whole))]
-    result: dict[str, object] = {
-        "position": end,
-        "dropped": max(0, transcript.start - position),
-        "matched": matched,
-        "exit_code": source.exit_code,
-    }
+    reading = Reading(end, max(0, transcript.start - position), matched, source.exit_code)
     await send_pieces(channel, pieces)
-    return result
+    return reading
 
 
-async def replay(channel: Channel, job: int, position: int, limit: int) -> list[int]:
+async def replay(channel: Channel, job: int, position: int, limit: int) -> tuple[int, int]:
     """Stream a terminal's latest output as it is, and return the positions of its two ends."""
     transcript = jobs[job].transcript
-    span = [max(position, transcript.start, transcript.end - limit), transcript.end]
+    span = max(position, transcript.start, transcript.end - limit), transcript.end
     await send_pieces(channel, transcript.since(span[0]))
     return span
 
@@ -90,12 +92,11 @@ async def _wait(job: Job, follower: Follower, search: _Search | None, deadline: 
 
 
 class _Search:
+    """A search for a pattern in output that comes piece by piece."""
+
     def __init__(self, pattern: str, is_terminal: bool) -> None:
-        try:
-            with _CpuLimit():
-                self._pattern = regexes.for_finding(pattern, re.MULTILINE)
-        except ValueError as error:
-            raise OSError(errno.EINVAL, str(error)) from None
+        with _CpuLimit():
+            self._pattern = regexes.for_finding(pattern, re.MULTILINE)
         self._is_terminal = is_terminal
         self._seen = {wire.DATA: "", wire.STDERR: ""}
 
@@ -125,8 +126,7 @@ class _CpuLimit:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
     def _expire(self, *_: object) -> None:
-        raise OSError(
-            errno.EINVAL,
+        raise InvalidParams(
             f"`pattern` took over {_SEARCH_CPU_SECONDS} s to search the output. "
             "Leave out nested repeats, and begin it with plain text.",
         )

@@ -2,41 +2,52 @@
 
 from __future__ import annotations
 
-import errno
 import fcntl
 import os
 import termios
 import time
 
-from sandbox.in_box import Channel, loop, proctable, wire
+from sandbox.in_box import Channel, OverLimit, Record, ToolError, loop, proctable, wire
 
 from . import main_shell
 from .transcript import Follower, Transcript
 
 MAX_UNREAD_INPUT = 32 * 1024 * 1024
 #: The kind of a transcript's piece that holds lines of "ROWS COLS", each a new size.
-RESIZED = wire.MESSAGE
+RESIZED = wire.SIDE
 
 _SIGHUP, _SIGKILL, _SIGTERM, _SIGCONT = 1, 9, 15, 18
 _IUTF8 = 0o40000  # so that Backspace erases a whole character
-_SECONDS_TO_LEAVE = 2
+_STOP_TIMEOUT = 2
 #: Linux drops the rest of a longer line, unless the program reads key by key.
 _LONGEST_TYPED_LINE = 4095
 #: Enter and Ctrl-D send a line. Ctrl-C, Ctrl-U, Ctrl-Z and Ctrl-\ drop it.
 _LINE_ENDS = bytes.maketrans(b"\r\x04\x03\x15\x1a\x1c", b"\n" * 6)
 
 
+class Attached(Record):
+    exit_code: int
+    dropped: int
+
+
+class Status(Record):
+    exit_code: int | None
+    has_processes: bool
+
+
 class Job:
+    """A background command: its process, the input that it has yet to read, and its output."""
+
     def __init__(self, command: bytes, exports: bytes, cwd: str, size: list[int] | None) -> None:
         self.is_terminal = size is not None
         #: Set once the job's own process has ended and all that it printed is in the transcript.
         self.exit_code: int | None = None
         #: Whether a process of the job may still live. After that, its pid may be another's.
-        self.inhabited = True
+        self.has_processes = True
         self._unread = bytearray()
         self._input_ends = False
         self._typed = 0  # bytes of the line that the terminal is gathering
-        self._theirs: list[int] = []
+        self._child_ends: list[int] = []
         self._input = -1
         sources: dict[int, int] = {}
         try:
@@ -50,7 +61,7 @@ class Job:
             raise
         # A terminal that nobody holds would read as ended, though the job may open it again.
         if not size:
-            self._close_theirs()
+            self._close_child_ends()
         self.transcript = Transcript(sources)
 
     def has_ended(self) -> bool:
@@ -77,10 +88,10 @@ class Job:
 
     def write(self, data: bytes, eof: bool) -> None:
         if self._input_ends:
-            raise OSError(errno.EPIPE, "The job's input was closed by an earlier `eof`.")
+            raise ToolError("The job's input was closed by an earlier `eof`.")
         if len(self._unread) + len(data) > MAX_UNREAD_INPUT:
             limit = f"{MAX_UNREAD_INPUT >> 20} MiB"
-            raise OSError(errno.ENOBUFS, f"A job may have {limit} of input that it hasn't read.")
+            raise OverLimit(f"A job may have {limit} of input that it hasn't read.")
         if self.is_terminal:
             self._count_typed(data)
         self._unread += data
@@ -98,11 +109,11 @@ class Job:
         self.transcript.add(RESIZED, f"{rows} {cols}\n")
 
     def processes(self) -> list[int]:
-        if not self.inhabited:
+        if not self.has_processes:
             return []
         table = proctable.process_table()
         members = [entry.pid for entry in table if entry.session == self._process.pid]
-        self.inhabited = bool(members)
+        self.has_processes = bool(members)
         return proctable.with_descendants(members, table)
 
     async def stop(self) -> None:
@@ -110,8 +121,8 @@ class Job:
         # An interactive shell ignores SIGTERM, and a suspended process acts on nothing.
         for number in [_SIGHUP, _SIGTERM, _SIGCONT] if self.is_terminal else [_SIGTERM, _SIGCONT]:
             proctable.send_signal(processes, number)
-        deadline = time.monotonic() + _SECONDS_TO_LEAVE
-        await loop.wait(self.has_ended, timeout=_SECONDS_TO_LEAVE)
+        deadline = time.monotonic() + _STOP_TIMEOUT
+        await loop.wait(self.has_ended, timeout=_STOP_TIMEOUT)
         while (processes := _still_living([*processes, *self.processes()])) and (
             time.monotonic() < deadline
         ):
@@ -126,21 +137,21 @@ class Job:
         self.transcript.close()
 
     def _kill(self) -> None:
-        if self.inhabited:
+        if self.has_processes:
             proctable.kill_sessions([self._process.pid])
 
     def _make_pipes(self, sources: dict[int, int]) -> list[int | str]:
         reading, self._input = os.pipe()
-        self._theirs.append(reading)
+        self._child_ends.append(reading)
         for kind in (wire.DATA, wire.STDERR):
             reading, writing = os.pipe()
             sources[reading] = kind
-            self._theirs.append(writing)
-        return list(self._theirs)
+            self._child_ends.append(writing)
+        return list(self._child_ends)
 
     def _make_terminal(self, size: list[int], sources: dict[int, int]) -> list[int | str]:
         self._input, terminal = os.openpty()
-        self._theirs.append(terminal)
+        self._child_ends.append(terminal)
         sources[os.dup(self._input)] = wire.DATA
         _set_size(terminal, *size)
         modes = termios.tcgetattr(terminal)
@@ -156,8 +167,7 @@ class Job:
         lengths = [len(line) for line in data.translate(_LINE_ENDS).split(b"\n")]
         lengths[0] += self._typed
         if max(lengths) > _LONGEST_TYPED_LINE:
-            raise OSError(
-                errno.ENOBUFS,
+            raise OverLimit(
                 f"Nothing was typed: the terminal would cut a line at {_LONGEST_TYPED_LINE} bytes. "
                 "Wait for the program's prompt, or use a file or a job without `pty`.",
             )
@@ -176,13 +186,13 @@ class Job:
             os.close(self._input)
             self._input = -1
 
-    def _close_theirs(self) -> None:
-        while self._theirs:
-            os.close(self._theirs.pop())
+    def _close_child_ends(self) -> None:
+        while self._child_ends:
+            os.close(self._child_ends.pop())
 
     def _close_descriptors(self) -> None:
         self._close_input()
-        self._close_theirs()
+        self._close_child_ends()
 
 
 def _still_living(pids: list[int]) -> list[int]:
@@ -218,12 +228,12 @@ async def keep(
         jobs.pop(job).close()
 
 
-async def attach(channel: Channel, job: int) -> dict[str, object]:
+async def attach(channel: Channel, job: int) -> Attached:
     """Stream the kept output, and all that follows until the job ends."""
     followed = jobs[job]
     with Follower(followed.transcript, 0) as follower:
         await follower.relay(channel, followed.has_ended)
-    return {"exit_code": followed.exit_code, "dropped": follower.missed}
+    return Attached(followed.exit_code or 0, follower.missed)
 
 
 async def write(channel: Channel, job: int, data: bytes, eof: bool) -> None:
@@ -234,18 +244,16 @@ async def resize(channel: Channel, job: int, rows: int, cols: int) -> None:
     _running(job).resize(rows, cols)
 
 
-async def stop(channel: Channel, job: int) -> int | None:
+async def stop(channel: Channel, job: int) -> int:
+    """End a job and its processes, and return its exit code."""
     stopped = jobs[job]
     await stopped.stop()
-    return stopped.exit_code
+    return stopped.exit_code or 0
 
 
-async def survey(channel: Channel) -> dict[int, object]:
+async def statuses(channel: Channel) -> dict[int, Status]:
     return {
-        number: {
-            "exit_code": job.exit_code,
-            "inhabited": not job.has_ended() or bool(job.processes()),
-        }
+        number: Status(job.exit_code, not job.has_ended() or bool(job.processes()))
         for number, job in jobs.items()
     }
 
@@ -253,5 +261,5 @@ async def survey(channel: Channel) -> dict[int, object]:
 def _running(number: int) -> Job:
     job = jobs[number]
     if job.has_ended():
-        raise OSError(errno.ESRCH, f"Job {number} has ended, with exit code {job.exit_code}.")
+        raise ToolError(f"Job {number} has ended, with exit code {job.exit_code}.")
     return job

@@ -1,4 +1,4 @@
-"""Taking turns at a shell or an interpreter."""
+"""The lock of a shell or an interpreter."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Lock:
-    """One piece of work at a time. Each outlives its caller, as it has to clean up after itself."""
+    """Admits one piece of work at a time. The work outlives a cancelled caller, to clean up."""
 
     def __init__(self) -> None:
         self._taken = False
@@ -23,7 +23,7 @@ class Lock:
             await loop.wait(self.is_free)
 
     def take(self, work: loop.Task, on_failure: Callable[[Exception], object]) -> None:
-        """Start work in a task of its own. The turn must be free."""
+        """Hold the lock while work runs in a task of its own. The lock must be free."""
 
         async def work_to_the_end() -> None:
             try:

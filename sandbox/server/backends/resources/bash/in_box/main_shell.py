@@ -23,15 +23,15 @@ _SCRIPT = (
 
 
 async def main_shell_state() -> tuple[str, bytes]:
-    """Its directory, and the commands that give a new bash its exports. Empty if it is unused."""
+    """Return the main shell's directory, and commands that repeat its exports. Empty if unused."""
     main = shell.shells.get("main")
     if main is None:
         return "", b""
-    if not main.turn.is_free():
-        await loop.wait(main.turn.is_free, timeout=_WAIT_FOR_SHELL)
+    if not main.lock.is_free():
+        await loop.wait(main.lock.is_free, timeout=_WAIT_FOR_SHELL)
     if shell.shells.get("main") is not main:  # closed meanwhile
         return "", b""
-    if not main.turn.is_free() or main.bash.process.has_ended():
+    if not main.lock.is_free() or main.bash.process.has_ended():
         state = memory_files.content(main.state)
     elif main.bash.report is None:
         return "", b""
@@ -65,7 +65,7 @@ def start_program(argv: Sequence[str], exports: bytes, stdio: Sequence[int]) -> 
 
 
 async def _ask_for_state(main: shell.Shell) -> bytes:
-    """Bash saves its state after it has reported, so its file may be only half written."""
+    """Ask the idle shell for its state. Its state file won't do: it may be only half written."""
     answers: list[bytes] = []
 
     async def ask() -> None:
@@ -77,6 +77,6 @@ async def _ask_for_state(main: shell.Shell) -> bytes:
             os.close(fd)
 
     # It fails if the box is out of memory.
-    main.turn.take(ask(), on_failure=lambda _: answers.append(memory_files.content(main.state)))
+    main.lock.take(ask(), on_failure=lambda _: answers.append(memory_files.content(main.state)))
     await loop.wait(lambda: answers)
     return answers[0]

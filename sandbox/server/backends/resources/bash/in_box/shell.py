@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 
-from sandbox.in_box import Channel, loop, memory_files, proctable, wire
+from sandbox.in_box import Channel, Record, loop, memory_files, proctable, wire
 
 from . import shell_script
 from .bash_process import Bash
@@ -21,17 +21,26 @@ TIMED_OUT_STATUS = 124
 _STRAGGLER_SECONDS, _SUBSTITUTION_SECONDS = 0.02, 1.0
 
 
+class Ending(Record):
+    """How a command ended."""
+
+    exit_code: int
+    cwd: str
+    timed_out: bool
+    restarted: bool
+
+
 class Shell:
-    """Outlives its bash: after `exit`, the next one starts with the state that was saved."""
+    """A named shell. It outlives its bash: after `exit`, a new one takes up the saved state."""
 
     def __init__(self) -> None:
-        self.turn = Lock()
+        self.lock = Lock()
         #: Every bash so far. Their background jobs stay in their sessions.
         self.leaders: list[int] = []
         self.state, self._command = memory_files.create(), memory_files.create()
         self.bash = self._start_bash()
 
-    async def revive(self) -> bool:
+    async def restart_if_ended(self) -> bool:
         """Replace bash if it has ended, and say whether it had."""
         if not self.bash.process.has_ended():
             return False
@@ -69,43 +78,44 @@ async def keep(channel: Channel) -> None:
     finally:
         while shells:
             _, shell = shells.popitem()
-            shell.turn.when_free(shell.close)
+            shell.lock.when_free(shell.close)
 
 
 async def run(
     channel: Channel, name: str, command: bytes, stdin: bytes | None, timeout: float
-) -> None:
+) -> Ending:
     """Stream a command's output, and return how it ended. Closing the channel interrupts it."""
     if name not in shells:
         await prepare(channel, name)
     shell = shells[name]
-    await shell.turn.wait()  # for the interrupting of a command whose caller has left
+    await shell.lock.wait()  # an earlier command may still be being interrupted
 
     async def perform() -> None:
         channel.finish(await _Run(shell, channel).perform(command, stdin, timeout))
 
-    shell.turn.take(perform(), on_failure=channel.fail)
-    await loop.wait()
+    shell.lock.take(perform(), on_failure=channel.fail)
+    while True:  # `perform` ends the call, which saves a round of the loop
+        await loop.wait()
 
 
 class _Run:
+    """One command in a shell: its pipes, the relay of its output, and its interruption."""
+
     def __init__(self, shell: Shell, channel: Channel) -> None:
         self._shell = shell
         self._channel = channel
         self._outputs: dict[int, int] = {}  # reading ends, and the kind of frame for each
-        self._lent: list[int] = []  # the command's stdin, stdout and stderr
+        self._stdio: list[int] = []  # the command's stdin, stdout and stderr
 
-    async def perform(
-        self, command: bytes, stdin: bytes | None, timeout: float
-    ) -> dict[str, object]:
+    async def perform(self, command: bytes, stdin: bytes | None, timeout: float) -> Ending:
         shell = self._shell
-        restarted = await shell.revive()
+        restarted = await shell.restart_if_ended()
         bash = shell.bash
         if b"trap" in command or b"exec" in command:  # either can disarm our EXIT trap
             await bash.run_quietly(shell_script.SAVE)
         deadline = time.monotonic() + timeout
         try:
-            self._make_streams(stdin)
+            self._open_stdio(stdin)
             finished = await self._follow(command, deadline)
             status = bash.report.status if bash.report else None
             # Under `bash -c`, the end of the command is the end of the shell.
@@ -127,33 +137,33 @@ class _Run:
                     if data:
                         await self._channel.send(data, kind)
         finally:
-            self._take_back_streams()
+            self._close_stdio()
             for fd in self._outputs:
                 loop.start(_discard(fd))
-        restarted |= await shell.revive()
-        return {
-            "exit_code": status if finished else TIMED_OUT_STATUS,
-            "cwd": shell.bash.report.cwd if shell.bash.report else os.environ["WORKSPACE"],
-            "timed_out": not finished,
-            "restarted": restarted,
-        }
+        restarted |= await shell.restart_if_ended()
+        return Ending(
+            exit_code=(status or 0) if finished else TIMED_OUT_STATUS,
+            cwd=shell.bash.report.cwd if shell.bash.report else os.environ["WORKSPACE"],
+            timed_out=not finished,
+            restarted=restarted,
+        )
 
-    def _make_streams(self, stdin: bytes | None) -> None:
-        self._lent.append(os.dup(0) if stdin is None else memory_files.holding(stdin))
+    def _open_stdio(self, stdin: bytes | None) -> None:
+        self._stdio.append(os.dup(0) if stdin is None else memory_files.holding(stdin))
         for kind in (wire.DATA, wire.STDERR):
             # Bash opens the pipe anew, so its end blocks as usual.
             reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             self._outputs[reading] = kind
-            self._lent.append(writing)
+            self._stdio.append(writing)
 
-    def _take_back_streams(self) -> None:
-        while self._lent:
-            os.close(self._lent.pop())
+    def _close_stdio(self) -> None:
+        while self._stdio:
+            os.close(self._stdio.pop())
 
     async def _follow(self, command: bytes, deadline: float) -> bool:
         """Relay output until the command ends, or say that it must be interrupted."""
         bash, channel = self._shell.bash, self._channel
-        bash.begin(command, *self._lent)
+        bash.begin(command, *self._stdio)
         while not bash.is_done():
             left = deadline - time.monotonic()
             if left <= 0 or channel.closed:
@@ -167,13 +177,13 @@ class _Run:
             )
             for fd in ready:
                 if fd == bash.reports:
-                    bash.listen()
+                    bash.read_report()
                 elif channel.has_room() and (data := loop.read_now(fd, wire.CHUNK_BYTES)):
                     channel.send_now(data, self._outputs[fd])
         return True
 
     async def _send_last_output(self, timeout: float) -> None:
-        self._take_back_streams()
+        self._close_stdio()
         deadline = None
         ready = list(self._outputs)
         while True:

@@ -1,7 +1,24 @@
 """The script that a persistent bash runs: read a command, evaluate it, report, and again.
 
-While a command runs, bash holds no control descriptor. It opens each through /proc when it needs
-one, so a command can't close or redirect it, and a background job can't inherit it.
+Bash and the supervisor share four descriptors, all of them the supervisor's:
+
+    ORDERS   pipe         A line for each command: the descriptors of its stdin, stdout and stderr.
+    COMMAND  memory file  The command, ended by a NUL. Also scratch space while bash exits.
+    REPORTS  pipe         After each command: the EXIT trap, status, directory and last job's pid.
+    STATE    memory file  What a new bash needs to take over: the directory, a NUL, declarations.
+
+Bash opens each through /proc only when it needs it, so a command can't close or redirect one, and a
+background job can't inherit it. A round of the loop in `_SERVING` goes like this:
+
+1. Keep the last command's status, and turn off the options and traps that would disturb the rest.
+2. Unless there was no command yet (`__towline_idle`), report. Only then save the exports to STATE,
+   so that the caller doesn't wait for that.
+3. Wait for a line on ORDERS, read COMMAND, and redirect stdin, stdout and stderr.
+4. Evaluate the command. That is the whole body of the loop, so `break` and `continue` do no harm.
+
+Three traps surround it. EXIT saves everything (`_SAVING`). INTERRUPT_SIGNAL saves, and then unwinds
+the command. XFSZ only keeps bash alive when a write meets the RLIMIT_FSIZE of a full disk. A save
+that failed for that reason is repeated in a subshell, which lifts the limit for itself.
 """
 
 from __future__ import annotations
@@ -17,16 +34,21 @@ EXIT_TRAP_LISTING = f"trap -- '{EXIT_TRAP}' EXIT\n".encode()
 #: Ends bash on the spot, by way of its EXIT trap. SIGVTALRM, which no script thinks to trap either.
 TERMINATE_SIGNAL = 26
 
+_NO_LIMIT = "builtin ulimit -S -f hard"
+
 # A bash that ends within a function still sees its locals, and can't be asked which they are. So
 # every global is marked with `-t`, which means nothing on a variable, and whatever shows without
 # the mark is unset, twice for each function at most: it may have been called as `name=value f`.
 # A nameref passes the mark on, so a global one is told by its ceasing to be one under `-g +n`.
-# None of this starts a process, which a timeout would kill.
+# Unless the disk is full, none of this starts a process, which a timeout would kill.
 _SAVING = r"""
 __towline_save() {
     builtin set +euxva;
-    { builtin printf '%s\0' "${PWD-}"; builtin umask -p; builtin shopt -p;
-      builtin declare -p "$@"; builtin declare -f; builtin alias -p; } >|@FD@/@STATE@;
+    __towline_list "$@" >|@FD@/@STATE@ || (@NO_LIMIT@; __towline_list "$@" >|@FD@/@STATE@);
+};
+__towline_list() {
+    builtin printf '%s\0' "${PWD-}"; builtin umask -p; builtin shopt -p;
+    builtin declare -p "$@"; builtin declare -f; builtin alias -p; builtin echo;
 };
 __towline_peel() {
     __towline_locals=();
@@ -49,6 +71,7 @@ __towline_peel() {
 };
 __towline_leave() {
     builtin set +euxva;
+    @NO_LIMIT@;
     __towline_globals=();
     if ((${#FUNCNAME[@]} > 1)); then
         builtin declare -p >|@FD@/@COMMAND@;
@@ -71,6 +94,7 @@ __towline_leave() {
 # is there to catch a `break`.
 _SERVING = r"""
 builtin trap '@EXIT_TRAP@' EXIT;
+builtin trap '{ builtin :; } 2>/dev/null' XFSZ;
 builtin trap '{
     if [[ ! ${__towline_idle-} && ! ${__towline_flags-} ]]; then
         __towline_save;
@@ -95,7 +119,9 @@ while __towline_status=0; do while
         builtin printf '\0%s\0%s\0%s\0' "$__towline_status" "${PWD-}" "${!:-0}";
         if [[ ${__towline_command-} != __towline_save ]]; then
             command exec >|@FD@/@STATE@;
-            builtin printf '%s\0' "${PWD-}"; builtin export -p;
+            builtin printf '%s\0' "${PWD-}";
+            builtin export -p || (@NO_LIMIT@; command exec >|@FD@/@STATE@;
+                builtin printf '%s\0' "${PWD-}"; builtin export -p);
         fi;
     fi;
     TMOUT= IFS=' ' builtin read -r __towline_in __towline_out __towline_err <@FD@/@ORDERS@
@@ -110,7 +136,7 @@ done; done
 
 
 def script(*, orders: int, command: int, reports: int, state: int) -> str:
-    """Return it as one line, so that errors count a command's lines from 1."""
+    """Return the script as one line, so that errors count a command's lines from 1."""
     text = " ".join((_SAVING + _SERVING).split())
     for name, value in {
         "FD": f"/proc/{os.getpid()}/fd",
@@ -119,6 +145,7 @@ def script(*, orders: int, command: int, reports: int, state: int) -> str:
         "REPORTS": reports,
         "STATE": state,
         "EXIT_TRAP": EXIT_TRAP,
+        "NO_LIMIT": _NO_LIMIT,
         "SIGNAL": INTERRUPT_SIGNAL,
     }.items():
         text = text.replace(f"@{name}@", str(value))
@@ -146,10 +173,11 @@ def restoring(state: bytes) -> bytes:
 
 def listing_exports(fd: int) -> bytes:
     """The command that writes to a file of ours what a child of the shell would inherit."""
-    return (
-        b"{ builtin printf '%%s\\0' \"${PWD-}\"; builtin export -p; builtin export -pf; "
-        b"builtin umask -p; } >|/proc/%d/fd/%d" % (os.getpid(), fd)
+    listing = (
+        "{ builtin printf '%s\\0' \"${PWD-}\"; builtin export -p; builtin export -pf; "
+        f"builtin umask -p; }} >|/proc/{os.getpid()}/fd/{fd}"
     )
+    return f"{listing} || ({_NO_LIMIT}; {listing})".encode()
 
 
 def running_exit_trap(listing: bytes, status: int) -> bytes:

@@ -25,7 +25,7 @@ _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Transcript:
-    """Pieces of text, each of a kind. A position counts the characters of all that came before.
+    """Recent output, as (kind of frame, text) pieces. A position counts all earlier characters.
 
     Args:
         sources: Descriptors to record and close, each with the kind of its pieces.
@@ -104,7 +104,7 @@ class Transcript:
 
 
 class Follower:
-    """Inside its `with` block it misses nothing: if it falls behind, the program has to wait."""
+    """A reader of a transcript. In its `with` block it misses nothing: the program waits for it."""
 
     def __init__(self, transcript: Transcript, position: int) -> None:
         self.position = max(position, transcript.start)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import errno
 import itertools
 import os
 
-from sandbox.in_box import Channel, files, forked
+from sandbox.in_box import Channel, OverLimit, Record, ToolError, files, forked
 from sandbox.in_box.replacement import Replacement
 
 from .text_file import TextFile
@@ -14,9 +13,10 @@ from .text_file import TextFile
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from typing import Any
 
     Span = tuple[int, int]
+
+MAX_BYTES = 128 * 1024 * 1024
 
 _SHOWN_MATCHES, _SHOWN_LINES, _SHOWN_CHARS = 5, 12, 200
 #: How far a near miss is looked for.
@@ -28,37 +28,41 @@ _COUNTED_MATCHES = 1000
 _QUICK_BYTES, _QUICK_COMPARISONS = 256 * 1024, 10**8
 
 
-async def edit(channel: Channel, path: str, **arguments: Any) -> object:
+class Edited(Record):
+    path: str
+    replacements: int
+    #: Where the first one begins.
+    line: int
+
+
+async def edit(
+    channel: Channel, path: str, old: str, new: str, replace_all: bool, encoding: str | None
+) -> Edited:
+    """Edit a file: here if that is sure to be quick, and otherwise in a fork."""
     path = files.resolve(path)
-    size, length = os.stat(path).st_size, len(arguments["old"])
-    is_small = length <= size <= _QUICK_BYTES and size * length <= _QUICK_COMPARISONS
-    if is_small and not arguments["replace_all"] and not arguments["encoding"]:
-        return _edit(path, **arguments, before_writing=lambda: None)
-    return await forked.run_in_fork(
-        lambda: _edit(path, **arguments, before_writing=forked.insist_on_finishing)
-    )
+    size = os.stat(path).st_size
+
+    def work() -> tuple[int, int]:
+        return _edit(path, old, new, replace_all, encoding, in_fork=not is_quick)
+
+    is_small = len(old) <= size <= _QUICK_BYTES and size * len(old) <= _QUICK_COMPARISONS
+    is_quick = is_small and not replace_all and not encoding
+    return Edited(path, *(work() if is_quick else await forked.run_in_fork(work)))
 
 
 def _edit(
-    path: str,
-    old: str,
-    new: str,
-    replace_all: bool,
-    encoding: str | None,
-    max_bytes: int,
-    before_writing: Callable[[], None],
-) -> dict[str, object]:
+    path: str, old: str, new: str, replace_all: bool, encoding: str | None, in_fork: bool
+) -> tuple[int, int]:
+    """Return the number of replacements, and the line of the first."""
     with TextFile(path, encoding) as file:
-        if file.size > max_bytes:
-            raise OSError(
-                errno.E2BIG, f"An edit takes files of up to {max_bytes >> 20} MB. Use sed."
-            )
+        if file.size > MAX_BYTES:
+            raise OverLimit(f"An edit takes files of up to {MAX_BYTES >> 20} MB. Use sed.")
         if file.is_binary:
-            raise ValueError(f"{path} is not text. If it is, pass its `encoding`.")
+            raise ToolError(f"{path} is not text. If it is, pass its `encoding`.")
         body = file.body()
     text, errors = _decode_reversibly(body, file.encoding, path)
     if not encoding and not (old + new).isascii() and not _is_valid(body, file.encoding):
-        raise ValueError(
+        raise ToolError(
             f"{path} is not {file.encoding}, so characters beyond ASCII can't be found or written "
             f"in it. Pass its `encoding`: cp1252, say, or {file.encoding} if it is only damaged."
         )
@@ -70,24 +74,25 @@ def _edit(
     found = _spans(find, overlapping=not replace_all)
     spans = list(itertools.islice(found, None if replace_all else _COUNTED_MATCHES))
     if not spans:
-        raise ValueError(f"`old` is not in {path}. {_nearest_lines(lined, old)}")
+        raise ToolError(f"`old` is not in {path}. {_nearest_lines(lined, old)}")
     if len(spans) > 1 and not replace_all:
         count = f"at least {len(spans)}" if len(spans) == _COUNTED_MATCHES else len(spans)
-        raise ValueError(
+        raise ToolError(
             f"`old` is in {path} {count} times. Add lines around it to single one out, or "
             f"set `replace_all`.\n{_matching_lines(lined, spans)}"
         )
     try:
         content = _splice(text, lined, spans, new, lenient).encode(file.encoding, errors)
     except UnicodeEncodeError as error:
-        raise ValueError(f"{file.encoding} has no {error.object[error.start]!r}.") from None
+        raise ToolError(f"{file.encoding} has no {error.object[error.start]!r}.") from None
 
-    before_writing()
+    if in_fork:
+        forked.ignore_cancelling()
     with Replacement(path) as replacement:
         replacement.write(file.mark)
         replacement.write(content)
         files.require_unchanged(file.status, os.stat(path), path)  # or another's write is lost
-    return {"path": path, "replacements": len(spans), "line": _line_at(lined, spans[0][0])}
+    return len(spans), _line_at(lined, spans[0][0])
 
 
 def _decode_reversibly(body: bytes, encoding: str, path: str) -> tuple[str, str]:
@@ -99,7 +104,7 @@ def _decode_reversibly(body: bytes, encoding: str, path: str) -> tuple[str, str]
             return text, errors
     except UnicodeError:
         pass
-    raise ValueError(f"Editing {path} as {encoding} would change other bytes of it.")
+    raise ToolError(f"Editing {path} as {encoding} would change other bytes of it.")
 
 
 def _is_valid(body: bytes, encoding: str) -> bool:
@@ -128,7 +133,7 @@ def _spans(find: Callable[[int], Span | None], overlapping: bool) -> Iterator[Sp
 
 
 def _splice(text: str, lined: str, spans: list[Span], new: str, lenient: bool) -> str:
-    """If `lenient`, new lines end as the line that they are put in does, or the one before it."""
+    """Put `new` in each span. If `lenient`, its lines end as the line there does, or the last."""
     with_lf = new.replace("\r\n", "\n")
     with_crlf, with_cr = with_lf.replace("\n", "\r\n"), with_lf.replace("\n", "\r")
     pieces: list[str] = []
@@ -158,7 +163,7 @@ def _matching_lines(text: str, spans: list[Span]) -> str:
 
 
 def _nearest_lines(text: str, old: str) -> str:
-    """Each line of the file that is like a line of `old` votes for where `old` would begin."""
+    """Show the lines most like `old`. Each similar line votes for where `old` would begin."""
     lines = text.split("\n", _COMPARED_LINES)[:_COMPARED_LINES]
     wanted = [line.strip() for line in old.split("\n")]
     places = {line: index for index, line in enumerate(wanted) if line}

@@ -18,14 +18,14 @@ _TRAILING_SPACES = re.compile(r"(?<![\\ ]) +\Z")
 
 
 class Rules:
-    """Those that hold in one directory. Names are from the root of the walk."""
+    """The rules that hold in one directory. Names are from the root of the walk."""
 
     def __init__(self, files: tuple[_File, ...] = ()) -> None:
         self._files = files  # the nearest first, as it has the last word
 
     @classmethod
     def above(cls, root: str) -> Rules:
-        """Those that `root` inherits from its parents, up to the repository or the workspace."""
+        """The rules that `root` inherits from its parents, up to the repository or workspace."""
         directory, lead, files = os.path.realpath(root), "", []
         while directory != os.environ["WORKSPACE"] and not os.path.lexists(directory + "/.git"):
             directory, name = os.path.split(directory)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import errno
 import re
+
+from sandbox.in_box import InvalidParams
 
 from .regexes import with_either_accents
 
@@ -23,12 +24,12 @@ _GIT_TOKEN = r"(?<![^/])\*\*(?:/|\Z)|" + _CLASS + r"|\\?."
 
 
 def glob_matcher(glob: str) -> Callable[[str], object]:
-    """As in .gitignore, a glob without a slash matches at any depth. `{a,b}` is either."""
+    """Return a test of names. As in .gitignore, a glob without a slash matches at any depth."""
     anchored = glob[2:] if glob.startswith("./") else glob if "/" in glob else "**/" + glob
     try:
         return with_either_accents(re.compile(translate_glob(anchored), re.DOTALL)).fullmatch
     except re.error as error:
-        raise OSError(errno.EDOM, f"`glob` is malformed: {error.msg}.") from None
+        raise InvalidParams(f"`glob` is malformed: {error.msg}.") from None
 
 
 def translate_glob(glob: str, as_git: bool = False) -> str:

@@ -6,7 +6,7 @@ import itertools
 import os
 import stat
 
-from sandbox.in_box import Channel, files, forked
+from sandbox.in_box import ON_GATEWAY, Record, files
 
 from .gitignore import Rules
 from .globs import GENERATED, MARKS_OF_GENERATED, glob_matcher
@@ -14,12 +14,23 @@ from .globs import GENERATED, MARKS_OF_GENERATED, glob_matcher
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
+    from typing import TypeVar
+
+    T = TypeVar("T")
 
     #: A name from the root, its entry, and whether git ignores it.
     Found = tuple[str, os.DirEntry[str], bool]
 
-_TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
+if ON_GATEWAY:
+    from typing import Literal
+
+    EntryType = Literal["file", "directory", "symlink", "other"]
+
+_TYPES: dict[int, EntryType] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "directory",
+    stat.S_IFLNK: "symlink",
+}
 _SKIPPED_SHOWN, _SKIPPED_CHARS = 20, 300
 #: What an entry or a match is charged to the result's size, beside its text.
 _OVERHEAD_CHARS = 20
@@ -29,12 +40,39 @@ _GLOB_ADVICE = (
 )
 
 
+class Entry(Record, omit_defaults=True):
+    name: str
+    type: EntryType
+    size: int
+    #: Seconds since 1970.
+    modified: int
+    target: str | None = None
+    #: Whether a .gitignore names it.
+    ignored: bool = False
+
+
+class Skipped(Record):
+    path: str
+    reason: str
+
+
+class Listing(Record):
+    path: str
+    #: The directory's permissions.
+    mode: int
+    entries: list[Entry]
+    truncated: bool
+    skipped: list[Skipped]
+    #: Why nothing was found, if the call may be at fault.
+    note: str | None
+
+
 class Walk:
     """A tree's entries in order of name. Links aren't followed."""
 
     def __init__(self, glob: str | None, skip_ignored: bool) -> None:
         #: What was left out, and why.
-        self.skipped: list[dict[str, str]] = []
+        self.skipped: list[Skipped] = []
         #: Advice for the caller, for as long as no name has matched its glob.
         self.note = _GLOB_ADVICE if glob else None
         self._wanted = glob_matcher(glob) if glob else bool
@@ -45,7 +83,7 @@ class Walk:
 
     def skip(self, path: str, reason: str | None) -> None:
         if len(self.skipped) < _SKIPPED_SHOWN:
-            self.skipped.append({"path": shown(path)[:_SKIPPED_CHARS], "reason": reason or ""})
+            self.skipped.append(Skipped(shown(path)[:_SKIPPED_CHARS], reason or ""))
 
     def _below(
         self, children: dict[str, os.DirEntry[str]], depth: int, prefix: str, rules: Rules | None
@@ -87,11 +125,7 @@ def _children(directory: str) -> dict[str, os.DirEntry[str]]:
     return {entry.name: entry for entry in os.scandir(directory)}
 
 
-async def list_entries(channel: Channel, path: str, **arguments: Any) -> object:
-    return await forked.run_in_fork(lambda: _list(files.resolve(path), **arguments))
-
-
-def _list(
+def list_entries(
     path: str,
     depth: int,
     glob: str | None,
@@ -99,10 +133,12 @@ def _list(
     offset: int,
     limit: int,
     max_chars: int,
-) -> dict[str, object]:
+) -> Listing:
+    """List a directory, down to `depth` levels."""
+    path = files.resolve(path)
     walk = Walk(glob, skip_ignored)
 
-    def described() -> Iterator[tuple[object, int]]:
+    def described() -> Iterator[tuple[Entry, int]]:
         for name, entry, ignored in itertools.islice(walk.entries(path, depth), offset, None):
             try:
                 status = entry.stat(follow_symlinks=False)
@@ -110,32 +146,17 @@ def _list(
             except OSError as error:
                 walk.skip(entry.path, error.strerror)
                 continue
-            facts = {
-                "name": name,
-                "type": _TYPES.get(stat.S_IFMT(status.st_mode), "other"),
-                "size": status.st_size,
-                "modified": int(status.st_mtime),
-                "target": target,
-                "ignored": ignored,
-            }
+            kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
+            facts = Entry(name, kind, status.st_size, int(status.st_mtime), target, ignored)
             yield facts, len(name) + len(target or "")
 
     entries, truncated = take(described(), limit, max_chars)
-    return {
-        "path": path,
-        "mode": os.stat(path).st_mode & 0o777,
-        "entries": entries,
-        "truncated": truncated,
-        "skipped": walk.skipped,
-        "note": walk.note,
-    }
+    return Listing(path, os.stat(path).st_mode & 0o777, entries, truncated, walk.skipped, walk.note)
 
 
-def take(
-    items: Iterator[tuple[object, int]], limit: int, max_chars: int
-) -> tuple[list[object], bool]:
+def take(items: Iterator[tuple[T, int]], limit: int, max_chars: int) -> tuple[list[T], bool]:
     """Return as many of some (item, size) as fit, and whether there were more."""
-    taken: list[object] = []
+    taken: list[T] = []
     for item, size in items:
         max_chars -= size + _OVERHEAD_CHARS
         if len(taken) == limit or (taken and max_chars < 0):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 
-from sandbox.in_box import Channel, files, loop
+from sandbox.in_box import Channel, Record, ToolError, files, loop
 
 from .text_file import TextFile
 
@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from .text_file import Place
+    from .text_file import BlockStart
 
 #: A smaller file is soon read from its start. So are those of /proc, whose dates tell nothing.
 _BOOKMARKED_FROM_BYTES = 128 * 1024
@@ -25,10 +25,25 @@ _LONGEST_PAUSE = 1
 _BLOCKS_AT_A_TIME = 16
 _START = (1, 1, None)
 
-#: For each version of a file, the line, column and place of the block where its last page began.
-_bookmarks: dict[object, tuple[int, int, Place | None]] = {}
-#: The number of the last read's channel, and when it came.
-_last_read = (0, 0.0)
+#: For each version of a file, the line, column and start of the block where its last page began.
+_bookmarks: dict[object, tuple[int, int, BlockStart | None]] = {}
+_last_read = 0.0
+
+
+class Position(Record):
+    offset: int
+    column: int
+
+
+class Content(Record):
+    """A page of a file. Of an image or another binary file there is no text."""
+
+    path: str
+    size: int
+    encoding: str
+    is_image: bool = False
+    text: str | None = None
+    next: Position | None = None
 
 
 async def read(
@@ -39,14 +54,13 @@ async def read(
     column: int,
     limit: int,
     max_chars: int,
-) -> dict[str, object]:
+) -> Content:
     """Return up to `limit` lines from line `offset` and its `column`, both counted from 1."""
-    _keep_bookmarks_for_one_sitting(channel)
+    _drop_stale_bookmarks(channel)
     path = files.resolve(path)
     with TextFile(path, encoding) as file:
-        facts = {"path": path, "size": file.size, "encoding": file.encoding}
         if file.is_image or file.is_binary:
-            return {**facts, "kind": "image" if file.is_image else "binary"}
+            return Content(path, file.size, file.encoding, file.is_image)
         text, lined, breaks = "", "", 0
         for block in await _blocks_from(file, path, offset, column):
             with_lf = file.with_lf(block)
@@ -57,20 +71,20 @@ async def read(
     following = None
     if length < len(text):
         whole = lined.count("\n", 0, length)
-        following = {"offset": offset + whole, "column": 1 if whole else column + length}
-    return {**facts, "kind": "text", "content": text[:length], "next": following}
+        following = Position(offset + whole, 1 if whole else column + length)
+    return Content(path, file.size, file.encoding, text=text[:length], next=following)
 
 
 async def _blocks_from(file: TextFile, path: str, line: int, column: int) -> Iterator[str]:
     """Go to a line and column: from the last page's start if that is on the way."""
     version = _version(file)
     bookmark = _bookmarks.get(version, _START)
-    at_line, at_column, place = bookmark if bookmark[:2] <= (line, column) else _START
-    blocks = file.blocks(place)
+    at_line, at_column, start = bookmark if bookmark[:2] <= (line, column) else _START
+    blocks = file.blocks(start)
     for count, block in enumerate(blocks, 1):
         if count % _BLOCKS_AT_A_TIME == 0:
             await loop.wait(timeout=0)  # the way is long: let others run
-        bookmark = (at_line, at_column, file.place)
+        bookmark = (at_line, at_column, file.block_start)
         rest = file.with_lf(block)
         if at_line < line:
             breaks = min(rest.count("\n"), line - at_line)
@@ -80,23 +94,25 @@ async def _blocks_from(file: TextFile, path: str, line: int, column: int) -> Ite
         if at_line == line:
             ahead = column - at_column
             if "\n" in rest[:ahead]:
-                raise ValueError(f"Line {line} has no column {column}.")
+                raise ToolError(f"Line {line} has no column {column}.")
             if ahead <= len(rest):
                 _remember(version, bookmark)
                 return itertools.chain([block[len(block) - len(rest) + ahead :]], blocks)
         at_column += len(rest)
     if at_line < line:
-        raise ValueError(f"{path} ends before line {line}, at line {at_line - (at_column == 1)}.")
+        raise ToolError(f"{path} ends before line {line}, at line {at_line - (at_column == 1)}.")
     return blocks
 
 
-def _keep_bookmarks_for_one_sitting(channel: Channel) -> None:
-    """A write through mmap may leave no date, so any other call ends a sitting, as does a pause."""
+def _drop_stale_bookmarks(channel: Channel) -> None:
+    """Keep bookmarks only while reads follow each other, with no pause and no other call between.
+
+    A write through mmap may not change a file's times, so `_version` alone can't be trusted longer.
+    """
     global _last_read
-    (number, then), now = _last_read, time.monotonic()
-    if channel.number != number + 1 or now - then > _LONGEST_PAUSE:
+    then, _last_read = _last_read, time.monotonic()
+    if channel.previous_function is not read or _last_read - then > _LONGEST_PAUSE:
         _bookmarks.clear()
-    _last_read = channel.number, now
 
 
 def _version(file: TextFile) -> object:
@@ -108,7 +124,7 @@ def _version(file: TextFile) -> object:
     return status.st_dev, status.st_ino, status.st_ctime_ns, file.size, file.encoding
 
 
-def _remember(version: object, bookmark: tuple[int, int, Place | None]) -> None:
+def _remember(version: object, bookmark: tuple[int, int, BlockStart | None]) -> None:
     if version:
         _bookmarks[version] = bookmark
         if len(_bookmarks) > _MAX_BOOKMARKS:
@@ -116,7 +132,7 @@ def _remember(version: object, bookmark: tuple[int, int, Place | None]) -> None:
 
 
 def _page_length(text: str, limit: int, max_chars: int) -> int:
-    """Whole lines, unless the first alone is too long."""
+    """How much of a text fits a page: whole lines, unless the first alone is too long."""
     page = text[:max_chars]
     *whole, rest = page.split("\n", limit)
     if len(whole) == limit or (whole and len(text) > max_chars):

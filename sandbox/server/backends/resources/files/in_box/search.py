@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-import errno
 import itertools
 import os
 import re
 
-from sandbox.in_box import Channel, files, forked
+from sandbox.in_box import InvalidParams, Record, ToolError, files
 
-from . import listing, regexes
+from . import listing, prefilter, regexes
 from .text_file import TextFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from typing import Any
 
 _LINE_CHARS = 400
 
 
-async def search(channel: Channel, path: str, **arguments: Any) -> object:
-    return await forked.run_in_fork(lambda: _search(files.resolve(path), **arguments))
+class Match(Record, omit_defaults=True):
+    path: str
+    line: int
+    column: int
+    text: str
+    #: Whether a .gitignore names its file.
+    ignored: bool = False
 
 
-def _search(
+class Matches(Record):
+    matches: list[Match]
+    truncated: bool
+    skipped: list[listing.Skipped]
+    #: Why nothing was found, if the call may be at fault.
+    note: str | None
+
+
+def search(
     path: str,
     pattern: str,
     literal: bool,
@@ -34,32 +45,33 @@ def _search(
     encoding: str | None,
     limit: int,
     max_chars: int,
-) -> dict[str, object]:
+) -> Matches:
+    """Search a file, or the files below a directory."""
+    path = files.resolve(path)
     flags = re.IGNORECASE if ignore_case else 0
     try:
         regex = regexes.for_finding(re.escape(pattern) if literal else pattern, flags)
-    except ValueError as error:
-        raise OSError(errno.EDOM, f"{error} For plain text, set `literal`.") from None
+    except InvalidParams as error:
+        raise InvalidParams(f"{error} For plain text, set `literal`.") from None
     regex = regexes.with_either_accents(regex)
-    may_match = regexes.quick_test(regex)
+    may_match = prefilter.quick_test(regex)
     is_tree = os.path.isdir(path)
     walk = listing.Walk(glob if is_tree else None, skip_ignored)
 
-    def in_file(path: str, ignored: bool) -> Iterator[tuple[object, int]]:
+    def in_file(path: str, ignored: bool) -> Iterator[tuple[Match, int]]:
         with TextFile(path, encoding) as file:
             if file.is_binary or file.is_image:
                 if not is_tree:
-                    raise ValueError(f"{path} is not text. If it is, pass its `encoding`.")
+                    raise ToolError(f"{path} is not text. If it is, pass its `encoding`.")
                 return
             for number, match in _matching_lines(file, regex, may_match):
                 start = max(min(match.start() - 100, len(match.string) - _LINE_CHARS), 0)
                 name, text = listing.shown(path), match.string[start : start + _LINE_CHARS]
-                place = {"path": name, "line": number, "column": match.start() + 1}
-                yield {**place, "text": text, "ignored": ignored}, len(name) + len(text)
+                yield Match(name, number, match.start() + 1, text, ignored), len(name) + len(text)
             if file.is_garbled and not pattern.isascii():
                 walk.skip(path, f"not all {file.encoding}: pass its `encoding`")
 
-    def in_tree() -> Iterator[tuple[object, int]]:
+    def in_tree() -> Iterator[tuple[Match, int]]:
         for file, ignored in _files_ignored_last(walk, path):
             try:
                 yield from in_file(file, ignored)
@@ -69,11 +81,11 @@ def _search(
     found = in_tree() if is_tree else in_file(path, ignored=False)
     matches, truncated = listing.take(found, limit, max_chars)
     note = None if matches else walk.note or regexes.likely_mistake(pattern, literal)
-    return {"matches": matches, "truncated": truncated, "skipped": walk.skipped, "note": note}
+    return Matches(matches, truncated, walk.skipped, note)
 
 
 def _files_ignored_last(walk: listing.Walk, root: str) -> Iterator[tuple[str, bool]]:
-    """So that what was built from the sources never crowds them out of a result."""
+    """Yield (path, is ignored). Ignored files come last, lest a build crowd out its sources."""
     later = []
     for _, entry, ignored in walk.entries(root, depth=256):
         if not entry.is_file(follow_symlinks=False):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     #: Where a block begins: the byte, the decoder's state, and a CR kept back from the last block.
-    Place = tuple[int, tuple[bytes, int], str]
+    BlockStart = tuple[int, tuple[bytes, int], str]
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = {
@@ -51,7 +51,7 @@ class TextFile:
         #: Whether `blocks` has met bytes that make no character.
         self.is_garbled = False
         #: Of the block that `blocks` yielded last.
-        self.place: Place | None = None
+        self.block_start: BlockStart | None = None
 
     def __enter__(self) -> TextFile:
         return self
@@ -63,14 +63,14 @@ class TextFile:
         """All that follows the mark."""
         return self._head[len(self.mark) :] + self.file.read()
 
-    def blocks(self, place: Place | None = None) -> Iterator[str]:
+    def blocks(self, start: BlockStart | None = None) -> Iterator[str]:
         """The text, in pieces that part no CRLF. Bytes that make no character become U+FFFD."""
         decoder = codecs.getincrementaldecoder(self.encoding)("replace")
-        position, state, held = place or (len(self.mark), decoder.getstate(), "")
+        position, state, held = start or (len(self.mark), decoder.getstate(), "")
         decoder.setstate(state)
         self.file.seek(position)
         while True:
-            self.place = (position, decoder.getstate(), held)
+            self.block_start = (position, decoder.getstate(), held)
             data = self.file.read(_BLOCK_BYTES) or b""
             position += len(data)
             text = held + decoder.decode(data, not data)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import errno
 import os
 
-from sandbox.in_box import Channel, loop
+from sandbox.in_box import Channel, TimedOut, ToolError, loop
 from sandbox.in_box.files import resolve
 from sandbox.in_box.replacement import Replacement, hidden_name
 
@@ -24,7 +23,9 @@ async def write_pieces(
         while replacement.size < size:
             await loop.wait(lambda: pieces, timeout=timeout)
             if not pieces:
-                raise OSError(errno.ETIMEDOUT, f"No piece came for {timeout:g} s")
+                raise TimedOut(
+                    f"No piece came for {timeout:g} s, so the upload was dropped. Start again."
+                )
             offset, length = pieces.pop()
             end = offset + length
             while offset < end:
@@ -37,10 +38,10 @@ async def write_pieces(
 
 
 def _add_piece(replacement: Replacement, offset: int, data: bytes) -> None:
-    """Bytes that come twice must agree, so that no file is ever a mix of two uploads."""
+    """Append what is new in a piece. The rest must agree, lest two uploads be mixed."""
     repeated = min(replacement.size - offset, len(data))
     if repeated and os.pread(replacement.fd, repeated, offset) != data[:repeated]:
-        raise ValueError(
+        raise ToolError(
             f"An unfinished upload to {replacement.path} had other bytes at this `offset`, so "
             "both were dropped. Start again at 0, and give uploads that overlap an `id` each."
         )

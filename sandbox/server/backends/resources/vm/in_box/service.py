@@ -12,8 +12,7 @@ import socket
 import tempfile
 from contextlib import AsyncExitStack, suppress
 
-from sandbox.boxes.supervisor.main import serve
-from sandbox.in_box import Channel, Unavailable, children, loop
+from sandbox.in_box import Channel, Unavailable, children, loop, serve
 
 from . import input_sync, programs
 from .keymap import Keymap, Provided
