@@ -58,6 +58,7 @@ class Launcher:
             self._enter = [nsenter, f"--mount=/proc/{os.getpid()}/fd/{self._namespace}", *become]
 
     def argv(self, jail: Jail) -> list[str]:
+        """The jail's own command, behind whatever stages its paths and leaves root."""
         if not self._stages:
             return [*self._leave_root, *jail.argv()]
         if jail.root and self._folder:
@@ -73,6 +74,10 @@ class Launcher:
         ]
         return [*self._staging(sources), *self._leave_root, *replace(jail, mounts=staged).argv()]
 
+    def close(self) -> None:
+        if self._namespace is not None:
+            os.close(self._namespace)
+
     def _staging(self, sources: dict[str, str]) -> list[str]:
         """A prefix that shows the folder, and each of `sources` at its key, below a new /mnt."""
         argv = [self._bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
@@ -81,10 +86,6 @@ class Launcher:
         for path, source in sources.items():
             argv += ["--bind", source, path]
         return [*argv, "--"]
-
-    def close(self) -> None:
-        if self._namespace is not None:
-            os.close(self._namespace)
 
 
 def _hold_namespace(staging: list[str]) -> int:

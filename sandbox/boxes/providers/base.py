@@ -1,7 +1,7 @@
-"""A provider makes a place, opens the supervisor's stream and destroys the place. Nothing more."""
+"""What every provider implements: making a place for a box, with a stream to its supervisor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from socket import socket
@@ -16,14 +16,17 @@ from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
 from schemas.config import Section
+from schemas.errors import NotPermitted
 
 
-async def _silence() -> str:
+async def _no_error() -> str:
     return ""
 
 
 @dataclass(kw_only=True)
 class Place:
+    """Where one box runs: a jail, a container, a pod or a machine."""
+
     #: The stdin and stdout of `bundle.SUPERVISOR_ARGV`, which is best run as process 1.
     stream: ByteStream | socket
     workspace: str = "/workspace"
@@ -36,7 +39,7 @@ class Place:
     #: What the provider enforces here, so that a call which meets a limit can name it.
     limits: Limits = field(default_factory=Limits)
     #: Says why the supervisor never answered: usually what was printed on stderr.
-    startup_error: Callable[[], Awaitable[str]] = _silence
+    startup_error: Callable[[], Awaitable[str]] = _no_error
     #: Runs once the supervisor has answered. It is cancelled before the place is destroyed.
     monitor: Callable[[], Awaitable[None]] | None = None
     #: The channels to the supervisor. Set before `monitor` runs.
@@ -58,6 +61,8 @@ class Place:
 
 
 class Provider(ABC):
+    """One way to run boxes. A gateway has one instance, which opens a `Place` for each box."""
+
     #: The shape of `box.providers.NAME`.
     Settings: ClassVar[type[Struct]] = Section
     #: The shape of the options of `session:open {resource: "box"}`.
@@ -70,7 +75,7 @@ class Provider(ABC):
     host_limits: HostLimits
 
     def __init__(self, name: str, file: ConfigFile) -> None:
-        """Raises ConfigError at a mistake in the settings. Does no I/O to speak of."""
+        """Read the settings, and raise ConfigError at a mistake. Slow work belongs in `prepare`."""
         self.name = name
         self.file = file
         self.config = file.config.box
@@ -79,7 +84,7 @@ class Provider(ABC):
         )
 
     async def prepare(self, background: Background) -> None:  # noqa: B027 (optional)
-        """Check the host and sweep up after dead gateways. Raise Unavailable with the cure."""
+        """Check the host and sweep up after dead gateways. Unavailable says what to fix."""
 
     async def aclose(self) -> None:  # noqa: B027 (optional)
         """Release what `prepare` made, if it ran. Every place is gone by now."""
@@ -98,3 +103,18 @@ class Provider(ABC):
 
         The block usually ends by cancellation, so shield the teardown, under a deadline.
         """
+
+
+_IMAGES_LISTED = 20
+
+
+def chosen_image(wanted: str | None, default: str, others: Sequence[str], provider: str) -> str:
+    """The image for a session that asked for `wanted`. Raises NotPermitted if it isn't listed."""
+    if not wanted or wanted == default or wanted in others:
+        return wanted or default
+    offered = list(dict.fromkeys((default, *others)))
+    choices = ", ".join(offered[:_IMAGES_LISTED]) + (", …" if len(offered) > _IMAGES_LISTED else "")
+    raise NotPermitted(
+        f"The image {wanted[:200]!r} is not in box.providers.{provider}.images. "
+        f"Choose from: {choices}."
+    )

@@ -33,13 +33,13 @@ from sandbox.in_box import SYSTEM_PATH
 from schemas.config import Mount, Section
 from schemas.errors import Unavailable
 
-_NAMESPACE_CURE = (
+_NAMESPACE_ADVICE = (
     "If this host restricts user namespaces: on Ubuntu, give bwrap an AppArmor profile with "
     "`userns,` or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere, run "
     "`sudo sysctl user.max_user_namespaces=16384` (and kernel.unprivileged_userns_clone=1 if it "
     "exists); in a container, see docs/boxes.md."
 )
-#: For a root that can't show its boxes' user a way into its home directory, as in a container.
+#: The default storage where root can't stage, as in a container: boxes can't reach its home.
 _OPEN_STORAGE = Path("/var/lib/towline")
 
 
@@ -60,7 +60,7 @@ class BubblewrapProvider(Provider):
     _seccomp_filter = b""
     #: What all boxes' jails have in common.
     _jail: Jail
-    #: The host's files and directories that a box has mounts of, or over.
+    #: The host's paths that a box mounts or hides. If one is replaced, spare boxes are stale.
     _mounted: list[str]
     _shared_memory_quota: FileQuota
 
@@ -106,7 +106,7 @@ class BubblewrapProvider(Provider):
             group.track(process.pid)
 
             async def startup_error() -> str:
-                return _with_cure(await process.startup_error())
+                return _with_advice(await process.startup_error())
 
             yield Place(
                 stream=process.stream,
@@ -168,12 +168,12 @@ class BubblewrapProvider(Provider):
         )
 
 
-def _with_cure(complaint: str) -> str:
-    """Add to what bubblewrap said when it failed what can be done about it."""
-    if "Unknown option --size" in complaint:
-        return f"{complaint}. Install bubblewrap 0.7 or later, or use another provider."
-    refused = any(sign in complaint for sign in ("namespace", "uid map", "not permitted"))
-    return f"{complaint}. {_NAMESPACE_CURE}" if refused else complaint
+def _with_advice(stderr: str) -> str:
+    """A failed bubblewrap's message, and what to do about it."""
+    if "Unknown option --size" in stderr:
+        return f"{stderr}. Install bubblewrap 0.7 or later, or use another provider."
+    refused = any(sign in stderr for sign in ("namespace", "uid map", "not permitted"))
+    return f"{stderr}. {_NAMESPACE_ADVICE}" if refused else stderr
 
 
 PROVIDER = BubblewrapProvider

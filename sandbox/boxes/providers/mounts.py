@@ -42,12 +42,12 @@ def paths_in_box(paths: Sequence[Path], mounts: Sequence[Mount]) -> dict[str, st
 
 
 def identify(paths: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    """What each path now leads to. A mount holds on to that, whatever replaces it later."""
+    """The identity of the file at each path. A bind mount keeps that file if it is replaced."""
     found: dict[str, tuple[int, ...]] = {}
     for path in paths:
         with suppress(OSError):
             entry = os.stat(path)
-            # A new file may be given the number of the one that it replaces.
+            # A new file may reuse the inode number of the one that it replaces.
             changed = 0 if stat.S_ISDIR(entry.st_mode) else entry.st_ctime_ns
             found[path] = (entry.st_dev, entry.st_ino, changed)
     return found

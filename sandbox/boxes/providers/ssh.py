@@ -111,7 +111,7 @@ class SshProvider(Provider):
 
     @asynccontextmanager
     async def _open_on(self, host: Host) -> AsyncIterator[Place]:
-        """Each box has a connection to itself, so that none waits behind another's bytes."""
+        """Open a box on a connection of its own, so that it never waits behind another's bytes."""
         settings = host.settings
         host.boxes += 1
         try:

@@ -1,17 +1,28 @@
-"""What `make run` installs is there for an agent."""
+"""A local box is shown enough of /etc and /var for the host's programs to work as they do there."""
 
-from pathlib import Path
+import subprocess
 
+import pytest
+
+from sandbox.in_box import SYSTEM_PATH
 from tests.rigs import needs
 
+#: For each need: a program, its Debian package, and a script whose output depends on that need.
+SCRIPTS = {
+    "alternatives": ("awk", "mawk", "awk 'BEGIN { print 42 }'"),
+    "fonts": ("fc-match", "fontconfig", "fc-match sans; fc-match monospace; fc-match emoji"),
+    "certificates": (
+        "python3",
+        "python3",
+        "python3 -Ic 'import ssl; print(ssl.create_default_context().cert_store_stats())'",
+    ),
+    "services": ("getent", "libc-bin", "getent services https; getent protocols tcp"),
+}
 
-def test_python_goes_by_the_name_that_models_type(client):
-    if not any(Path(folder, "python").exists() for folder in ("/usr/bin", "/usr/local/bin")):
-        needs.lacking("install the Debian package python-is-python3")
-    assert client.sh("python -V").startswith("Python 3")
 
-
-def test_some_font_has_emoji(client):
-    if not Path("/usr/share/fonts/truetype/noto/NotoColorEmoji.ttf").exists():
-        needs.lacking("install the Debian package fonts-noto-color-emoji")
-    assert client.sh("fc-list :charset=1f4b6")
+@pytest.mark.parametrize("need", SCRIPTS)
+def test_a_program_answers_as_on_the_host(client, need):
+    program, package, script = SCRIPTS[need]
+    needs.program(program, package)
+    env = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
+    assert client.sh(script) == subprocess.check_output(script, shell=True, env=env, text=True)

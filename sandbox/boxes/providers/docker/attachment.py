@@ -30,7 +30,7 @@ class Attachment(ByteStream):
             raise BoxLost(self._cause) if self._cause else anyio.EndOfStream from None
 
     async def end(self, cause: str) -> None:
-        """Close, and have the reader told why."""
+        """Close the stream, so that `receive` raises BoxLost with this cause."""
         self._cause = cause
         await self.aclose()
 

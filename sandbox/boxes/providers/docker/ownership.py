@@ -14,17 +14,18 @@ _LONGEST_START_SECONDS = 3600
 
 
 def _this_host() -> str:
-    """Names the space in which our process ids mean something."""
+    """A name for this host and process namespace, within which process ids can be compared."""
     namespace = "/proc/self/ns/pid"
     return socket.gethostname() + (os.readlink(namespace) if os.path.exists(namespace) else "")
 
 
 def our_labels() -> dict[str, str]:
+    """The labels that mark a container as this gateway's."""
     return {HOST_LABEL: _this_host(), PID_LABEL: str(os.getpid())}
 
 
 def is_abandoned(container: dict[str, Any]) -> bool:
-    """Judge an entry of the engine's list. In doubt, it is somebody's."""
+    """Whether an entry of the engine's list of containers has surely lost its gateway."""
     labels = container["Labels"]
     pid = labels.get(PID_LABEL, "")
     if labels[HOST_LABEL] == _this_host() and pid.isdecimal() and not psutil.pid_exists(int(pid)):

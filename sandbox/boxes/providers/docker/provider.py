@@ -15,7 +15,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from sandbox.boxes.bundle import SUPERVISOR_ARGV, python_command
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits, tmpfs_mb
-from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.providers.base import Place, Provider, chosen_image
 from sandbox.boxes.providers.docker.disk import ContainerDisk, DiskRules
 from sandbox.boxes.providers.docker.image_plan import (
     DIRECTORIES,
@@ -24,7 +24,6 @@ from sandbox.boxes.providers.docker.image_plan import (
     directories_to_add,
 )
 from sandbox.boxes.providers.docker.in_box import probe
-from sandbox.boxes.providers.images import chosen_image
 from sandbox.boxes.providers.mounts import local_mounts, secret_files
 from sandbox.concurrency.background import Background, import_off_loop
 from sandbox.config import ConfigFile

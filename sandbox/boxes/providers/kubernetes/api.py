@@ -35,7 +35,7 @@ _TRY_AGAIN = (429, 409)
 
 
 class Refused(Unavailable):
-    """The cluster won't do this until its administrator or our configuration changes."""
+    """A lasting refusal: only a change to the cluster or to our configuration ends it."""
 
 
 class _Change(msgspec.Struct):
@@ -156,7 +156,7 @@ class Pods:
 
 
 async def _read_if_failed(response: httpx2.Response) -> None:
-    """The reason is in the body, which a streamed request would leave unread."""
+    """Read an error's body, which holds the reason, even if the request was streamed."""
     if response.is_error:
         await response.aread()
 

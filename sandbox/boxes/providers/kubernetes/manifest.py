@@ -192,7 +192,7 @@ def _mount(volume: str, path: str) -> dict[str, str]:
 
 
 def _literal(command: list[str]) -> list[str]:
-    """Kubernetes would expand `$(NAME)` in a container's command."""
+    """Escape a container's command, in which Kubernetes would expand `$(NAME)`."""
     return [argument.replace("$", "$$") for argument in command]
 
 

@@ -13,8 +13,7 @@ import anyio
 
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits
-from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.providers.images import chosen_image
+from sandbox.boxes.providers.base import Place, Provider, chosen_image
 from sandbox.boxes.providers.kubernetes.manifest import (
     has_own_user,
     pod_manifest,

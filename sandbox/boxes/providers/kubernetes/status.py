@@ -7,7 +7,7 @@ from lightkube.resources.core_v1 import Pod
 
 from sandbox.boxes.providers.kubernetes.manifest import CONTAINER, START_TIMEOUT_ANNOTATION
 
-_HOPELESS = (
+_FATAL_REASONS = (
     "ErrImagePull",
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -32,7 +32,7 @@ def why_unschedulable(pod: Pod) -> str | None:
 
 
 def why_ended(pod: Pod) -> str | None:
-    """Why the box will never run, or runs no more. None while there is hope."""
+    """Why the box will never run, or runs no more. None if it runs or still may."""
     status = _status(pod)
     if status.phase == "Failed" and status.reason:
         return quote(status.reason, status.message)
@@ -43,7 +43,11 @@ def why_ended(pod: Pod) -> str | None:
         return "its pod was deleted"
     for container in _containers(pod):
         waiting = container.state and container.state.waiting
-        if waiting and waiting.reason in _HOPELESS and _THROTTLED not in (waiting.message or ""):
+        if (
+            waiting
+            and waiting.reason in _FATAL_REASONS
+            and _THROTTLED not in (waiting.message or "")
+        ):
             return quote(waiting.reason, waiting.message)
         ended = container.state and container.state.terminated
         if ended and container.name == CONTAINER and not ended.exitCode:
@@ -65,6 +69,7 @@ def is_abandoned(pod: Pod, now: datetime) -> bool:
 
 
 def quote(reason: str | None, message: str | None) -> str:
+    """A reason and a message of Kubernetes', joined and cut to fit in an error."""
     return ": ".join(filter(None, (reason, message))).strip()[:_LONGEST_QUOTE]
 
 
