@@ -16,13 +16,15 @@ from sandbox.server.backends.resources.vm.in_box import service
 from sandbox.server.backends.resources.vm.leases import Leases
 from sandbox.server.backends.resources.vm.screenshots import Format, Region, Scale, Screenshot
 from sandbox.server.backends.resources.vm.settings import VmOptions, VmSettings
-from sandbox.server.backends.resources.vm.tools.keyboard import KeyboardTools
-from sandbox.server.backends.resources.vm.tools.pointer import PointerTools
-from sandbox.server.backends.resources.vm.tools.results import (
+from sandbox.server.backends.resources.vm.tools.action import (
     ActionResult,
+    WithScreenshot,
+    action,
     desktop_of,
     finish_action,
 )
+from sandbox.server.backends.resources.vm.tools.keyboard import KeyboardTools
+from sandbox.server.backends.resources.vm.tools.pointer import PointerTools
 
 
 class Launched(ActionResult, kw_only=True):
@@ -132,7 +134,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         self,
         command: Annotated[str, Meta(min_length=1, max_length=16_384, pattern=r"^[^\x00]*$")],
         timeout: Annotated[float, Meta(ge=0, le=120)] = 15,
-        screenshot: bool = False,
+        screenshot: WithScreenshot = False,
         *,
         session_info: dict[str, Any],
         emit: Emit,
@@ -144,7 +146,6 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         Args:
             command: What to run, as for `bash -c`. `xterm` opens a terminal.
             timeout: Seconds to wait for a window. After that `window` is null, and it runs on.
-            screenshot: Also return the screen, once it has settled.
         """
         desktop = desktop_of(session_info)
         if not desktop.helper:
@@ -154,30 +155,25 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         return Launched(**structs.asdict(started), **structs.asdict(result))
 
     @tool("vm:wait", read_only=True)
+    @action
     async def wait(
         self,
+        desktop: Desktop,
         seconds: Annotated[float, Meta(ge=0, le=3600)] = 1,
         until_change: bool = False,
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+    ) -> None:
         """Give the desktop's programs some time.
 
         Args:
             seconds: How long.
             until_change: Return sooner if anything on the screen changes.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         if until_change:
             frame = await desktop.vnc.refresh()
             with anyio.move_on_after(seconds):
                 await desktop.vnc.wait_for_change(frame)
         else:
             await anyio.sleep(seconds)
-        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:clipboard", secret_input=True)
     async def clipboard(

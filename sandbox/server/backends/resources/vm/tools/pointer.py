@@ -1,19 +1,15 @@
 """The `vm:*` tools that work the mouse."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
-from sandbox.server.backends import Emit, tool
+from sandbox.server.backends import tool
 from sandbox.server.backends.resources.vm.desktop import Desktop
 from sandbox.server.backends.resources.vm.input.keys import Chord, keysyms_of_chord
 from sandbox.server.backends.resources.vm.input.pointer import Button
 from sandbox.server.backends.resources.vm.screenshots import Coordinate
-from sandbox.server.backends.resources.vm.tools.results import (
-    ActionResult,
-    desktop_of,
-    finish_action,
-)
+from sandbox.server.backends.resources.vm.tools.action import action
 
 Distance = Annotated[float, Meta(ge=-100_000, le=100_000)]
 
@@ -21,19 +17,19 @@ PIXELS_PER_NOTCH = 100
 
 
 class PointerTools:
+    """A mixin of VmBackend."""
+
     @tool("vm:click")
+    @action
     async def click(
         self,
+        desktop: Desktop,
         x: Coordinate | None = None,
         y: Coordinate | None = None,
         button: Button = "left",
         count: Annotated[int, Meta(ge=1, le=3)] = 1,
         hold: Chord | None = None,
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+    ) -> None:
         """Click on the desktop.
 
         Args:
@@ -42,88 +38,57 @@ class PointerTools:
             button: Which button.
             count: 2 for a double click, 3 for a triple one.
             hold: Keys to hold meanwhile, such as `shift` or `ctrl+alt`.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         await _click(desktop, x, y, button, count, hold)
-        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:double_click")
+    @action
     async def double_click(
-        self,
-        x: Coordinate | None = None,
-        y: Coordinate | None = None,
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+        self, desktop: Desktop, x: Coordinate | None = None, y: Coordinate | None = None
+    ) -> None:
         """Double-click with the left button.
 
         Args:
             x: Pixels from the screen's left edge. Without x and y, the pointer stays put.
             y: Pixels from its top edge.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         await _click(desktop, x, y, "left", 2)
-        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:right_click")
+    @action
     async def right_click(
-        self,
-        x: Coordinate | None = None,
-        y: Coordinate | None = None,
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+        self, desktop: Desktop, x: Coordinate | None = None, y: Coordinate | None = None
+    ) -> None:
         """Click with the right button, which as a rule opens a menu.
 
         Args:
             x: Pixels from the screen's left edge. Without x and y, the pointer stays put.
             y: Pixels from its top edge.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         await _click(desktop, x, y, "right", 1)
-        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:move")
-    async def move(
-        self,
-        x: Coordinate,
-        y: Coordinate,
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+    @action
+    async def move(self, desktop: Desktop, x: Coordinate, y: Coordinate) -> None:
         """Move the pointer. Buttons that vm:mouse_down pressed stay down.
 
         Args:
             x: Pixels from the screen's left edge.
             y: Pixels from its top edge.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         await desktop.pointer.move(x, y)
-        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:drag")
+    @action
     async def drag(
         self,
+        desktop: Desktop,
         x: Coordinate,
         y: Coordinate,
         to_x: Coordinate,
         to_y: Coordinate,
         button: Button = "left",
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+    ) -> None:
         """Press a button at one point, glide to another and let go.
 
         Args:
@@ -132,29 +97,24 @@ class PointerTools:
             to_x: Where to end, from the left edge.
             to_y: Where to end, from the top edge.
             button: Which button.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         await desktop.pointer.check(to_x, to_y)
         await desktop.pointer.move(x, y)
         with desktop.releasing():
             desktop.pointer.press(button)
             await desktop.wait_for_window_manager()
             await desktop.pointer.glide(to_x, to_y)
-        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:scroll")
+    @action
     async def scroll(
         self,
+        desktop: Desktop,
         x: Coordinate | None = None,
         y: Coordinate | None = None,
         delta_x: Distance = 0,
         delta_y: Distance = 0,
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+    ) -> None:
         """Turn the mouse wheel over a point.
 
         Args:
@@ -163,62 +123,48 @@ class PointerTools:
             delta_x: How far to scroll right, or left if negative.
             delta_y: How far to scroll down, or up if negative. Each 100 is one notch of the
                 wheel, which is about three lines; a smaller amount is one notch too.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         await desktop.pointer.move(x, y)
         desktop.pointer.scroll(_notches(delta_x), _notches(delta_y))
-        return await finish_action(desktop, screenshot, emit)
 
     @tool("vm:mouse_down")
+    @action
     async def mouse_down(
         self,
+        desktop: Desktop,
         x: Coordinate | None = None,
         y: Coordinate | None = None,
         button: Button = "left",
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+    ) -> None:
         """Press a button, and hold it until vm:mouse_up.
 
         Args:
             x: Pixels from the screen's left edge. Without x and y, the pointer stays put.
             y: Pixels from its top edge.
             button: Which button.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         await desktop.pointer.move(x, y)
-        with desktop.releasing(on_failure_only=True):
-            desktop.pointer.press(button)
-            await desktop.wait_for_window_manager()
-            return await finish_action(desktop, screenshot, emit)
+        desktop.pointer.press(button)
+        await desktop.wait_for_window_manager()
 
     @tool("vm:mouse_up")
+    @action
     async def mouse_up(
         self,
+        desktop: Desktop,
         x: Coordinate | None = None,
         y: Coordinate | None = None,
         button: Button = "left",
-        screenshot: bool = False,
-        *,
-        session_info: dict[str, Any],
-        emit: Emit,
-    ) -> ActionResult:
+    ) -> None:
         """Let go of a button that vm:mouse_down pressed.
 
         Args:
             x: Pixels from the screen's left edge. Without x and y, the pointer stays put.
             y: Pixels from its top edge.
             button: Which button.
-            screenshot: Also return the screen, once it has settled.
         """
-        desktop = desktop_of(session_info)
         await desktop.pointer.move(x, y)
         desktop.pointer.release([button])
-        return await finish_action(desktop, screenshot, emit)
 
 
 async def _click(
