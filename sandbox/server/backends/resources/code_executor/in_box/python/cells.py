@@ -8,9 +8,8 @@ import os
 import sys
 
 from .changes import InstalledPackages, WorkspaceModules
-from .images import show_figures, show_image
 from .imports import Module, WithoutWorkspace, import_stdlib
-from .side_channel import notes
+from .output import notes, show_figures, show_image
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -11,9 +11,8 @@ import os
 import sys
 
 from .cells import Cells
-from .images import adapt_matplotlib, adapt_pillow, display
 from .imports import AfterImport
-from .side_channel import NOTES, notes
+from .output import NOTES, adapt_matplotlib, adapt_pillow, display, notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
