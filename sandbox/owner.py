@@ -31,6 +31,11 @@ class Owner(Struct, frozen=True):
         return cls(token, secrets.token_hex(16), anonymous=True)
 
     @property
+    def visible_name(self) -> str | None:
+        """The name that its ticket gave it, if any."""
+        return None if self.anonymous else self.name
+
+    @property
     def key(self) -> str:
         """32 lower-case hex digits that stand for this owner in a path, a URL or a table.
 

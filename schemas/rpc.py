@@ -43,8 +43,3 @@ class StreamEvent(Struct):
 class Notification(Struct, tag_field="jsonrpc", tag="2.0"):
     method: str
     params: Any
-
-
-def is_live_view(tool: str) -> bool:
-    """Whether a tool streams until it is cancelled, so that nobody should wait for its result."""
-    return tool.endswith(":watch") or tool == "bash:attach"

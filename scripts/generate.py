@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gateway.cli.config_option import PACKAGED_CONFIG
 from gateway.rpc.methods import METHODS
-from gateway.rpc.methods.catalogue import openrpc
+from gateway.rpc.methods.discovery import openrpc
 from sandbox.config import load_config
 from sandbox.server.core.json_schema import Schema, spell_type
 from sandbox.server.core.loader import load_registry
@@ -39,10 +39,11 @@ def generated_files() -> dict[Path, str]:
 
 def _describe(tool: Tool) -> str:
     lines = [f"### `{tool.name}`", "", tool.description, ""]
-    if parameters := tool.input_schema["properties"]:
+    if tool.parameters:
         lines += ["| Parameter | Type | Default | Meaning |", "|---|---|---|---|"]
-        required = tool.input_schema["required"]
-        lines += [_row(name, schema, name in required) for name, schema in parameters.items()]
+        lines += [
+            _row(name, schema, name in tool.required) for name, schema in tool.parameters.items()
+        ]
         lines.append("")
     if fields := tool.output_schema.get("properties"):
         lines += [f"Returns `{{{', '.join(fields)}}}`.", ""]

@@ -9,6 +9,7 @@ import anyio
 
 from sandbox.config import ConfigFile
 from sandbox.owner import MAIN_OWNER, MAIN_TOKEN_NAME, Owner
+from sandbox.server.core.tool import Tool
 from schemas.errors import OverLimit
 
 MAX_TICKETS_PER_TOKEN = 10_000
@@ -35,11 +36,11 @@ class Grant:
         """The name of the token, or of the one that minted the ticket."""
         return self.session_owner.token
 
-    def allows(self, tool: str) -> bool:
-        if self.views and not tool.endswith(":watch"):
+    def allows(self, tool: Tool) -> bool:
+        if self.views and not tool.traits["viewable"]:
             return False
         return not self.tools or all(
-            any(fnmatchcase(tool, pattern) for pattern in patterns) for patterns in self.tools
+            any(fnmatchcase(tool.name, pattern) for pattern in patterns) for patterns in self.tools
         )
 
     def reaches(self, other: "Grant") -> bool:
@@ -48,11 +49,13 @@ class Grant:
 
 
 def digest(secret: str) -> bytes:
-    """Secrets are looked up by this, so that the time taken says nothing about them."""
+    """Hash a secret for use as a key, so that the time of a look-up says nothing about it."""
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
 class Credentials:
+    """The configured tokens, and the unused tickets that they have minted."""
+
     def __init__(self, file: ConfigFile, main_token: str) -> None:
         self._tokens = {digest(main_token): Grant(MAIN_OWNER, admin=True)}
         self._tickets: dict[str, dict[bytes, tuple[Grant, float]]] = {MAIN_TOKEN_NAME: {}}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -15,7 +16,6 @@ from gateway import __version__
 from gateway.client import Event, OverLimit, RpcError, Session
 from gateway.client.images import replace_images
 from sandbox.content.text import Excerpt
-from schemas.rpc import is_live_view
 
 #: MCP can only return a file in one piece.
 MAX_DOWNLOAD_BYTES = 8 * 1024 * 1024
@@ -26,12 +26,16 @@ Context = ServerRequestContext[Any, Any]
 
 
 async def serve_stdio(session: Session) -> None:
-    # A live view or a terminal never returns, and a model sees only what is returned.
-    endless = {
-        tool["name"].replace(":", "_")
-        for tool in (await session.call("tools:list"))["tools"]
-        if is_live_view(tool["name"])
-    }
+    """Serve until the host closes stdin."""
+    for_models: dict[str, bool] = {}
+
+    async def is_withheld(name: str) -> bool:
+        if name not in for_models:  # backends may add tools at any time
+            with suppress(ConnectionError):  # which the call itself then reports
+                for tool in (await session.call("tools:list"))["tools"]:
+                    for_models[tool["name"].replace(":", "_")] = tool["traits"]["for_models"]
+        # The gateway's own methods, such as `ticket:create`, are no tools.
+        return ":" in name or "." in name or not for_models.get(name, True)
 
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
         tools = (await session.call("tools:list", format="anthropic"))["tools"]
@@ -40,8 +44,7 @@ async def serve_stdio(session: Session) -> None:
     async def call_tool(
         context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        # The gateway's own methods, such as `ticket:create`, are no tools.
-        if ":" in params.name or "." in params.name or params.name in endless:
+        if await is_withheld(params.name):
             return _failure(f"No tool is named {params.name!r}.")
         streamed = _Streamed()
         async with anyio.create_task_group() as tasks:
@@ -76,13 +79,13 @@ async def _call(
 
 
 class _Streamed:
-    """Keeps of a call's events what its result might lack, and what is yet to be reported."""
+    """What a call has streamed: output that its result may lack, and progress yet to report."""
 
     def __init__(self) -> None:
         self._output = Excerpt()
         self._blob = bytearray()
         self._last_image: Any = None
-        self._news = ""
+        self._progress = ""
 
     def add(self, event: Event) -> None:
         data = event.data
@@ -94,17 +97,17 @@ class _Streamed:
             self._last_image = data
         elif event.type in ("stdout", "stderr"):
             self._output.add(str(data))
-            self._news = (self._news + str(data))[-_PROGRESS_CHARS:]
+            self._progress = (self._progress + str(data))[-_PROGRESS_CHARS:]
         else:
             message = data.get("message", data) if isinstance(data, dict) else data
-            self._news = str(message)[-_PROGRESS_CHARS:]
+            self._progress = str(message)[-_PROGRESS_CHARS:]
 
     async def report_progress(self, context: Context) -> None:
-        """Runs until cancelled. A notification for each event would slow both call and host."""
+        """Report progress at intervals, as a notification for each event would slow the call."""
         for count in itertools.count(1):
             await anyio.sleep(_PROGRESS_SECONDS)
-            if self._news:
-                message, self._news = self._news, ""
+            if self._progress:
+                message, self._progress = self._progress, ""
                 await context.session.report_progress(count, message=message)
 
     def content(self, result: Any) -> list[types.ContentBlock]:

@@ -1,152 +1,212 @@
-"""One request, from its arrival to its response."""
+"""One request, from its arrival to its response: finding its tool, permission, and running it."""
 
 import itertools
 import logging
-from collections.abc import Awaitable, Callable, Collection
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import anyio
 from msgspec import UNSET
-from msgspec.structs import replace
 
+from gateway.auth.credentials import Grant
 from gateway.rpc import jsonrpc
-from gateway.rpc.flow_control import FlowControl
-from gateway.rpc.inline import ReentrantScope
-from gateway.sessions.watchers import Watcher
+from gateway.rpc.jsonrpc import Batch, Refusal
 from gateway.telemetry.redaction import redact
 from sandbox.concurrency.background import is_failure
-from sandbox.context import Connection, current_call
-from schemas.errors import Cancelled, InternalError, OverLimit, RpcError, TimedOut
-from schemas.rpc import ErrorBody, Failure, Request
+from sandbox.context import current_call, current_session_id
+from sandbox.server.core.registry import RegisteredTool
+from sandbox.server.core.tool import Tool
+from schemas.errors import (
+    Cancelled,
+    InternalError,
+    NotPermitted,
+    OverLimit,
+    RpcError,
+    TimedOut,
+    Unavailable,
+)
+from schemas.rpc import Params, Request
+
+if TYPE_CHECKING:
+    from gateway.rpc.connection import RpcConnection
+    from gateway.sessions.live import LiveSession
+    from gateway.state import GatewayState
 
 logger = logging.getLogger(__name__)
 
+#: Each one costs the watched session a little, so a socket can't have many.
+MAX_LIVE_VIEWS = 8
+#: The further seconds for which a guest that has stopped reading may hold a resource's turn.
+_GUEST_GRACE = 5
+
 _arrivals = itertools.count(1)
-#: A frame no larger than an error is never refused for lack of room.
-_SMALL_FRAME = 1024
+
+
+@dataclass(eq=False)
+class Caller:
+    """Who is behind a connection: the owner of a session, or a guest who joined it."""
+
+    state: "GatewayState"
+    #: The gateway's own methods, which are given this object and the call.
+    methods: Mapping[str, Tool]
+    live: "LiveSession"
+    grant: Grant
+    max_frame: int
+    is_owner: bool
 
 
 class Call:
-    """It is also the `emit` that the tool is given."""
+    """One request. It is also its tool's `emit`: calling it sends a stream event."""
 
-    #: Whether `method` has been found, and is now the tool's own name rather than an alias.
-    known = False
-    audited = False
-    #: The error code that it ended with, or 0.
-    code = Cancelled.code
-    _watchers: Collection[Watcher] | None = None
-    _is_private = _emitted = False
+    _entry: RegisteredTool
 
     def __init__(
         self,
-        request: Request,
+        request: Request | Refusal,
         size: int,
-        flow: FlowControl,
-        connection: Connection,
-        max_frame: int,
-        scope: ReentrantScope,
+        connection: "RpcConnection",
+        batch: Batch | None = None,
     ) -> None:
-        self.request = request
         self.size = size
-        self.id = None if request.id is UNSET else request.id
-        self.method = request.method
+        self.connection = connection
+        self.caller = connection.caller
+        self.max_frame = self.caller.max_frame
+        self.batch = batch
         self.number = next(_arrivals)
-        self.max_frame = max_frame
+        self.id = None if request.id is UNSET else request.id
         #: False for a notification, which gets neither events nor a response.
         self.answered = request.id is not UNSET
-        self.running = True
-        self.flow = flow
-        self.line = flow.line
-        self.connection = connection
+        #: Set by `begin`, if the method exists.
+        self.tool: Tool | None = None
+        #: Whether the tool is one of the gateway's own methods.
+        self.is_method = False
+        self.begun = self.permitted = self.ended = False
+        self.began_at = self.ended_at = 0.0
+        #: The error code that it ended with, or 0.
+        self.code = 0
+        #: Kept from its end until it is sent.
+        self.response = b""
+        self.largest_frame = 0
+        self._scope: anyio.CancelScope | None = None
+        #: As it was sent, so it may be an alias.
+        self.method = ""
+        self.params: Params = {}
+        if isinstance(request, Refusal):
+            self.refuse(request.error)
+        else:
+            self.method, self.params = request.method, request.params
+        #: `call:cancel` is the way out from under any limit, so it waits for nothing.
+        self.is_urgent = self.method == "call:cancel"
+
+    def begin(self) -> None:
+        """Find the tool, check permission and tell the observers. A failure ends the call."""
+        caller = self.caller
+        self.begun, self.began_at = True, time.monotonic()
+        caller.live.calls.add(self)
+        try:
+            if tool := caller.methods.get(self.method):
+                self.is_method = True
+            else:
+                self._entry = caller.state.runtime.registry.find(self.method, caller.methods)
+                tool = self._entry.tool
+            self.tool = tool
+            try:
+                self._check_permission(tool)
+                self.permitted = True
+            finally:
+                for observer in self.connection.observers():
+                    observer.call_started(self, tool)
+        except Exception as error:
+            self._fail(error)
+
+    async def run(self, scope: anyio.CancelScope) -> None:
+        """Run the tool. Whatever happens, the call has then ended and has its `response`."""
+        caller = self.caller
+        current_call.set(self)
+        if current_session_id.get() != caller.live.session.id:  # it has been reset
+            current_session_id.set(caller.live.session.id)
+        if not self.begun and not self.ended:
+            self.begin()
+        if self.ended or (tool := self.tool) is None:
+            return
         self._scope = scope
+        try:
+            if self.is_method:
+                result = await tool.run(tool.check(self.params), {"caller": caller, "call": self})
+            else:
+                if tool.ordered:  # one runs at a time, and it waits for room when its turn comes
+                    self.connection.flow.leave_window(self)
+                result = await caller.live.session.call(self._entry, self.params, self)
+            response = jsonrpc.success(self.id, result)
+            if len(response) >= self.max_frame:
+                raise self._too_large("result", len(response))
+        except BaseException as error:
+            if not is_failure(error) and not isinstance(error, BaseExceptionGroup):
+                self._fail(Cancelled("The call was cancelled."))
+                raise
+            self._fail(error)
+        else:
+            logger.debug("%s succeeded", tool.name)
+            self._end(response)
 
     def cancel(self) -> None:
-        if self.running:  # or the scope may be the next call's by now
+        if self._scope:
             self._scope.cancel()
+        else:
+            self.refuse(Cancelled("The call was cancelled."))
 
-    def show_to(self, watchers: Collection[Watcher], *, private: bool) -> None:
-        """Copy the request, and all that follows, to whoever is in this collection at the time.
-
-        The params of a private call, and its error's message, which may quote them, are shown only
-        on the socket that sent them.
-        """
-        self._watchers, self._is_private = watchers, private
-        for watcher in watchers:
-            self.introduce(watcher)
-
-    def introduce(self, watcher: Watcher) -> None:
-        if self._watchers is not None:
-            request = replace(self.request, params={}) if self._hides(watcher) else self.request
-            watcher.show("request", self.number, self.method, jsonrpc.encode(request), self.line)
-
-    async def perform(self, work: Callable[["Call"], Awaitable[object]]) -> bytes:
-        """Return the response, whatever happens short of the whole conversation's end."""
-        current_call.set(self)
-        response = None
-        try:
-            with self._scope:
-                if not self._scope.cancel_called:
-                    response = self._success(await work(self))
-            response = response or self._failure(Cancelled("The call was cancelled."))
-        except BaseException as error:
-            if not is_failure(error):
-                raise
-            response = self._failure(error)
-        finally:
-            self.running = False
-            del self.request  # tasks that the call started hold on to it, through their context
-        if self._watchers:
-            self._show("response", response)
-        return response
+    def refuse(self, error: RpcError) -> None:
+        """End a call that hasn't run. Its response doesn't wait behind other queued calls."""
+        if not self.ended:
+            self.code = error.code
+            self._end(jsonrpc.failure(self.id, error))
+            self.connection.flow.move_to_front(self)
 
     async def wait_for_room(self) -> None:
-        await self.flow.wait_for_room()
+        await self.connection.flow.wait_for_room()
 
     async def __call__(self, type: str, data: object) -> None:
-        if self._emitted:
+        if self.largest_frame:
             # Sending to a quick client never waits, so an endless producer must be made to yield.
             await anyio.lowlevel.checkpoint()
-        self._emitted = True
-        if not self.running:
+        if self.ended or self.tool is None:
             return
         frame = jsonrpc.stream_event(self.id, type, data)
         if len(frame) < self.max_frame:
-            if self._watchers:
-                self._show("event", frame)
+            self.largest_frame = max(self.largest_frame, len(frame))
+            for observer in self.connection.observers():
+                observer.event_sent(self, self.tool, frame)
             if self.answered:
-                self._check_room(frame)
-                await self.flow.send(frame)
+                flow = self.connection.flow
+                holds_up_owner = self.tool.ordered and not self.caller.is_owner
+                timeout = flow.stall_timeout + _GUEST_GRACE if holds_up_owner else None
+                await flow.send(frame, timeout)
         elif isinstance(data, str) and type in ("stdout", "stderr"):
             await self(type, data[: len(data) // 2])
             await self(type, data[len(data) // 2 :])
         else:
             raise self._too_large(f"{type} event", len(frame))
 
-    def _show(self, kind: str, frame: bytes) -> None:
-        for watcher in self._watchers or ():
-            shown = frame
-            if kind == "response" and self.code and self._hides(watcher):
-                shown = jsonrpc.encode(Failure(self.id, ErrorBody(self.code, "The call failed.")))
-            watcher.show(kind, self.number, self.method, shown, self.line)
-
-    def _hides(self, watcher: Watcher) -> bool:
-        return self._is_private and watcher.line is not self.line
-
-    def _success(self, result: object) -> bytes:
-        response = jsonrpc.success(self.id, result)
-        if len(response) > _SMALL_FRAME:
-            if len(response) >= self.max_frame:
-                raise self._too_large("result", len(response))
-            self._check_room(response)
-        self.code = 0
-        logger.debug("%s succeeded", self.method)
-        return response
-
-    def _check_room(self, frame: bytes) -> None:
-        if len(frame) > _SMALL_FRAME and self.answered and self.flow.is_full:
-            raise OverLimit(
-                f"The call ran, but {self.flow.max_unsent_bytes} bytes already wait for this "
-                "socket (server.max_unsent_bytes). Read sooner, or run fewer calls at once."
+    def _check_permission(self, tool: Tool) -> None:
+        caller, grant = self.caller, self.caller.grant
+        if tool.is_live_view:
+            running = (c.tool for c in caller.live.calls if c.caller is caller and c.tool)
+            if sum(other.is_live_view for other in running) > MAX_LIVE_VIEWS:
+                raise OverLimit(f"A socket may have {MAX_LIVE_VIEWS} live views. Cancel one.")
+        if self.is_method:  # each checks for itself
+            return
+        if not grant.allows(tool):
+            who = "A read-only view" if grant.views else "This credential"
+            raise NotPermitted(f"{who} may not call {tool.name}. tools:list names what it may.")
+        host = self._entry.host
+        if grant.views and host and host.name not in caller.live.session.open_resources:
+            raise NotPermitted(
+                f"There is nothing for {tool.name} to show until the session opens it."
             )
+        if caller.state.draining:
+            raise Unavailable("The gateway is stopping. Open a new session.")
 
     def _too_large(self, what: str, size: int) -> OverLimit:
         return OverLimit(
@@ -154,19 +214,30 @@ class Call:
             "Ask for less, or connect with ?max_frame=BYTES."
         )
 
-    def _failure(self, error: BaseException) -> bytes:
-        cause = error
+    def _fail(self, error: BaseException) -> None:
+        name, cause = self.tool.name if self.tool else "A call", error
         while isinstance(cause, BaseExceptionGroup):  # a task group wraps what its tasks raise
             cause = cause.exceptions[0]
         if isinstance(cause, RpcError):
             # Not the message, which may quote what the caller sent.
-            logger.info("%s failed with %d", self.method if self.known else "A call", cause.code)
+            logger.info("%s failed with %d", name, cause.code)
         else:
-            logger.error("%s raised", self.method, exc_info=error)
+            logger.error("%s raised", name, exc_info=error)
             cause = (
-                TimedOut(f"{self.method} ran out of time.")
+                TimedOut(f"{name} ran out of time.")
                 if isinstance(cause, TimeoutError)
-                else InternalError(f"{self.method} hit a bug. The gateway's log has the details.")
+                else InternalError(f"{name} hit a bug. The gateway's log has the details.")
             )
         self.code = cause.code
-        return jsonrpc.failure(self.id, cause, redact(str(cause)))
+        self._end(jsonrpc.failure(self.id, cause, redact(str(cause))))
+
+    def _end(self, response: bytes) -> None:
+        self.ended, self.ended_at, self.response = True, time.monotonic(), response
+        self._scope = None  # it may be the next call's from now on
+        if len(response) > self.largest_frame:
+            self.largest_frame = len(response)
+        if self.begun:
+            self.caller.live.forget(self)
+            for observer in self.connection.observers():
+                observer.call_ended(self)
+        self.params = {}  # tasks that the call started hold on to it, through their context

@@ -1,125 +1,216 @@
 """Flow control for one connection: calls start no faster than the client takes their results.
 
 The socket is still read while the client is behind, so `call:cancel` arrives, and a client that
-sends all of its calls before it reads doesn't deadlock. What waits is the start of each call.
+sends all of its calls before it reads doesn't deadlock. What waits, in one queue, is the start of
+each call. A result's size is unknown until its call ends, so a call that starts reserves room for
+one in a window: a 32nd of it at first, and less once calls to that tool have proved small.
 """
 
+import logging
+import math
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections import OrderedDict
+from typing import TYPE_CHECKING
 
 import anyio
-from anyio.abc import TaskGroup
 
 from gateway.transport.websocket import FrameTransport
 from sandbox.concurrency.notifier import Notifier
+from schemas.config import ServerConfig
+from schemas.errors import OverLimit
 
-#: A result's size is unknown until its call ends, so only this many calls start together.
-START_WINDOW = 32
-#: A call that runs for longer gives up its place in the window: it may be waiting for a later one.
-WINDOW_SECONDS = 0.2
-#: Calls wait once this fraction of `server.max_unsent_bytes` is unsent.
-_PAUSE_FRACTION = 1 / 32
-#: Refusals that may wait to be sent, about 25,000 of them. Past this, reading pauses.
-_MAX_POSTED_BYTES = 4 * 1024 * 1024
+if TYPE_CHECKING:
+    from gateway.rpc.call import Call
+
+logger = logging.getLogger(__name__)
+
+#: A call that runs for longer gives up its room in the window: it may be waiting for a later one.
+_WINDOW_SECONDS = 0.2
+#: Calls that may wait to start or to be answered. Past this, reading pauses.
+_MAX_WAITING_CALLS = 10_000
+#: About the memory of the task that waits to send a frame.
+_FRAME_OVERHEAD = 4096
 
 
 class FlowControl:
-    def __init__(self, line: FrameTransport, max_unsent_bytes: int, tasks: TaskGroup) -> None:
-        self.line = line
-        self.max_unsent_bytes = max_unsent_bytes
-        #: Responses that wait for the rest of their batch. Pausing for them would deadlock.
-        self.batched_bytes = 0
-        self._tasks = tasks
-        self._unsent_bytes = 0
-        self._pause_bytes = int(max_unsent_bytes * _PAUSE_FRACTION)
-        self._window: dict[object, float] = {}  # each call in it and when it began, oldest first
-        self._queue = anyio.Lock(fast_acquire=True)  # first come, first served
-        self._queued = 0
-        self._posted: deque[bytes] = deque()
-        self._posted_bytes = 0
-        self._change = Notifier()
+    """Decides when a connection's calls start, and counts what waits for its client."""
 
-    @property
-    def is_full(self) -> bool:
-        """Whether nothing large may be added to what waits for the client."""
-        return self._unsent_bytes + self.batched_bytes >= self.max_unsent_bytes
+    def __init__(self, transport: FrameTransport, limits: ServerConfig, max_frame: int) -> None:
+        #: Every call from its arrival until its response has been sent.
+        self.calls: set[Call] = set()
+        #: Those that have yet to start, in order.
+        self.queue: OrderedDict[Call, None] = OrderedDict()
+        #: Running calls' requests, and responses that wait for the rest of their batch.
+        self.bytes_in_flight = 0
+        #: A client that takes no frame for this long has stopped: it is slower than 1 MB/s.
+        self.stall_timeout = 1 + max_frame / 1e6
+        self._transport = transport
+        self._limits = limits
+        self._queued_bytes = self._unsent_bytes = self._reserved_bytes = self._running = 0
+        #: The size of the window. Once as much is unsent, the client is behind.
+        self._window_bytes = limits.max_unsent_bytes // 32
+        self._first_estimate = self._window_bytes // 32
+        self._window: dict[Call, tuple[float, int]] = {}  # its start and its room, oldest first
+        self._estimates: dict[str, int] = {}  # by method, for as long as there is a queue
+        self._last_start_or_end = self._last_sent = 0.0
+        self._queue_changed = Notifier()
+        self._room_freed = Notifier()
 
-    async def send(self, frame: bytes) -> None:
-        """Send a frame, and count it for as long as it waits for the client."""
-        size = len(frame)
-        self._unsent_bytes += size
-        try:
-            await self.line.send_frame(frame)
-        finally:
-            self._unsent_bytes -= size
-            if self._unsent_bytes + size >= self._pause_bytes:
-                self._change.notify()
+    # Starting calls
 
-    async def post(self, frame: bytes) -> None:
-        """Send a frame without waiting for the client, unless too many are waiting already."""
-        self._posted.append(frame)
-        self._posted_bytes += len(frame)
-        if len(self._posted) == 1:
-            self._tasks.start_soon(self._send_posted, name="refusals")
-            await anyio.lowlevel.checkpoint()
-        while self._posted_bytes > _MAX_POSTED_BYTES:
-            await self._change.wait()
+    def try_start(self, call: "Call") -> bool:
+        """Start a call that has just arrived, unless it has to be queued."""
+        is_alone = not self.calls  # the usual case, and then no limit can have been reached
+        if not (is_alone or call.is_urgent) and (self.queue or self._delay(call) > 0):
+            return False
+        self.calls.add(call)
+        self._start(call)
+        return True
+
+    def enqueue(self, call: "Call") -> None:
+        self.calls.add(call)
+        self.queue[call] = None
+        self._queued_bytes += call.size
+        if call.is_urgent:
+            self.move_to_front(call)
+        self._queue_changed.notify()
+
+    def move_to_front(self, call: "Call") -> None:
+        if call in self.queue:
+            self.queue.move_to_end(call, last=False)
+            self._queue_changed.notify()
+
+    async def wait_for_next(self) -> "Call":
+        """Return the queue's first call, once it may start."""
+        while True:
+            call = next(iter(self.queue), None)
+            delay = self._delay(call) if call else math.inf
+            if call and delay <= 0:
+                return call
+            with anyio.move_on_after(delay):
+                await self._queue_changed.wait()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+
+    def start_queued(self, call: "Call") -> None:
+        del self.queue[call]
+        self._queued_bytes -= call.size
+        self._start(call)
+        if not self.queue:  # the next burst's results may be of another size
+            self._estimates.clear()
+        self._room_freed.notify()
+
+    def leave_window(self, call: "Call") -> None:
+        """Free a call's room in the window, if it still has any."""
+        if place := self._window.pop(call, None):
+            self._reserved_bytes -= place[1]
+
+    def call_ended(self, call: "Call") -> None:
+        """Take a started call out of the limits, and learn from the size of its output."""
+        self.leave_window(call)
+        self._running -= 1
+        self.bytes_in_flight -= call.size
+        if call.begun:
+            self._last_start_or_end = call.ended_at
+        if self.queue:
+            if not call.code:
+                # It rises at once and falls slowly, so that one small result proves little.
+                lowered = self._estimates.get(call.method, self._first_estimate) * 7 // 8
+                size = max(lowered, call.largest_frame)
+                self._estimates[call.method] = min(size, self._first_estimate)
+            self._queue_changed.notify()
+
+    def _delay(self, call: "Call") -> float:
+        """Return for how many seconds a call must wait to start, unless something changes."""
+        if call.is_urgent or call.ended:
+            return 0
+        if self._unsent_bytes >= self._window_bytes:
+            return math.inf
+        if self._exceeded_limit(call):  # while other calls are ending, its turn will come
+            return self._last_start_or_end + _WINDOW_SECONDS - time.monotonic()
+        while self._reserved_bytes >= self._window_bytes:
+            oldest, (started, _) = next(iter(self._window.items()))
+            if (remaining := started + _WINDOW_SECONDS - time.monotonic()) > 0:
+                return remaining
+            self.leave_window(oldest)
+        return 0
+
+    def _start(self, call: "Call") -> None:
+        if self.bytes_in_flight and (limit := self._exceeded_limit(call)) and not call.is_urgent:
+            call.refuse(
+                OverLimit(f"A socket may have {limit}. Wait for a response, or cancel a call.")
+            )
+        if not call.ended:
+            room = self._estimates.get(call.method, self._first_estimate)
+            self._last_start_or_end = now = time.monotonic()
+            self._window[call] = (now, room)
+            self._reserved_bytes += room
+        self._running += 1
+        self.bytes_in_flight += call.size
+
+    def _exceeded_limit(self, call: "Call") -> str | None:
+        limits = self._limits
+        if self._running >= limits.max_calls_in_flight:
+            return f"{limits.max_calls_in_flight} calls in flight (server.max_calls_in_flight)"
+        if self.bytes_in_flight and self.bytes_in_flight + call.size > limits.max_bytes_in_flight:
+            return f"{limits.max_bytes_in_flight} bytes in flight (server.max_bytes_in_flight)"
+        return None
+
+    # Reading
+
+    async def receive(self) -> bytes | None:
+        """Return the client's next frame, or None once it has left. Waits while much is queued."""
+        while len(self.calls) - self._running >= _MAX_WAITING_CALLS or (
+            self._queued_bytes
+            and self._queued_bytes + self.bytes_in_flight > self._limits.max_bytes_in_flight
+        ):
+            await self._room_freed.wait()
+        return await self._transport.receive_frame()
+
+    def call_answered(self, call: "Call") -> None:
+        self.calls.remove(call)
+        self._room_freed.notify()
+
+    # Sending
 
     async def wait_for_room(self) -> None:
         """Wait while the client is behind."""
-        while self._unsent_bytes >= self._pause_bytes:
-            await self._change.wait()
+        while self._unsent_bytes >= self._window_bytes:
+            await self._room_freed.wait()
 
-    def try_start(self, call: object, now: float) -> bool:
-        """Give a call a place in the window, if it needn't wait for one."""
-        window = self._window
-        if self._queued or len(window) >= START_WINDOW or self._unsent_bytes >= self._pause_bytes:
-            return False
-        window[call] = now
-        return True
+    async def send(self, frame: bytes, timeout: float | None = None) -> None:
+        """Send a frame, waiting while the client is slow.
 
-    @asynccontextmanager
-    async def turn_to_start(self, call: object) -> AsyncIterator[None]:
-        """Wait for a place in the window. Later calls wait until the block has ended."""
-        self._queued += 1
+        Raises OverLimit if the client takes no frame at all for `timeout` seconds. By default that
+        applies only to a large frame past `max_unsent_bytes`, and any other waits for ever.
+        """
+        size = len(frame) + _FRAME_OVERHEAD
+        if not self._unsent_bytes:
+            self._last_sent = time.monotonic()
+        elif self._unsent_bytes >= self._limits.max_unsent_bytes and len(frame) > _FRAME_OVERHEAD:
+            timeout = timeout or self.stall_timeout
+        self._unsent_bytes += size
         try:
-            async with self._queue:
-                await self._wait_for_place()
-                self._window[call] = time.monotonic()
-                yield
-        finally:
-            self._queued -= 1
-            self._change.notify()
-
-    def release(self, call: object) -> None:
-        """Take a call out of the window, if it is still there."""
-        self._window.pop(call, None)
-        if self._queued:
-            self._change.notify()
-
-    async def let_queue_advance(self, needed: Callable[[], object]) -> None:
-        """Wait while `needed()` and calls are yet to start, unless they wait for the client."""
-        while self._queued and self._unsent_bytes < self._pause_bytes and needed():
-            await self._change.wait()
-
-    async def _wait_for_place(self) -> None:
-        while True:
-            if self._unsent_bytes >= self._pause_bytes:
-                self._change.notify()  # `let_queue_advance` must not wait for the client
-                await self.wait_for_room()
-            if len(self._window) < START_WINDOW:
-                return
-            oldest, began = next(iter(self._window.items()))
-            if (remaining := began + WINDOW_SECONDS - time.monotonic()) <= 0:
-                del self._window[oldest]
+            if timeout is None:
+                await self._transport.send_frame(frame)
             else:
-                with anyio.move_on_after(remaining):
-                    await self._change.wait()
+                await self._send_unless_stalled(frame, timeout)
+            self._last_sent = time.monotonic()
+        finally:
+            self._unsent_bytes -= size
+            if self._unsent_bytes < self._window_bytes <= self._unsent_bytes + size:
+                self._room_freed.notify()
+                self._queue_changed.notify()
 
-    async def _send_posted(self) -> None:
-        while self._posted:
-            await self.line.send_frame(self._posted[0])
-            self._posted_bytes -= len(self._posted.popleft())
-            self._change.notify()
+    async def _send_unless_stalled(self, frame: bytes, timeout: float) -> None:
+        while True:
+            last_sent = self._last_sent
+            remaining = last_sent + timeout - time.monotonic()
+            # One more try after the deadline, in case it was the gateway that was busy.
+            with anyio.move_on_after(max(remaining, 0.1)):
+                return await self._transport.send_frame(frame)
+            if remaining <= 0 and last_sent == self._last_sent:
+                logger.info("Dropped %d bytes of output, as the client reads nothing", len(frame))
+                raise OverLimit(
+                    "The call ran, but its output was dropped: this socket read nothing for "
+                    f"{timeout:.0f} s (see server.max_unsent_bytes)."
+                )

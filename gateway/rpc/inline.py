@@ -1,58 +1,99 @@
-"""Running call after call in one task, as a task or a cancel scope costs more than a quick call."""
+"""`InlineRunner`, which runs job after job in one task for as long as none has to wait.
 
+The plain way to serve calls side by side is a task and a cancel scope for each. Those cost about
+18 and 6 microseconds, where all the rest of a quick call takes about 10. So the runner's task
+fetches a job and runs it on the spot, stepping the coroutine by hand to see whether it waits:
+
+- If it ends without waiting, nothing could have cancelled it. The task and its cancel scope go on
+  to the next job.
+- At its first wait, a new task takes over the fetching. The old task and its scope now belong to
+  that job alone, and end with it.
+
+Either way the job sees what it would in a task of its own, including its own copy of the context
+variables. Jobs begin strictly in the order in which they were fetched.
+"""
+
+import time
 import types
-from collections.abc import Callable, Coroutine, Generator
-from typing import Any, Self
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextvars import copy_context
+from typing import Any, Generic, TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
+
+Job = TypeVar("Job")
+Step = Coroutine[Any, Any, None]
+
+#: How long jobs that never wait are run before other tasks get a turn.
+_TIME_SLICE = 0.001
+
+
+class InlineRunner(Generic[Job]):
+    """Runs jobs concurrently, until `tasks` is cancelled.
+
+    Args:
+        fetch: Waits for the next job. It may return None, to be called again.
+        run: Does a job. It is given a scope that it may have cancelled, until it returns.
+        finish: Follows `run`, also if that was cancelled through its scope.
+    """
+
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        fetch: Callable[[], Awaitable[Job | None]],
+        run: Callable[[Job, anyio.CancelScope], Step],
+        finish: Callable[[Job], Step],
+    ) -> None:
+        self._tasks = tasks
+        self._fetch = fetch
+        self._run = run
+        self._finish = finish
+
+    def start(self) -> None:
+        """Start fetching. Call it once."""
+        self._tasks.start_soon(self._serve, name="calls")
+
+    async def _serve(self) -> None:
+        is_fetching = True
+
+        def hand_over() -> None:
+            nonlocal is_fetching
+            is_fetching = False
+            self.start()
+
+        slice_ends = time.monotonic() + _TIME_SLICE
+        with anyio.CancelScope() as scope:
+            while True:
+                if (job := await self._fetch()) is not None:
+                    await _step_through(self._run(job, scope), hand_over)
+                    if not is_fetching or scope.cancel_called:
+                        break
+                    await _step_through(self._finish(job), hand_over)
+                    if not is_fetching:
+                        return
+                if time.monotonic() > slice_ends:
+                    await anyio.lowlevel.checkpoint()
+                    slice_ends = time.monotonic() + _TIME_SLICE
+        if is_fetching:  # the job cancelled itself without waiting, which has spent the scope
+            hand_over()
+        assert job is not None
+        await self._finish(job)
 
 
 @types.coroutine
-def waited_for(
-    work: Coroutine[Any, Any, None], before_first_wait: Callable[[], object]
-) -> Generator[Any, Any, bool]:
-    """Await `work`, and return whether it ever yielded to the event loop."""
+def _step_through(step: Step, before_first_wait: Callable[[], None]) -> Generator[Any, Any, None]:
+    """Do what `await step` does, in a copy of the context, and call back if it has to wait."""
+    context = copy_context()
     try:
-        awaited = work.send(None)
-    except StopIteration:
-        return False
-    before_first_wait()
-    try:
+        awaited = context.run(step.send, None)
+        before_first_wait()
         while True:
             try:
                 outcome = yield awaited
             except BaseException as error:
-                awaited = work.throw(error)
+                awaited = context.run(step.throw, error)
             else:
-                awaited = work.send(outcome)
+                awaited = context.run(step.send, outcome)
     except StopIteration:
-        return True
-
-
-class ReentrantScope:
-    """A cancel scope that costs nothing to enter again.
-
-    A task enters it once around all its calls, and each call enters it again. Cancelling it ends
-    the innermost block, and then it is spent.
-    """
-
-    def __init__(self) -> None:
-        self.cancel_called = False
-        self._scope = anyio.CancelScope()
-        self._depth = 0
-
-    def cancel(self) -> None:
-        self.cancel_called = True
-        self._scope.cancel()
-
-    def __enter__(self) -> Self:
-        if not self._depth:
-            self._scope.__enter__()
-        self._depth += 1
-        return self
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
-        if not self._depth:  # an inner block was cancelled, and has left for both
-            return False
-        self._depth = 0 if self.cancel_called else self._depth - 1
-        return not self._depth and self._scope.__exit__(kind, error, traceback)
+        return

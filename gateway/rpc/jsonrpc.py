@@ -47,6 +47,10 @@ _BYTES_PER_VALUE = 48
 _MAX_FLAT_PARAMS = 64
 
 _EXAMPLE = 'A request looks like {"jsonrpc":"2.0","id":1,"method":"tools:list","params":{}}'
+_NO_ROOM = OverLimit(
+    "The call ran, but its response doesn't fit the batch's frame. "
+    "Send it alone, or connect with ?max_frame=BYTES."
+)
 
 
 @dataclass(frozen=True)
@@ -171,6 +175,36 @@ def failure(id: Id, error: RpcError, message: str | None = None) -> bytes:
 
 def stream_event(id: Id, type: str, data: object) -> bytes:
     return encode(Notification("stream", StreamEvent(id, type, data)))
+
+
+class Batch:
+    """Gathers a batch's responses into one frame, with room set aside for an error for each."""
+
+    def __init__(self, ids: list[Id], max_frame: int) -> None:
+        #: The bytes of the responses that wait for the rest.
+        self.size = 0
+        self._ids = ids
+        self._responses: list[bytes] = []
+        self._room = max_frame - 1 - len(self.failure(_NO_ROOM))
+        if self._room < 0:
+            raise OverLimit("The batch's ids alone would overflow a frame. Send fewer requests.")
+
+    def add(self, id: Id, response: bytes) -> bytes:
+        """Take one response. Return the batch's frame, which is empty until the last."""
+        fallback = failure(id, _NO_ROOM)
+        if len(response) - len(fallback) > self._room:
+            response = fallback
+        self._room -= len(response) - len(fallback)
+        self._responses.append(response)
+        if len(self._responses) < len(self._ids):
+            self.size += len(response)
+            return b""
+        responses, self._responses, self.size = self._responses, [], 0
+        return b"[%s]" % b",".join(responses)
+
+    def failure(self, error: RpcError) -> bytes:
+        """Return a frame that answers every member with one error."""
+        return b"[%s]" % b",".join(failure(id, error) for id in self._ids)
 
 
 def _convert(message: Any) -> Request | Refusal:

@@ -7,8 +7,8 @@ import anyio
 from websockets import CloseCode
 
 from gateway.auth.admission import Admission, Joining, Opening, Resuming
-from gateway.rpc.caller import Caller
-from gateway.rpc.connection import Conversation
+from gateway.rpc.call import Caller
+from gateway.rpc.connection import RpcConnection
 from gateway.rpc.methods import METHODS
 from gateway.sessions.live import LiveSession
 from gateway.state import GatewayState
@@ -32,7 +32,7 @@ async def serve_socket(
                     state.places[admission.grant.token] -= 1
             case Joining(grant, max_frame, live):
                 caller = Caller(state, METHODS, live, grant, max_frame, is_owner=False)
-                guest = Conversation(caller, socket)
+                guest = RpcConnection(caller, socket)
                 await guest.run()
                 await socket.close(*guest.goodbye)
             case Resuming(line, received):
@@ -45,7 +45,7 @@ async def _run_session(state: GatewayState, socket: WebSocket, opening: Opening)
     resumable = ResumableLine(opening.linger, capacity) if opening.linger else None
     live = LiveSession(state.runtime, grant, opening.label, resumable)
     caller = Caller(state, METHODS, live, grant, opening.max_frame, is_owner=True)
-    owner = Conversation(caller, resumable or socket)
+    owner = RpcConnection(caller, resumable or socket)
     current_session_id.set(live.session.id)
     logger.info("Session opened from %s, with the token %s", socket.connection.peer, grant.token)
     state.add(live)

@@ -14,7 +14,6 @@ from gateway.transport.resumable import ResumableLine
 from sandbox.concurrency.notifier import Notifier
 from sandbox.server.core.runtime import Runtime
 from sandbox.server.core.session import Session
-from schemas.rpc import is_live_view
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _ENDED = "The session has ended."
 
 
 class LiveSession:
-    """It stays the same through `session:reset`, which replaces only its `session`."""
+    """A session and its sockets. It outlasts `session:reset`, which replaces only `session`."""
 
     def __init__(
         self, runtime: Runtime, grant: Grant, label: str | None, resumable: ResumableLine | None
@@ -45,29 +44,31 @@ class LiveSession:
 
     @property
     def busy(self) -> bool:
-        """Whether a call is running. Live views don't count, as they never end."""
-        return any(not is_live_view(call.method) for call in self.calls)
+        """Whether a call is running. Endless ones, such as live views, don't count."""
+        return any(not (call.tool and call.tool.traits["endless"]) for call in self.calls)
 
     def forget(self, call: Call) -> None:
+        """Note that a call has ended."""
         self.calls.discard(call)
-        self.last_active = time.monotonic()
+        self.last_active = call.ended_at
         self._call_ended.notify()
 
     def hang_up(self, code: int, reason: str) -> None:
+        """Close every socket of the session. The owner's then cleans up."""
         self.ending = True
         for hang_up in self.participants:
             hang_up(code, reason)
 
-    async def reset(self, caller: Call) -> None:
+    async def reset(self, resetting: Call) -> None:
         """Give later calls a new session, and end the old one with its calls."""
         old, self.session = self.session, Session(self._runtime, self.grant.session_owner)
         for hang_up, grant in self.participants.items():
             if grant.views:  # it was given the old session, and nothing of the new
                 hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
         logger.info("Session reset, and now %s", self.session.id)
-        await self._end(
-            old, {c for c in self.calls if c is not caller and c.method != "session:watch"}
-        )
+        # The gateway's own live view follows the socket, and carries on with the new session.
+        kept = {c for c in self.calls if c.is_method and c.tool and c.tool.is_live_view}
+        await self._end(old, self.calls - kept - {resetting})
 
     async def end(self) -> None:
         self.hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)

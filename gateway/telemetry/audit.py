@@ -1,8 +1,9 @@
 """The audit log: a JSON line before each call starts, and one when it ends."""
 
 import logging
+import math
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,10 +13,12 @@ import anyio
 
 from gateway.rpc import jsonrpc
 from gateway.rpc.call import Call
+from gateway.rpc.observer import CallObserver, hide_secrets
 from gateway.telemetry.redaction import redact
 from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
 from sandbox.content.text import shorten
+from sandbox.server.core.tool import Tool
 from schemas.errors import Unavailable
 
 logger = logging.getLogger(__name__)
@@ -28,7 +31,7 @@ _RETRY_SECONDS = 1
 
 
 class _AppendOnlyFile:
-    """Only its owner can read it, and it is opened anew when logrotate has moved it."""
+    """A file that only its owner can read, and that is opened anew when logrotate has moved it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -64,20 +67,25 @@ class _AppendOnlyFile:
 class _Write:
     """The lines that go to the file together."""
 
-    #: Each line, and its call if that waits for it.
+    #: Each line, and its call if it is a `start` line.
     lines: list[tuple[bytes, Call | None]] = field(default_factory=list)
     done: anyio.Event = field(default_factory=anyio.Event)
 
 
-class AuditLog:
-    """One thread writes whatever has gathered since its last write, for all sockets."""
+class AuditLog(CallObserver):
+    """The log of all sockets. One thread writes whatever has gathered since its last write."""
 
     def __init__(self, file: ConfigFile) -> None:
         try:
             self._file = _AppendOnlyFile(file.resolve(file.config.server.audit_log or ""))
         except OSError as error:
             raise file.error(("server", "audit_log"), str(error)) from None
+        self._shows_secrets = file.config.server.audit_private_params
         self._next = _Write()
+        #: The calls that have a `start` line, and so need an `end` line.
+        self._started: set[Call] = set()
+        #: When the write that is under way counts as hung.
+        self._deadline = math.inf
         self._backlog_bytes = 0
         #: Why the last write failed, if it did.
         self._problem: str | None = None
@@ -92,34 +100,48 @@ class AuditLog:
             with anyio.move_on_after(_WRITE_TIMEOUT):
                 await self._next_write().done.wait()
 
-    async def started(self, call: Call, session: str, token: str, params: object) -> None:
-        """Return once the call is on record, or raise Unavailable."""
-        facts = {"session": session, "token": token, "id": call.id, "params": _abridge(params)}
-        has_room = self._backlog_bytes < _MAX_BACKLOG_BYTES
-        if call.method == "call:cancel":  # it only stops work, so no disk may hold it up
-            call.audited = has_room
-            if has_room:
-                self._add(_line("start", call, **facts), None)
+    def call_started(self, call: Call, tool: Tool) -> None:
+        if not tool.traits["audited"] or self._backlog_bytes >= _MAX_BACKLOG_BYTES:
             return
-        if has_room:
-            call.audited = True
-            write = self._add(_line("start", call, **facts), call)
-            with anyio.move_on_after(_WRITE_TIMEOUT):
-                await write.done.wait()
-            if write.done.is_set() and call.audited:
-                return
-        raise Unavailable(
-            f"The audit log can't be written ({self._problem or 'it has fallen behind'}), "
-            "and no call runs unrecorded. Try later."
-        )
+        session = call.caller.live.session
+        params = call.params if self._shows_secrets else hide_secrets(tool, call.params)
+        facts = {
+            "session": session.id,
+            "token": call.caller.grant.token,
+            "owner": {"token": session.owner.token, "name": session.owner.visible_name},
+            "id": call.id,
+            "params": _abridge(params),
+        }
+        self._started.add(call)
+        self._add(_line("start", call, tool, facts), call)
 
-    def ended(self, call: Call, seconds: float) -> None:
-        self._add(_line("end", call, code=call.code, seconds=round(seconds, 6)), None)
+    def call_ended(self, call: Call) -> None:
+        if call.tool and call in self._started:
+            self._started.remove(call)
+            facts = {"code": call.code, "seconds": round(call.ended_at - call.began_at, 6)}
+            self._add(_line("end", call, call.tool, facts), None)
 
-    def _add(self, line: bytes, waiting: Call | None) -> _Write:
-        self._next.lines.append((line, waiting))
+    async def record_or_refuse(self, calls: list[Call]) -> None:
+        """Wait until calls that have just begun are in the file, and refuse any that aren't."""
+        calls = [call for call in calls if call.tool and call.tool.traits["audited"]]
+        if not calls:
+            return
+        write = self._next_write()
+        with anyio.move_on_at(min(self._deadline, anyio.current_time() + _WRITE_TIMEOUT)):
+            await write.done.wait()
+        for call in calls:
+            if not write.done.is_set() or call not in self._started:
+                cause = self._problem or "it has fallen behind"
+                call.refuse(
+                    Unavailable(
+                        f"The audit log can't be written ({cause}), and no call runs unrecorded. "
+                        "Try later."
+                    )
+                )
+
+    def _add(self, line: bytes, starting: Call | None) -> None:
+        self._next_write().lines.append((line, starting))
         self._backlog_bytes += len(line)
-        return self._next_write()
 
     def _next_write(self) -> _Write:
         self._wanted.set()
@@ -132,6 +154,7 @@ class AuditLog:
                 await self._wanted.wait()
             write, self._next, self._wanted = self._next, _Write(), anyio.Event()
             data = b"".join(line for line, _ in write.lines)
+            self._deadline = anyio.current_time() + _WRITE_TIMEOUT
             try:
                 await anyio.to_thread.run_sync(
                     self._file.append, data, limiter=thread, abandon_on_cancel=True
@@ -143,26 +166,27 @@ class AuditLog:
                     logger.warning("The audit log can be written again")
                     self._problem = None
             self._backlog_bytes -= len(data)
+            self._deadline = math.inf
             write.done.set()
 
     def _fail(self, write: _Write, error: OSError) -> None:
-        """Refuse the calls that wait for a write. Keep the lines about those that have run."""
+        """Drop the lines of calls that will now be refused. Keep the others for another try."""
         if not self._problem:
             logger.error("The audit log can't be written, so calls are refused: %s", error)
         self._problem = error.strerror
         kept = bytearray()
-        for line, waiting in write.lines:
-            if waiting and waiting.running:
-                waiting.audited = False
+        for line, starting in write.lines:
+            if starting and not starting.ended:
+                self._started.remove(starting)
             else:
                 kept += line
         self._backlog_bytes += len(kept)
         self._next.lines.insert(0, (bytes(kept), None))
 
 
-def _line(event: str, call: Call, **facts: object) -> bytes:
-    entry = {"time": datetime.now(UTC), "event": event, "call": call.number, "method": call.method}
-    return jsonrpc.encode(entry | facts) + b"\n"
+def _line(event: str, call: Call, tool: Tool, facts: Mapping[str, object]) -> bytes:
+    entry = {"time": datetime.now(UTC), "event": event, "call": call.number, "method": tool.name}
+    return jsonrpc.encode({**entry, **facts}) + b"\n"
 
 
 def _abridge(value: object, depth: int = 0) -> object:

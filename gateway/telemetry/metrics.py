@@ -14,6 +14,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from gateway.rpc.call import Call
+from gateway.rpc.observer import CallObserver
 from gateway.sessions.live import LiveSession
 from sandbox.server.core.runtime import Runtime
 
@@ -21,8 +23,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, float("inf"))
 
 
-class Metrics(Collector):
-    """Calls are tallied in plain dicts, as the library's locks would slow a quick call."""
+class Metrics(Collector, CallObserver):
+    """The gateway's metrics. Calls are counted in plain dicts, as the library's locks are slow."""
 
     def __init__(self, sessions: Collection[LiveSession], runtime: Runtime) -> None:
         self._sessions = sessions
@@ -40,8 +42,9 @@ class Metrics(Collector):
         prometheus_client.ProcessCollector(registry=registry)
         registry.register(self)
 
-    def count_call(self, method: str, code: int, seconds: float) -> None:
-        self._calls[method, code] += 1
+    def call_ended(self, call: Call) -> None:
+        method, seconds = call.tool.name if call.tool else "unknown", call.ended_at - call.began_at
+        self._calls[method, call.code] += 1
         self._seconds[method] += seconds
         self._buckets[method][bisect_left(_BOUNDS, seconds)] += 1
 

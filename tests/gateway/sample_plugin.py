@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import dataclasses
 import sys
 import threading
@@ -182,3 +183,29 @@ async def spin(seconds: float):
 @register_api_tool("tasks")
 async def tasks():
     return len(asyncio.all_tasks())
+
+
+overlapping = set()
+
+
+@register_api_tool("overlap")
+async def overlap(seconds: float, emit):
+    """Return how many of these calls were running when this one began."""
+    overlapping.add(emit)
+    count = len(overlapping)
+    await anyio.sleep(seconds)
+    overlapping.remove(emit)
+    return count
+
+
+marker = contextvars.ContextVar("marker", default=None)
+
+
+@register_api_tool("mark")
+async def mark(value: str, pause: float = 0):
+    """Return a context variable as this call found it, and as it left it."""
+    found = marker.get()
+    marker.set(value)
+    if pause:
+        await anyio.sleep(pause)
+    return [found, marker.get()]

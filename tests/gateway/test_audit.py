@@ -1,12 +1,14 @@
 """The audit log on a full disk, and what it leaves out."""
 
 import json
+import os
 import resource
+import time
 
 import pytest
 
 from tests.benchmarks.measure import Session
-from tests.gateway.sample import sample_config, sample_gateway
+from tests.gateway.sample import journal, sample_config, sample_gateway, session_id
 from tests.harness import run_gateway, wait_for
 
 PASSWORD = "hunter2-hunter2"
@@ -57,9 +59,57 @@ def test_calls_keep_their_order_and_session_and_the_file_can_be_rotated(tmp_path
     assert sessions[1:] == [results[reset]["id"]] * 1500
 
 
+def test_pipelined_calls_share_writes(tmp_path):
+    with sample_gateway(tmp_path, audit_log="audit.jsonl") as gateway, Session(gateway) as session:
+        session.send([{"jsonrpc": "2.0", "id": n, "method": "echo"} for n in range(100)])
+        session.receive()
+    events = [entry["event"] for entry in entries(tmp_path / "audit.jsonl")]
+    assert events == ["start"] * 100 + ["end"] * 100
+
+
+def test_a_hung_disk_refuses_all_waiting_calls_after_one_timeout(tmp_path):
+    os.mkfifo(path := tmp_path / "audit.jsonl")
+    with (
+        open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as unread,
+        sample_gateway(tmp_path, audit_log=path.name) as gateway,
+        gateway.connect() as client,
+    ):
+        with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as filler:
+            while filler.write(b"\n" * 4096):
+                pass
+        began = time.monotonic()
+        calls = [client.start("counter:add", amount=1) for _ in range(600)]
+        assert client.call("call:cancel", id=calls.pop()) == {"cancelled": True}
+        assert {client.failure(call).code for call in calls} == {-32003}
+        assert time.monotonic() - began < 20  # two timeouts
+        unread.close()  # which fails the hung write, so that the gateway stops at once
+    assert journal(gateway) == ["counter shutdown"]  # no call ran
+
+
+def test_the_sessions_owner_is_named(tmp_path):
+    tokens = {"shop": {"token": "token-of-the-shop"}}
+    with (
+        sample_gateway(tmp_path, audit_log="audit.jsonl", tokens=tokens) as gateway,
+        gateway.connect(token="token-of-the-shop") as shop,
+        gateway.connect(token=shop.call("ticket:create", owner="ann")["ticket"]) as ann,
+        gateway.connect(f"session={session_id(ann)}") as admin,
+    ):
+        admin.call("session:list")  # which is not audited
+        admin.call("echo")
+    starts = [e for e in entries(tmp_path / "audit.jsonl") if e["event"] == "start"]
+    assert [(e["token"], e["owner"]) for e in starts] == [
+        ("shop", {"token": "shop", "name": None}),
+        ("shop", {"token": "shop", "name": "ann"}),
+        ("main", {"token": "shop", "name": "ann"}),
+    ]
+
+
 PRIVATE_CALLS = [
     ("bash:input", {"job": 1, "data": PASSWORD}),
     ("bash_input", [1, PASSWORD]),
+    ("bash:run", {"command": "sudo -S true", "stdin": PASSWORD}),
+    ("bash_run", ["sudo -S true", 5, PASSWORD]),
+    ("bash:run", {"command": "sudo -S true", "stdn": PASSWORD}),
     ("browser:type", {"ref": "e5", "text": PASSWORD}),
     ("browser:type", {"txet": PASSWORD}),
     ("browser:press", {"key": PASSWORD}),
@@ -99,4 +149,5 @@ def test_what_is_typed_is_left_out_unless_the_operator_wants_it(tmp_path, wanted
     assert PASSWORD not in gateway.log
     if not wanted:
         assert recorded[0] == recorded[1] == {"job": 1, "data": "[hidden]"}
+        assert recorded[2] == {"command": "sudo -S true", "stdin": "[hidden]"}
         assert recorded[-2]["options"] == {"password": "[hidden]", "image": "debian"}

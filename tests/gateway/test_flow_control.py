@@ -5,13 +5,14 @@ import re
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gateway.rpc import jsonrpc
 from tests.benchmarks.measure import Session
-from tests.gateway.sample import journal, sample_config, sample_gateway
+from tests.gateway.sample import journal, sample_config, sample_gateway, session_id
 from tests.harness import run_gateway, wait_for
 
 MB = 1_000_000
@@ -46,6 +47,18 @@ def peak_memory(gateway):
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
 
+def wait_until_quiet(gateway):
+    """Wait until the gateway has done all that it will for a client that isn't reading."""
+    process = psutil.Process(gateway.process.pid)
+
+    def is_quiet():
+        before = sum(process.cpu_times()[:2])
+        time.sleep(0.4)
+        return sum(process.cpu_times()[:2]) - before < 0.015
+
+    wait_for(is_quiet)
+
+
 def request(id, method, /, **params):
     return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
 
@@ -67,7 +80,7 @@ def test_a_thousand_unread_pictures_take_flat_memory(fresh):
         assert len(json.dumps(session.call("file:read", path="noise.png"))) > 640_000
         before = peak_memory(fresh)
         session.send(*(request(n, "file:read", path="noise.png") for n in range(1000)))
-        time.sleep(4)
+        wait_until_quiet(fresh)
         assert peak_memory(fresh) - before < 50 * MB
         assert set(responses(session, 40).values()) == {0}  # it goes on when the client reads
 
@@ -87,7 +100,7 @@ def test_unread_results_take_flat_memory_and_none_is_lost(fresh, kind):
         with Session(fresh, queries.get(kind, "")) as session:
             before = peak_memory(fresh)
             session.send(*frames)
-            time.sleep(1)
+            wait_until_quiet(fresh)
             assert owner.call("echo", value="served") == "served"
             assert responses(session, 400) == dict.fromkeys(range(400), 0)
             assert peak_memory(fresh) - before < 100 * MB
@@ -105,14 +118,14 @@ def test_cancelling_gets_through_to_a_socket_that_is_behind_and_over_its_limit(g
         wait_for(lambda: journal(gateway, id).count("counter cancelled") == 2)
         codes = responses(session, 3004)
     assert codes["first"] == codes["second"] == -32800
-    assert {codes[n] for n in range(1000)} == {0} and codes[2999] == -32004
+    assert {codes[n] for n in range(3000)} == {0}
 
 
 def test_a_call_that_waits_to_start_can_be_cancelled_and_never_runs(gateway):
     with Session(gateway) as session:
         session.send(*(request(n, "echo", value="x", repeat=640_000) for n in range(50)))
         session.send(request("add", "counter:add", amount=5), request("-", "call:cancel", id="add"))
-        time.sleep(0.5)
+        wait_until_quiet(gateway)
         assert responses(session, 52)["add"] == -32800
         assert session.call("counter:add", amount=1) == {"total": 1}
 
@@ -124,12 +137,85 @@ def test_long_calls_hold_up_no_later_ones_and_order_is_kept(gateway):
         assert list(responses(session, 3000).items()) == [(n, 0) for n in range(3000)]
 
 
-def test_past_the_limit_a_large_result_becomes_an_error(tmp_path):
+@pytest.mark.parametrize("method", ["file:read", "file:download"])
+def test_a_guest_that_does_not_read_holds_up_no_call_of_the_owners(gateway, client, method):
+    client.sh("head -c 30000000 /dev/zero > big; " + MAKE_PNG)
+    path = "noise.png" if method == "file:read" else "big"
+    with Session(gateway, f"session={session_id(client)}") as guest:
+        guest.send(*(request(n, method, path=path) for n in range(600)))
+        wait_until_quiet(gateway)
+        client.finish(client.start("file:write", path="x", content="y"), timeout=30)
+        assert client.sh("cat x") == "y"
+
+
+def test_calls_with_small_results_soon_all_run_at_once(gateway):
+    with Session(gateway) as session:
+        session.send(*(request(n, "overlap", seconds=0.15) for n in range(1000)))
+        assert max(session.receive()["result"] for _ in range(1000)) > 300
+
+
+def test_small_results_of_one_tool_or_burst_say_nothing_of_the_next(fresh):
+    with Session(fresh) as session:
+        session.send([request(n, "bulky", size=1) for n in range(200)])
+        session.receive()
+        before = peak_memory(fresh)
+        small = [request(f"small-{n}", "count", to=1, pause=0.01) for n in range(200)]
+        session.send(*small, *(request(n, "bulky", size=640_000, pause=0.05) for n in range(400)))
+        wait_until_quiet(fresh)
+        assert peak_memory(fresh) - before < 100 * MB
+        assert set(responses(session, 600).values()) == {0}
+
+
+def test_a_cancel_overtakes_long_calls_that_wait_to_start(gateway):
+    with Session(gateway) as session:
+        session.send(*(request(n, "count", to=2, pause=600) for n in range(1100)))
+        session.send(request("a", "call:cancel", id=0), [request("b", "call:cancel", id=1099)])
+        started, answers = 0, []
+        while len(answers) < 4:
+            message = session.receive()
+            if "params" in message:
+                started += 1
+            else:
+                answers.append(message)
+    assert started < 500
+    assert {a["id"]: a["error"]["code"] for a in answers if "error" in a} == {
+        0: -32800,
+        1099: -32800,
+    }
+
+
+def test_reading_pauses_once_too_many_calls_wait(fresh):
+    with Session(fresh) as session:
+        session.send(*(request(n, "echo", value="x", repeat=640_000) for n in range(50)))
+        wait_until_quiet(fresh)
+        before = peak_memory(fresh)
+        session.send(*(request(n, "echo") for n in range(50, 10_500)))
+        session.send(request("late", "call:cancel", id=10_499))
+        wait_until_quiet(fresh)
+        assert peak_memory(fresh) - before < 30 * MB
+        codes = responses(session, 10_501)
+    assert list(codes).index("late") > 100  # it was not read until there was room
+
+
+@pytest.mark.parametrize("shape", ["results", "events", "batches"])
+def test_past_the_limit_only_a_client_that_has_stopped_reading_loses_output(tmp_path, shape):
+    calls = [
+        request(n, "bulky", size=900_000, pause=0.3, event=shape == "events") for n in range(30)
+    ]
+    frames = [[call] for call in calls] if shape == "batches" else calls
     with sample_gateway(tmp_path, max_unsent_bytes=2 * MB) as gateway, Session(gateway) as session:
-        session.send(*(request(n, "bulky", size=900_000, pause=0.3) for n in range(30)))
-        time.sleep(1)
+        session.send(*frames)
+        assert set(responses(session, 30).values()) == {0}
+        session.send(*frames)
+        wait_for(lambda: "Dropped" in gateway.log)
         assert set(responses(session, 30).values()) == {0, -32004}
         assert len(session.call("bulky", size=900_000)) == 900_000
+
+
+def test_a_prompt_reader_loses_none_of_many_large_results(fresh):
+    with Session(fresh, "max_frame=16000000") as session:
+        session.send(*(request(n, "bulky", size=10 * MB, pause=0.1) for n in range(32)))
+        assert set(responses(session, 32).values()) == {0}
 
 
 @pytest.mark.parametrize("batched", [False, True])

@@ -28,6 +28,11 @@ def test_a_concurrent_tool_holds_up_nothing(client):
     assert client.call("counter:add", amount=1) == {"total": 1}
 
 
+def test_a_context_variable_stays_within_its_call(client):
+    calls = [client.start("mark", value=str(n), pause=0.01 * (n % 3 == 2)) for n in range(9)]
+    assert [client.finish(call) for call in calls] == [[None, str(n)] for n in range(9)]
+
+
 def test_every_kind_of_annotation_works(client):
     params = {"table": {"a": [1]}, "point": {"x": 1}, "pair": [2, "b"], "data": "AAE="}
     params |= {"tree": {"children": [{}]}, "anything": [None]}
@@ -154,7 +159,7 @@ def test_a_slow_warmup_delays_only_its_own_backend(tmp_path):
 def test_nobody_gets_a_tool_they_did_not_list(tmp_path):
     config = {"resources": {"bash": {"enabled": False}}}
     with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
-        assert client.call("tools:list") == {"tools": []}
+        assert client.call("tools:list") == {"tools": [], "resources": []}
 
 
 @pytest.mark.parametrize(
@@ -170,6 +175,8 @@ def test_nobody_gets_a_tool_they_did_not_list(tmp_path):
         ("class B(Backend):\n  @tool('other:x')\n  def f(self): ...", "'mine:ACTION'"),
         ("class B(Backend): name = 'session'", "gateway's own"),
         ("class B(Backend): name = 'bash'", "Two backends"),
+        ("@register_api_tool('a', readonly=True)\ndef f(): ...", "The traits are"),
+        ("@register_api_tool('a', secret_input=('pin',))\ndef f(pn): ...", "secret_input"),
         ("B = 1", "no Backend class"),
         ("1 / 0", "my_tools.py:5"),
     ],
@@ -185,3 +192,33 @@ def test_a_bad_plugin_stops_the_start(tmp_path, source, complaint):
     (tmp_path / "other.json").write_text(json.dumps({"resources": resources}))
     done = towline(tmp_path, "serve", "--port=0", f"--config={tmp_path}/other.json", cwd="/")
     assert done.returncode == 2 and complaint in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("files", "clash"),
+    [
+        ({"mine.py": "from schemas import Order", "schemas.py": ""}, "schemas.py"),
+        ({"mine.py": "def f():\n import gateway.pay", "gateway/pay.py": ""}, "gateway"),
+        ({"mine.py": "from gateway import pay", "gateway/__init__.py": ""}, "gateway"),
+        (
+            {
+                "mine/__init__.py": "from . import a",
+                "mine/a.py": "import schemas",
+                "schemas.py": "",
+            },
+            "schemas.py",
+        ),
+        # An application's own modules do no harm unless the plugin imports them.
+        ({"mine.py": "import sandbox.server", "schemas.py": "", "sandbox/x.py": ""}, None),
+    ],
+)
+def test_a_module_that_one_of_ours_would_hide_is_named(tmp_path, files, clash):
+    for name, source in (files | {"config.json": '{"plugins": ["mine"]}'}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(source)
+    if clash is None:
+        with run_gateway(tmp_path, None) as gateway, gateway.connect() as client:
+            assert client.call("session:info")["resources"] == []
+        return
+    done = towline(tmp_path, "serve", "--port=0", f"--config={tmp_path}/config.json", cwd="/")
+    assert done.returncode == 2 and done.stderr.rstrip().endswith(f"rename {tmp_path / clash}")

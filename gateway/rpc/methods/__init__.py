@@ -1,22 +1,24 @@
 """The gateway's own methods. Like tools, they are described by signatures and docstrings."""
 
-from collections.abc import Callable
+from functools import partial
 
 from gateway.rpc.methods import discovery, own_session, sharing
 from sandbox.server.core.tool import Tool
 
-_FUNCTIONS: dict[str, Callable[..., object]] = {
-    "tools:list": discovery.list_tools,
-    "rpc.discover": discovery.discover,
-    "call:cancel": own_session.cancel_call,
-    "session:info": own_session.describe,
-    "session:open": own_session.open_resource,
-    "session:close": own_session.close_resource,
-    "session:reset": own_session.reset,
-    "session:list": sharing.list_sessions,
-    "session:watch": sharing.watch,
-    "ticket:create": sharing.create_ticket,
-}
+_method = partial(Tool, supplied={"caller", "call"}, for_models=False)
+
 METHODS = {
-    name: Tool(name, function, supplied={"caller", "call"}) for name, function in _FUNCTIONS.items()
+    method.name: method
+    for method in (
+        _method("tools:list", discovery.list_tools, read_only=True),
+        _method("rpc.discover", discovery.discover, read_only=True),
+        _method("call:cancel", own_session.cancel_call),
+        _method("session:info", own_session.describe, read_only=True),
+        _method("session:open", own_session.open_resource, secret_input=True),
+        _method("session:close", own_session.close_resource),
+        _method("session:reset", own_session.reset),
+        _method("session:list", sharing.list_sessions, read_only=True, audited=False),
+        _method("session:watch", sharing.watch, read_only=True, endless=True, viewable=True),
+        _method("ticket:create", sharing.create_ticket),
+    )
 }

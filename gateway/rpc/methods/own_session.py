@@ -4,8 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.rpc.call import Call
-from gateway.rpc.caller import Caller
+from gateway.rpc.call import Call, Caller
 from schemas.errors import NotPermitted
 from schemas.rpc import Id
 
@@ -21,7 +20,7 @@ class SessionInfo(Struct):
     read_only: bool
 
 
-async def cancel_call(id: Id, caller: Caller, call: Call) -> dict[str, bool]:
+async def cancel_call(id: Id, call: Call) -> dict[str, bool]:
     """Stop a call, which then answers -32800. `cancelled` is false if it had already ended.
 
     Args:
@@ -29,8 +28,8 @@ async def cancel_call(id: Id, caller: Caller, call: Call) -> dict[str, bool]:
     """
     matches = [
         other
-        for other in caller.in_flight
-        if other.id == id and other.answered and other.running and other.number < call.number
+        for other in call.connection.flow.calls
+        if other.id == id and other.answered and not other.ended and other.number < call.number
     ]
     for match in matches:
         match.cancel()
@@ -87,10 +86,10 @@ async def reset(caller: Caller, call: Call) -> SessionInfo:
 
 
 def _require_use_of(resource: str, caller: Caller) -> None:
-    """A credential may open and close what any of its tools would open anyway."""
+    """Raise NotPermitted unless one of the credential's tools would open the resource anyway."""
     grant = caller.grant
     users = [
-        entry.tool.name
+        entry.tool
         for entry in caller.state.runtime.registry.entries
         if (host := entry.host)
         and (host.name == resource or (resource == "box" and host.backend.needs_box))

@@ -7,8 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.auth.admission import MAX_LABEL_CHARS
-from gateway.rpc.call import Call
-from gateway.rpc.caller import Caller
+from gateway.rpc.call import Call, Caller
 from gateway.sessions.live import LiveSession
 from gateway.sessions.watchers import Watcher
 from sandbox.owner import Owner, OwnerName
@@ -66,10 +65,11 @@ async def watch(caller: Caller, call: Call) -> None:
     Streams `request`, `event` and `response` events, each `{call, method, own, frame}`. A watcher
     that falls behind gets `gap` in place of what it missed.
     """
-    live, watcher = caller.live, Watcher(call.line)
+    live, watcher = caller.live, Watcher(caller)
     await call("ready", {"session": live.session.id})
     for running in sorted(live.calls, key=lambda other: other.number):
-        running.introduce(watcher)
+        if running.tool:
+            watcher.call_started(running, running.tool)
     live.watchers.add(watcher)
     try:
         await watcher.relay(call)
@@ -132,11 +132,11 @@ def _summarize(live: LiveSession) -> SessionSummary:
     return SessionSummary(
         id=live.session.id,
         token=owner.token,
-        owner=None if owner.anonymous else owner.name,
+        owner=owner.visible_name,
         label=live.label,
         age=round(now - live.opened_at, 1),
         idle=0 if live.busy else round(now - live.last_active, 1),
         resources=live.session.open_resources,
-        running=sorted({call.method for call in live.calls if call.known})[:8],
+        running=sorted({call.tool.name for call in live.calls if call.tool})[:8],
         connected=live.resumable is None or live.resumable.socket is not None,
     )

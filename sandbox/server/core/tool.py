@@ -64,6 +64,7 @@ class Tool:
         self.alias = name.replace(":", "_")
         self.ordered = ordered
         self.traits = _with_defaults(name, traits)
+        self.is_live_view = self.traits["endless"] and self.traits["viewable"]
         self._function = function
         self._validator = validator
         self._start: Callable[..., Awaitable[Any]] = (

@@ -1,0 +1,125 @@
+"""Policy reads a tool's traits and never its name. Tools can be made from schemas at any time."""
+
+import json
+
+import anyio
+import pytest
+from mcp import Client, StdioServerParameters
+
+from tests.gateway.sample import session_id
+from tests.gateway.traits_plugin import ORDER
+from tests.harness import towline_command, towline_environment, wait_for
+
+
+@pytest.fixture(scope="module")
+def config():
+    shop = {"backend_class": "tests.gateway.traits_plugin.Shop", "description": "Our shop"}
+    return {"server": {"audit_log": "audit.jsonl"}, "resources": {"shop": shop}}
+
+
+def listed(client, **params):
+    return {tool["name"]: tool for tool in client.call("tools:list", **params)["tools"]}
+
+
+def test_traits_and_resources_are_listed(client):
+    assert listed(client)["shop:camera"]["traits"] == {
+        "read_only": False,
+        "endless": True,
+        "viewable": True,
+        "secret_input": False,
+        "for_models": False,
+        "audited": True,
+    }
+    assert client.call("tools:list")["resources"] == [
+        {"name": "shop", "description": "Our shop", "version": "2.1"}
+    ]
+    offered = listed(client, format="anthropic")
+    assert "shop_watch" in offered and not {"shop_camera", "maintain"} & offered.keys()
+
+
+def test_a_viewer_may_call_what_is_viewable_and_eight_at_once(gateway, client):
+    ticket = client.call("ticket:create", watch=session_id(client))["ticket"]
+    with gateway.connect(token=ticket) as viewer:
+        assert list(listed(viewer)) == ["shop:camera"]
+        assert viewer.error("shop:camera").code == -32005  # it would open the resource
+        client.call("shop:watch")
+        assert viewer.error("shop:watch").code == -32005
+        for _ in range(8):
+            viewer.next_event(viewer.start("shop:camera"))
+        assert viewer.error("shop_camera").code == -32004
+        assert client.call("shop:watch") == "sold a watch"  # the views hold no turn
+        assert client.call("session:list")["sessions"][-1]["running"] == [
+            "session:list",
+            "shop:camera",
+        ]
+
+
+def test_secret_input_is_kept_from_watchers_and_the_audit_log(gateway, client):
+    watch = client.start("session:watch")
+    client.next_event(watch)
+    with gateway.connect(f"session={session_id(client)}") as guest:
+        assert "8642-x" in guest.error("shop:pay", amount=5, pin="8642-x").message
+        guest.call("maintain")
+        guest.call("login", password="8642-x")
+    frames = [client.next_event(watch)["data"]["frame"] for _ in range(6)]
+    assert frames[0]["params"] == {"amount": 5, "pin": "[hidden]"} and frames[4]["params"] == {}
+    path = gateway.directory / "audit.jsonl"
+    log = wait_for(lambda: '"login"' in (text := path.read_text()) and text)
+    assert "8642-x" not in json.dumps(frames) + log and "maintain" not in log
+
+
+def test_the_mcp_bridge_follows_traits(gateway, tmp_path):
+    command, *args = towline_command("mcp", "--url", gateway.url)
+    bridge = StdioServerParameters(command=command, args=args, env=towline_environment(tmp_path))
+
+    async def main():
+        async with Client(bridge) as host:
+            names = ("shop_watch", "shop_camera", "maintain")
+            return [(await host.call_tool(name, {})).is_error for name in names]
+
+    assert anyio.run(main) == [False, True, True]
+
+
+def test_a_schemas_parameters_are_the_callers_whatever_their_names(client):
+    assert listed(client)["shop:order"]["input_schema"] == ORDER
+    arguments = {"box": "small", "emit": True, "gift-note": "Hi"}
+    calls = [client.start("shop:order", **arguments) for _ in range(5)]
+    assert [client.finish(call) for call in calls] == [
+        {"got": arguments, "number": number} for number in range(1, 6)
+    ]
+    assert client.events(calls[0]) == [{"type": "progress", "data": "packing"}]
+    assert "shop:order" in [method["name"] for method in client.call("rpc.discover")["methods"]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [({}, "'box' is a required"), ({"box": "huge"}, "$.box"), ({"box": "small", "x": 1}, "'x'")],
+)
+def test_arguments_are_checked_against_the_schema(client, arguments, cause):
+    failure = client.error("shop:order", **arguments)
+    assert failure.code == -32602 and cause in failure.message
+    assert "emit?: boolean | null" in failure.message
+
+
+def test_tools_come_and_go_after_warm_up(client):
+    client.call("shop:add", name="shop:any", schema={"type": "object"})
+    client.call("shop:add", name="shop:typed")
+    assert client.call("shop_any", a=1) == {"a": 1} and client.call("shop:typed", number=2) == 2
+    assert listed(client)["shop:any"]["traits"]["read_only"]
+    for name in "shop:any", "shop:typed", "login":
+        client.call("shop:remove", name=name)
+    assert client.error("shop_any").code == -32601 and "shop:any" not in listed(client)
+    assert "login" in listed(client)  # which is not the shop's to remove
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "cause"),
+    [
+        ("shop:order", {"type": "object"}, "Two tools"),
+        ("bash:x", {"type": "object"}, "'shop:ACTION'"),
+        ("shop:x", {"type": "string"}, '"type": "object"'),
+        ("shop:x", {"type": "object", "required": 5}, "is invalid"),
+    ],
+)
+def test_a_bad_name_or_schema_is_refused(client, name, schema, cause):
+    assert cause in client.error("shop:add", name=name, schema=schema).message
