@@ -2,6 +2,7 @@
 
 import base64
 import json
+import queue
 import select
 import socket
 import ssl
@@ -23,6 +24,8 @@ from sandbox.boxes.providers.kubernetes.login import client_options
 AUTHORITY = trustme.CA()
 SERVER_NAME = "api.cluster.test"
 V1 = "client.authentication.k8s.io/v1"
+#: What each WebSocket carried after its first message.
+LAST_BYTES = queue.Queue()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -44,9 +47,9 @@ class Handler(BaseHTTPRequestHandler):
             [(name.encode(), value.encode()) for name, value in self.headers.items()], self.path
         )
         self.wfile.write(peer.send(AcceptConnection(SUBPROTOCOL)))
-        self.rfile.read(1)
+        self.rfile.read1()
         self.wfile.write(peer.send(BytesMessage(b"\1out")))
-        self.server.done.wait(50)  # like a node that has gone, it reads no more
+        LAST_BYTES.put(self.rfile.read1())
 
     def do_CONNECT(self):
         self.server.tunnels.append(self.path)
@@ -64,14 +67,13 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def serving(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.tunnels, server.done = [], threading.Event()
+        server.tunnels = []
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield server
         finally:
-            server.done.set()
             server.shutdown()
 
 
@@ -163,12 +165,10 @@ def test_certificates_are_verified_but_not_by_the_strict_rules(kubeconfig, monke
     assert tls.verify_mode == ssl.CERT_REQUIRED and tls.check_hostname
 
 
-@pytest.mark.timeout(30)
-async def test_a_stream_closes_though_the_other_end_has_stopped_reading(kubeconfig):
+async def test_a_stream_ends_with_no_closing_handshake(kubeconfig):
+    # Writing one could wait for ever on a node that has gone.
     cluster = Cluster(kubeconfig({"token": "t"}), None, "n")
     async with cluster.pods() as pods, pods.execute("box", ["cat"]) as stream:
         await stream.send(b"in")
         assert await stream.receive() == b"out"
-        with anyio.move_on_after(0.5) as sending:
-            await stream.send(bytes(50_000_000))
-        assert sending.cancelled_caught
+    assert await anyio.to_thread.run_sync(LAST_BYTES.get, True, 30) == b""
