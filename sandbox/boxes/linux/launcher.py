@@ -19,11 +19,6 @@ from schemas.errors import Unavailable
 _CAP_SYS_ADMIN = 21
 
 
-def unprivileged_ids(user: str, setting: str) -> tuple[int, int] | None:
-    """The user and group ids to change to, or None if the gateway is not root."""
-    return HostFacts.local(user).unprivileged_ids(setting)
-
-
 def can_stage() -> bool:
     """Whether this process may make mount namespaces. Root in a container usually may not."""
     found = re.search(rb"^CapEff:\s*(\w+)", Path("/proc/self/status").read_bytes(), re.M)

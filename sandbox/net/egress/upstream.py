@@ -18,6 +18,7 @@ from sandbox.net.egress.forwarding import ForwardedStream
 from sandbox.net.egress.messages import Headers
 from sandbox.net.egress.policy import Rule
 from sandbox.net.egress.streams import HttpPeer
+from sandbox.net.tls import client_context
 from schemas.errors import Unavailable
 
 # A tunnel has no scheme, so its port stands in for one.
@@ -26,7 +27,7 @@ _VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
 #: How proxies say that they don't tunnel to a port.
 _REFUSALS = (400, 403, 405, 501)
 
-_system_trust = cache(ssl.create_default_context)  # slow: it reads every certificate
+_system_trust = cache(client_context)  # slow: it reads every certificate
 
 
 class Upstream:

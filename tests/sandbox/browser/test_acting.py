@@ -109,17 +109,19 @@ def test_a_click_waits_for_its_element_to_be_uncovered(client, show):
 
 def test_a_click_waits_for_the_request_that_it_caused(client, site, show, js):
     show("""<button onclick="fetch(path).then(r => r.text()).then(t => document.title = t)">""")
-    for attempt in range(10):
-        gate = threading.Event()
-        data = site.add(f"fetched {attempt}", gate=gate)
+
+    def click_sees_the_answer():
+        gate, title = threading.Event(), f"fetched {len(site.pages)}"
+        data = site.add(title, gate=gate)
         js(f"window.path = '{data}'")
-        began = time.monotonic()
         click = client.start("browser:click", selector="button")
-        wait_for(lambda: data.endswith(site.visits[-1]))  # noqa: B023
+        wait_for(lambda: data.endswith(site.visits[-1]))
+        time.sleep(0.2)  # a slow server: a click that doesn't wait has returned by now
         gate.set()
-        title = client.finish(click)["title"]
-        # On a busy machine the click may rightly have given up waiting.
-        assert title == f"fetched {attempt}" or time.monotonic() - began > 0.25
+        return client.finish(click)["title"] == title
+
+    # On a busy machine a click may rightly give up waiting, but not most of the time.
+    assert sum(click_sees_the_answer() for _ in range(5)) >= 3
 
 
 def test_waiting_for_text_and_selectors(client, show):

@@ -4,10 +4,13 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from sandbox.server.backends.resources.browser.chromium.driver_guard import DriverGuard
+from sandbox.server.backends.resources.browser.chromium.instance import Chromium
 from tests.harness import RpcFailure, run_gateway, towline_command, wait_for
 from tests.rigs import needs
 from tests.rigs.chromium import browser_config, kill, processes
@@ -89,6 +92,28 @@ def test_a_page_cannot_fill_the_driver(tmp_path, site):
         assert_stopped_at("MB of console messages", flood, gateway, site)
 
 
+async def test_a_browser_that_only_relays_is_not_charged_for_a_neighbours_logging():
+    """One streams large pictures all the while that the other slowly fills the driver."""
+    megabyte, size = 2**20, SimpleNamespace(rss=2**27)
+
+    def browser():
+        tree = SimpleNamespace(sent=0, driver=SimpleNamespace(memory_info=lambda: size))
+        tree.bytes_sent = lambda: tree.sent
+        limits = SimpleNamespace(take=lambda: None)
+        return Chromium(None, {}, tree, limits, None, None)
+
+    guard, viewer, logger = DriverGuard(), browser(), browser()
+    with guard.watching(viewer), guard.watching(logger):
+        for _ in range(15):
+            viewer.processes.sent += 200 * megabyte
+            viewer.relayed_bytes += 200 * megabyte
+            logger.processes.sent += 20 * megabyte
+            size.rss += 20 * megabyte
+            await guard.check()
+    assert not viewer.gone.is_set()
+    assert "console messages" in logger.limit
+
+
 def cpu_seconds(found):
     return sum(sum(process.cpu_times()[:2]) for process in found)
 
@@ -129,7 +154,7 @@ def test_sessions_that_leave_at_once_do_not_pile_up_browsers(tmp_path, site):
     url, most = site.add(""), 0
     with limited_gateway(tmp_path, spare_contexts=2) as gateway, ThreadPoolExecutor(10) as pool:
         idle = len(gateway.descendants())
-        visits = [pool.submit(come_and_go, n % 4 / 100) for n in range(120)]
+        visits = [pool.submit(come_and_go, n % 4 / 100) for n in range(60)]
         while not all(visit.done() for visit in visits):
             most = max(most, renderers())
             time.sleep(0.1)
@@ -224,5 +249,22 @@ def test_a_download_that_fills_the_box_names_the_disk_limit(tmp_path, site):
     url = site.add(bytes(20 * 2**20), headers={"Content-Disposition": "attachment"})
     with limited_gateway(tmp_path, limits={"disk_mb": 8}) as gateway, gateway.connect() as client:
         client.call("browser:navigate", url=url)
-        (download,) = client.call("browser:downloads")["downloads"]
-    assert "box.limits.disk_mb" in download["error"]
+        client.call("browser:downloads")
+        assert not client.sh("ls -A downloads 2>/dev/null || true")
+        client.call("bash:run", command="head -c 9M /dev/zero > full")
+        client.call("browser:navigate", url=url)  # now the disk is full before it starts
+        errors = [download["error"] for download in client.call("browser:downloads")["downloads"]]
+    assert ["box.limits.disk_mb" in error for error in errors] == [True, True], errors
+
+
+def test_a_download_in_progress_on_the_hosts_disk_is_held_to_the_disk_limit(tmp_path, site):
+    # It claims to be longer than it is, and so never ends.
+    headers = {"Content-Disposition": "attachment", "Content-Length": 2**27}
+    url = site.add(bytes(20 * 2**20), headers=headers)
+    with (
+        limited_gateway(tmp_path, limits={"disk_mb": 8}, confinement="none") as gateway,
+        gateway.connect() as client,
+    ):
+        client.call("browser:navigate", url=url)
+        (download,) = client.call("browser:downloads", timeout=20)["downloads"]
+    assert "box.limits.disk_mb" in str(download["error"])

@@ -246,7 +246,7 @@ def test_watching_gives_a_small_popups_own_size(client, site, show):
     client.call("browser:click", selector="button")
     wait_for(lambda: client.call("browser:snapshot")["url"] == popup)
     watch = client.start("browser:watch")
-    picture(client.next_event(watch)["data"])  # which checks the size that it claims
+    assert picture(client.next_event(watch)["data"]).size == (400, 300)
 
 
 def test_watching_can_start_during_a_navigation(client, site):

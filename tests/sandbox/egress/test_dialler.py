@@ -10,6 +10,7 @@ import pytest
 import trustme
 
 from sandbox.net.egress import Egress, dialler
+from sandbox.net.egress.upstream import _system_trust
 from schemas.config import NetworkConfig
 from schemas.errors import InvalidParams, NotPermitted, TimedOut, ToolError
 from tests.rigs import needs
@@ -153,13 +154,20 @@ async def test_a_wrong_proxy_password_is_reported_but_not_shown(upstream, monkey
 async def test_an_https_proxy_must_be_trusted(upstream, serve, monkeypatch, tmp_path):
     proxy = serve(upstream.respond, tls=certify(authority := trustme.CA()))
     monkeypatch.setenv("https_proxy", f"https://me:p%40ss@{proxy.authority}")
-    monkeypatch.setattr("sandbox.net.egress.upstream._system_trust", ssl.create_default_context)
+    monkeypatch.setattr("sandbox.net.egress.upstream._system_trust", _system_trust.__wrapped__)
     with pytest.raises(ToolError, match="failed TLS"):
         await egress("192.0.2.1").connect("192.0.2.1", 22)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     async with await egress("192.0.2.1").connect("192.0.2.1", 22) as stream:
         assert await stream.receive() == b"SSH-2.0"
+
+
+def test_a_proxys_certificate_is_not_held_to_python_3_13s_strict_form(monkeypatch):
+    strict = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    strict.verify_flags |= ssl.VERIFY_X509_STRICT
+    monkeypatch.setattr(ssl, "create_default_context", lambda **_: strict)
+    assert not _system_trust.__wrapped__().verify_flags & ssl.VERIFY_X509_STRICT
 
 
 async def test_plain_http_is_forwarded_by_name_only_to_a_trusted_proxy(serve, dns, monkeypatch):

@@ -5,7 +5,7 @@ import threading
 import tracemalloc
 
 import anyio
-import httpx
+import httpx2
 import pytest
 import trustme
 from anyio.abc import SocketAttribute, SocketListener
@@ -14,7 +14,7 @@ from anyio.streams.stapled import StapledObjectStream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.net.egress import Egress, serve_proxy, streams
+from sandbox.net.egress import Egress, Response, serve_proxy, streams
 from schemas.config import NetworkConfig
 from schemas.errors import NotPermitted
 from tests.sandbox.egress.origin import certify
@@ -25,15 +25,16 @@ class Proxy:
 
     def __init__(self, port):
         self.port = port
+        self.route = None
         self.open_connections = 0
 
     async def serve(self, client):
         self.open_connections += 1
-        await serve_proxy(client, Egress(NetworkConfig(allow=("127.0.0.1",))).connect)
+        await serve_proxy(client, Egress(NetworkConfig(allow=("127.0.0.1",))).connect, self.route)
         self.open_connections -= 1
 
     def client(self, **options):
-        return httpx.AsyncClient(proxy=f"http://127.0.0.1:{self.port}", timeout=60, **options)
+        return httpx2.AsyncClient(proxy=f"http://127.0.0.1:{self.port}", timeout=60, **options)
 
     async def send(self, text):
         stream = BufferedByteStream(await anyio.connect_tcp("127.0.0.1", self.port))
@@ -182,7 +183,7 @@ async def test_broken_servers_never_look_like_success(proxy, serve):
     origin = serve(broken)
     async with proxy.client() as client:
         assert (await client.get(origin.url)).status_code == 502
-        with pytest.raises(httpx.RemoteProtocolError):
+        with pytest.raises(httpx2.RemoteProtocolError):
             await client.get(f"{origin.url}/cut")
 
 
@@ -243,3 +244,19 @@ async def test_any_bytes_are_answered_in_http(pieces):
             to_proxy.send_nowait(piece)
     await serve_proxy(StapledObjectStream(to_client, from_client), refuse)
     assert (await rest(from_proxy)).startswith((b"HTTP/1.1 400 ", b"HTTP/1.1 403 "))
+
+
+@pytest.mark.parametrize("tunnelled", [False, True])
+async def test_a_route_sees_every_request_and_may_answer_it(proxy, serve, tunnelled):
+    async def route(destination, request):
+        assert destination.host == "127.0.0.1"
+        return Response(403, b"Closed.") if request.target.endswith(b"/private") else None
+
+    proxy.route, origin = route, serve(lambda request: request.reply(b"Open."))
+    tunnel = f"CONNECT {origin.authority} HTTP/1.1\r\nHost: a\r\n\r\n" if tunnelled else ""
+    base = "" if tunnelled else origin.url
+    requests = [f"GET {base}{path} HTTP/1.1\r\nHost: a\r\n\r\n" for path in ("/a", "/private")]
+    async with await proxy.send(tunnel + "".join(requests)) as stream:
+        answers = b"".join([data async for data in stream])
+    assert b"Open.HTTP/1.1 403" in answers and answers.endswith(b"Closed.")
+    assert [seen.path for seen in origin.seen] == ["/a"]

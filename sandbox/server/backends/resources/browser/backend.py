@@ -53,12 +53,13 @@ class BrowserBackend(TransferTools, FormTools, MouseTools, ReadingTools, Navigat
         self, worker_id: str, config: dict[str, Any], box: Box, options: BrowserOptions
     ) -> dict[str, Any]:
         assert self._pool
-        actions = Actions(Window(self._pool, box, self.settings, options))
+        window = Window(self._pool, box, self.settings, options, self.host_limits.disk_mb)
+        actions = Actions(window)
         try:
             await actions.current()  # so that `session:open` reports a browser that can't start
         except BaseException:  # `cleanup` follows only an `initialize` that succeeded
             with anyio.CancelScope(shield=True):
-                await actions.window.close()
+                await window.close()
             raise
         return {"actions": actions, "watchers": 0}
 

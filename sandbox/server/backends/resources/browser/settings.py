@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from sandbox.content.text import RESULT_CHARS, ResultChars
-from schemas.config import Count, Section, Timeout
+from sandbox.server.backends import Count, Section, Timeout
 
 
 class BrowserSettings(Section, frozen=True):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from schemas.content import Image
+from sandbox.server.backends import Image
 
 MAX_MESSAGE_CHARS = 2000
 

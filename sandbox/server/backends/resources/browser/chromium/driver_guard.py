@@ -59,11 +59,13 @@ class DriverGuard:
             while not self._accounts:
                 await self._opened.wait()
             await anyio.sleep(_INTERVAL)
-            if self._accounts:
-                with suppress(psutil.Error):  # the driver has died
-                    await self._check(list(self._accounts.values()))
+            with suppress(psutil.Error):  # the driver has died
+                await self.check()
 
-    async def _check(self, accounts: list[_Account]) -> None:
+    async def check(self) -> None:
+        """Charge for the driver's change in size, and end a browser that is over its limit."""
+        if not (accounts := list(self._accounts.values())):
+            return
         size = accounts[-1].chromium.processes.driver.memory_info().rss
         before = self._size or size
         if self._size and abs(size - before) < _STEP_MB * _MB:

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from schemas.errors import Unavailable
+from sandbox.server.backends import Unavailable
 
 # The headless shell comes first: it makes a context several times faster.
 _SEARCH = (

@@ -13,9 +13,7 @@ from pathlib import Path
 
 import anyio
 
-from sandbox.boxes.limits import Limits
-from sandbox.boxes.supervisor.gauges import count_hits
-from sandbox.concurrency.background import Background
+from sandbox.server.backends import Background, Limits
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.processes import (
     ProcessTree,
@@ -34,7 +32,7 @@ class LimitReporter:
     def take(self) -> str | None:
         """A sentence that names the limit which has been met since the last call, if any."""
         limits, before = self._limits, self._reported
-        self._reported = count_hits(limits.cgroups)
+        self._reported = limits.hits()
         met = {name for name, hits in self._reported.items() if hits > before.get(name, 0)}
         killed_for, limits.killed_for = limits.killed_for, None
         memory = f"its limit of {limits.memory_mb} MB of memory (box.limits.memory_mb)"

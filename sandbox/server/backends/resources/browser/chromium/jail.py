@@ -1,95 +1,80 @@
-"""A bubblewrap box for Chromium: no network, no privilege, and of the host only its programs."""
+"""Chromium's bubblewrap jail: no network, no privilege, and of the host only its programs."""
 
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from sandbox.boxes.linux.jail import SYSTEM_DIRECTORIES
-from sandbox.boxes.linux.launcher import unprivileged_ids
-from sandbox.boxes.linux.local_process import find_program
+from sandbox.boxes.bundle import python_command
 from sandbox.in_box import SYSTEM_PATH
+from sandbox.server.backends import HostFacts, Jail, Launcher, Mount, find_program
+from sandbox.server.backends.resources.browser.chromium.in_box import launch
 from sandbox.server.backends.resources.browser.settings import BrowserSettings
 
-_LAUNCHER = Path(__file__).parent / "in_box" / "launch.py"
-_MEETING_POINT = "/run/gateway"
-_ETC = ("alternatives", "chromium", "chromium.d", "fonts", "ld.so.cache", "ssl/certs")
+_SOCKET_IN_JAIL = "/run/gateway"
 #: How many downloads of the largest size may be under way at once.
 _LARGEST_DOWNLOADS = 4
 
 
 class ChromiumJail:
-    """The `command` that starts Chromium in a box. It needs a private directory until then.
+    """Makes the commands that start Chromium in a jail. Making one blocks."""
 
-    The directory's own path is where downloads go inside the box.
-    """
-
-    def __init__(self, directory: Path, chromium: Path, settings: BrowserSettings) -> None:
-        self._socket_path = directory / "socket"
-        self._meeting_point = socket.socket(socket.AF_UNIX)
-        try:
-            _bind(self._meeting_point, self._socket_path)
-            self._meeting_point.listen()
-            self._meeting_point.setblocking(False)
-            self.command = self._command(directory, chromium, settings)
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._meeting_point.close()
-
-    def receive_descriptors(self) -> tuple[socket.socket, int]:
-        """Once Chromium runs: a listener in its network, and its directory of downloads."""
-        launcher, _ = self._meeting_point.accept()
-        with launcher:
-            _, (listener, downloads), _, _ = socket.recv_fds(
-                launcher, 1, 2, socket.MSG_CMSG_CLOEXEC
-            )
-        os.set_inheritable(listener, False)
-        os.set_inheritable(downloads, False)
-        return socket.socket(fileno=listener), downloads
-
-    def _command(self, downloads: Path, chromium: Path, settings: BrowserSettings) -> list[str]:
-        bwrap = find_program("bwrap", "bubblewrap")
-        python = find_program("python3", "python3", SYSTEM_PATH)
-        mounts = {_MEETING_POINT: str(self._socket_path)}
+    def __init__(self, chromium: Path, settings: BrowserSettings, memory_mb: int) -> None:
+        self._chromium = chromium
+        self._memory_mb = memory_mb
+        self._downloads_mb = min(settings.max_download_mb * _LARGEST_DOWNLOADS, memory_mb)
+        self._host = HostFacts.local(settings.user)
+        self._ids = self._host.unprivileged_ids("resources.browser.config.user")
+        self._launcher = Launcher(self._host, self._ids)
+        self._python = find_program("python3", "python3", SYSTEM_PATH)
+        # Boxes don't see these two, as Chromium's policies can hold tokens.
+        paths = [path for path in ("/etc/chromium", "/etc/chromium.d") if os.path.exists(path)]
         if not chromium.is_relative_to("/usr"):
-            mounts[str(chromium.parent)] = str(chromium.parent)
-        ids = unprivileged_ids(settings.user, "resources.browser.config.user")
-        command = self._leave_root(bwrap, *ids, mounts) if ids else []
+            paths.append(str(chromium.parent))
+        self._mounts = [Mount(source=path) for path in paths]
 
-        max_file_bytes = settings.max_download_mb * 2**20
-        command += [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
-        command += ["--hostname", "browser", "--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
-        command += ["--size", str(max_file_bytes * _LARGEST_DOWNLOADS), "--tmpfs", str(downloads)]
-        for path in ("/usr", *SYSTEM_DIRECTORIES, "/var/cache/fontconfig"):
-            command += ["--ro-bind-try", path, path]
-        for name in _ETC:
-            command += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
-        for target, source in mounts.items():
-            command += ["--ro-bind", source, target]
-        command += ["--chdir", "/", "--setenv", "HOME", "/tmp"]
-        command += ["--", python, "-ISc", _LAUNCHER.read_text()]
-        return [*command, _MEETING_POINT, str(downloads), str(chromium)]
+    @contextmanager
+    def prepare(self, directory: Path) -> Iterator[tuple[list[str], socket.socket]]:
+        """Yield the command for one Chromium, and the socket for `receive_descriptors`.
 
-    def _leave_root(self, bwrap: str, uid: int, gid: int, mounts: dict[str, str]) -> list[str]:
-        """Return a prefix that drops to a user, and move what is `shown` into that user's reach."""
-        os.chown(self._socket_path, uid, gid)
-        command = [bwrap, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", "/mnt"]
-        for index, (target, source) in enumerate(mounts.items()):
-            mounts[target] = f"/mnt/{index}"
-            command += ["--ro-bind", source, mounts[target]]
-        command += [
-            "--",
-            find_program("setpriv", "util-linux"),
-            "--clear-groups",
-            "--pdeathsig=keep",
-        ]
-        return [*command, f"--reuid={uid}", f"--regid={gid}"]
+        Args:
+            directory: A private one, to hold that socket. In the jail, downloads go to this path.
+        """
+        socket_path = directory / "socket"
+        arguments = _SOCKET_IN_JAIL, str(directory), str(self._chromium)
+        jail = Jail(
+            host=self._host,
+            command=python_command(launch, *arguments, python=self._python),
+            is_init=False,
+            hostname="browser",
+            env={"HOME": "/tmp"},
+            # The profile and downloads are in memory, which only a cgroup would otherwise limit.
+            tmpfs_mb=self._memory_mb,
+            tmpfs_mounts={str(directory): self._downloads_mb},
+            mounts=[Mount(source=str(socket_path), target=_SOCKET_IN_JAIL), *self._mounts],
+        )
+        with socket.socket(socket.AF_UNIX) as server:
+            _bind(server, socket_path)
+            if self._ids:
+                os.chown(socket_path, *self._ids)
+            server.listen()
+            server.setblocking(False)
+            yield self._launcher.argv(jail), server
+
+
+def receive_descriptors(server: socket.socket) -> tuple[socket.socket, int]:
+    """Once Chromium runs, return a listener in its network and its directory of downloads."""
+    sender, _ = server.accept()
+    with sender:
+        _, (listener, downloads), _, _ = socket.recv_fds(sender, 1, 2)
+    os.set_inheritable(listener, False)
+    os.set_inheritable(downloads, False)
+    return socket.socket(fileno=listener), downloads
 
 
 def _bind(listener: socket.socket, path: Path) -> None:
-    """Go by way of the directory's descriptor, as a socket's address holds only 107 bytes."""
+    """Bind through the directory's descriptor, as a socket's address holds only 107 bytes."""
     directory = os.open(path.parent, os.O_PATH)
     try:
         listener.bind(f"/proc/self/fd/{directory}/{path.name}")

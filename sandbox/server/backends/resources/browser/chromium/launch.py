@@ -7,26 +7,28 @@ import os
 import shlex
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 import psutil
 
-from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.concurrency.background import open_background
 from sandbox.in_box import SYSTEM_PATH
+from sandbox.server.backends import HostLimits, Unavailable
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.driver import Driver
 from sandbox.server.backends.resources.browser.chromium.driver_guard import DriverGuard
 from sandbox.server.backends.resources.browser.chromium.instance import Chromium, LimitReporter
-from sandbox.server.backends.resources.browser.chromium.jail import ChromiumJail
-from sandbox.server.backends.resources.browser.chromium.processes import ProcessTree
+from sandbox.server.backends.resources.browser.chromium.jail import (
+    ChromiumJail,
+    receive_descriptors,
+)
+from sandbox.server.backends.resources.browser.chromium.processes import ProcessTree, kill_group
 from sandbox.server.backends.resources.browser.chromium.proxy import Network, open_proxy
 from sandbox.server.backends.resources.browser.page.errors import startup_error
 from sandbox.server.backends.resources.browser.settings import BrowserSettings
-from schemas.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +92,7 @@ class Launcher:
         self._limits = limits
         #: What the first launch found to work. Later ones never settle for less.
         self._confinement: Confinement | None = None
+        self._jail: ChromiumJail | None = None
         self._launches = anyio.Semaphore(os.cpu_count() or 1)
 
     @asynccontextmanager
@@ -120,14 +123,14 @@ class Launcher:
                 group = await stack.enter_async_context(self._limits.group())
                 # Playwright can't call off a launch, which would leave a Chromium that nobody ends.
                 with anyio.CancelScope(shield=True), ExitStack() as launching:
-                    directory = Path(
-                        launching.enter_context(tempfile.TemporaryDirectory("", "towline-browser-"))
-                    )
-                    jail = None
+                    temporary = tempfile.TemporaryDirectory(prefix="towline-browser-")
+                    directory = Path(launching.enter_context(temporary))
+                    command, server = [str(self._executable)], None
                     if confinement.jailed:
-                        jail = ChromiumJail(directory, self._executable, self._settings)
-                        launching.enter_context(closing(jail))
-                    command = jail.command if jail else [str(self._executable)]
+                        self._jail = self._jail or await anyio.to_thread.run_sync(
+                            ChromiumJail, self._executable, self._settings, self._limits.memory_mb
+                        )
+                        command, server = launching.enter_context(self._jail.prepare(directory))
                     browser = await self._launch(directory, [*group.prefix, *command], confinement)
                     stack.push_async_callback(_close, browser)
                     pid = int((directory / "pid").read_text())
@@ -137,8 +140,8 @@ class Launcher:
                         raise Unavailable("It crashed as it started.") from None
                     stack.callback(processes.kill)
                     group.track(pid)
-                    if jail:
-                        listener, downloads = jail.receive_descriptors()
+                    if server:
+                        listener, downloads = receive_descriptors(server)
                         stack.enter_context(listener)
                         stack.callback(os.close, downloads)
             proxy = await stack.enter_async_context(open_proxy(network, listener))
@@ -176,6 +179,9 @@ class Launcher:
             )
         except pw.Error as error:
             logger.debug("Chromium did not start %s: %s", confinement, error.message)
+            # A driver that died has left it running, and bubblewrap may not yet watch its parent.
+            with suppress(OSError, ValueError):
+                kill_group(int((directory / "pid").read_text()))
             raise Unavailable(startup_error(error)) from None
 
 

@@ -9,8 +9,8 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from sandbox.concurrency.background import Background
 from sandbox.net.egress import Destination, Response
+from sandbox.server.backends import Background, NotPermitted, OverLimit, ToolError, Unavailable
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.instance import Chromium
 from sandbox.server.backends.resources.browser.chromium.launch import Launcher
@@ -20,7 +20,6 @@ from sandbox.server.backends.resources.browser.page.log_throttle import THROTTLE
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.settings import BrowserOptions
 from sandbox.server.backends.resources.browser.snapshot.capture import warm_up
-from schemas.errors import NotPermitted, OverLimit, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 

@@ -54,11 +54,23 @@ class ProcessTree:
                 total += int(counters[counters.index("wchar:") + 1])
         return total
 
+    def download_bytes(self) -> int:
+        """The size of the downloads that it is writing to the host's disk. This blocks."""
+        with suppress(psutil.Error, OSError):  # a process or a download has just ended
+            tree = [self._root, *self._root.children()]  # the root may be a wrapper script
+            paths = {file.path for process in tree for file in process.open_files()}
+            return sum(os.path.getsize(path) for path in paths if path.endswith(".crdownload"))
+        return 0
+
     def kill(self) -> None:
         """Kill them all at once: Chromium has nothing to save."""
         if self._root.is_running():  # or the id may be another process's by now
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._root.pid, signal.SIGKILL)
+            kill_group(self._root.pid)
+
+
+def kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def _threads_named(pid: int, name: str) -> set[Path]:

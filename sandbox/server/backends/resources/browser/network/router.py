@@ -8,9 +8,8 @@ from urllib.parse import urlsplit
 import h11
 from anyio.abc import ByteStream
 
-from sandbox.boxes.errors import BoxError
 from sandbox.net.egress import Destination, Response
-from sandbox.server.backends import Box, ToolError
+from sandbox.server.backends import Box, BoxError, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.localhost_guard import (
     REFUSAL,

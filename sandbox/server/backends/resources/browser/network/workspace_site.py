@@ -12,9 +12,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 import h11
 
-from sandbox.boxes.errors import BoxError
 from sandbox.net.egress import Response
-from sandbox.server.backends import Box, NotPermitted, ToolError
+from sandbox.server.backends import Box, BoxError, NotPermitted, ToolError
 from sandbox.server.backends.resources.browser.page.tab import clean
 
 MAX_URL_CHARS = 2000

@@ -59,13 +59,13 @@ class Window:
     """A session's tabs and their events. It outlives a crashed Chromium, and takes another."""
 
     def __init__(
-        self, pool: Pool, box: Box, settings: BrowserSettings, options: BrowserOptions
+        self, pool: Pool, box: Box, settings: BrowserSettings, options: BrowserOptions, disk_mb: int
     ) -> None:
         self.settings = settings
         self.options = options
         self.site = WorkspaceSite(box)
         self.router = Router(box, self.site)
-        self.downloader = Downloader(box, settings.max_download_mb)
+        self.downloader = Downloader(box, settings.max_download_mb, disk_mb)
         self.tabs: dict[int, Tab] = {}
         self.active: Tab | None = None
         self.dialogs = Dialogs()

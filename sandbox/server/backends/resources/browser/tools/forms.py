@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from sandbox.server.backends import InvalidParams, TimedOut, ToolError
+from sandbox.server.backends import InvalidParams, TimedOut, ToolError, tool
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.errors import Cause
@@ -20,7 +20,6 @@ from sandbox.server.backends.resources.browser.types import (
     Ref,
     Selector,
 )
-from sandbox.server.core.decorators import tool
 
 #: Longer text is pasted, as each key takes a few milliseconds.
 _MAX_KEYSTROKES = 200

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from sandbox.server.backends import tool
 from sandbox.server.backends.resources.browser.page.keys import holding, modifiers_of
 from sandbox.server.backends.resources.browser.page.scripts import TWO_FRAMES
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.page.targets import ActionTarget, is_ready
 from sandbox.server.backends.resources.browser.types import PageState, Pixels, Ref, Selector
-from sandbox.server.core.decorators import tool
 
 _DRAG_STEPS = 5
 _DOWNLOAD_LINK = "xpath=ancestor-or-self::a[@download]"

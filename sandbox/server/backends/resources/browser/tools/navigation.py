@@ -9,15 +9,13 @@ from typing import Annotated, Any
 import anyio
 from msgspec import Meta
 
-from sandbox.server.backends import InvalidParams, TimedOut, ToolError
+from sandbox.server.backends import InvalidParams, TimedOut, Timeout, ToolError, tool
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.urls import complete
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.errors import Cause, network_error
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.types import PageState, Selector, TabInfo, Tabs
-from sandbox.server.core.decorators import tool
-from schemas.config import Timeout
 
 Url = Annotated[str, Meta(min_length=1, max_length=2_000_000)]
 

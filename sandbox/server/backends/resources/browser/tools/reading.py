@@ -12,7 +12,7 @@ from msgspec import Meta
 from sandbox.content.documents import html_to_markdown
 from sandbox.content.images import ENVELOPE_BYTES, MAX_SIDE, fit_image
 from sandbox.content.text import part_of
-from sandbox.server.backends import Emit, Image, InvalidParams, OverLimit, ToolError
+from sandbox.server.backends import Emit, Image, InvalidParams, OverLimit, Timeout, ToolError, tool
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.errors import Cause
@@ -32,8 +32,6 @@ from sandbox.server.backends.resources.browser.types import (
     Ref,
     Selector,
 )
-from sandbox.server.core.decorators import tool
-from schemas.config import Timeout
 
 _MAX_LINE_CHARS = 1000
 _MAX_HTML_CHARS = 32_000_000

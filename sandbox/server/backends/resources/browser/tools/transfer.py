@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from sandbox.content.images import ENVELOPE_BYTES
-from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit
+from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit, Timeout, tool
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.uploads import choose_files, read_files
 from sandbox.server.backends.resources.browser.page.actions import Actions
@@ -25,8 +25,6 @@ from sandbox.server.backends.resources.browser.types import (
     Selector,
     StorageState,
 )
-from sandbox.server.core.decorators import tool
-from schemas.config import Timeout
 
 MAX_STATE_BYTES = 32 * 2**20
 

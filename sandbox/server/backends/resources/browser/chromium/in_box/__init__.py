@@ -1,0 +1,1 @@
+"""The program that starts Chromium inside its jail."""
