@@ -1,5 +1,7 @@
 """Each phrase that we look for in Playwright's errors, in an error that Playwright really gives."""
 
+import time
+
 import pytest
 from playwright.sync_api import Error, sync_playwright
 
@@ -58,9 +60,19 @@ def test_a_navigation_that_becomes_a_download(page, site):
 
 
 def test_a_navigation_that_the_page_redirects(page, site):
-    page.route("**/held", lambda _: page.evaluate("location = 'about:blank'"))
-    error = error_of(page.goto, f"{site.origin}/held")
-    assert Cause.REDIRECTED_BY_PAGE.matches(error), error.message
+    def race():
+        """The page leaves by itself, and stays too busy to finish that until ours has begun."""
+        page.goto(site.add(""))
+        page.evaluate("""setTimeout(() => {
+            location = 'about:blank'; for (const end = Date.now() + 500; Date.now() < end;); })""")
+        time.sleep(0.2)
+        try:
+            page.goto(site.add(""))
+        except Error as error:
+            return Cause.REDIRECTED_BY_PAGE.matches(error)
+        return False
+
+    assert any(race() for _ in range(10))
 
 
 def test_a_network_error(page, site):

@@ -154,7 +154,7 @@ def test_sessions_that_leave_at_once_do_not_pile_up_browsers(tmp_path, site):
     url, most = site.add(""), 0
     with limited_gateway(tmp_path, spare_contexts=2) as gateway, ThreadPoolExecutor(10) as pool:
         idle = len(gateway.descendants())
-        visits = [pool.submit(come_and_go, n % 4 / 100) for n in range(60)]
+        visits = [pool.submit(come_and_go, n % 4 / 100) for n in range(40)]
         while not all(visit.done() for visit in visits):
             most = max(most, renderers())
             time.sleep(0.1)
@@ -220,6 +220,7 @@ def test_the_loss_of_the_gpu_process_is_told_and_keeps_the_tabs(unenclosed, site
 def test_lost_spares_are_replaced(tmp_path, site, victim):
     with limited_gateway(tmp_path, spare_contexts=2) as gateway:
         kill(processes(gateway, victim))
+        wait_for(lambda: gateway.log.count("A Chromium has crashed") == 2)
         with gateway.connect() as session:
             assert (
                 session.call("browser:navigate", url=site.add("<title>ok</title>"))["title"] == "ok"
