@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.rigs.chromium import browser_config, serve_site
@@ -12,6 +15,14 @@ def config():
 def site():
     with serve_site() as serving:
         yield serving
+
+
+@pytest.fixture
+def open_path():
+    """Like `tmp_path`, but other users can reach it."""
+    with tempfile.TemporaryDirectory(prefix="towline-test-") as directory:
+        Path(directory).chmod(0o755)
+        yield Path(directory)
 
 
 @pytest.fixture

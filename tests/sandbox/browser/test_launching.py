@@ -1,9 +1,5 @@
 """Finding and starting Chromium, and what is left when a start is cut short."""
 
-import shutil
-import tempfile
-from pathlib import Path
-
 import psutil
 import pytest
 
@@ -65,23 +61,19 @@ def test_nothing_is_orphaned_by_a_loss_while_chromium_starts(tmp_path, lost):
         wait_for(lambda: not alive(starting))
 
 
-def test_an_ordinary_users_gateway_runs_chromium_in_a_jail(site):
-    directory = Path(tempfile.mkdtemp(prefix="towline-test-"))
-    try:
-        command = as_ordinary_user(directory)
-        with run_gateway(directory, browser_config(spare_contexts=0), command=command) as gateway:
-            with gateway.connect() as client:
-                state = client.call("browser:navigate", url=site.add("<title>ok</title>"))
-                assert state["title"] == "ok" and client.call("browser:screenshot")["width"] == 1280
-                assert "Chromium runs in bubblewrap" in gateway.log
-                file = site.add("saved", headers={"Content-Disposition": "attachment"})
-                client.call("browser:navigate", url=file)
-                (download,) = client.call("browser:downloads")["downloads"]
-                assert client.sh(f"cat {download['path']}") == "saved"
-            wait_for(lambda: not processes(gateway, "--remote-debugging-pipe"))
-            stop_wrapped(gateway)
-    finally:
-        shutil.rmtree(directory)
+def test_an_ordinary_users_gateway_runs_chromium_in_a_jail(open_path, site):
+    command = as_ordinary_user(open_path)
+    with run_gateway(open_path, browser_config(spare_contexts=0), command=command) as gateway:
+        with gateway.connect() as client:
+            state = client.call("browser:navigate", url=site.add("<title>ok</title>"))
+            assert state["title"] == "ok" and client.call("browser:screenshot")["width"] == 1280
+            assert "Chromium runs in bubblewrap" in gateway.log
+            file = site.add("saved", headers={"Content-Disposition": "attachment"})
+            client.call("browser:navigate", url=file)
+            (download,) = client.call("browser:downloads")["downloads"]
+            assert client.sh(f"cat {download['path']}") == "saved"
+        wait_for(lambda: not processes(gateway, "--remote-debugging-pipe"))
+        stop_wrapped(gateway)
 
 
 async def test_a_chromium_without_nested_sessions_can_still_open_tabs():

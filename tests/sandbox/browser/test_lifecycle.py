@@ -155,17 +155,15 @@ def test_downloads_are_limited(client, site):
     assert download["state"] == "failed" and "max_download_mb" in download["error"]
 
 
-def test_chromium_from_playwrights_cache_dies_with_a_killed_gateway(tmp_path, site):
+def test_chromium_from_playwrights_cache_dies_with_a_killed_gateway(tmp_path, open_path, site):
     cached = tmp_path / "cache/chromium_headless_shell-1/linux/chrome-headless-shell"
     cached.parent.mkdir(parents=True)
     cached.write_text(f'#!/bin/sh\nexec {executable()} --from-the-cache "$@"\n')
     cached.chmod(0o755)
-    programs, scratch = tmp_path / "bin", tmp_path / ("too-long-for-a-socket" * 6)
-    programs.mkdir()
+    scratch = tmp_path / ("too-long-for-a-socket" * 6)
     scratch.mkdir()
-    for name in ("bwrap", "setpriv"):
-        (programs / name).symlink_to(shutil.which(name))
-    env = {"PATH": programs, "PLAYWRIGHT_BROWSERS_PATH": tmp_path / "cache", "TMPDIR": scratch}
+    (open_path / "bwrap").symlink_to(shutil.which("bwrap"))
+    env = {"PATH": open_path, "PLAYWRIGHT_BROWSERS_PATH": tmp_path / "cache", "TMPDIR": scratch}
     with run_gateway(tmp_path, browser_config(), env=env) as gateway, gateway.connect() as client:
         client.call("browser:navigate", url=site.add(""))
         start_hanging(client, site)

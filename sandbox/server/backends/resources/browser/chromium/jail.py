@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sandbox.boxes.bundle import python_command
 from sandbox.in_box import SYSTEM_PATH
-from sandbox.server.backends import HostFacts, Jail, Launcher, Mount, find_program
+from sandbox.server.backends import HostFacts, Jail, Launcher, Mount, find_program, python_command
 from sandbox.server.backends.resources.browser.chromium.in_box import launch
 from sandbox.server.backends.resources.browser.settings import BrowserSettings
 
