@@ -59,6 +59,7 @@ def test_nothing_is_orphaned_by_a_loss_while_chromium_starts(tmp_path, lost):
         else:
             kill(driver if lost == "driver" else [psutil.Process(gateway.process.pid)])
         wait_for(lambda: not alive(starting))
+        wait_for(lambda: not list(tmp_path.glob("towline-browser-*")), 15)
 
 
 def test_an_ordinary_users_gateway_runs_chromium_in_a_jail(open_path, site):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import os
 import shlex
+import subprocess
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -123,8 +124,7 @@ class Launcher:
                 group = await stack.enter_async_context(self._limits.group())
                 # Playwright can't call off a launch, which would leave a Chromium that nobody ends.
                 with anyio.CancelScope(shield=True), ExitStack() as launching:
-                    temporary = tempfile.TemporaryDirectory(prefix="towline-browser-")
-                    directory = Path(launching.enter_context(temporary))
+                    directory = launching.enter_context(_temporary_directory())
                     command, server = [str(self._executable)], None
                     if confinement.jailed:
                         self._jail = self._jail or await anyio.to_thread.run_sync(
@@ -183,6 +183,18 @@ class Launcher:
             with suppress(OSError, ValueError):
                 kill_group(int((directory / "pid").read_text()))
             raise Unavailable(startup_error(error)) from None
+
+
+@contextmanager
+def _temporary_directory() -> Iterator[Path]:
+    """A private directory. If the gateway is killed, a shell sees its stdin end and removes it."""
+    with tempfile.TemporaryDirectory(prefix="towline-browser-") as directory:
+        command = ["/bin/sh", "-c", 'read _; exec /bin/rm -rf -- "$0"', directory]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, env={}, process_group=0) as shell:
+            try:
+                yield Path(directory)
+            finally:
+                shell.kill()
 
 
 async def _close(browser: pw.Browser) -> None:
