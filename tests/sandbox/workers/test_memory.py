@@ -71,7 +71,8 @@ def test_many_large_visits_at_once(tmp_path, packed):
             before = peak_memory(gateway)
             for call in [client.start("visit", url=site.url) for _ in range(24)]:
                 assert "binary data" in client.failure(call).message
-            assert peak_memory(gateway) - before < 160 * MIB
+            # It takes about 150 MiB. The 16 downloads under way would take 384 if all were held.
+            assert peak_memory(gateway) - before < 240 * MIB
 
 
 def test_the_session_that_keeps_most_documents_loses_one(monkeypatch):

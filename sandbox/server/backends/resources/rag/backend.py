@@ -19,13 +19,14 @@ from sandbox.server.backends import (
     ToolError,
     tool,
 )
-from sandbox.server.backends.resources.rag import protocol
-from sandbox.server.backends.resources.rag.client import Engine
-from sandbox.server.backends.resources.rag.in_box import corpus
-from sandbox.server.backends.resources.rag.indexing import File, IndexJob, Progress
-from sandbox.server.backends.resources.rag.protocol import Target
-from sandbox.server.backends.resources.rag.settings import MAX_FILES, SESSION, RagSettings
-from sandbox.server.backends.resources.rag.types import (
+
+from . import protocol
+from .client import Engine
+from .in_box import corpus
+from .indexing import File, IndexJob, Progress
+from .protocol import Target
+from .settings import MAX_FILES, SESSION, RagSettings
+from .types import (
     CollectionInfo,
     Deleted,
     Document,

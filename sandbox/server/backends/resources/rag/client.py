@@ -18,18 +18,10 @@ import msgspec
 from anyio.abc import UNIXSocketStream
 from anyio.streams.memory import MemoryObjectSendStream
 
-from sandbox.server.backends.resources.rag.protocol import (
-    STREAM_ENDED,
-    Call,
-    Cancel,
-    Open,
-    Reply,
-    Request,
-    TempFile,
-    Wire,
-)
-from sandbox.server.backends.resources.rag.settings import RagSettings
 from schemas import errors
+
+from .protocol import STREAM_ENDED, Call, Cancel, Open, Reply, Request, TempFile, Wire
+from .settings import RagSettings
 
 Result = TypeVar("Result")
 OnProgress = Callable[[float], Awaitable[None]]

@@ -12,16 +12,11 @@ import anyio
 from msgspec import Struct
 
 from sandbox.content.documents.packed import GZIP_MAGIC
-from sandbox.server.backends.resources.rag.client import Engine
-from sandbox.server.backends.resources.rag.protocol import (
-    PIECE_BYTES,
-    FinishIndexing,
-    Index,
-    Target,
-    TempFile,
-)
-from sandbox.server.backends.resources.rag.settings import MAX_FILE_BYTES
-from sandbox.server.backends.resources.rag.types import Document, Indexed, Skipped
+
+from .client import Engine
+from .protocol import PIECE_BYTES, FinishIndexing, Index, Target, TempFile
+from .settings import MAX_FILE_BYTES
+from .types import Document, Indexed, Skipped
 
 #: Yields the pieces of the file at a path, or raises OSError for a file to be skipped.
 Read = Callable[[str], AsyncGenerator[bytes, None]]

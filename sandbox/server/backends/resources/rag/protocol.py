@@ -17,8 +17,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from msgspec import Struct
 
 from sandbox.owner import Owner
-from sandbox.server.backends.resources.rag.settings import RagSettings
-from sandbox.server.backends.resources.rag.types import Document, Mode, Where
+
+from .settings import RagSettings
+from .types import Document, Mode, Where
 
 _HEADER = struct.Struct(">II")  # the message's length, and the number of attachments
 _LENGTH = struct.Struct(">I")

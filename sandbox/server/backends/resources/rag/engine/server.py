@@ -12,13 +12,14 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup, UNIXSocketStream
 
-from sandbox.server.backends.resources.rag import protocol
-from sandbox.server.backends.resources.rag.engine.storage import lance_errors
-from sandbox.server.backends.resources.rag.protocol import STREAM_ENDED, Call, Reply, TempFile, Wire
 from schemas.errors import InternalError, RpcError, ToolError, Unavailable
 
+from .. import protocol
+from ..protocol import STREAM_ENDED, Call, Reply, TempFile, Wire
+from .storage import lance_errors
+
 if TYPE_CHECKING:
-    from sandbox.server.backends.resources.rag.engine.service import Service
+    from .service import Service
 
 Argument = TypeVar("Argument")
 
@@ -88,7 +89,7 @@ class Server:
 
     async def _open(self, request: protocol.Open) -> None:
         try:
-            from sandbox.server.backends.resources.rag.engine.service import Service
+            from .service import Service
         except ModuleNotFoundError as error:
             raise Unavailable(
                 f"Retrieval needs the package {error.name}, which is missing: it has no build for "

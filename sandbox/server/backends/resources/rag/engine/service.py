@@ -2,19 +2,20 @@
 
 from anyio.abc import TaskGroup
 
-from sandbox.server.backends.resources.rag import protocol
-from sandbox.server.backends.resources.rag.engine.ingest.indexer import Indexer
-from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder, load_reranker
-from sandbox.server.backends.resources.rag.engine.models.onnx import OnnxModel
-from sandbox.server.backends.resources.rag.engine.search.searcher import Searcher
-from sandbox.server.backends.resources.rag.engine.storage import metadata
-from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
-from sandbox.server.backends.resources.rag.engine.storage.snapshot import as_indexed
-from sandbox.server.backends.resources.rag.engine.storage.store import Location, Store
-from sandbox.server.backends.resources.rag.protocol import Target
-from sandbox.server.backends.resources.rag.settings import SESSION
-from sandbox.server.backends.resources.rag.types import CollectionInfo, Deleted, Passage, Stored
 from schemas.errors import ToolError, Unavailable
+
+from .. import protocol
+from ..protocol import Target
+from ..settings import SESSION
+from ..types import CollectionInfo, Deleted, Passage, Stored
+from .ingest.indexer import Indexer
+from .models.embedder import Embedder, load_reranker
+from .models.onnx import OnnxModel
+from .search.searcher import Searcher
+from .storage import metadata
+from .storage.collection import Collection
+from .storage.snapshot import as_indexed
+from .storage.store import Location, Store
 
 _IMPLICIT = ("default", SESSION)  # before their first write they are empty, not missing
 

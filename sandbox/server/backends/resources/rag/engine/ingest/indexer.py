@@ -10,16 +10,17 @@ import anyio
 
 from sandbox.context import current_session_id
 from sandbox.owner import Owner
-from sandbox.server.backends.resources.rag.engine.ingest.parser import BLANK, Parser, Source
-from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
-from sandbox.server.backends.resources.rag.engine.storage import layout
-from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
-from sandbox.server.backends.resources.rag.engine.storage.layout import ChunkedDocument
-from sandbox.server.backends.resources.rag.engine.storage.store import Location, Store
-from sandbox.server.backends.resources.rag.protocol import NO_TEMP_SPACE, Index, TempFile
-from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
-from sandbox.server.backends.resources.rag.types import Indexed, Skipped
 from schemas.errors import OverLimit, ToolError
+
+from ...protocol import NO_TEMP_SPACE, Index, TempFile
+from ...settings import SESSION, RagSettings
+from ...types import Indexed, Skipped
+from ..models.embedder import Embedder
+from ..storage import layout
+from ..storage.collection import Collection
+from ..storage.layout import ChunkedDocument
+from ..storage.store import Location, Store
+from .parser import BLANK, Parser, Source
 
 Result = TypeVar("Result")
 Report = Callable[[float], Awaitable[None]]

@@ -20,23 +20,15 @@ import numpy as np
 
 from sandbox.content.documents import PAGE_BREAK, html_to_markdown, pdf_to_text
 from sandbox.content.documents.plain import decode
-from sandbox.server.backends.resources.rag.engine.ingest import chunking
-from sandbox.server.backends.resources.rag.engine.ingest.records import (
-    ColumnTypes,
-    Record,
-    read_csv,
-    read_json_lines,
-)
-from sandbox.server.backends.resources.rag.engine.storage import metadata
-from sandbox.server.backends.resources.rag.engine.storage.layout import ChunkedDocument
-from sandbox.server.backends.resources.rag.protocol import PIECE_BYTES, TempFile
-from sandbox.server.backends.resources.rag.settings import (
-    MAX_METADATA_BYTES,
-    MAX_RECORDS,
-    MAX_REPEATED_METADATA_BYTES,
-)
-from sandbox.server.backends.resources.rag.types import Document
 from schemas.errors import OverLimit, ToolError
+
+from ...protocol import PIECE_BYTES, TempFile
+from ...settings import MAX_METADATA_BYTES, MAX_RECORDS, MAX_REPEATED_METADATA_BYTES
+from ...types import Document
+from ..storage import metadata
+from ..storage.layout import ChunkedDocument
+from . import chunking
+from .records import ColumnTypes, Record, read_csv, read_json_lines
 
 BLANK = "it holds no text"
 

@@ -14,8 +14,9 @@ from typing import Any
 
 import msgspec
 
-from sandbox.server.backends.resources.rag.settings import MAX_FILE_BYTES, MAX_RECORD_VALUES
 from schemas.errors import OverLimit, ToolError
+
+from ...settings import MAX_FILE_BYTES, MAX_RECORD_VALUES
 
 Record = dict[str, Any]
 

@@ -5,9 +5,10 @@ import numpy as np
 
 from sandbox.net.http.fetch import TooLarge, deadline
 from sandbox.net.http.service import Rejected, Service, ServiceSettings
-from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
-from sandbox.server.backends.resources.rag.settings import EmbedderSettings
 from schemas.errors import ToolError
+
+from ...settings import EmbedderSettings
+from .onnx import Floats
 
 _TEXTS_PER_REQUEST = 32  # at first; a service that takes fewer is sent fewer
 

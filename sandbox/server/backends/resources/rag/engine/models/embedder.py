@@ -7,15 +7,12 @@ import anyio
 import numpy as np
 from numpy.typing import NDArray
 
-from sandbox.server.backends.resources.rag.engine.batcher import Batcher
-from sandbox.server.backends.resources.rag.engine.models.api import EmbeddingApi
-from sandbox.server.backends.resources.rag.engine.models.onnx import (
-    MAX_CONCURRENT_RUNS,
-    Floats,
-    OnnxModel,
-)
-from sandbox.server.backends.resources.rag.settings import EmbedderSettings, ModelSettings
 from schemas.errors import Unavailable
+
+from ...settings import EmbedderSettings, ModelSettings
+from ..batcher import Batcher
+from .api import EmbeddingApi
+from .onnx import MAX_CONCURRENT_RUNS, Floats, OnnxModel
 
 # Part of the stored format: collections record this sentence's vector. Never change it.
 _PROBE = "A tug tows the barge upriver, past seven bridges, before the tide turns."

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer, Truncation
 
-from sandbox.server.backends.resources.rag.settings import ModelSettings
 from schemas.errors import Unavailable
+
+from ...settings import ModelSettings
 
 Floats = NDArray[np.float32]
 # Reduces a batch's output, given its attention mask, to one row a text.

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import msgspec
 
-from sandbox.server.backends.resources.rag.engine.storage.layout import Row, join
-from sandbox.server.backends.resources.rag.engine.storage.snapshot import Scores
-from sandbox.server.backends.resources.rag.types import Passage
+from ...types import Passage
+from ..storage.layout import Row, join
+from ..storage.snapshot import Scores
 
 _PASSAGE_CHUNKS = 3
 _VECTOR_WEIGHT = 0.6

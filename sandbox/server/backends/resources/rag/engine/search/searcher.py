@@ -6,13 +6,13 @@ from functools import partial
 
 import anyio
 
-from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
-from sandbox.server.backends.resources.rag.engine.models.onnx import Floats, OnnxModel
-from sandbox.server.backends.resources.rag.engine.search.ranking import fuse, gather, passage_of
-from sandbox.server.backends.resources.rag.engine.storage.layout import Row
-from sandbox.server.backends.resources.rag.engine.storage.snapshot import Scores, Snapshot
-from sandbox.server.backends.resources.rag.settings import QUERY_CHARS
-from sandbox.server.backends.resources.rag.types import Passage
+from ...settings import QUERY_CHARS
+from ...types import Passage
+from ..models.embedder import Embedder
+from ..models.onnx import Floats, OnnxModel
+from ..storage.layout import Row
+from ..storage.snapshot import Scores, Snapshot
+from .ranking import fuse, gather, passage_of
 
 _CANDIDATES = 50  # at least, from each kind of search
 _MAX_CANDIDATES = 5_000

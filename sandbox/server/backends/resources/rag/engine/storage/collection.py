@@ -10,16 +10,14 @@ import pyarrow as pa
 from lancedb import AsyncConnection, AsyncTable
 from lancedb.expr import Expr, col
 
-from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
-from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
-from sandbox.server.backends.resources.rag.engine.storage import lance_errors, layout
-from sandbox.server.backends.resources.rag.engine.storage.layout import Documents
-from sandbox.server.backends.resources.rag.engine.storage.maintenance import (
-    Maintenance,
-    create_indexes,
-)
-from sandbox.server.backends.resources.rag.engine.storage.snapshot import MemoryCopies, Snapshot
 from schemas.errors import ToolError
+
+from ..models.embedder import Embedder
+from ..models.onnx import Floats
+from . import lance_errors, layout
+from .layout import Documents
+from .maintenance import Maintenance, create_indexes
+from .snapshot import MemoryCopies, Snapshot
 
 _EMBED_CHUNKS = 32  # between reports of progress, and chances to cancel
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import msgspec
 import pyarrow as pa
 
-from sandbox.server.backends.resources.rag.engine.models.embedder import Embedder
-from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
-from sandbox.server.backends.resources.rag.engine.storage.metadata import Metadata
 from schemas.errors import ToolError
+
+from ..models.embedder import Embedder
+from ..models.onnx import Floats
+from .metadata import Metadata
 
 FORMAT = 1
 _KEY = b"towline"

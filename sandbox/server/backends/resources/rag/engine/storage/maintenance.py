@@ -9,7 +9,7 @@ import anyio
 from lancedb import AsyncTable
 from lancedb.index import FTS, BTree, IvfRq, LabelList
 
-from sandbox.server.backends.resources.rag.engine.storage import lance_errors
+from . import lance_errors
 
 log = logging.getLogger("towline.rag")
 

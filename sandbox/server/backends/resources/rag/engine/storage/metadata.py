@@ -14,14 +14,15 @@ from typing import Any
 
 import msgspec
 
-from sandbox.server.backends.resources.rag.settings import (
+from schemas.errors import InvalidParams, OverLimit
+
+from ...settings import (
     MAX_FILTER_CONDITIONS,
     MAX_FILTER_VALUES,
     MAX_METADATA_BYTES,
     MAX_METADATA_DEPTH,
 )
-from sandbox.server.backends.resources.rag.types import Where
-from schemas.errors import InvalidParams, OverLimit
+from ...types import Where
 
 _SORTED_BYTES = 64  # strings compare by this much, and are told apart by a hash of the whole
 _KEY_BYTES = 25  # a key, and the offsets of it and its tag

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandbox.owner import MAIN_OWNER, MAIN_TOKEN_NAME, Owner
-from sandbox.server.backends.resources.rag.settings import RagSettings
 from schemas.errors import OverLimit
+
+from ...settings import RagSettings
 
 OWNERS_FOLDER = "owners-1"
 #: An empty file `TOKEN/OWNER` in here says whose an owner's folder is, which its digest can't.

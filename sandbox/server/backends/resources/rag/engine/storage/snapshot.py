@@ -15,11 +15,11 @@ from lancedb import AsyncTable
 from lancedb.expr import Expr, col
 from lancedb.query import MatchQuery
 
-from sandbox.server.backends.resources.rag.engine.batcher import Batcher
-from sandbox.server.backends.resources.rag.engine.models.onnx import Floats
-from sandbox.server.backends.resources.rag.engine.storage import layout
-from sandbox.server.backends.resources.rag.engine.storage.layout import Row, read_rows
-from sandbox.server.backends.resources.rag.types import Stored
+from ...types import Stored
+from ..batcher import Batcher
+from ..models.onnx import Floats
+from . import layout
+from .layout import Row, read_rows
 
 Scores = dict[int, float]  # by row id
 

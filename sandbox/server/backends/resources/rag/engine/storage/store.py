@@ -27,13 +27,14 @@ from anyio.abc import TaskGroup
 from lancedb import AsyncConnection, AsyncTable
 
 from sandbox.owner import MAIN_OWNER, Owner
-from sandbox.server.backends.resources.rag.engine.storage import lance_errors
-from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
-from sandbox.server.backends.resources.rag.engine.storage.quota import OWNERS_FOLDER, DiskQuota
-from sandbox.server.backends.resources.rag.engine.storage.snapshot import new_copy_cache
-from sandbox.server.backends.resources.rag.protocol import Target
-from sandbox.server.backends.resources.rag.settings import SESSION, RagSettings
 from schemas.errors import InvalidParams, NotPermitted, OverLimit, ToolError, Unavailable
+
+from ...protocol import Target
+from ...settings import SESSION, RagSettings
+from . import lance_errors
+from .collection import Collection
+from .quota import OWNERS_FOLDER, DiskQuota
+from .snapshot import new_copy_cache
 
 _SESSION_CACHE_MIB = 64
 _CLOSE_AFTER_SECONDS = 600  # of disuse, as there may be any number of owners
