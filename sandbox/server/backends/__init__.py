@@ -5,7 +5,7 @@ from sandbox.boxes.bundle import LOADER_ARGV, bundle, loader, python_command
 from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.limits import LimitName, Limits
-from sandbox.boxes.link import Channel, Link
+from sandbox.boxes.link import AsyncFunction, Channel, Link
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.boxes.linux.jail import HostFacts, Jail
 from sandbox.boxes.linux.launcher import Launcher
@@ -23,6 +23,7 @@ from schemas.errors import InvalidParams, NotPermitted, OverLimit, TimedOut, Too
 __all__ = [
     "DEFAULT_ENV",
     "LOADER_ARGV",
+    "AsyncFunction",
     "Backend",
     "Background",
     "Box",

@@ -4,16 +4,16 @@ The helper is a supervisor of its own, and not part of the box's: it blocks on a
 agent can stop, it ends with the desktop, and a desktop on another machine has no box.
 """
 
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import anyio
 from anyio.abc import ByteStream
 
-from sandbox import in_box
 from sandbox.server.backends import (
     LOADER_ARGV,
+    AsyncFunction,
     Background,
     BoxLost,
     Channel,
@@ -40,13 +40,7 @@ class Helper:
         self._stream = stream
         self._link = link
 
-    async def call(
-        self,
-        function: Callable[Concatenate[in_box.Channel, P], Coroutine[Any, Any, T]],
-        /,
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> T:
+    async def call(self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
             with anyio.fail_after(_TIMEOUT):
                 return await self._link.call(function, *args, **kwargs)
