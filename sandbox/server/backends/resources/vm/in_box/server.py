@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 
 from sandbox.in_box import Unavailable, loop
@@ -51,8 +50,8 @@ async def start_desktop(
 
     The window manager may not be ready yet: it loads its fonts while the screen is first seen.
     """
-    server = shutil.which("Xtigervnc") or shutil.which("Xvnc")
-    if not server or not shutil.which("openbox"):
+    server = "Xtigervnc" if _is_installed("Xtigervnc") else "Xvnc"
+    if not (_is_installed(server) and _is_installed("openbox")):
         raise Unavailable(
             f"The desktop needs Xtigervnc and openbox. Install the Debian packages {_PACKAGES} "
             "on the host, or in the box's image if it has one."
@@ -84,6 +83,10 @@ async def start_desktop(
         f"{directory}/openbox.log",
     )
     return x_server, window_manager
+
+
+def _is_installed(program: str) -> bool:
+    return any(os.access(f"{path}/{program}", os.X_OK) for path in os.environ["PATH"].split(":"))
 
 
 def _write(path: str, content: bytes) -> None:

@@ -6,10 +6,8 @@ All are `async`, so that they run in the helper's own process and share its conn
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 import socket
-import tempfile
 from contextlib import AsyncExitStack, suppress
 
 from sandbox.in_box import Channel, Unavailable, children, loop, serve
@@ -41,13 +39,17 @@ _state = _State()
 def main() -> None:
     """Serve the gateway until its stream ends, then end all that was started here."""
     teardown = _state.teardown = AsyncExitStack()
-    _state.directory = tempfile.mkdtemp(prefix="desktop-")
-    teardown.callback(shutil.rmtree, _state.directory, ignore_errors=True)
+    # Importing `tempfile` and `shutil` now would add 5 ms to the first screenshot.
+    _state.directory = f"{os.environ.get('TMPDIR') or '/tmp'}/desktop-{os.urandom(6).hex()}"
+    os.makedirs(_state.directory, 0o700)
     teardown.callback(children.kill_all)
     try:
         serve()
     finally:
         loop.run(teardown.aclose(), before_sleep=lambda: None)
+        import shutil
+
+        shutil.rmtree(_state.directory, ignore_errors=True)
     os._exit(0)
 
 

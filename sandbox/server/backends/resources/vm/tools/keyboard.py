@@ -1,4 +1,4 @@
-"""The `vm:*` tools that work the keyboard."""
+"""The `vm:*` tools that work the keyboard, as a mixin of the backend."""
 
 from typing import Annotated
 
@@ -18,8 +18,6 @@ MAX_TYPED_CHARACTERS = 100_000
 
 
 class KeyboardTools:
-    """A mixin of VmBackend."""
-
     @tool("vm:type", secret_input=True)
     @action
     async def type(

@@ -1,4 +1,4 @@
-"""The `vm:*` tools that work the mouse."""
+"""The `vm:*` tools that work the mouse, as a mixin of the backend."""
 
 from typing import Annotated
 
@@ -17,8 +17,6 @@ PIXELS_PER_NOTCH = 100
 
 
 class PointerTools:
-    """A mixin of VmBackend."""
-
     @tool("vm:click")
     @action
     async def click(
