@@ -1,8 +1,8 @@
 """A session's box, as tools see it."""
 
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from typing import Any, Literal, ParamSpec, Self, TypeVar, overload
@@ -117,26 +117,16 @@ class Box:
                 raise OverLimit("It ran out of memory (box.limits.memory_mb).") from None
             raise
 
-    @overload
     async def open(
         self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Channel[T]: ...
-    @overload
-    async def open(self, function: str, /, **kwargs: object) -> Channel: ...
-    async def open(self, function: Any, /, *args: Any, **kwargs: Any) -> Channel[Any]:
-        """Start an in-box function as `call` does, and return the channel to stream through."""
+    ) -> Channel[T]:
+        """Start an `async` function as `call` does, and return the channel to stream through."""
         running = await self._get_running()
         if (disk := running.place.limits.checked_disk) and disk.full:
             await disk.before_call()
-        if isinstance(function, str):
-            return running.link.open(function, kwargs)
         if not is_compiled(function.__module__):
             await anyio.to_thread.run_sync(with_imports, function.__module__)
         return running.link.open(function, *args, **kwargs)
-
-    async def ask(self, service: str, shape: type[T], /, **arguments: object) -> T:
-        with await self.open(service, **arguments) as channel:
-            return await channel.result(shape)
 
     async def limit_reached(self, output: str = "") -> LimitName | None:
         """Name a limit that the box has met since this was last asked.
@@ -148,10 +138,6 @@ class Box:
         """
         running = await self._get_running()
         return await running.place.limits.reached(running.link, output)
-
-    @contextmanager
-    def naming_limits(self) -> Iterator[None]:
-        yield
 
     async def spawn(
         self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None

@@ -14,12 +14,11 @@ import pkgutil
 import shutil
 import subprocess
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sandbox.boxes import supervisor
 from sandbox.boxes.supervisor.main import main as supervisor_main
@@ -35,7 +34,7 @@ def take(size,data=b""):
 entry,function,detach,compiled,modules,sources=marshal.loads(take(int(take(9))))
 class Bundle:
  magic=external.MAGIC_NUMBER
- modules=modules if magic==compiled else marshal.loads(__import__("zlib").decompress(sources))
+ modules=modules if magic==compiled else marshal.loads(sources)
  def find_spec(name,*_):
   if name in Bundle.modules:
    return machinery.ModuleSpec(name,Bundle,is_package=Bundle.modules[name][0])
@@ -112,7 +111,7 @@ def bundle(main: Callable[[], object], *, detach: bool = False) -> bytes:
     magic = next(iter(modules[main.__module__].bytecode), b"")
     compiled = {name: module.for_python(magic) for name, module in modules.items()}
     sources = {name: module.for_python(b"") for name, module in modules.items()}
-    fallback = zlib.compress(marshal.dumps(sources, 4))
+    fallback = marshal.dumps(sources, 4)
     payload = marshal.dumps((main.__module__, main.__name__, detach, magic, compiled, fallback), 4)
     return b"%9d%s" % (len(payload), payload)
 
@@ -123,7 +122,7 @@ def compile_ahead() -> None:
     This blocks: call it in a thread.
     """
     own = pkgutil.iter_modules(supervisor.__path__, f"{supervisor.__name__}.")
-    _compile([*(found.name for found in own), *filter(is_in_box, list(sys.modules))])
+    _compile([*(found.name for found in own), *filter(_can_be_sent, list(sys.modules))])
     bundle(supervisor_main)
 
 
@@ -170,33 +169,34 @@ def _read(name: str) -> Module:
     imports = {parent} if parent else set()
     if not is_in_box(name):
         return Module(True, "", frozenset(imports), {})
-    spec = importlib.util.find_spec(name)
-    if spec is None:
-        raise ModuleNotFoundError(f"In-box code imports {name}, which does not exist")
-    source = spec.loader.get_source(name) or ""  # type: ignore[union-attr]
-    imports.update(filter(is_in_box, _imported(ast.parse(source, name), spec.parent)))
+    spec: Any = importlib.util.find_spec(name)
+    source = spec.loader.get_source(name) or ""
+    imports.update(filter(_can_be_sent, _imported(ast.parse(source, name), spec.parent)))
     return Module(spec.parent == name, source, frozenset(imports), {})
 
 
-def _imported(node: ast.AST, package: str | None) -> Iterator[str]:
-    """The modules that a piece of code may import when it runs in a box."""
+def _imported(node: ast.AST, package: str) -> Iterator[str]:
+    """The dotted names that a piece of code may import when it runs in a box."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-        yield base
-        members = [f"{base}.{alias.name}" for alias in node.names]
-        if any(map(is_in_box, members)) and _is_package(base):
-            yield from filter(importlib.util.find_spec, members)
+        yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
     elif not isinstance(node, ast.expr):
         skipped = isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
         for child in getattr(node, "orelse", ()) if skipped else ast.iter_child_nodes(node):
             yield from _imported(child, package)
 
 
-def _is_package(name: str) -> bool:
-    spec = importlib.util.find_spec(name)
-    return spec is not None and spec.submodule_search_locations is not None
+def _can_be_sent(name: str) -> bool:
+    """Whether a name is that of an in-box module, and not of a mere attribute, or a mistake."""
+    try:
+        # Asked first, because finding a member imports its parent, which may be a program.
+        parent = is_in_box(name) and importlib.util.find_spec(name.rpartition(".")[0] or name)
+        is_package = parent and (parent.submodule_search_locations or parent.name == name)
+        return bool(is_package and importlib.util.find_spec(name))
+    except (ImportError, ValueError):
+        return False
 
 
 def compile_for_boxes(sources: dict[str, str]) -> tuple[bytes, dict[str, bytes]]:

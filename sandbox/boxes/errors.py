@@ -12,7 +12,7 @@ class BoxLost(ToolError):
 
 
 class BoxError(ToolError):
-    """A service of the supervisor failed. `errno` is set if the box's kernel said no."""
+    """A function failed inside the box. `errno` is set if the box's kernel said no."""
 
     def __init__(self, message: str, errno: int | None = None) -> None:
         super().__init__(message)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from functools import cache, partial
 from socket import socket
-from typing import Any, Concatenate, Generic, ParamSpec, Self, cast, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, cast
 
 import anyio
 import msgspec
@@ -17,7 +17,7 @@ from sandbox import in_box
 from sandbox.boxes.bundle import bundle, with_imports
 from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.supervisor import main as supervisor
-from sandbox.boxes.transports import SocketCarrier, StreamCarrier
+from sandbox.boxes.transports import SocketTransport, StreamTransport
 from sandbox.concurrency.notifier import Notifier
 from sandbox.in_box import wire
 from sandbox.in_box.failures import KINDS
@@ -39,7 +39,7 @@ class Channel(ByteStream, Generic[R]):
     So does `receive` if it failed, while the other ways of reading raise the failure itself.
     """
 
-    def __init__(self, link: "Link", number: int, result_type: Any) -> None:
+    def __init__(self, link: "Link", number: int, result_type: type[R]) -> None:
         self._write = partial(link.post, number)
         self._link, self._number, self._result_type = link, number, result_type
         self._frames: deque[tuple[int, bytes]] = deque()
@@ -130,15 +130,11 @@ class Channel(ByteStream, Generic[R]):
             self.close()
             raise
 
-    @overload
-    async def result(self) -> R: ...
-    @overload
-    async def result(self, shape: type[T]) -> T: ...
-    async def result(self, shape: Any = None) -> Any:
+    async def result(self) -> R:
         """Wait for the function to return, skipping what it streams."""
         while await self.next_frame():
             pass
-        return decode(self._result or b"", shape or self._result_type)
+        return decode(self._result or b"", self._result_type)
 
     def deliver(self, kind: int, payload: bytes) -> None:
         """Take a frame from the link. Raises BoxLost if it breaks the rules."""
@@ -201,24 +197,6 @@ def _result_type(function: Any) -> Any:
     return eval(declared, function.__globals__) if isinstance(declared, str) else declared
 
 
-def _by_name(service: str) -> Any:
-    module, _, name = service.partition(".")
-    resources = "sandbox.server.backends.resources"
-    module = {
-        "storage": f"{resources}.files.in_box.upload"
-        if name.startswith(("make", "write_p"))
-        else "sandbox.in_box.files",
-        "shell": f"{resources}.bash.in_box.shell",
-        "jobs": f"{resources}.bash.in_box.jobs",
-        "job_reading": f"{resources}.bash.in_box.job_output",
-        "paging": f"{resources}.files.in_box.read",
-        "editing": f"{resources}.files.in_box.edit",
-        "searching": f"{resources}.files.in_box.search",
-        "tree": f"{resources}.files.in_box.listing",
-    }.get(module, f"sandbox.boxes.supervisor.{module}")
-    return getattr(__import__(module, fromlist=[name]), name)
-
-
 class Link:
     """The gateway's end of a box's stream.
 
@@ -245,33 +223,26 @@ class Link:
         self.channels: dict[int, Channel] = {}
         self._numbers = itertools.count()
         self._parser = wire.Parser(wire.MAX_PAYLOAD)
-        self._carrier = (
-            SocketCarrier(stream, self._deliver)
+        self._transport = (
+            SocketTransport(stream, self._deliver)
             if isinstance(stream, socket)
-            else StreamCarrier(stream, self._deliver)
+            else StreamTransport(stream, self._deliver)
         )
-        self._carrier.write(bundle(main))
+        self._transport.write(bundle(main))
         self._sent = set(with_imports(main.__module__))
 
-    @overload
     def open(
         self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Channel[T]: ...
-    @overload
-    def open(self, function: str, arguments: dict[str, Any], /) -> Channel: ...
-    def open(self, function: Any, /, *args: Any, **kwargs: Any) -> Channel[Any]:
+    ) -> Channel[T]:
         """Call an in-box function, sending along the modules that the box lacks for it."""
         if self.loss:
             raise BoxLost(self.loss)
-        if isinstance(function, str):
-            function, args, kwargs, result_type = _by_name(function), (), dict(*args), Any
-        else:
-            result_type = _result_type(function)
-        module, new = function.__module__, {}
-        if module not in self._sent:
-            needed = with_imports(module)
-            new = {name: needed[name].for_python(self.magic) for name in needed.keys() - self._sent}
-        request = marshal.dumps((new, module, function.__name__, args, kwargs), 4)
+        module, result_type = function.__module__, _result_type(function)
+        needed = with_imports(module)
+        missing = () if module in self._sent else needed.keys() - self._sent
+        new = {name: needed[name].for_python(self.magic) for name in missing}
+        call: Any = (new, module, function.__name__, args, kwargs)
+        request = marshal.dumps(call, 4)
         self._sent.update(new)
         number = next(self._numbers) & 0xFFFFFFFF
         self.post(number, wire.OPEN, request)
@@ -293,7 +264,7 @@ class Link:
     async def run(self) -> None:
         """Carry frames until the stream ends or misbehaves. Then every open channel fails."""
         try:
-            await self._carrier.run()
+            await self._transport.run()
             self.loss = self.loss or self._explain_end() or "its supervisor has gone"
         except* BoxLost as losses:  # a provider's stream may know why it ended
             self.loss = cast(BoxLost, losses.exceptions[0]).cause
@@ -315,4 +286,4 @@ class Link:
         return self.loss is None
 
     def post(self, number: int, kind: int, payload: bytes) -> None:
-        self._carrier.write(wire.header(number, kind, len(payload)) + payload)
+        self._transport.write(wire.header(number, kind, len(payload)) + payload)

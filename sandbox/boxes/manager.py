@@ -83,7 +83,7 @@ class Spares:
                 for prepare in self.preparers:
                     await prepare(Box(box.wait_until_ready, box.egress))
                 self._ready.append((box, fingerprint))
-            except ToolError as error:
+            except Exception as error:  # a plugin's `prepare_box` may raise anything
                 logger.warning("A spare box could not be made: %s", error)
                 await box.destroy()
                 await anyio.sleep(_RETRY_DELAY)

@@ -21,8 +21,8 @@ _READ_BYTES = 512 * 1024
 _ENDINGS = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
-class StreamCarrier:
-    """For any stream: one task reads it, and one writes."""
+class StreamTransport:
+    """A transport over any stream: one task reads it, and one writes."""
 
     def __init__(self, stream: ByteStream, deliver: Deliver) -> None:
         self._stream = stream
@@ -43,7 +43,7 @@ class StreamCarrier:
             tasks.cancel_scope.cancel()
 
     async def _keep_writing(self) -> None:
-        with suppress(*_ENDINGS):  # the reader meets the end too, after the box's last words
+        with suppress(*_ENDINGS):  # the reader meets the end too, after the box's last bytes
             while True:
                 while data := b"".join(self._outbox):
                     self._outbox.clear()
@@ -51,8 +51,8 @@ class StreamCarrier:
                 await self._posted.wait()
 
 
-class SocketCarrier(asyncio.Protocol):
-    """For a Unix socket: the event loop calls us, which saves two task switches each way."""
+class SocketTransport(asyncio.Protocol):
+    """A transport over a Unix socket. The event loop calls it, which saves task switches."""
 
     def __init__(self, connection: socket.socket, deliver: Deliver) -> None:
         self._socket = connection

@@ -85,6 +85,7 @@ class Channel:
         self.send_now(data, kind)
 
     async def tell(self, message: object) -> None:
+        """Send a plain value or a Record, which the gateway reads with `message`."""
         await self.send(wire.pack(message), wire.MESSAGE)
 
     async def receive(self) -> bytes:

@@ -26,7 +26,7 @@ _unreaped: dict[int, Child] = {}
 
 
 class Child:
-    """A process that leads a session of its own.
+    """A running program, started in the workspace as the leader of a new session.
 
     Args:
         stdio: Its descriptors from 0 up, each one of ours or a path to open. Opening a terminal
@@ -77,7 +77,7 @@ def _become(
     """Lock a fork into the program, or write to `failure` why not. Never returns."""
     try:
         os.setsid()
-        put_before_supervisor(os.getpid())
+        prefer_for_oom_kill(os.getpid())
         for number in _IGNORED_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         sources = [os.open(fd, os.O_RDWR) if isinstance(fd, str) else fd for fd in stdio]
@@ -107,7 +107,7 @@ def _find(program: str) -> str:
     raise FileNotFoundError(_ENOENT, "", program)
 
 
-def put_before_supervisor(pid: int) -> None:
+def prefer_for_oom_kill(pid: int) -> None:
     """When memory runs out, have the kernel kill this process and its offspring rather than us."""
     try:
         with open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as adjustment:

@@ -98,17 +98,17 @@ class Replacement:
             # Only with a `dir_fd`, which an absolute path ignores, does Python follow the link.
             os.link(f"{_OWN_DESCRIPTORS}/{self.fd}", self._name, src_dir_fd=self.fd)
         if old:
-            self._take_after(old)
+            self._copy_attributes(old)
         if self._mode is not None:
             os.fchmod(self.fd, self._mode)
         # A rename over a file makes ext4 write the new one out, against a crash of the host. That
         # takes 50 times as long as a swap, and is of no use for files that end with the box.
-        if old and _goes_with_the_box(self.fd) and _exchange(self.path, self._name):
+        if old and _is_on_own_root(self.fd) and _exchange(self.path, self._name):
             return  # the old file has the draft's name now, and is deleted as a draft is
         os.replace(self._name, self.path)
         self._name = None
 
-    def _take_after(self, old: os.stat_result) -> None:
+    def _copy_attributes(self, old: os.stat_result) -> None:
         new = os.fstat(self.fd)
         if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
             try:  # noqa: SIM105 (contextlib is a heavy import)
@@ -133,7 +133,7 @@ def require_regular(mode: int, path: str) -> None:
         raise OSError(errno.EINVAL, "Not a regular file", path)
 
 
-def _goes_with_the_box(fd: int) -> bool:
+def _is_on_own_root(fd: int) -> bool:
     """Whether a file is on the root of a box that has its own, and not in a mounted folder."""
     return _OWN_ROOT is not None and _mount_of(fd) == _OWN_ROOT
 

@@ -2,7 +2,7 @@
 
 A frame is a channel (4 bytes), a kind (1), a length (4) and that many bytes. Structured payloads
 are `marshal` towards the box, which needs no import, and MessagePack from it, which is safe to
-decode from a stranger.
+decode from an untrusted source.
 """
 
 from __future__ import annotations

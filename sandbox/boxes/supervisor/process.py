@@ -12,23 +12,23 @@ async def spawn(channel: Channel, argv: list[str], env: dict[str, str], cwd: str
 
     When the program exits or the channel closes, all that it started is killed.
     """
-    theirs: list[int] = []
-    ours: list[int] = []
+    child_ends: list[int] = []
+    our_ends: list[int] = []
     child = None
     try:
         for stream in range(3):
             reading, writing = os.pipe()
-            theirs.append(writing if stream else reading)
-            ours.append(reading if stream else writing)
-            os.set_blocking(ours[-1], False)
-        child = running = children.Child(argv, theirs, env, cwd)
-        while theirs:
-            os.close(theirs.pop())
-        stdin, stdout, stderr = ours
+            child_ends.append(writing if stream else reading)
+            our_ends.append(reading if stream else writing)
+            os.set_blocking(our_ends[-1], False)
+        child = running = children.Child(argv, child_ends, env, cwd)
+        while child_ends:
+            os.close(child_ends.pop())
+        stdin, stdout, stderr = our_ends
 
         async def feed() -> None:
             await channel.copy_to(stdin)
-            ours.remove(stdin)
+            our_ends.remove(stdin)
             os.close(stdin)
 
         channel.on_message = lambda number: proctable.send_signal([-running.pid], number)
@@ -46,7 +46,7 @@ async def spawn(channel: Channel, argv: list[str], env: dict[str, str], cwd: str
             await channel.send_remains(fd, kind)
         return running.exit_code or 0
     finally:
-        for fd in theirs + ours:
+        for fd in child_ends + our_ends:
             os.close(fd)
         if child:
             proctable.kill_sessions([child.pid])

@@ -1,4 +1,4 @@
-"""Connections that cross the box's wall: in to its servers, and out to the gateway's proxy."""
+"""Relaying connections: from the gateway to the box's servers, and from the box to the proxy."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _proxy_listener: list[socket.socket] = []
 
 
 def listen_for_proxy_clients() -> int:
+    """Listen on the box's loopback, and return the port."""
     listener = socket.socket()
     listener.bind(("127.0.0.1", 0))
     listener.listen(1024)
@@ -80,7 +81,7 @@ async def _relay(channel: Channel, connection: socket.socket) -> None:
             while data := await channel.receive():
                 await loop.write_all(connection.fileno(), data)
             connection.shutdown(socket.SHUT_WR)
-        except OSError:  # the other end has gone, and its last words are still to be sent
+        except OSError:  # the other end has gone, but what it wrote is still to be sent
             pass
         finished.append(True)
 

@@ -1,4 +1,4 @@
-"""Setting up the box: its directories, environment and way out."""
+"""Setting up a new box: its directories, its environment and the port of its proxy."""
 
 from __future__ import annotations
 

@@ -43,6 +43,7 @@ async def fail_in_loop(channel, kind): fail(kind)
 def read(path): open(path)
 def same(value): return value
 def text(length) -> str: return "x" * length
+def misspelt(): import probe.in_box.nowhere.at_all  # must not keep boxes from starting
 def lie() -> int: return "seven"
 def sleep():
     with open("pid", "w") as file: file.write(str(os.getpid()))

@@ -1,7 +1,5 @@
 """The spare that bubblewrap keeps by default."""
 
-import time
-
 import pytest
 
 from tests.harness import alive, run_gateway, wait_for
@@ -24,7 +22,9 @@ def metrics(gateway):
 
 def test_one_is_kept_from_the_first_box_on_and_goes_with_its_session(tmp_path):
     with run_gateway(tmp_path, SHELL) as gateway:
-        time.sleep(0.3)
+        # A gateway that starts later, and is told to keep a spare, has had the time to make one.
+        with run_gateway(tmp_path / "eager", SHELL | {"box": {"spares": 1}}) as eager:
+            wait_for(lambda: "\ntowline_spare_boxes 1" in metrics(eager))
         assert not gateway.descendants()
         spare = spare_of(gateway)
         with gateway.connect() as client:

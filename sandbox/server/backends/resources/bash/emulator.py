@@ -17,7 +17,7 @@ _ALTERNATE_SCREEN = frozenset({47, 1047, 1049})
 
 
 class _Screen(pyte.Screen):
-    """Adds what programs expect of TERM=xterm-256color, and can be pickled."""
+    """pyte's screen, with what programs expect of TERM=xterm-256color. It can be pickled."""
 
     def __init__(self, columns: int, lines: int) -> None:
         super().__init__(columns, lines)
@@ -90,7 +90,7 @@ class _Screen(pyte.Screen):
         super().reset_mode(*modes, **kwargs)
 
     def change_size(self, lines: int, columns: int) -> None:
-        """pyte's own way drops the top rows, even when those are the only ones in use."""
+        """Resize. pyte's own way drops the top rows, even when only those are in use."""
         if (lines, columns) != (self.lines, self.columns):
             self.lines, self.margins = lines, None
             self.resize(columns=columns)

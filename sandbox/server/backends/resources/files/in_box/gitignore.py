@@ -36,7 +36,7 @@ class Rules:
         return cls(tuple(files))
 
     def adding(self, path: str, start: int) -> Rules:
-        """With those of a file in the directory that a name's first `start` characters lead to."""
+        """Add the rules of a file. Its directory is the first `start` characters of each name."""
         return Rules((_File(path, "", start), *self._files))
 
     def ignore(self, name: str, is_directory: bool) -> bool:
@@ -79,7 +79,7 @@ def _read(path: str) -> list[str]:
 
 
 def _matcher(globs: list[str]) -> Callable[[str], object]:
-    """One expression for many lines is quicker both to compile and to try."""
+    """Join globs in one expression, which is quicker both to compile and to try."""
     sources = (
         translate_glob(glob.strip("/"), as_git=True) + ("\0" if glob.endswith("/") else "\0?")
         for glob in globs
