@@ -9,7 +9,7 @@ import os
 import re
 import stat
 
-from sandbox.in_box import Channel, children, run_in_fork, wire
+from sandbox.in_box import Channel, InvalidParams, children, run_in_fork, wire
 from sandbox.server.backends.resources.files.in_box.globs import (
     GENERATED,
     MARKS_OF_GENERATED,
@@ -74,7 +74,7 @@ def _expand(path: str, seen: set[str]) -> Iterator[Entry]:
             else:
                 reason = ""
                 yield from _tree(match, seen)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, InvalidParams) as error:
         reason = _describe(error)
     if reason:
         yield os.path.abspath(path), 0, reason
