@@ -99,8 +99,7 @@ async def test_a_browser_that_only_relays_is_not_charged_for_a_neighbours_loggin
     def browser():
         tree = SimpleNamespace(sent=0, driver=SimpleNamespace(memory_info=lambda: size))
         tree.bytes_sent = lambda: tree.sent
-        limits = SimpleNamespace(take=lambda: None)
-        return Chromium(None, {}, tree, limits, None, None)
+        return Chromium(None, {}, tree, None, None, None)
 
     guard, viewer, logger = DriverGuard(), browser(), browser()
     with guard.watching(viewer), guard.watching(logger):

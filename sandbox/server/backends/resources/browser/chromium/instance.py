@@ -21,19 +21,37 @@ from sandbox.server.backends.resources.browser.chromium.processes import (
     wait_for_exit,
 )
 
+_CHECK_TIMEOUT = 5
+#: Seconds for Chromium to replace its GPU process, before the new one is looked for.
+_GPU_RESTART_DELAY = 1
 
-class LimitReporter:
-    """Tells which of its limits a Chromium has met."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._reported: dict[str, int] = {}
+@dataclass
+class Chromium:
+    """A running Chromium: Playwright's handle on it, its processes, and whether it has crashed."""
 
-    def take(self) -> str | None:
+    browser: pw.Browser
+    proxy: pw.ProxySettings
+    processes: ProcessTree
+    limits: Limits
+    #: Tasks that end with it.
+    background: Background
+    #: The directory of downloads, if it is in a jail.
+    downloads: int | None
+    gone: anyio.Event = field(default_factory=anyio.Event)
+    #: The limit that it met, if that is why it has gone.
+    limit: str | None = None
+    #: Called when the GPU process is lost, which Chromium replaces by itself.
+    on_gpu_loss: Callable[[], None] = lambda: None
+    #: How much of what it sent the driver is not kept there: pictures, results, WebSocket messages.
+    relayed_bytes: int = 0
+    _reported_hits: dict[str, int] = field(default_factory=dict)
+
+    def take_limit_hit(self) -> str | None:
         """A sentence that names the limit which has been met since the last call, if any."""
-        limits, before = self._limits, self._reported
-        self._reported = limits.hits()
-        met = {name for name, hits in self._reported.items() if hits > before.get(name, 0)}
+        limits, before = self.limits, self._reported_hits
+        self._reported_hits = limits.hits()
+        met = {name for name, hits in self._reported_hits.items() if hits > before.get(name, 0)}
         killed_for, limits.killed_for = limits.killed_for, None
         memory = f"its limit of {limits.memory_mb} MB of memory (box.limits.memory_mb)"
         if limits.eviction:
@@ -48,32 +66,6 @@ class LimitReporter:
                 "(box.limits.processes)."
             )
         return None
-
-
-_CHECK_TIMEOUT = 5
-#: Seconds for Chromium to replace its GPU process, before the new one is looked for.
-_GPU_RESTART_DELAY = 1
-
-
-@dataclass
-class Chromium:
-    """A running Chromium: Playwright's handle on it, its processes, and whether it has crashed."""
-
-    browser: pw.Browser
-    proxy: pw.ProxySettings
-    processes: ProcessTree
-    limits: LimitReporter
-    #: Tasks that end with it.
-    background: Background
-    #: The directory of downloads, if it is in a jail.
-    downloads: int | None
-    gone: anyio.Event = field(default_factory=anyio.Event)
-    #: The limit that it met, if that is why it has gone.
-    limit: str | None = None
-    #: Called when the GPU process is lost, which Chromium replaces by itself.
-    on_gpu_loss: Callable[[], None] = lambda: None
-    #: How much of what it sent the driver is not kept there: pictures, results, WebSocket messages.
-    relayed_bytes: int = 0
 
     def logged_bytes(self) -> int:
         """The rest of what it has sent: the most that the driver can be keeping. This blocks."""
@@ -99,7 +91,7 @@ class Chromium:
     def mark_crashed(self, limit: str | None = None) -> None:
         """Count it as crashed, which has its remaining processes killed."""
         if not self.gone.is_set():
-            self.limit = limit or self.limits.take()
+            self.limit = limit or self.take_limit_hit()
             self.gone.set()
 
     async def check(self) -> None:

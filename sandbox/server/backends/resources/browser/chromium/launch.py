@@ -21,7 +21,7 @@ from sandbox.server.backends import HostLimits, Unavailable
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.driver import Driver
 from sandbox.server.backends.resources.browser.chromium.driver_guard import DriverGuard
-from sandbox.server.backends.resources.browser.chromium.instance import Chromium, LimitReporter
+from sandbox.server.backends.resources.browser.chromium.instance import Chromium
 from sandbox.server.backends.resources.browser.chromium.jail import (
     ChromiumJail,
     receive_descriptors,
@@ -146,8 +146,7 @@ class Launcher:
                         stack.callback(os.close, downloads)
             proxy = await stack.enter_async_context(open_proxy(network, listener))
             background = await stack.enter_async_context(open_background())
-            limits = LimitReporter(group.limits)
-            chromium = Chromium(browser, proxy, processes, limits, background, downloads)
+            chromium = Chromium(browser, proxy, processes, group.limits, background, downloads)
             browser.on("disconnected", lambda _: chromium.mark_crashed())
             stack.callback(chromium.gone.set)
             yield chromium

@@ -42,7 +42,8 @@ class PooledBrowser:
         self._options = BrowserOptions()
         self._network: Network | None = None
         self._assigned = anyio.Event()
-        self._prepared = anyio.Event()
+        #: Set once it has started and warmed up, or has failed.
+        self.prepared = anyio.Event()
         self._ready_or_failed = anyio.Event()
         self._task = background.start(self._run, launcher)
 
@@ -54,10 +55,6 @@ class PooledBrowser:
         """Give it to a session, with that session's options and network."""
         self._options, self._network = options, network
         self._assigned.set()
-
-    async def wait_until_prepared(self) -> None:
-        """Wait until it has started and warmed up, or has failed."""
-        await self._prepared.wait()
 
     async def wait_until_ready(self) -> bool:
         """Wait until its session can use it. Return False if it has failed instead."""
@@ -79,7 +76,7 @@ class PooledBrowser:
         except ToolError as error:
             self.failure = error
         finally:
-            self._prepared.set()
+            self.prepared.set()
             self._ready_or_failed.set()
 
     async def _keep_context(self, launcher: Launcher) -> None:
@@ -88,7 +85,7 @@ class PooledBrowser:
             await self.chromium.watch_processes()
             if not self._assigned.is_set():
                 await warm_up(self.first_tab)
-            self._prepared.set()
+            self.prepared.set()
             await self._assigned.wait()
             if self._options != options:
                 await self.context.close()
@@ -142,14 +139,14 @@ class Pool:
         """Start the spares. Raises Unavailable if Chromium can't run here."""
         first = self._launch()
         self._spares.append(first)
-        await first.wait_until_prepared()
+        await first.prepared.wait()
         if first.has_failed:
             raise first.failure
         if not self._size:
             await self._spares.pop().close()
         self._refill()
         for spare in list(self._spares):
-            await spare.wait_until_prepared()
+            await spare.prepared.wait()
 
     async def stop(self) -> None:
         self._size = 0

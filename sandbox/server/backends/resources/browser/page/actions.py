@@ -1,7 +1,5 @@
 """What every call on a page goes through: a deadline, dialogs, crashes, and its result."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar

@@ -263,7 +263,7 @@ class Window:
         self.settler.loads.end(source)
 
     def _on_page_crash(self, tab: Tab) -> None:
-        self.crash_limit = self.chromium.limits.take()
+        self.crash_limit = self.chromium.take_limit_hit()
         url = self.site.display_url(tab.page.url)
         self._note_crash(Event("crash", tab.id, url, message="The tab crashed."), self.crash_limit)
         self.crashes += 1
@@ -273,7 +273,7 @@ class Window:
 
     def _on_gpu_loss(self) -> None:
         message = "Chromium's GPU process crashed. Tabs are kept, but a canvas may be blank."
-        self._note_crash(Event("crash", message=message), self.chromium.limits.take())
+        self._note_crash(Event("crash", message=message), self.chromium.take_limit_hit())
 
     def _note_crash(self, event: Event, limit: str | None) -> None:
         if limit:

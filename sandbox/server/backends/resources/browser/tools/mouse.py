@@ -1,7 +1,5 @@
 """Clicking, hovering, scrolling and dragging."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta

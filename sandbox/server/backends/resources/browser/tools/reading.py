@@ -16,7 +16,7 @@ from sandbox.server.backends import Emit, Image, InvalidParams, OverLimit, Timeo
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.errors import Cause
-from sandbox.server.backends.resources.browser.page.screencast import MAX_WATCHERS, Screencast
+from sandbox.server.backends.resources.browser.page.screencast import MAX_WATCHERS, stream_frames
 from sandbox.server.backends.resources.browser.page.scripts import EVALUATE, VISIBLE_HTML
 from sandbox.server.backends.resources.browser.page.tab import Tab, clean
 from sandbox.server.backends.resources.browser.page.targets import ActionTarget
@@ -162,7 +162,7 @@ class ReadingTools:
             raise OverLimit(f"A browser may have {MAX_WATCHERS} watchers. Cancel one first.")
         session_info["watchers"] += 1
         try:
-            await Screencast(session_info["actions"], emit, fps, quality).run()
+            await stream_frames(session_info["actions"], emit, fps, quality)
         finally:
             session_info["watchers"] -= 1
 
