@@ -136,8 +136,6 @@ class Call:
             if self.is_method:
                 result = await tool.run(tool.check(self.params), {"caller": caller, "call": self})
             else:
-                if tool.ordered:  # one runs at a time, and it waits for room when its turn comes
-                    self.connection.flow.leave_window(self)
                 result = await caller.live.session.call(self._entry, self.params, self)
             response = jsonrpc.success(self.id, result)
             if len(response) >= self.max_frame:

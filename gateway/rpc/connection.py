@@ -1,7 +1,7 @@
 """JSON-RPC over one connection: frames come in, calls run, and responses go out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import islice
 
 import anyio
@@ -40,6 +40,7 @@ class RpcConnection(Connection):
         self.flow = FlowControl(transport, state.config, caller.max_frame)
         #: The close code and reason for the socket.
         self.goodbye: tuple[int, str] = (CloseCode.NORMAL_CLOSURE, "")
+        self._transport = transport
         self._audit = state.audit
         self._observers = (state.metrics, state.audit) if state.audit else (state.metrics,)
         self._is_serving_queue = False
@@ -51,7 +52,7 @@ class RpcConnection(Connection):
         async with anyio.create_task_group() as self._tasks:
             live.participants[self._hang_up] = self.caller.grant
             try:
-                InlineRunner(self._tasks, self._next_from_socket, Call.run, self._respond).start()
+                self._run_calls(self._next_from_socket)
                 await anyio.sleep_forever()
             finally:
                 for call in list(self.flow.queue):
@@ -70,9 +71,14 @@ class RpcConnection(Connection):
         self.goodbye = (code, reason)
         self._tasks.cancel_scope.cancel()
 
+    def _run_calls(self, fetch: Callable[[], Awaitable[Call | None]]) -> None:
+        InlineRunner(self._tasks, fetch, Call.run, self._respond, self.flow.call_waits).start()
+
     async def _next_from_socket(self) -> Call | None:
         """Read a frame, and return its call if that can start at once."""
-        frame = await self.flow.receive()
+        if self.flow.calls:
+            await self.flow.wait_to_read()
+        frame = await self._transport.receive_frame()
         if frame is None:
             self._tasks.cancel_scope.cancel()
             await anyio.lowlevel.checkpoint()
@@ -82,7 +88,7 @@ class RpcConnection(Connection):
             self._enqueue_batch(parsed, size)
             return None
         call = Call(parsed, size, self)
-        if (not self._audit or call.is_urgent) and self.flow.try_start(call):
+        if call.is_urgent or (not self._audit and self.flow.may_start(call)):
             return call
         self._enqueue(call)
         return None
@@ -100,14 +106,14 @@ class RpcConnection(Connection):
         self.flow.enqueue(call)
         if not self._is_serving_queue:  # most connections never need this task
             self._is_serving_queue = True
-            InlineRunner(self._tasks, self._next_from_queue, Call.run, self._respond).start()
+            self._run_calls(self._next_from_queue)
 
     async def _next_from_queue(self) -> Call | None:
         call = await self.flow.wait_for_next()
         if self._audit and not (call.begun or call.ended or call.is_urgent):
             await self._record_queued(self._audit)
             return None
-        self.flow.start_queued(call)
+        self.flow.dequeue(call)
         return call
 
     async def _record_queued(self, audit: AuditLog) -> None:
@@ -126,7 +132,8 @@ class RpcConnection(Connection):
 
     async def _respond(self, call: Call) -> None:
         flow, batch = self.flow, call.batch
-        flow.call_ended(call)
+        if call in flow.running:
+            flow.call_ended(call)
         frame, call.response, call.batch = call.response, b"", None
         if batch and call.answered:
             flow.bytes_in_flight -= batch.size
@@ -142,4 +149,5 @@ class RpcConnection(Connection):
                 frame = b""
             if frame:  # outside the handler, whose traceback holds the dropped frame
                 await flow.send(frame, math.inf)
-        flow.call_answered(call)
+        if call in flow.calls:
+            flow.call_answered(call)

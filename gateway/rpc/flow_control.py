@@ -2,8 +2,10 @@
 
 The socket is still read while the client is behind, so `call:cancel` arrives, and a client that
 sends all of its calls before it reads doesn't deadlock. What waits, in one queue, is the start of
-each call. A result's size is unknown until its call ends, so a call that starts reserves room for
-one in a window: a 32nd of it at first, and less once calls to that tool have proved small.
+each call. A result's size is unknown until its call ends, so a running call reserves room for one
+in a window: a 32nd of it at first, and less once calls to that tool have proved small.
+
+A call that is answered without ever waiting takes nothing from the others, and is never counted.
 """
 
 import logging
@@ -36,17 +38,18 @@ class FlowControl:
     """Decides when a connection's calls start, and counts what waits for its client."""
 
     def __init__(self, transport: FrameTransport, limits: ServerConfig, max_frame: int) -> None:
-        #: Every call from its arrival until its response has been sent.
+        #: The calls that are queued, running, or waiting for their response to be sent.
         self.calls: set[Call] = set()
         #: Those that have yet to start, in order.
         self.queue: OrderedDict[Call, None] = OrderedDict()
+        self.running: set[Call] = set()
         #: Running calls' requests, and responses that wait for the rest of their batch.
         self.bytes_in_flight = 0
         #: A client that takes no frame for this long has stopped: it is slower than 1 MB/s.
         self.stall_timeout = 1 + max_frame / 1e6
         self._transport = transport
         self._limits = limits
-        self._queued_bytes = self._unsent_bytes = self._reserved_bytes = self._running = 0
+        self._queued_bytes = self._unsent_bytes = self._reserved_bytes = 0
         #: The size of the window. Once as much is unsent, the client is behind.
         self._window_bytes = limits.max_unsent_bytes // 32
         self._first_estimate = self._window_bytes // 32
@@ -58,14 +61,11 @@ class FlowControl:
 
     # Starting calls
 
-    def try_start(self, call: "Call") -> bool:
-        """Start a call that has just arrived, unless it has to be queued."""
-        is_alone = not self.calls  # the usual case, and then no limit can have been reached
-        if not (is_alone or call.is_urgent) and (self.queue or self._delay(call) > 0):
-            return False
-        self.calls.add(call)
-        self._start(call)
-        return True
+    def may_start(self, call: "Call") -> bool:
+        """Whether a call that has just arrived can skip the queue."""
+        if not self.calls:
+            return True
+        return not self.queue and not self._exceeded_limit(call) and self._delay(call) <= 0
 
     def enqueue(self, call: "Call") -> None:
         self.calls.add(call)
@@ -91,26 +91,38 @@ class FlowControl:
                 await self._queue_changed.wait()
             await anyio.lowlevel.checkpoint_if_cancelled()
 
-    def start_queued(self, call: "Call") -> None:
+    def dequeue(self, call: "Call") -> None:
+        """Take the call that `wait_for_next` returned, and refuse it if it is over a limit."""
         del self.queue[call]
         self._queued_bytes -= call.size
-        self._start(call)
+        if (limit := self._exceeded_limit(call)) and not call.is_urgent:
+            call.refuse(
+                OverLimit(f"A socket may have {limit}. Wait for a response, or cancel a call.")
+            )
         if not self.queue:  # the next burst's results may be of another size
             self._estimates.clear()
         self._room_freed.notify()
 
-    def leave_window(self, call: "Call") -> None:
-        """Free a call's room in the window, if it still has any."""
-        if place := self._window.pop(call, None):
-            self._reserved_bytes -= place[1]
+    def call_waits(self, call: "Call") -> None:
+        """Start counting a call, as it or its response is about to wait for the first time."""
+        self.calls.add(call)
+        if call.ended:
+            return
+        self.running.add(call)
+        self.bytes_in_flight += call.size
+        self._last_start_or_end = now = time.monotonic()
+        # Ordered calls run one at a time, and each waits for room when its turn comes.
+        if not (call.tool and call.tool.ordered):
+            room = self._estimates.get(call.method, self._first_estimate)
+            self._window[call] = (now, room)
+            self._reserved_bytes += room
 
     def call_ended(self, call: "Call") -> None:
-        """Take a started call out of the limits, and learn from the size of its output."""
-        self.leave_window(call)
-        self._running -= 1
+        """Stop counting a running call, and learn from the size of its output."""
+        self._leave_window(call)
+        self.running.remove(call)
         self.bytes_in_flight -= call.size
-        if call.begun:
-            self._last_start_or_end = call.ended_at
+        self._last_start_or_end = call.ended_at
         if self.queue:
             if not call.code:
                 # It rises at once and falls slowly, so that one small result proves little.
@@ -131,25 +143,16 @@ class FlowControl:
             oldest, (started, _) = next(iter(self._window.items()))
             if (remaining := started + _WINDOW_SECONDS - time.monotonic()) > 0:
                 return remaining
-            self.leave_window(oldest)
+            self._leave_window(oldest)
         return 0
 
-    def _start(self, call: "Call") -> None:
-        if self.bytes_in_flight and (limit := self._exceeded_limit(call)) and not call.is_urgent:
-            call.refuse(
-                OverLimit(f"A socket may have {limit}. Wait for a response, or cancel a call.")
-            )
-        if not call.ended:
-            room = self._estimates.get(call.method, self._first_estimate)
-            self._last_start_or_end = now = time.monotonic()
-            self._window[call] = (now, room)
-            self._reserved_bytes += room
-        self._running += 1
-        self.bytes_in_flight += call.size
+    def _leave_window(self, call: "Call") -> None:
+        if place := self._window.pop(call, None):
+            self._reserved_bytes -= place[1]
 
     def _exceeded_limit(self, call: "Call") -> str | None:
         limits = self._limits
-        if self._running >= limits.max_calls_in_flight:
+        if len(self.running) >= limits.max_calls_in_flight:
             return f"{limits.max_calls_in_flight} calls in flight (server.max_calls_in_flight)"
         if self.bytes_in_flight and self.bytes_in_flight + call.size > limits.max_bytes_in_flight:
             return f"{limits.max_bytes_in_flight} bytes in flight (server.max_bytes_in_flight)"
@@ -157,14 +160,13 @@ class FlowControl:
 
     # Reading
 
-    async def receive(self) -> bytes | None:
-        """Return the client's next frame, or None once it has left. Waits while much is queued."""
-        while len(self.calls) - self._running >= _MAX_WAITING_CALLS or (
+    async def wait_to_read(self) -> None:
+        """Wait while too much is queued for another frame to be read."""
+        while len(self.calls) - len(self.running) >= _MAX_WAITING_CALLS or (
             self._queued_bytes
             and self._queued_bytes + self.bytes_in_flight > self._limits.max_bytes_in_flight
         ):
             await self._room_freed.wait()
-        return await self._transport.receive_frame()
 
     def call_answered(self, call: "Call") -> None:
         self.calls.remove(call)

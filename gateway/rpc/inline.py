@@ -1,7 +1,7 @@
 """`InlineRunner`, which runs job after job in one task for as long as none has to wait.
 
 The plain way to serve calls side by side is a task and a cancel scope for each. Those cost about
-18 and 6 microseconds, where all the rest of a quick call takes about 10. So the runner's task
+18 and 6 microseconds, where all the rest of a quick call takes about 5. So the runner's task
 fetches a job and runs it on the spot, stepping the coroutine by hand to see whether it waits:
 
 - If it ends without waiting, nothing could have cancelled it. The task and its cancel scope go on
@@ -36,6 +36,7 @@ class InlineRunner(Generic[Job]):
         fetch: Waits for the next job. It may return None, to be called again.
         run: Does a job. It is given a scope that it may have cancelled, until it returns.
         finish: Follows `run`, also if that was cancelled through its scope.
+        on_wait: Is told when a job first waits, in `run` or in `finish`.
     """
 
     def __init__(
@@ -44,11 +45,13 @@ class InlineRunner(Generic[Job]):
         fetch: Callable[[], Awaitable[Job | None]],
         run: Callable[[Job, anyio.CancelScope], Step],
         finish: Callable[[Job], Step],
+        on_wait: Callable[[Job], None],
     ) -> None:
         self._tasks = tasks
         self._fetch = fetch
         self._run = run
         self._finish = finish
+        self._on_wait = on_wait
 
     def start(self) -> None:
         """Start fetching. Call it once."""
@@ -56,10 +59,13 @@ class InlineRunner(Generic[Job]):
 
     async def _serve(self) -> None:
         is_fetching = True
+        job: Job | None = None
 
         def hand_over() -> None:
             nonlocal is_fetching
             is_fetching = False
+            assert job is not None
+            self._on_wait(job)
             self.start()
 
         slice_ends = time.monotonic() + _TIME_SLICE

@@ -16,6 +16,7 @@ from gateway.rpc.inline import InlineRunner
 class Job:
     run: str = "quick"
     finish_waits: bool = False
+    waited: bool = False
     task: object = None
     scope: object = None
     steps: list = field(default_factory=list)
@@ -48,7 +49,7 @@ async def running(jobs, begun):
         job.steps.append("finished")
 
     async with anyio.create_task_group() as tasks:
-        InlineRunner(tasks, fetch, run, finish).start()
+        InlineRunner(tasks, fetch, run, finish, lambda job: setattr(job, "waited", True)).start()
         await until(lambda: len(begun) == len(jobs))
         yield
         tasks.cancel_scope.cancel()
@@ -90,5 +91,6 @@ def test_jobs_begin_in_order_and_a_cancel_reaches_only_its_own(kinds):
     anyio.run(main)
     assert begun == [id(job) for job in jobs]
     for job in jobs:
+        assert job.waited == (job.run != "quick" or job.finish_waits)
         cut_short = job.run in ("hangs", "cancels itself and waits")
         assert job.steps == (["finished"] if cut_short else ["ran", "finished"])
