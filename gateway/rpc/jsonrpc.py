@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 frames to requests, and outcomes to frames. No I/O happens here."""
+"""Parsing and encoding JSON-RPC 2.0 frames, batches included. No I/O happens here."""
 
 import itertools
 import json
@@ -55,7 +55,7 @@ _NO_ROOM = OverLimit(
 
 @dataclass(frozen=True)
 class Refusal:
-    """Something that can't be called, and the error that answers it."""
+    """A frame or batch member that is no valid request, and the error that answers it."""
 
     id: Id
     error: RpcError
@@ -228,7 +228,7 @@ def _id_of(message: Any) -> Id:
 
 
 def _refuse_lone_surrogate(frame: bytes) -> Refusal | None:
-    """JavaScript makes one by slicing a string within an emoji. Only `json` reads past it."""
+    """Name half a surrogate pair, as JavaScript makes by slicing an emoji. msgspec can't."""
     if b"\\ud" not in frame and b"\\uD" not in frame:
         return None
     try:

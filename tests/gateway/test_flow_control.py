@@ -203,13 +203,16 @@ def test_past_the_limit_only_a_client_that_has_stopped_reading_loses_output(tmp_
         request(n, "bulky", size=900_000, pause=0.3, event=shape == "events") for n in range(30)
     ]
     frames = [[call] for call in calls] if shape == "batches" else calls
-    with sample_gateway(tmp_path, max_unsent_bytes=2 * MB) as gateway, Session(gateway) as session:
-        session.send(*frames)
-        assert set(responses(session, 30).values()) == {0}
-        session.send(*frames)
-        wait_for(lambda: "Dropped" in gateway.log)
-        assert set(responses(session, 30).values()) == {0, -32004}
-        assert len(session.call("bulky", size=900_000)) == 900_000
+    with sample_gateway(tmp_path, max_unsent_bytes=2 * MB) as gateway:
+        with Session(gateway) as prompt:
+            prompt.send(*frames)
+            assert set(responses(prompt, 30).values()) == {0}
+        # A new socket, as the kernel has grown the first one's buffer to hold all of this.
+        with Session(gateway) as stalled:
+            stalled.send(*frames)
+            wait_for(lambda: "Dropped" in gateway.log)
+            assert set(responses(stalled, 30).values()) == {0, -32004}
+            assert len(stalled.call("bulky", size=900_000)) == 900_000
 
 
 def test_a_prompt_reader_loses_none_of_many_large_results(fresh):

@@ -1,6 +1,8 @@
 """Policy reads a tool's traits and never its name. Tools can be made from schemas at any time."""
 
 import json
+import select
+import socket
 
 import anyio
 import pytest
@@ -123,3 +125,20 @@ def test_tools_come_and_go_after_warm_up(client):
 )
 def test_a_bad_name_or_schema_is_refused(client, name, schema, cause):
     assert cause in client.error("shop:add", name=name, schema=schema).message
+
+
+@pytest.mark.expect_traceback("Unresolvable")
+def test_a_reference_is_never_downloaded(client):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        schema = {"type": "object", "$ref": f"http://127.0.0.1:{server.getsockname()[1]}/"}
+        client.call("shop:add", name="shop:far", schema=schema)
+        assert client.error("shop:far").code == -32603
+        assert not select.select([server], [], [], 0)[0]
+
+
+def test_an_api_tools_state_lasts_as_long_as_its_session(gateway, client):
+    assert [client.call("visits") for _ in range(2)] == [1, 2]
+    with gateway.connect() as other:
+        assert other.call("visits") == 1
+    client.call("session:reset")
+    assert client.call("visits") == 1

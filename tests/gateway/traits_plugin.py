@@ -68,3 +68,9 @@ async def maintain():
 @register_api_tool("login", secret_input=True)
 async def login(password: str):
     return True
+
+
+@register_api_tool("visits")
+async def visits(session_info):
+    session_info["count"] = session_info.get("count", 0) + 1
+    return session_info["count"]

@@ -1,4 +1,4 @@
-"""Methods that let others in: listing sessions, watching one, and minting tickets."""
+"""Methods for sharing sessions: listing sessions, watching one, and minting tickets."""
 
 import time
 from dataclasses import replace
