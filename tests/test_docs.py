@@ -55,7 +55,7 @@ def config():
 
 
 @pytest.mark.timeout(300)
-@pages_with(lambda page: page != TUTORIAL and blocks(page, "jsonrpc"))
+@pages_with(lambda page: "Save this as" not in page.read_text() and blocks(page, "jsonrpc"))
 def test_exchanges(page, client):
     replay(page, client)
 
