@@ -25,7 +25,6 @@ async def route(state: GatewayState, request: Request) -> Response | Upgrade:
     try:
         if not handshake.wants_websocket(request):
             return await _answer(state, request)
-        await request.read_body(max_bytes=0)
         opening = Handshake(request)  # first, so that a faulty one spends no ticket
         proxy_socket = dead_peers.proxy_socket(request.headers)
         serve = partial(serve_socket, state, await admit(state, request), proxy_socket)

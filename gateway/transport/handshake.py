@@ -33,6 +33,8 @@ class Handshake:
     """A valid request for a WebSocket, not yet answered. An invalid one raises Rejection."""
 
     def __init__(self, request: Request) -> None:
+        if request.has_body:
+            raise Rejection(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "A handshake may have no body.")
         self.subprotocols = request.header_list("Sec-WebSocket-Protocol")
         self._response = response = ServerProtocol().accept(
             websockets.Request(request.path, request.headers, request.method, request.version)

@@ -1,10 +1,10 @@
-"""HTTP/1.1 on one connection: h11 reads each request, and a handler answers it."""
+"""HTTP/1.1 on one connection: h11 reads each request's head, and a handler answers it."""
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import formatdate
 from http import HTTPStatus
 from urllib.parse import parse_qsl
@@ -24,8 +24,8 @@ MAX_HEADERS = 256
 HEAD_TIMEOUT = 10
 #: Seconds between requests. Longer than the 60 of common proxies, so that they close first.
 IDLE_TIMEOUT = 75
-#: Seconds for a request's body to arrive, and for the client to take each piece of a response.
-BODY_TIMEOUT = 60
+#: Seconds for the client to take a response.
+RESPONSE_TIMEOUT = 60
 #: Seconds for the client to close its side after we have closed ours.
 CLOSE_TIMEOUT = 10
 
@@ -34,11 +34,11 @@ _HEAD_TOO_LARGE = f"A request's head may have {MAX_HEAD_BYTES} bytes and {MAX_HE
 
 @dataclass
 class Response:
-    """A handler's answer. A body that is not bytes is streamed as it is produced."""
+    """A handler's answer."""
 
     status: int
-    body: bytes | AsyncGenerator[bytes, None]
-    headers: dict[str, str] = field(default_factory=dict)
+    body: bytes
+    headers: dict[str, str]
 
     @classmethod
     def text(cls, status: int, line: str) -> "Response":
@@ -67,9 +67,9 @@ class Rejection(Exception):
 
 
 class Request:
-    """A request whose head has arrived."""
+    """A request's head. No route takes a body, so none is ever read."""
 
-    def __init__(self, head: h11.Request, exchange: "_Exchange") -> None:
+    def __init__(self, head: h11.Request, peer: str) -> None:
         self.method = head.method.decode()
         self.version = f"HTTP/{head.http_version.decode()}"
         self.path, _, query = head.target.decode().partition("?")
@@ -78,16 +78,13 @@ class Request:
         self.headers = Headers()
         for name, value in head.headers.raw_items():
             self.headers[name.decode()] = value.decode("latin-1")
-        self.peer = exchange.connection.peer
-        self._exchange = exchange
+        self.peer = peer
+        length = self.headers.get("Content-Length", "0")
+        self.has_body = "Transfer-Encoding" in self.headers or int(length) > 0
 
     def header_list(self, name: str) -> list[str]:
         """Return the comma-separated items of all headers with this name."""
         return [item.strip() for value in self.headers.get_all(name) for item in value.split(",")]
-
-    async def read_body(self, max_bytes: int) -> bytes:
-        """Return the body. Raises Rejection if it is too large, too slow or malformed."""
-        return await self._exchange.read_body(max_bytes)
 
 
 Handler = Callable[[Request], Awaitable[Response | Upgrade]]
@@ -137,76 +134,57 @@ class _Exchange:
         return self._h11.our_state is h11.DONE and not self.connection.transport.is_closing()
 
     async def _read_head(self) -> Request:
-        head = await self._next_event(anyio.current_time() + HEAD_TIMEOUT)
-        assert isinstance(head, h11.Request)
+        head = await self._parse_head()
         self._head_only = head.method == b"HEAD"
         # h11 limits only a head that arrives in pieces.
         size = len(head.target) + sum(len(k) + len(v) + 4 for k, v in head.headers.raw_items())
         if size > MAX_HEAD_BYTES or len(head.headers) > MAX_HEADERS:
             raise Rejection(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
         try:
-            request = Request(head, self)
+            request = Request(head, self.connection.peer)
         except InvalidHeaderValue as error:
             message = f"The header {error.name} has a control character."
             raise Rejection(HTTPStatus.BAD_REQUEST, message) from None
-        length = request.headers.get("Content-Length")
-        chunked = "Transfer-Encoding" in request.headers
-        if length and chunked:  # a proxy might go by the other, and so let a request be smuggled
+        if "Content-Length" in request.headers and "Transfer-Encoding" in request.headers:
+            # A proxy might go by the other, and so let a request be smuggled.
             message = "Send Content-Length or Transfer-Encoding, not both."
             raise Rejection(HTTPStatus.BAD_REQUEST, message)
-        if not chunked and not int(length or 0):
+        if not request.has_body:
             self._h11.next_event()  # the end of the message
         return request
 
-    async def read_body(self, max_bytes: int) -> bytes:
-        if self._h11.they_are_waiting_for_100_continue:
-            self._send(h11.InformationalResponse(status_code=100, headers=[], reason="Continue"))
-        body = bytearray()
-        deadline = anyio.current_time() + BODY_TIMEOUT
-        while self._h11.their_state is h11.SEND_BODY:
-            if isinstance(event := await self._next_event(deadline), h11.Data):
-                body += event.data
-            if len(body) > max_bytes:
-                message = f"This request's body may have {max_bytes} bytes."
-                raise Rejection(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
-            await anyio.lowlevel.checkpoint()  # one read may hold thousands of chunks
-        return bytes(body)
-
     async def _respond(self, response: Response) -> None:
-        body, headers = response.body, {"Date": formatdate(usegmt=True), **response.headers}
-        if isinstance(body, bytes):
-            headers["Content-Length"] = str(len(body))
+        headers = [
+            ("Date", formatdate(usegmt=True)),
+            ("Content-Length", str(len(response.body))),
+            *response.headers.items(),
+        ]
         if self._h11.their_state in (h11.IDLE, h11.SEND_BODY, h11.ERROR):
-            headers["Connection"] = "close"  # the rest of this request is not the next one
+            headers.append(("Connection", "close"))  # the rest of this request is not the next one
         status = HTTPStatus(response.status)
-        head = h11.Response(status_code=status, headers=[*headers.items()], reason=status.phrase)
-        if self._head_only:
-            self._send(head)
-        elif isinstance(body, bytes):
-            self._send(head, h11.Data(body))
-        else:
-            self._send(head)
-            async with aclosing(body):
-                async for piece in body:
-                    self._send(h11.Data(piece))
-                    await self._drain()
-                    if self.connection.transport.is_closing():
-                        return
-        self._send(h11.EndOfMessage())
-        await self._drain()
+        head = h11.Response(status_code=status, headers=headers, reason=status.phrase)
+        body = h11.Data(b"" if self._head_only else response.body)
+        self.connection.write([self._h11.send(each) for each in (head, body, h11.EndOfMessage())])
+        with anyio.move_on_after(RESPONSE_TIMEOUT):
+            await self.connection.drain()
+        if self.connection.behind:
+            self.connection.abort()
+        await anyio.lowlevel.checkpoint()  # a fast client must not keep the event loop to itself
 
-    async def _next_event(self, deadline: float) -> object:
+    async def _parse_head(self) -> h11.Request:
+        deadline = anyio.current_time() + HEAD_TIMEOUT
         try:
             while (event := self._h11.next_event()) is h11.NEED_DATA:
                 if await self._receive(deadline - anyio.current_time()) is None:
-                    limits = f"A head may take {HEAD_TIMEOUT} s, and a body {BODY_TIMEOUT} s."
-                    raise Rejection(HTTPStatus.REQUEST_TIMEOUT, limits)
+                    message = f"A request's head may take {HEAD_TIMEOUT} s."
+                    raise Rejection(HTTPStatus.REQUEST_TIMEOUT, message)
         except h11.RemoteProtocolError as error:
             status = error.error_status_hint
             if status == HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
                 raise Rejection(status, _HEAD_TOO_LARGE) from None
             cause = str(error).partition(":")[0]  # the rest quotes the line, credentials and all
             raise Rejection(status, f"This is not valid HTTP: {cause}.") from None
+        assert isinstance(event, h11.Request)
         return event
 
     async def _receive(self, timeout: float) -> bytes | None:
@@ -217,14 +195,3 @@ class _Exchange:
             self._h11.receive_data(data)
             return data
         return None
-
-    def _send(self, *events: h11.Event) -> None:
-        if pieces := [data for event in events if (data := self._h11.send(event))]:
-            self.connection.write(pieces)
-
-    async def _drain(self) -> None:
-        with anyio.move_on_after(BODY_TIMEOUT):
-            await self.connection.drain()
-        if self.connection.behind:
-            self.connection.abort()
-        await anyio.lowlevel.checkpoint()  # a fast client must not keep the event loop to itself

@@ -13,7 +13,6 @@ from gateway.transport.connection import Connection
 from gateway.transport.http import Response, serve_http
 from schemas.config import ServerConfig
 
-MAX_BODY = 1000
 UPGRADE = (
     b"GET / HTTP/1.1\r\nHost: h\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
     b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
@@ -58,19 +57,10 @@ class MemoryTransport(asyncio.Transport):
 
 
 async def echo(request):
-    """A route that sends back a request's body, or each message of a WebSocket."""
+    """A route that sends back a request's `say` parameter, or each message of a WebSocket."""
     if handshake.wants_websocket(request):
-        await request.read_body(0)
         return handshake.Handshake(request).accept("towline", ServerConfig(), _echo_messages)
-    if request.path == "/unread":
-        return Response(200, b"")
-    body = await request.read_body(MAX_BODY)
-    return Response(200, _byte_by_byte(body) if request.path == "/stream" else body)
-
-
-async def _byte_by_byte(body):
-    for byte in body:
-        yield bytes([byte])
+    return Response(200, request.query.get("say", "").encode(), {})
 
 
 async def _echo_messages(socket):

@@ -135,7 +135,6 @@ async def connected(handler=echo, tls=None):
     [
         ("HEAD_TIMEOUT", b"", b""),
         ("HEAD_TIMEOUT", GET, b"HTTP/1.1 408"),
-        ("BODY_TIMEOUT", GET + b"Content-Length: 2\r\n\r\nx", b"HTTP/1.1 408"),
         ("IDLE_TIMEOUT", GET + b"\r\n", b"HTTP/1.1 200"),
     ],
 )
@@ -167,23 +166,18 @@ async def test_a_tls_handshake_that_never_comes_is_given_up(monkeypatch):
 
 
 @pytest.mark.anyio
-async def test_a_stream_waits_for_its_reader_and_then_gives_up(monkeypatch):
-    monkeypatch.setattr(gateway_http, "BODY_TIMEOUT", 0.2)
-    produced = asyncio.get_running_loop().create_future()
-
-    async def gigabyte():
-        try:
-            for megabytes in range(1000):  # noqa: B007
-                yield bytes(1_000_000)
-        finally:
-            produced.set_result(megabytes)
+async def test_a_client_that_reads_nothing_gets_no_more_and_is_dropped(monkeypatch):
+    monkeypatch.setattr(gateway_http, "RESPONSE_TIMEOUT", 0.2)
+    answering = asyncio.Queue()
 
     async def route(request):
-        return Response(200, gigabyte())
+        answering.put_nowait(asyncio.current_task())
+        return Response(200, bytes(1_000_000), {})
 
     async with connected(route) as (_, writer):
-        writer.write(GET + b"\r\n")
-        assert await produced < 50
+        writer.write((GET + b"\r\n") * 200)
+        await asyncio.wait([await answering.get()])
+        assert answering.qsize() < 50
 
 
 @pytest.mark.anyio
