@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any, TypedDict, overload
 from . import folders, transfers
 from .calls import Dispatcher, Stream
 from .connector import Connector
-from .errors import ToolError
+from .errors import ConnectionFailed, ToolError
 from .transport import FrameTransport
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack  # `typing` has it from Python 3.11
 
 DEFAULT_WAIT = 60
+#: Seconds for the answer to `session:info`, which every session starts with.
+GREETING_TIMEOUT = 15
 
 LocalPath = str | PathLike[str]
 
@@ -50,6 +52,7 @@ class Session:
             asyncio.create_task(self._dispatcher.read()),
             asyncio.create_task(transport.monitor_peer()),
         ]
+        self._closing: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Session:
         return self
@@ -59,16 +62,22 @@ class Session:
 
     async def close(self) -> None:
         """End the session, or leave a joined one. Calls in flight raise ConnectionLost."""
-        tasks, self._tasks = self._tasks, []
-        if tasks:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-            await self._transport.close()
+        # In a task of its own, as a cancelled caller would otherwise leave the socket open.
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        await self._transport.close()
 
     async def call(self, method: str, /, **params: Any) -> Any:
         """Return a tool's result. Cancelling the awaiting task cancels the call."""
-        return await Stream(self._dispatcher, method, params).result()
+        result = await Stream(self._dispatcher, method, params).result()
+        if method == "session:reset":
+            self.id = result["id"]
+        return result
 
     def stream(self, method: str, /, **params: Any) -> Stream:
         """Return a call to iterate over. It starts at first use."""
@@ -148,9 +157,11 @@ class Connecting:
         transport = FrameTransport(connector, socket)
         session = Session(transport)
         try:
-            info = await session.call("session:info")
-        except BaseException:
+            info = await asyncio.wait_for(session.call("session:info"), GREETING_TIMEOUT)
+        except BaseException as error:
             await session.close()
+            if isinstance(error, asyncio.TimeoutError):
+                raise ConnectionFailed("The gateway accepted, and then didn't answer.") from None
             raise
         session.id = info["id"]
         if query.get("linger"):

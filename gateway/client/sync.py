@@ -6,6 +6,7 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Coroutine, Iterator
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -18,30 +19,57 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack  # `typing` has it from Python 3.11
 
 T = TypeVar("T")
-Loop = asyncio.AbstractEventLoop
 
 
-def _wait(loop: Loop, work: Coroutine[Any, Any, T]) -> T:
-    if loop.is_closed():
-        work.close()
-        raise ConnectionLost("The session was closed.")
-    future = asyncio.run_coroutine_threadsafe(work, loop)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # Ctrl-C cancels the call
+class _LoopThread:
+    """An event loop in a thread. Work that it is given around its end raises ConnectionLost."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # a signal handler may close the session
+        self._stopping, self._stop = False, asyncio.Event()
+        loops: SimpleQueue[asyncio.AbstractEventLoop] = SimpleQueue()
+
+        async def serve() -> None:
+            loops.put(asyncio.get_running_loop())
+            await self._stop.wait()
+
+        self._thread = threading.Thread(
+            target=asyncio.run, args=[serve()], name="towline-client", daemon=True
+        )
+        self._thread.start()
+        self.loop = loops.get()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        with self._lock:  # a loop that is stopping would take the work and never run it
+            if self._stopping:
+                work.close()
+                raise ConnectionLost("The session was closed.")
+            future = asyncio.run_coroutine_threadsafe(work, self.loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise ConnectionLost("The session was closed.") from None
+        finally:
+            future.cancel()  # Ctrl-C cancels the call
+
+    def stop(self) -> None:
+        with self._lock:
+            if not self._stopping:
+                self._stopping = True
+                self.loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
 
 
 class SyncStream:
     """A blocking `Stream`. Iterate over it for its events. Leaving it early cancels the call."""
 
-    def __init__(self, loop: Loop, stream: Stream) -> None:
-        self._loop = loop
+    def __init__(self, thread: _LoopThread, stream: Stream) -> None:
+        self._thread = thread
         self._stream = stream
         self._arrived: deque[Event] = deque()  # a trip to the loop costs more than an event does
 
     def __enter__(self) -> SyncStream:
-        _wait(self._loop, self._stream.start())
+        self._thread.run(self._stream.start())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,41 +84,33 @@ class SyncStream:
 
     def next_event(self) -> Event | None:
         if not self._arrived:
-            self._arrived += _wait(self._loop, self._stream.next_events())
+            self._arrived += self._thread.run(self._stream.next_events())
         return self._arrived.popleft() if self._arrived else None
 
     def result(self) -> Any:
         self._arrived.clear()
-        return _wait(self._loop, self._stream.result())
+        return self._thread.run(self._stream.result())
 
     def cancel(self) -> None:
         self._arrived.clear()
         with suppress(RuntimeError):  # the session has ended, and the call with it
-            self._loop.call_soon_threadsafe(self._stream.cancel)
+            self._thread.loop.call_soon_threadsafe(self._stream.cancel)
 
 
 class SyncSession:
     """A blocking `Session`, with the same methods. Any number of threads may use it."""
 
     def __init__(self, connecting: Connecting) -> None:
-        self._closing, self._finished = threading.Lock(), asyncio.Event()
-        loops: SimpleQueue[Loop] = SimpleQueue()
-
-        async def serve() -> None:
-            loops.put(asyncio.get_running_loop())
-            await self._finished.wait()
-
-        self._thread = threading.Thread(
-            target=asyncio.run, args=[serve()], name="towline-client", daemon=True
-        )
-        self._thread.start()
-        self._loop = loops.get()
+        self._thread = _LoopThread()
         try:
-            self._session: Session = _wait(self._loop, connecting.__aenter__())
+            self._session: Session = self._thread.run(connecting.__aenter__())
         except BaseException:
-            self._stop_loop()
+            self._thread.stop()
             raise
-        self.id = self._session.id
+
+    @property
+    def id(self) -> str:
+        return self._session.id
 
     def __enter__(self) -> SyncSession:
         return self
@@ -99,23 +119,22 @@ class SyncSession:
         self.close()
 
     def close(self) -> None:
-        with self._closing:
-            if not self._loop.is_closed():
-                try:
-                    _wait(self._loop, self._session.close())
-                finally:
-                    self._stop_loop()
+        try:
+            with suppress(ConnectionLost):  # it has been closed before
+                self._thread.run(self._session.close())
+        finally:
+            self._thread.stop()
 
     def call(self, method: str, /, **params: Any) -> Any:
-        return _wait(self._loop, self._session.call(method, **params))
+        return self._thread.run(self._session.call(method, **params))
 
     def stream(self, method: str, /, **params: Any) -> SyncStream:
-        return SyncStream(self._loop, self._session.stream(method, **params))
+        return SyncStream(self._thread, self._session.stream(method, **params))
 
     def upload(
         self, source: LocalPath | bytes, target: str, *, copy_mode: bool = False
     ) -> dict[str, Any]:
-        return _wait(self._loop, self._session.upload(source, target, copy_mode=copy_mode))
+        return self._thread.run(self._session.upload(source, target, copy_mode=copy_mode))
 
     @overload
     def download(self, source: str) -> bytes: ...
@@ -129,15 +148,11 @@ class SyncSession:
         self, source: str, target: LocalPath | None = None, *, copy_mode: bool = False
     ) -> bytes | dict[str, Any]:
         if target is None:
-            return _wait(self._loop, self._session.download(source))
-        return _wait(self._loop, self._session.download(source, target, copy_mode=copy_mode))
+            return self._thread.run(self._session.download(source))
+        return self._thread.run(self._session.download(source, target, copy_mode=copy_mode))
 
     def is_folder(self, path: str) -> bool:
-        return _wait(self._loop, self._session.is_folder(path))
-
-    def _stop_loop(self) -> None:
-        self._loop.call_soon_threadsafe(self._finished.set)
-        self._thread.join()
+        return self._thread.run(self._session.is_folder(path))
 
 
 def connect_sync(

@@ -1,11 +1,14 @@
 import asyncio
 import os
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import anyio
 import pytest
+from websockets.asyncio.server import serve
 
 from gateway import client as towline
 from gateway.client import connect, connect_sync
@@ -235,3 +238,51 @@ def test_a_full_gateway_is_waited_for(tmp_path):
             waiting = threads.submit(echo)
             time.sleep(0.3)
         assert waiting.result() == "in"
+
+
+async def test_a_cancel_scope_around_the_block_ends_the_session(url):
+    async with connect(url) as watcher:
+        with anyio.CancelScope() as scope:  # it cancels every later await too
+            async with connect(url, linger=60) as session:
+                scope.cancel()
+                await asyncio.Future()
+        async with asyncio.timeout(10):
+            while session.id in str(await watcher.call("session:list")):
+                await asyncio.sleep(0.01)
+
+
+def test_threads_that_call_while_the_sync_client_closes_are_told_so(url):
+    def keep_calling(session, closed, outcomes):
+        while not closed.is_set():
+            try:
+                session.call("echo")
+            except BaseException as error:
+                outcomes.add(type(error))
+                time.sleep(0)
+
+    for _ in range(10):
+        session, closed, outcomes = connect_sync(url), threading.Event(), set()
+        arguments = (session, closed, outcomes)
+        threads = [threading.Thread(None, keep_calling, args=arguments, daemon=True) for _ in "abc"]
+        for thread in threads:
+            thread.start()
+        session.close()
+        closed.set()
+        for thread in threads:
+            thread.join(10)
+            assert not thread.is_alive()
+        assert outcomes <= {towline.ConnectionLost}
+
+
+def test_the_id_follows_a_reset(url):
+    with connect_sync(url) as session:
+        old = session.id
+        assert session.call("session:reset")["id"] == session.id != old
+
+
+async def test_a_server_that_accepts_and_never_answers_is_given_up(monkeypatch):
+    monkeypatch.setattr(towline.session, "GREETING_TIMEOUT", 0.1)
+    async with serve(lambda socket: socket.wait_closed(), "127.0.0.1", 0) as server:
+        with pytest.raises(towline.ConnectionFailed, match="didn't answer"):
+            async with asyncio.timeout(5):
+                await connect(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}")
