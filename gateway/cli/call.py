@@ -155,11 +155,8 @@ def _show_result(result: Any, streamed: set[str]) -> None:
 def _save_image(mime: str, data: str) -> str:
     for number in itertools.count(1):
         path = Path(f"towline-{number}.{_EXTENSIONS.get(mime, 'bin')}")
-        try:
-            with path.open("xb") as file:
-                file.write(msgspec.convert(data, bytes))
-        except FileExistsError:
-            continue
-        break
+        with suppress(FileExistsError), path.open("xb") as file:
+            file.write(msgspec.convert(data, bytes))
+            break
     print(f"Saved {path}", file=sys.stderr)
     return str(path)

@@ -1,5 +1,6 @@
 """`towline cp SOURCE TARGET`: a file or a folder, to or from a live session."""
 
+import asyncio
 import os
 import posixpath
 import re
@@ -35,10 +36,7 @@ def run(arguments: Namespace) -> int:
     if not arguments.session:
         print_error("Name a live session, as SESSION:PATH. `towline sessions` lists them.")
         return FAILED
-    if source:
-        target_is_folder = os.path.isdir(arguments.target)
-        return run_in_session(arguments, partial(_download, path, target_is_folder))
-    return run_in_session(arguments, partial(_upload, path))
+    return run_in_session(arguments, partial(_download if source else _upload, path))
 
 
 async def _upload(target: str, session: Session, arguments: Namespace) -> int:
@@ -47,11 +45,9 @@ async def _upload(target: str, session: Session, arguments: Namespace) -> int:
     return _report(await session.upload(arguments.source, target, copy_mode=True))
 
 
-async def _download(
-    source: str, target_is_folder: bool, session: Session, arguments: Namespace
-) -> int:
+async def _download(source: str, session: Session, arguments: Namespace) -> int:
     target = arguments.target
-    if target_is_folder or target.endswith(("/", os.sep)):
+    if target.endswith(("/", os.sep)) or await asyncio.to_thread(os.path.isdir, target):
         target = os.path.join(target, _last_name(source))
     os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
     return _report(await session.download(source, target, copy_mode=True))

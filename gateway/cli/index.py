@@ -10,6 +10,7 @@ import msgspec
 from tqdm import tqdm
 
 from gateway.cli.config_option import add_config_option, chosen_config
+from gateway.cli.output import print_error
 from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
 from sandbox.owner import MAIN_TOKEN_NAME, Owner, OwnerName
@@ -47,19 +48,19 @@ def run(arguments: Namespace) -> int:
     named = {os.path.abspath(os.path.expanduser(path)) for path in arguments.paths}
     pruned = list(filter(os.path.isdir, named)) if arguments.prune else []
     if arguments.prune and not pruned:
-        print("towline: --prune needs a folder among the paths, and none is one.", file=sys.stderr)
+        print_error("--prune needs a folder among the paths, and none is one.")
         return 1
     config = chosen_config(arguments)
     settings = _settings(config)
     if arguments.token not in (tokens := [MAIN_TOKEN_NAME, *config.config.server.tokens]):
         # The value isn't repeated, as it may be the secret itself.
-        print(f"towline: --token takes a token's name: {', '.join(tokens)}.", file=sys.stderr)
+        print_error(f"--token takes a token's name: {', '.join(tokens)}.")
         return 1
     target = Target(arguments.collection, Owner(arguments.token, arguments.owner))
     files = [File(*entry) for entry in walk(arguments.paths)]
     indexed = anyio.run(_index, settings, config.config.storage.reserve_mb, target, files, pruned)
     if isinstance(indexed, RpcError):
-        print(f"towline: {indexed}", file=sys.stderr)
+        print_error(indexed)
         return 1
     for warning in indexed.warnings:
         print(warning, file=sys.stderr)
