@@ -13,6 +13,7 @@ from sandbox.server.core.tool import Tool
 from schemas.errors import OverLimit
 
 MAX_TICKETS_PER_TOKEN = 10_000
+MAX_LABEL_CHARS = 200
 
 
 @dataclass(frozen=True)

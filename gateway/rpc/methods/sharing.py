@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.auth.admission import MAX_LABEL_CHARS
+from gateway.auth.credentials import MAX_LABEL_CHARS
 from gateway.rpc.call import Call, Caller
 from gateway.sessions.live import LiveSession
 from gateway.sessions.watchers import Watcher
