@@ -7,6 +7,7 @@ FOLDER itself is deleted. The janitor's stdout ends when all is done.
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import threading
 import time
 from contextlib import suppress
 
-#: Seconds to gather more names, as one `rm` for many boxes costs little more than for one.
+#: Seconds to gather more names, so that boxes which end together share one thread.
 _GATHER_SECONDS = 0.05
 _ATTEMPTS = 20
 
@@ -38,6 +39,10 @@ def main(folder: str) -> None:
 
 def _remove(paths: list[str]) -> None:
     """Delete directories, though parts are read-only or a dying process still writes there."""
+    with suppress(OSError, RecursionError):  # most are small and plain, and not worth a process
+        for path in paths:
+            shutil.rmtree(path)
+        return
     for _ in range(_ATTEMPTS):
         if subprocess.run(["rm", "-rf", "--one-file-system", "--", *paths]).returncode == 0:
             return
