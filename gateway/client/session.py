@@ -156,13 +156,16 @@ class Connecting:
         socket = await connector.connect(connector.token, query, timeout)
         transport = FrameTransport(connector, socket)
         session = Session(transport)
+        greeting = session.stream("session:info")
+        late = ConnectionFailed("The gateway accepted, and then didn't answer.")
+        timer = asyncio.get_running_loop().call_later(GREETING_TIMEOUT, greeting.end, None, late)
         try:
-            info = await asyncio.wait_for(session.call("session:info"), GREETING_TIMEOUT)
-        except BaseException as error:
+            info = await greeting.result()
+        except BaseException:
             await session.close()
-            if isinstance(error, asyncio.TimeoutError):
-                raise ConnectionFailed("The gateway accepted, and then didn't answer.") from None
             raise
+        finally:
+            timer.cancel()
         session.id = info["id"]
         if query.get("linger"):
             transport.enable_resume(info)
