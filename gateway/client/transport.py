@@ -25,6 +25,10 @@ _RESUMABLE_CODES = (1006, 1011, 1012, 1013, 1014)
 #: The reason that tells the gateway's own 1001 from that of a proxy which reloads.
 _STOPPING = "The gateway is stopping."
 
+# asyncio allocates 256 kB for every read. glibc maps and unmaps a block of that size each time,
+# which is a third of a small call's cost, until a larger one has been freed (mallopt(3)).
+bytes(512 * 1024)
+
 
 class FrameTransport:
     """The client's end of a session. If the session lingers, it resumes after a drop."""

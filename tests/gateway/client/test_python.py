@@ -1,6 +1,9 @@
 import asyncio
 import os
+import platform
 import random
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +19,7 @@ from gateway.client.calls import PAUSE_BYTES
 from schemas import errors as server_errors
 from tests.gateway.relay import Relay
 from tests.gateway.sample import journal, sample_gateway
-from tests.harness import wait_for
+from tests.harness import ROOT, wait_for
 
 
 @pytest.mark.expect_traceback("ValueError: failed with")
@@ -286,3 +289,24 @@ async def test_a_server_that_accepts_and_never_answers_is_given_up(monkeypatch):
         with pytest.raises(towline.ConnectionFailed, match="didn't answer"):
             async with asyncio.timeout(5):
                 await connect(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+
+
+COUNT_PAGE_FAULTS = """
+import asyncio, resource, sys
+from gateway.client import connect
+
+async def main():
+    async with connect(sys.argv[1]) as session:
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        for _ in range(1000):
+            await session.call("echo")
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_small_calls_map_no_fresh_memory(url):
+    faults = subprocess.check_output([sys.executable, "-c", COUNT_PAGE_FAULTS, url], cwd=ROOT)
+    assert int(faults) < 500
