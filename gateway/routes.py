@@ -6,7 +6,6 @@ from http import HTTPStatus
 
 from gateway.auth.admission import admit, authenticate
 from gateway.console import console_file
-from gateway.sessions.lifecycle import serve_socket
 from gateway.state import GatewayState
 from gateway.telemetry import metrics
 from gateway.transport import dead_peers, handshake
@@ -27,7 +26,7 @@ async def route(state: GatewayState, request: Request) -> Response | Upgrade:
             return await _answer(state, request)
         opening = Handshake(request)  # first, so that a faulty one spends no ticket
         proxy_socket = dead_peers.proxy_socket(request.headers)
-        serve = partial(serve_socket, state, await admit(state, request), proxy_socket)
+        serve = partial(state.dead_peers.watch, await admit(state, request), proxy_socket)
         return opening.accept(handshake.SUBPROTOCOL, state.config, serve)
     except Rejection as rejection:
         logger.info("Refused %s: %s", request.peer, rejection)

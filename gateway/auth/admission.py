@@ -1,53 +1,24 @@
 """Admission: whether a request may open a session, join one or resume its own."""
 
-from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
-from gateway.auth.credentials import Grant
+from gateway.auth.credentials import MAX_LABEL_CHARS, Grant
+from gateway.sessions.lifecycle import serve_guest, serve_owner
 from gateway.sessions.live import LiveSession
 from gateway.state import GatewayState
 from gateway.transport import handshake
 from gateway.transport.http import Rejection, Request
-from gateway.transport.resumable import ResumableLine
+from gateway.transport.websocket import SocketHandler, WebSocket
 
 MAX_GUESTS = 64
-MAX_LABEL_CHARS = 200
 
 
-@dataclass(frozen=True)
-class Opening:
-    """Permission to open a new session."""
+async def admit(state: GatewayState, request: Request) -> SocketHandler:
+    """Return a handler for the request's socket, or raise Rejection.
 
-    grant: Grant
-    max_frame: int
-    linger: float
-    label: str | None
-
-
-@dataclass(frozen=True)
-class Joining:
-    """Permission to join a session as a guest or viewer."""
-
-    grant: Grant
-    max_frame: int
-    live: LiveSession
-
-
-@dataclass(frozen=True)
-class Resuming:
-    """Permission to resume a session, whose first `received` frames the client has."""
-
-    line: ResumableLine
-    received: int
-
-
-Admission = Opening | Joining | Resuming
-
-
-async def admit(state: GatewayState, request: Request) -> Admission:
-    """Admit a request, or raise Rejection. Only success spends a ticket.
-
-    An Opening holds a place in `state.places`, which whoever serves it must give back.
+    Only success spends a ticket. A new session holds its place in `state.places` from now,
+    so the handler must be run.
     """
     query = request.query
     handshake.check_origin(request, state.config.allowed_origins)
@@ -62,13 +33,10 @@ async def admit(state: GatewayState, request: Request) -> Admission:
         live = await state.guesses.look_up(request, secret, state.find_resumable)
         return _resume(live, received)
     grant = await authenticate(state, request)
-    admission = (
-        _join(state, grant, query)
-        if grant.views or "session" in query
-        else _open(state, grant, query)
-    )
+    joins = grant.views or "session" in query
+    handler = _join(state, grant, query) if joins else _open(state, grant, query)
     state.credentials.spend(secret, grant)
-    return admission
+    return handler
 
 
 async def authenticate(state: GatewayState, request: Request) -> Grant:
@@ -83,7 +51,7 @@ async def authenticate(state: GatewayState, request: Request) -> Grant:
     )
 
 
-def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> Opening:
+def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHandler:
     config = state.config
     if state.draining:
         raise Rejection(HTTPStatus.SERVICE_UNAVAILABLE, "The gateway is stopping.")
@@ -99,21 +67,28 @@ def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> Opening:
         )
     linger = min(handshake.seconds(query, "linger"), config.max_linger)
     label = grant.label or query.get("label", "")[:MAX_LABEL_CHARS] or None
-    opening = Opening(grant, handshake.wanted_max_frame(query), linger, label)
+    max_frame = handshake.wanted_max_frame(query)
     state.places[grant.token] += 1
-    return opening
+
+    async def serve(socket: WebSocket) -> None:
+        try:
+            await serve_owner(state, grant, max_frame, linger, label, socket)
+        finally:
+            state.places[grant.token] -= 1
+
+    return serve
 
 
-def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> Joining:
+def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHandler:
     live = state.find_session(query.get("session") or grant.views or "")
     if live is None or not (grant.reaches(live.grant) or grant.views == live.session.id):
         raise Rejection(HTTPStatus.NOT_FOUND, "This credential reaches no session with that id.")
     if len(live.participants) > MAX_GUESTS:
         raise Rejection(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_GUESTS} sockets have joined already.")
-    return Joining(grant, handshake.wanted_max_frame(query), live)
+    return partial(serve_guest, state, grant, handshake.wanted_max_frame(query), live)
 
 
-def _resume(live: LiveSession | None, received: int) -> Resuming:
+def _resume(live: LiveSession | None, received: int) -> SocketHandler:
     if live is None or live.resumable is None:
         raise Rejection(
             HTTPStatus.GONE, "The session has ended, or the token given is not its resume_key."
@@ -123,4 +98,4 @@ def _resume(live: LiveSession | None, received: int) -> Resuming:
             HTTPStatus.CONFLICT,
             "`received` must be the number of frames received, on all of the session's sockets.",
         )
-    return Resuming(live.resumable, received)
+    return partial(live.resumable.carry, received=received)

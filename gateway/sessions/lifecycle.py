@@ -6,7 +6,7 @@ import time
 import anyio
 from websockets import CloseCode
 
-from gateway.auth.admission import Admission, Joining, Opening, Resuming
+from gateway.auth.credentials import Grant
 from gateway.rpc.call import Caller
 from gateway.rpc.connection import RpcConnection
 from gateway.rpc.methods import METHODS
@@ -19,32 +19,18 @@ from sandbox.context import current_session_id
 logger = logging.getLogger(__name__)
 
 
-async def serve_socket(
-    state: GatewayState, admission: Admission, proxy_socket: str, socket: WebSocket
+async def serve_owner(
+    state: GatewayState,
+    grant: Grant,
+    max_frame: int,
+    linger: float,
+    label: str | None,
+    socket: WebSocket,
 ) -> None:
-    """Serve a socket to its end: as a new session's owner, as a guest, or as an owner resuming."""
-    with state.dead_peers.watching(socket.connection, proxy_socket):
-        match admission:
-            case Opening():
-                try:
-                    await _run_session(state, socket, admission)
-                finally:
-                    state.places[admission.grant.token] -= 1
-            case Joining(grant, max_frame, live):
-                caller = Caller(state, METHODS, live, grant, max_frame, is_owner=False)
-                guest = RpcConnection(caller, socket)
-                await guest.run()
-                await socket.close(*guest.goodbye)
-            case Resuming(line, received):
-                await line.carry(socket, received)
-
-
-async def _run_session(state: GatewayState, socket: WebSocket, opening: Opening) -> None:
-    """Hold a session from its opening to the end of its cleanup."""
-    grant, capacity = opening.grant, state.config.replay_buffer_bytes
-    resumable = ResumableLine(opening.linger, capacity) if opening.linger else None
-    live = LiveSession(state.runtime, grant, opening.label, resumable)
-    caller = Caller(state, METHODS, live, grant, opening.max_frame, is_owner=True)
+    """Hold a new session from its opening to the end of its cleanup."""
+    resumable = ResumableLine(linger, state.config.replay_buffer_bytes) if linger else None
+    live = LiveSession(state.runtime, grant, label, resumable)
+    caller = Caller(state, METHODS, live, grant, max_frame, is_owner=True)
     owner = RpcConnection(caller, resumable or socket)
     current_session_id.set(live.session.id)
     logger.info("Session opened from %s, with the token %s", socket.connection.peer, grant.token)
@@ -61,6 +47,15 @@ async def _run_session(state: GatewayState, socket: WebSocket, opening: Opening)
             await (resumable.socket or socket).close(*owner.goodbye)
     finally:
         state.remove(live)
+
+
+async def serve_guest(
+    state: GatewayState, grant: Grant, max_frame: int, live: LiveSession, socket: WebSocket
+) -> None:
+    """Serve a socket that has joined a session, until either of them ends."""
+    guest = RpcConnection(Caller(state, METHODS, live, grant, max_frame, is_owner=False), socket)
+    await guest.run()
+    await socket.close(*guest.goodbye)
 
 
 async def end_expired_sessions(state: GatewayState) -> None:

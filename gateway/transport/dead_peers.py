@@ -8,8 +8,7 @@ client has the facts, and Linux gives those of any socket in the network namespa
 import socket
 import struct
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from ipaddress import ip_address
 
 import anyio
@@ -17,6 +16,7 @@ from websockets import Headers
 
 from gateway.client import liveness
 from gateway.transport.connection import Connection
+from gateway.transport.websocket import SocketHandler, WebSocket
 
 #: The proxy's socket to the client: "CLIENT_ADDRESS CLIENT_PORT PROXY_ADDRESS PROXY_PORT".
 #: Whoever forges it can end only their own connection.
@@ -44,14 +44,14 @@ class DeadPeerMonitor:
         self._timeout = timeout
         self._watched: dict[Connection, str] = {}  # each with its `proxy_socket`
 
-    @contextmanager
-    def watching(self, connection: Connection, proxy_socket: str) -> Iterator[None]:
-        """Watch a connection until the block ends, and the proxy's socket if there is one."""
+    async def watch(self, serve: SocketHandler, proxy_socket: str, websocket: WebSocket) -> None:
+        """Run a handler, watching its connection, and the proxy's socket if there is one."""
+        connection = websocket.connection
         if not connection.transport.is_closing():
             liveness.keep_probing(connection.transport.get_extra_info("socket"), self._timeout)
         self._watched[connection] = proxy_socket
         try:
-            yield
+            await serve(websocket)
         finally:
             del self._watched[connection]
 

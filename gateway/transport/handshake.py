@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from http import HTTPStatus
 from urllib.parse import unquote, urlsplit
 
@@ -10,7 +10,7 @@ import websockets
 from websockets.server import ServerProtocol
 
 from gateway.transport.http import Rejection, Request, Upgrade
-from gateway.transport.websocket import WebSocket
+from gateway.transport.websocket import SocketHandler, WebSocket
 from schemas.config import ServerConfig
 
 SUBPROTOCOL = "towline"
@@ -50,9 +50,7 @@ class Handshake:
                 | {k: v for k, v in response.headers.raw_items() if k in ("Allow", "Upgrade")},
             )
 
-    def accept(
-        self, subprotocol: str, config: ServerConfig, serve: Callable[[WebSocket], Awaitable[None]]
-    ) -> Upgrade:
+    def accept(self, subprotocol: str, config: ServerConfig, serve: SocketHandler) -> Upgrade:
         """Return the answer that gives `serve` the socket. It names `subprotocol`, if offered."""
         if subprotocol in self.subprotocols:
             self._response.headers["Sec-WebSocket-Protocol"] = subprotocol

@@ -5,7 +5,7 @@ Outside this file, a "frame" is a whole message, however many fragments it came 
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Protocol, cast
 
 import anyio
@@ -23,6 +23,8 @@ MAX_FRAGMENTS = 100_000
 #: Pings, and pongs that we didn't ask for, between two of our pings or while the client is behind.
 MAX_PINGS = 10_000
 _FLUSH_BYTES = 64 * 1024
+
+SocketHandler = Callable[["WebSocket"], Awaitable[None]]
 
 
 class FrameTransport(Protocol):

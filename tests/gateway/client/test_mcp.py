@@ -100,10 +100,8 @@ async def test_transfers_are_all_or_nothing(gateway, tmp_path):
         await client.call_tool("file_upload", piece | {"offset": 3})
         assert await read() == "newnew"
 
-        rewrite = (
-            "truncate -s 7M a; (while :; do echo $RANDOM 1<> a; done) &> /dev/null & sleep 0.1"
-        )
-        await client.call_tool("bash_run", {"command": rewrite})
+        change = "truncate -s 7M a; (while :; do echo $RANDOM 1<> a; done) &> /dev/null & sleep 0.1"
+        await client.call_tool("bash_run", {"command": change})
         failed = await client.call_tool("file_download", {"path": "a"})
         (only,) = failed.content
         assert failed.is_error and "changed while" in only.text
