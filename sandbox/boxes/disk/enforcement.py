@@ -4,21 +4,23 @@ It is stopped in steps, each only if it grew in spite of the last:
 its processes get a small RLIMIT_FSIZE; the busy ones are killed; the box is ended.
 """
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 import anyio
 
+from sandbox.boxes.disk.in_box.usage import FILE_BYTES, Sample
 from sandbox.boxes.link import Link
 from sandbox.boxes.supervisor import gauges
 from schemas.errors import ToolError
 
 _MB = 1024 * 1024
-#: What a file counts for at least. So a box holds 256 files for each MB.
-FILE_BYTES = 4096
 #: About the most that programs write in a second. Checks come often enough to keep ahead of it.
 BYTES_PER_SECOND = 4096 * _MB
+#: Seconds between samples: at the least, while the filesystem changes; and at the most.
+BUSY_INTERVAL, LONGEST_INTERVAL = 0.01, 1.0
 #: The least change in the filesystem that has a box measured again.
 LEAST_CHANGE = _MB // 4
 #: What a fast program may write between two checks.
@@ -36,6 +38,36 @@ _SUPERVISOR_TIMEOUT = 0.5
 HOST_RAN_SHORT = "the host's disk ran short (storage.reserve_mb), and it used most"
 
 
+class HostDisk:
+    """The filesystem that holds boxes, as of its last sample. Sizes are in bytes."""
+
+    def __init__(self, reserve: int) -> None:
+        #: What boxes must leave free.
+        self.reserve = self._wanted_reserve = reserve
+        #: What may be written before the reserve is touched.
+        self.headroom = sys.maxsize
+        #: How much anyone has written or deleted on it, and how much of that deleted.
+        self.changes = self.deletions = 0
+        self.last: Sample | None = None
+
+    def update(self, new: Sample) -> None:
+        old, self.last = self.last or new, new
+        self.reserve = min(self._wanted_reserve, new.size // 10)
+        self.headroom = new.free - self.reserve
+        for freed in (old.used - new.used, (old.files - new.files) * FILE_BYTES):
+            self.changes += abs(freed)
+            self.deletions += max(freed, 0)
+
+    @property
+    def is_short(self) -> bool:
+        return self.headroom < 0
+
+    @property
+    def is_very_short(self) -> bool:
+        """Whether half the reserve is gone. The first half is for boxes that use little."""
+        return self.headroom < -self.reserve // 2
+
+
 class SteppedDisk(ABC):
     """A `CheckedDisk`. A subclass measures `used`, then calls `enforce`.
 
@@ -45,10 +77,13 @@ class SteppedDisk(ABC):
         has_quota: Whether the kernel keeps it to its size.
     """
 
-    def __init__(self, *, size: int, largest_file: int, has_quota: bool) -> None:
+    def __init__(self, host: HostDisk, *, size: int, largest_file: int, has_quota: bool) -> None:
         self.link: Link | None = None
         self.used = 0
         self.full = self.crowds_host = False
+        self.host = host
+        #: The host's `changes` when it was last measured, or seen to be idle.
+        self.changes_seen = host.changes
         self._size, self._largest_file, self._has_quota = size, largest_file, has_quota
         #: What it used when the host's disk was first seen to be short. None while it isn't.
         self.used_at_shortage: int | None = None
@@ -119,7 +154,11 @@ class SteppedDisk(ABC):
                 await self.link.open(gauges.restrict_writes, self.full, largest_file).result()
 
 
-def must_end_a_box(disks: Iterable[SteppedDisk], headroom: int, reserve: int) -> bool:
+def crowding_size(disks: Collection[SteppedDisk]) -> int:
+    """The use at which a box is among those that use most, and is stopped in a shortage."""
+    return max([SMALL_BOX, *(disk.used // 2 for disk in disks)])
+
+
+def must_end_a_box(disks: Collection[SteppedDisk], host: HostDisk) -> bool:
     """Whether half the reserve is gone, and to boxes. None is ended for what others write."""
-    growth = sum(disk.growth_in_shortage for disk in disks)
-    return headroom < -reserve // 2 and growth > reserve // 8
+    return host.is_very_short and sum(d.growth_in_shortage for d in disks) > host.reserve // 8

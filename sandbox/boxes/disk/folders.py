@@ -15,8 +15,9 @@ from pathlib import Path
 
 import anyio
 
-from sandbox.boxes.disk.enforcement import FILE_BYTES, GRACE_BYTES
+from sandbox.boxes.disk.enforcement import GRACE_BYTES
 from sandbox.boxes.disk.guard import DiskGuard
+from sandbox.boxes.disk.in_box.usage import FILE_BYTES
 from sandbox.boxes.disk.project_quota import ProjectQuotas
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.supervisor.scratch import (
@@ -85,9 +86,10 @@ class BoxDisks:
     def describe(self) -> list[str]:
         """What `towline doctor` says of the disk."""
         means = "project quota" if self.guard.has_quotas else "periodic checks"
+        reserve_mb = self.guard.host.reserve // _MB
         return [
             f"disk: {self._disk_mb} MB, by {means}",
-            f"files are in {self.folder.parent}, where {self.guard.reserve // _MB} MB stay free",
+            f"files are in {self.folder.parent}, where {reserve_mb} MB stay free",
         ]
 
     def ulimit_options(self) -> list[str]:

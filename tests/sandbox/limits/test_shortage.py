@@ -3,8 +3,13 @@
 import subprocess
 from contextlib import ExitStack, contextmanager
 
+import anyio
 import pytest
 
+from sandbox.boxes.disk.guard import DiskGuard
+from sandbox.boxes.disk.in_box import usage
+from sandbox.boxes.limits import Limits
+from sandbox.boxes.linux.resource_group import ResourceGroup
 from tests.harness import run_gateway, towline_command, wait_for
 from tests.sandbox.limits.hosts import require_cgroups, small_disk, small_memory, until_fewer
 
@@ -82,8 +87,8 @@ def small_host(tmp_path):
         yield gateway
 
 
-def fill_from_the_host(gateway, megabytes):
-    path = f"/proc/{gateway.process.pid}/root{gateway.directory}/disk/shared/ballast"
+def fill_from_the_host(gateway, megabytes, name="ballast"):
+    path = f"/proc/{gateway.process.pid}/root{gateway.directory}/disk/shared/{name}"
     subprocess.run(["fallocate", "-l", f"{megabytes}M", path], check=True)
 
 
@@ -153,3 +158,70 @@ def test_no_box_is_ended_for_what_the_host_writes(small_host):
         with small_host.connect() as newcomer:
             failure = newcomer.error("bash:run", command="true")
         assert (failure.code, "storage.reserve_mb" in failure.message) == (-32004, True)
+
+
+@contextmanager
+def in_a_shortage(gateway):
+    """Yield a small box with many files, on a host that has used a little of its reserve."""
+    with bystanders(gateway, 2) as (small, largest):
+        largest.sh("head -c 200M /dev/zero > work")
+        small.sh("mkdir many; (cd many; seq 15000 | xargs touch)")
+        fill_from_the_host(gateway, free_megabytes(small) - 72)
+        wait_for(lambda: largest.bash("false")["limit"] == "disk")
+        yield small
+
+
+def test_a_terminal_does_not_see_its_job_paused(small_host):
+    rewriter = """import os, time
+file = os.open("scratch", os.O_CREAT | os.O_WRONLY)
+for _ in range(20):
+    os.ftruncate(file, 0); os.pwrite(file, bytes(5 << 20), 0); os.fsync(file); time.sleep(0.03)
+"""
+    with in_a_shortage(small_host) as client:
+        client.call("file:write", path="rewriter.py", content=rewriter)
+        job = client.call("bash:start", pty=True)["job"]
+        client.call("bash:input", job=job, data="python3 rewriter.py; echo status $?\r")
+        shown = client.call("bash:read", job=job, pattern=r"status \d+\n", timeout=60)["stdout"]
+        assert "status 0\n" in shown and "Stopped" not in shown
+
+
+def test_a_box_with_temporary_files_is_not_killed_for_what_the_host_writes(small_host):
+    churn = "head -c 3M /dev/zero > tmp; rm tmp; sleep 0.02"
+    with in_a_shortage(small_host) as client:
+        client.sh(f"for _ in {{1..30}}; do {churn}; done")
+        call = client.start("bash:run", command=f"for _ in {{1..60}}; do {churn}; done")
+        fill_from_the_host(small_host, 25, name="more")
+        result = client.finish(call)
+        assert (result["exit_code"], result["stderr"]) == (0, "")
+
+
+def test_a_shortage_that_passes_while_it_is_being_acted_on_leaves_nothing_behind(
+    tmp_path, monkeypatch
+):
+    megabyte, free = 2**20, 0
+    monkeypatch.setattr(usage, "sample", lambda _: usage.Sample(2**40, 0, 0, free))
+
+    async def scenario():
+        guard = DiskGuard(
+            tmp_path, size=2**30, reserve=megabyte, largest_file=-1, du_prefix=(), has_quotas=False
+        )
+        with guard.watching(tmp_path, ResourceGroup({}, Limits())) as disk:
+            enforce, released = disk.enforce, anyio.Event()
+
+            async def enforce_while_room_is_made():
+                nonlocal free
+                free = 100 * megabyte
+                await guard.sample()  # as any box's failing call does
+                await enforce()
+                if not disk.full:
+                    released.set()
+
+            disk.used, disk.enforce = 100 * megabyte, enforce_while_room_is_made
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(guard.run)
+                with anyio.move_on_after(10):
+                    await released.wait()
+                tasks.cancel_scope.cancel()
+            return released.is_set(), disk.used_at_shortage
+
+    assert anyio.run(scenario) == (True, None)

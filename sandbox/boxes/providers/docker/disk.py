@@ -15,13 +15,15 @@ from typing import ParamSpec, TypeVar
 import anyio
 
 from sandbox.boxes.disk.enforcement import (
+    BUSY_INTERVAL,
     BUSY_WINDOW,
     BYTES_PER_SECOND,
-    FILE_BYTES,
     HOST_RAN_SHORT,
     LEAST_CHANGE,
-    SMALL_BOX,
+    LONGEST_INTERVAL,
+    HostDisk,
     SteppedDisk,
+    crowding_size,
     must_end_a_box,
 )
 from sandbox.boxes.link import AsyncFunction
@@ -33,8 +35,8 @@ from schemas.errors import ToolError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-#: Seconds between samples: at the least while the box is at work, or idle; and at the most.
-_BUSY_INTERVAL, _IDLE_INTERVAL, _LONGEST_INTERVAL = 0.01, 0.1, 1.0
+#: The fewest seconds between samples while the box is idle.
+_IDLE_INTERVAL = 0.1
 _SUPERVISOR_TIMEOUT = 5
 #: Seconds for the engine to delete the files of an ended box.
 _TIME_TO_DELETE = 5
@@ -73,6 +75,7 @@ class ContainerDisk(SteppedDisk):
         end: Callable[[str], Awaitable[None]],
     ) -> None:
         super().__init__(
+            HostDisk(rules.reserve),  # its own, so that no box is judged by what another reports
             size=rules.size,
             largest_file=rules.largest_file or resource.RLIM_INFINITY,
             has_quota=plan.has_quota and not plan.volumes,
@@ -80,23 +83,19 @@ class ContainerDisk(SteppedDisk):
         self._rules, self._plan, self._place = rules, plan, place
         self._measure_layer, self._end = measure_layer, end
         self._lock = anyio.Lock(fast_acquire=True)
-        self._sample: container_disk.Sample | None = None
-        #: How much anyone has written or deleted on the filesystem since this box was measured.
-        self._changes = 0
         self._activity: int | None = None
         self._measured_at = anyio.current_time()
         self._layer_bytes = 0
 
     async def watch(self) -> None:
-        self.link = self._place.link
         self._rules.disks.add(self)
         try:
             while True:
                 async with self._lock:
                     is_busy = await self._check()
-                room = min(self._slack, self._headroom) / BYTES_PER_SECOND
-                shortest = _BUSY_INTERVAL if is_busy else _IDLE_INTERVAL
-                await anyio.sleep(min(max(room, shortest), _LONGEST_INTERVAL))
+                room = min(self._slack, self.host.headroom) / BYTES_PER_SECOND
+                shortest = BUSY_INTERVAL if is_busy else _IDLE_INTERVAL
+                await anyio.sleep(min(max(room, shortest), LONGEST_INTERVAL))
         finally:
             self._rules.disks.remove(self)
             if self.crowds_host:
@@ -112,32 +111,19 @@ class ContainerDisk(SteppedDisk):
     @property
     def _slack(self) -> int:
         """How much the filesystem may change before this box needs measuring."""
-        room = 0 if self.full or self._headroom < 0 else self._size - self.used
-        return max(room, LEAST_CHANGE) - self._changes
-
-    @property
-    def _reserve(self) -> int:
-        return min(self._rules.reserve, self._sample.size // 10) if self._sample else 0
-
-    @property
-    def _headroom(self) -> int:
-        """The bytes that may be written before the reserve is touched."""
-        if not (sample := self._sample):
-            return self._size
-        # Some filesystems have no fixed number of files.
-        free = min(sample.free, sample.free_files * FILE_BYTES) if sample.files else sample.free
-        return free - self._reserve
+        room = 0 if self.full or self.host.is_short else self._size - self.used
+        return max(room, LEAST_CHANGE) - (self.host.changes - self.changes_seen)
 
     async def _check(self, *, at_any_change: bool = False) -> bool:
         """Measure the box if that is due, and act on it. Return whether it was measured."""
         await self._take_sample()
         is_due = anyio.current_time() > self._measured_at + self._rules.longest_unmeasured
-        is_due |= at_any_change and self._changes > 0
+        is_due |= at_any_change and self.host.changes > self.changes_seen
         if is_due or self._slack <= 0:
             before, self._activity = self._activity, await self._ask(container_disk.activity)
             # A box that has done nothing needs no walk, whatever its neighbours write.
             is_due |= before is None or before != self._activity
-            self._changes = 0
+            self.changes_seen = self.host.changes
         if is_due:
             await self._measure()
         await self._share_the_host()
@@ -154,25 +140,23 @@ class ContainerDisk(SteppedDisk):
                         measurements.start_soon(disk._measure)
             await self._take_sample()
         self.crowds_host = self._uses_much()
-        self.note_shortage(self._headroom < 0)
+        self.note_shortage(self.host.is_short)
         disks = self._rules.disks
         is_largest = self.crowds_host and all(self.used >= disk.used for disk in disks)
-        if is_largest and must_end_a_box(disks, self._headroom, self._reserve):
+        if is_largest and must_end_a_box(disks, self.host):
             await self.evict(HOST_RAN_SHORT)
 
     def _uses_much(self) -> bool:
         """Whether the host is short, and this box is among those that use most."""
-        if self._headroom >= 0 or anyio.current_time() < self._rules.deleting_until:
+        if not self.host.is_short or anyio.current_time() < self._rules.deleting_until:
             return False
-        return self.used >= max([SMALL_BOX, *(disk.used // 2 for disk in self._rules.disks)])
+        return self.used >= crowding_size(self._rules.disks)
 
     async def _take_sample(self) -> None:
         # Under a quota, / shows only that. The engine mounts this file from its own disk.
         path = "/etc/hostname" if self._plan.has_quota else "/"
         if new := await self._ask(container_disk.sample, path):
-            old, self._sample = self._sample or new, new
-            self._changes += abs(new.free - old.free)
-            self._changes += abs(new.free_files - old.free_files) * FILE_BYTES
+            self.host.update(new)
 
     async def _measure(self) -> None:
         # The engine sees the whole layer, but only adds up lengths. The supervisor counts blocks
@@ -182,7 +166,6 @@ class ContainerDisk(SteppedDisk):
             layer=[self._place.workspace, self._place.home, "/tmp", "/var/tmp"],
             volumes=self._plan.volumes,
             skipped=self._rules.mounted,
-            file_bytes=FILE_BYTES,
         ) or container_disk.Usage(layer=0, elsewhere=0)
         with suppress(ToolError):
             self._layer_bytes = await self._measure_layer()

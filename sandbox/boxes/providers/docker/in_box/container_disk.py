@@ -7,6 +7,7 @@ import signal
 import time
 from contextlib import suppress
 
+from sandbox.boxes.disk.in_box import usage
 from sandbox.in_box import Record, loop, proctable
 
 TYPE_CHECKING = False
@@ -16,15 +17,6 @@ if TYPE_CHECKING:
 _ENTRIES_PER_TURN = 500
 
 
-class Sample(Record):
-    """A filesystem's size and room, in bytes and in files."""
-
-    size: int
-    free: int
-    files: int
-    free_files: int
-
-
 class Usage(Record):
     """The bytes that a container has added to its writable layer, and outside it."""
 
@@ -32,15 +24,8 @@ class Usage(Record):
     elsewhere: int
 
 
-async def sample(channel: Channel, path: str) -> Sample:
-    """How full the filesystem that holds `path` is."""
-    stats = os.statvfs(path)
-    return Sample(
-        size=stats.f_blocks * stats.f_frsize,
-        free=stats.f_bavail * stats.f_frsize,
-        files=stats.f_files,
-        free_files=stats.f_favail,
-    )
+async def sample(channel: Channel, path: str) -> usage.Sample:
+    return usage.sample(path)
 
 
 async def activity(channel: Channel) -> int:
@@ -51,13 +36,12 @@ async def activity(channel: Channel) -> int:
 
 
 async def measure(
-    channel: Channel, layer: list[str], volumes: list[str], skipped: list[str], file_bytes: int
+    channel: Channel, layer: list[str], volumes: list[str], skipped: list[str]
 ) -> Usage:
     """The bytes that the box has put in some directories of its layer, and outside the layer.
 
     Args:
         skipped: Mounts of the host's directories.
-        file_bytes: What a file counts for at least.
     """
     start = _start_time()  # all that is older came with the image
     seen: set[tuple[int, int]] = set()
@@ -76,14 +60,15 @@ async def measure(
                         if entry.is_dir(follow_symlinks=False):
                             pending.append(entry.path)
                         if file.st_ctime > start and (file.st_dev, file.st_ino) not in seen:
-                            total += max(file.st_blocks * 512, file_bytes)
+                            total += max(file.st_blocks * 512, usage.FILE_BYTES)
                         if file.st_nlink > 1:
                             seen.add((file.st_dev, file.st_ino))
         return total
 
+    devices = {os.stat(path).st_dev for path in ("/", *layer, *volumes) if os.path.exists(path)}
     return Usage(
         layer=await added_to([path for path in layer if path not in volumes]),
-        elsewhere=await added_to(volumes) + _deleted_but_open([*layer, *volumes]),
+        elsewhere=await added_to(volumes) + usage.in_deleted_files(_pids(), devices),
     )
 
 
@@ -102,26 +87,9 @@ def _start_time() -> float:
     return time.time() - age / os.sysconf("SC_CLK_TCK")
 
 
+def _pids() -> set[int]:
+    return {entry.pid for entry in proctable.process_table()}
+
+
 def _activity() -> dict[int, bytes]:
-    """For each other process, counters that change whenever it or a child of it runs."""
-    counters = {}
-    for pid in {entry.pid for entry in proctable.process_table()} - {os.getpid()}:
-        with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stat:
-            faults_and_times = b" ".join(stat.read().rpartition(b") ")[2].split()[7:15])
-            with open(f"/proc/{pid}/status", "rb") as status:
-                counters[pid] = faults_and_times + status.read().partition(b"ctxt_switches")[2]
-    return counters
-
-
-def _deleted_but_open(directories: list[str]) -> int:
-    """The bytes in files that have no name, which neither a walk nor the engine can find."""
-    devices = {os.stat(path).st_dev for path in ("/", *directories) if os.path.exists(path)}
-    sizes = {}
-    for process in proctable.process_table():
-        with suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as descriptors:
-            for descriptor in descriptors:
-                with suppress(OSError):
-                    file = descriptor.stat()
-                    if file.st_dev in devices and file.st_nlink == 0:
-                        sizes[file.st_dev, file.st_ino] = file.st_blocks * 512
-    return sum(sizes.values())
+    return usage.activity(_pids() - {os.getpid()})
