@@ -4,10 +4,12 @@ It is stopped in steps, each only if it grew in spite of the last:
 its processes get a small RLIMIT_FSIZE; the busy ones are killed; the box is ended.
 """
 
+import resource
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 
 import anyio
 
@@ -31,27 +33,40 @@ SMALL_BOX = 8 * _MB
 BUSY_WINDOW = 0.05
 #: What a full box may add, in files too small to be refused, before its busy processes are killed.
 TOLERANCE = 4 * _MB
-#: The RLIMIT_FSIZE of a full box. A shell's commands and state are files too, and must still fit.
+#: The RLIMIT_FSIZE of a full box. It leaves room for the small files that commands need.
 _LARGEST_FILE_WHEN_FULL = 64 * 1024
 #: Seconds to wait for a supervisor to restrict writes. One that doesn't meets the next step.
 _SUPERVISOR_TIMEOUT = 0.5
 HOST_RAN_SHORT = "the host's disk ran short (storage.reserve_mb), and it used most"
 
 
+@dataclass(kw_only=True)
+class DiskRules:
+    """What holds for each of a provider's boxes, in bytes."""
+
+    #: What it may use.
+    size: int
+    #: What it must leave free on the host's disk.
+    reserve: int
+    #: Its RLIMIT_FSIZE while it has room, if any.
+    largest_file: int | None
+
+
 class HostDisk:
     """The filesystem that holds boxes, as of its last sample. Sizes are in bytes."""
 
     def __init__(self, reserve: int) -> None:
-        #: What boxes must leave free.
+        self.size = 0
         self.reserve = self._wanted_reserve = reserve
         #: What may be written before the reserve is touched.
         self.headroom = sys.maxsize
         #: How much anyone has written or deleted on it, and how much of that deleted.
         self.changes = self.deletions = 0
-        self.last: Sample | None = None
+        self._last: Sample | None = None
 
     def update(self, new: Sample) -> None:
-        old, self.last = self.last or new, new
+        old, self._last = self._last or new, new
+        self.size = new.size
         self.reserve = min(self._wanted_reserve, new.size // 10)
         self.headroom = new.free - self.reserve
         for freed in (old.used - new.used, (old.files - new.files) * FILE_BYTES):
@@ -72,19 +87,18 @@ class SteppedDisk(ABC):
     """A `CheckedDisk`. A subclass measures `used`, then calls `enforce`.
 
     Args:
-        size: The bytes that the box may use.
-        largest_file: Its RLIMIT_FSIZE while it has room.
         has_quota: Whether the kernel keeps it to its size.
     """
 
-    def __init__(self, host: HostDisk, *, size: int, largest_file: int, has_quota: bool) -> None:
+    def __init__(self, rules: DiskRules, host: HostDisk, *, has_quota: bool) -> None:
         self.link: Link | None = None
         self.used = 0
         self.full = self.crowds_host = False
         self.host = host
         #: The host's `changes` when it was last measured, or seen to be idle.
         self.changes_seen = host.changes
-        self._size, self._largest_file, self._has_quota = size, largest_file, has_quota
+        self._size, self._has_quota = rules.size, has_quota
+        self._largest_file = rules.largest_file or resource.RLIM_INFINITY
         #: What it used when the host's disk was first seen to be short. None while it isn't.
         self.used_at_shortage: int | None = None
         self._used_when_full = self._used_when_stopped = 0

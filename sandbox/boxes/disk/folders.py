@@ -6,7 +6,6 @@ STORAGE/boxes/towline-box-ID/N/   the root directory of one box
 
 import itertools
 import os
-import resource
 import subprocess
 import sys
 from collections.abc import AsyncIterator
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import anyio
 
-from sandbox.boxes.disk.enforcement import GRACE_BYTES
+from sandbox.boxes.disk.enforcement import GRACE_BYTES, DiskRules
 from sandbox.boxes.disk.guard import DiskGuard
 from sandbox.boxes.disk.in_box.usage import FILE_BYTES
 from sandbox.boxes.disk.project_quota import ProjectQuotas
@@ -67,14 +66,13 @@ class BoxDisks:
         # the box writes, and a mount's are outside its disk.
         writes_elsewhere = any(mount.writable for mount in file.config.box.mounts)
         caps_files = size <= GRACE_BYTES and not writes_elsewhere and not self._quotas
-        self.guard = DiskGuard(
-            self.folder,
+        self.rules = DiskRules(
             size=size,
             reserve=file.config.storage.reserve_mb * _MB,
-            largest_file=size if caps_files else resource.RLIM_INFINITY,
-            du_prefix=() if ids else (bwrap, *_READ_ALL),
-            has_quotas=self._quotas is not None,
+            largest_file=size if caps_files else None,
         )
+        du_prefix = () if ids else (bwrap, *_READ_ALL)
+        self.guard = DiskGuard(self.folder, self.rules, du_prefix, has_quotas=bool(self._quotas))
 
     def close(self) -> None:
         """Delete the whole folder, and wait until that is done."""
@@ -94,8 +92,8 @@ class BoxDisks:
 
     def ulimit_options(self) -> list[str]:
         """What bash's `ulimit` must set in a new box."""
-        largest = self.guard.largest_file
-        return [] if largest == resource.RLIM_INFINITY else [f"-S -f {largest // 1024}"]
+        largest = self.rules.largest_file
+        return [f"-S -f {largest // 1024}"] if largest else []
 
     @asynccontextmanager
     async def root_for(self, group: ResourceGroup) -> AsyncIterator[Path]:
@@ -113,7 +111,7 @@ class BoxDisks:
         try:
             with self.guard.watching(root, group) as disk:
                 limits = group.limits
-                limits.disk_mb, limits.files = self._disk_mb, self.guard.size // FILE_BYTES
+                limits.disk_mb, limits.files = self._disk_mb, self.rules.size // FILE_BYTES
                 limits.checked_disk = disk
                 yield root
         finally:
@@ -123,7 +121,7 @@ class BoxDisks:
     def _make(self, root: Path) -> None:
         root.mkdir(0o755)
         if self._quotas:
-            self._quotas.assign(root, self.guard.size, self.guard.size // FILE_BYTES)
+            self._quotas.assign(root, self.rules.size, self.rules.size // FILE_BYTES)
         if self._ids:
             os.chown(root, *self._ids)
 

@@ -23,6 +23,7 @@ from sandbox.boxes.disk.enforcement import (
     LONGEST_INTERVAL,
     SMALL_BOX,
     TOLERANCE,
+    DiskRules,
     HostDisk,
     SteppedDisk,
     crowding_size,
@@ -46,28 +47,19 @@ class DiskGuard:
     """Watches the filesystem that holds the boxes' folder.
 
     Args:
-        size: The bytes that one box may use.
-        reserve: The bytes that boxes must leave free.
-        largest_file: The RLIMIT_FSIZE of a box that has room.
         du_prefix: What lets `du` read directories that a box has made unreadable.
         has_quotas: Whether the kernel keeps each box to its size, and counts what it uses.
     """
 
     def __init__(
-        self,
-        folder: Path,
-        *,
-        size: int,
-        reserve: int,
-        largest_file: int,
-        du_prefix: Sequence[str],
-        has_quotas: bool,
+        self, folder: Path, rules: DiskRules, du_prefix: Sequence[str], *, has_quotas: bool
     ) -> None:
-        self.size, self.largest_file, self.has_quotas = size, largest_file, has_quotas
-        self.host = HostDisk(reserve)
+        self.rules, self.du_prefix, self.has_quotas = rules, du_prefix, has_quotas
+        self.size = rules.size
+        self.host = HostDisk(rules.reserve)
         self.host.update(usage.sample(str(folder)))
         self.measurers = anyio.CapacityLimiter(4)
-        self._folder, self._du_prefix = folder, du_prefix
+        self._folder = folder
         self._disks: set[BoxDisk] = set()
         self._disk_added = Notifier()
         #: The directories of large boxes that have ended, until they are deleted.
@@ -121,30 +113,16 @@ class DiskGuard:
                 interval = max(room / 2 / BYTES_PER_SECOND, shortest, time.monotonic() - began)
                 await anyio.sleep(min(interval, LONGEST_INTERVAL if room > 0 else 2 * shortest))
 
-    def measure(self, root: Path, pids: Sequence[int]) -> int:
-        """The bytes that a box uses. This blocks."""
-        assert self.host.last
-        # Under a quota, a directory reports that as if it were the filesystem.
-        if self.has_quotas and (own := usage.sample(str(root))).size < self.host.last.size:
-            return own.used
-        content, files = _walk(root, self._du_prefix)
-        content += usage.in_deleted_files(pids, [root.stat().st_dev])
-        return max(content, files * usage.FILE_BYTES)
-
     async def _start_checks(self, due: list["BoxDisk"], checks: TaskGroup) -> list["BoxDisk"]:
         """Start measuring those of some boxes that need it, and return them."""
         changes = self.host.changes
-        needs = await anyio.to_thread.run_sync(self._survey, due) if due else {}
+        needs = await anyio.to_thread.run_sync(_survey, due) if due else {}
         for disk, needs_walk in needs.items():
             if needs_walk:
                 checks.start_soon(disk.check)
             elif needs_walk is not None:
                 disk.changes_seen = changes
         return [disk for disk in needs if needs[disk]]
-
-    def _survey(self, disks: list["BoxDisk"]) -> dict["BoxDisk", bool | None]:
-        pids = ResourceGroup.pids_of(disk.group for disk in disks)
-        return {disk: disk.needs_walk(pids[disk.group]) for disk in disks}
 
     async def _share_the_host(self) -> None:
         """While the host is short, stop the boxes that use most. If that fails, end the largest."""
@@ -194,9 +172,7 @@ class BoxDisk(SteppedDisk):
     """One local box's use of the disk."""
 
     def __init__(self, guard: DiskGuard, root: Path, group: ResourceGroup) -> None:
-        super().__init__(
-            guard.host, size=guard.size, largest_file=guard.largest_file, has_quota=guard.has_quotas
-        )
+        super().__init__(guard.rules, guard.host, has_quota=guard.has_quotas)
         self.root, self.group = root, group
         self.writers = Writers(group)
         self.is_gone = False
@@ -268,9 +244,18 @@ class BoxDisk(SteppedDisk):
     def _measure(self) -> int:
         began, pids = time.monotonic(), self.group.pids()
         self._activity, self.writers.counts = usage.activity(pids), bytes_written(pids)
-        used = self._guard.measure(self.root, pids)
+        # Under a quota, a directory reports that as if it were the filesystem.
+        if self._has_quota and (own := usage.sample(str(self.root))).size < self.host.size:
+            return own.used
+        content, files = _walk(self.root, self._guard.du_prefix)
+        content += usage.in_deleted_files(pids, [self.root.stat().st_dev])
         self._rests_until = time.monotonic() + _REST * (time.monotonic() - began)
-        return used
+        return max(content, files * usage.FILE_BYTES)
+
+
+def _survey(disks: list[BoxDisk]) -> dict[BoxDisk, bool | None]:
+    pids = ResourceGroup.pids_of(disk.group for disk in disks)
+    return {disk: disk.needs_walk(pids[disk.group]) for disk in disks}
 
 
 def _walk(root: Path, prefix: Sequence[str]) -> tuple[int, int]:

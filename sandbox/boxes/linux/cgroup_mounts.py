@@ -75,10 +75,11 @@ def _is_delegated(unit: Path) -> bool:
         if os.getxattr(unit, "user.delegate") == b"1":
             return True
     manager = "--user" if _is_under_user_manager(unit) else "--system"
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
     with suppress(OSError, subprocess.TimeoutExpired):
         shown = subprocess.run(
             ["systemctl", manager, "show", "--property=Delegate", "--", unit.name],
-            env={"PATH": os.environ.get("PATH", os.defpath), "XDG_RUNTIME_DIR": _runtime_folder()},
+            env={"PATH": os.environ.get("PATH", os.defpath), "XDG_RUNTIME_DIR": runtime},
             capture_output=True,
             timeout=_SYSTEMCTL_TIMEOUT,
         )
@@ -88,10 +89,6 @@ def _is_delegated(unit: Path) -> bool:
 
 def _is_under_user_manager(cgroup: Path) -> bool:
     return any(parent.match("user@*.service") for parent in cgroup.parents)
-
-
-def _runtime_folder() -> str:
-    return os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
 
 
 def _mounted_at(cgroup: PurePath, names: str, mountinfo: str) -> Path | None:

@@ -146,12 +146,6 @@ def members_below(cgroup: Path) -> list[int]:
     return pids
 
 
-def move_process(pid: int, cgroup: Path) -> None:
-    """Move a running process, with all its threads. One that has ended is passed over."""
-    with suppress(ProcessLookupError):
-        _write(cgroup / "cgroup.procs", pid)
-
-
 def _make_divisible(own: Path, controllers: Set[str], undo: ExitStack) -> None:
     """Let a v2 cgroup's children have controllers. Unless it is the root, it must be empty."""
     missing = controllers - set((own / "cgroup.subtree_control").read_text().split())
@@ -174,7 +168,8 @@ def _make_divisible(own: Path, controllers: Set[str], undo: ExitStack) -> None:
 def _move_all(source: Path, target: Path) -> None:
     for _ in range(10):  # a process may fork while the others move
         for pid in _members(source):
-            move_process(pid, target)
+            with suppress(ProcessLookupError):  # it has just ended
+                _write(target / "cgroup.procs", pid)
 
 
 def _members(cgroup: Path) -> set[int]:

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import anyio
 import psutil
 
 from sandbox.boxes.limits import LimitName, Limits
-from sandbox.boxes.linux.cgroups import CgroupTree, members_below, memory_in_use, move_process
+from sandbox.boxes.linux.cgroups import CgroupTree, members_below, memory_in_use
 from sandbox.in_box.proctable import process_table, send_signal, with_descendants
 
 _JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"'
@@ -33,12 +32,6 @@ class ResourceGroup:
     def track(self, pid: int) -> None:
         """Name a process that belongs to the group, as all its descendants do."""
         self._roots.add(pid)
-
-    async def adopt(self, pid: int) -> None:
-        """Move a running process into the group. Children that it already has stay behind."""
-        self.track(pid)
-        for paths in self._cgroups.values():
-            await anyio.to_thread.run_sync(move_process, pid, paths[-1])
 
     def pids(self) -> list[int]:
         return self.pids_of([self])[self]

@@ -157,11 +157,15 @@ class SshProvider(Provider):
             mounts=self.config.mounts,
             ulimits=ulimits,
         )
+        seccomp = None
+        if sys.platform == "linux":  # only there is libseccomp
+            for_host = partial(compile_filter, max_allocation=None, machine=facts.machine)
+            seccomp = await anyio.to_thread.run_sync(for_host)
         await watchdog.run(
             jail.argv(),
             env={"PATH": SYSTEM_PATH},
             ids=facts.unprivileged_ids(f"`box_user` of {host}"),
-            seccomp=await self._filter_for(facts.machine),
+            seccomp=seccomp,
         )
         # The `echo` tells a working host from a broken one while we can still try the next.
         with (
@@ -178,13 +182,6 @@ class SshProvider(Provider):
             )
         raise Unavailable(
             f"{host} can't confine a box: {await watchdog.startup_error() or 'no answer'}"
-        )
-
-    async def _filter_for(self, machine: str) -> bytes | None:
-        if sys.platform != "linux":  # only there is libseccomp
-            return None
-        return await anyio.to_thread.run_sync(
-            partial(compile_filter, max_allocation=None, machine=machine)
         )
 
 

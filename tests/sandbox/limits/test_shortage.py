@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 import anyio
 import pytest
 
+from sandbox.boxes.disk.enforcement import DiskRules
 from sandbox.boxes.disk.guard import DiskGuard
 from sandbox.boxes.disk.in_box import usage
 from sandbox.boxes.limits import Limits
@@ -202,9 +203,8 @@ def test_a_shortage_that_passes_while_it_is_being_acted_on_leaves_nothing_behind
     monkeypatch.setattr(usage, "sample", lambda _: usage.Sample(2**40, 0, 0, free))
 
     async def scenario():
-        guard = DiskGuard(
-            tmp_path, size=2**30, reserve=megabyte, largest_file=-1, du_prefix=(), has_quotas=False
-        )
+        rules = DiskRules(size=2**30, reserve=megabyte, largest_file=None)
+        guard = DiskGuard(tmp_path, rules, du_prefix=(), has_quotas=False)
         with guard.watching(tmp_path, ResourceGroup({}, Limits())) as disk:
             enforce, released = disk.enforce, anyio.Event()
 

@@ -6,7 +6,6 @@ filesystem has changed by as much as the box had left. In case its supervisor li
 engine measures it every so often anyway, and ending it needs no help from inside.
 """
 
-import resource
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from sandbox.boxes.disk.enforcement import (
     HOST_RAN_SHORT,
     LEAST_CHANGE,
     LONGEST_INTERVAL,
+    DiskRules,
     HostDisk,
     SteppedDisk,
     crowding_size,
@@ -43,12 +43,9 @@ _TIME_TO_DELETE = 5
 
 
 @dataclass(kw_only=True)
-class DiskRules:
-    """What holds for all of one engine's boxes. Sizes are in bytes."""
+class EngineDisks(DiskRules):
+    """The disks of one engine's boxes, and what holds for all of them."""
 
-    size: int
-    reserve: int
-    largest_file: int | None
     #: Where the host's own directories are, in a box.
     mounted: list[str]
     #: Seconds.
@@ -68,18 +65,14 @@ class ContainerDisk(SteppedDisk):
 
     def __init__(
         self,
-        rules: DiskRules,
+        rules: EngineDisks,
         plan: ImagePlan,
         place: Place,
         measure_layer: Callable[[], Awaitable[int]],
         end: Callable[[str], Awaitable[None]],
     ) -> None:
-        super().__init__(
-            HostDisk(rules.reserve),  # its own, so that no box is judged by what another reports
-            size=rules.size,
-            largest_file=rules.largest_file or resource.RLIM_INFINITY,
-            has_quota=plan.has_quota and not plan.volumes,
-        )
+        host = HostDisk(rules.reserve)  # its own, so that no box is judged by what another reports
+        super().__init__(rules, host, has_quota=plan.has_quota and not plan.volumes)
         self._rules, self._plan, self._place = rules, plan, place
         self._measure_layer, self._end = measure_layer, end
         self._lock = anyio.Lock(fast_acquire=True)

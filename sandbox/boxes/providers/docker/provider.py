@@ -16,7 +16,7 @@ from sandbox.boxes.bundle import SUPERVISOR_ARGV, python_command
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits, tmpfs_mb
 from sandbox.boxes.providers.base import Place, Provider, chosen_image
-from sandbox.boxes.providers.docker.disk import ContainerDisk, DiskRules
+from sandbox.boxes.providers.docker.disk import ContainerDisk, EngineDisks
 from sandbox.boxes.providers.docker.image_plan import (
     DIRECTORIES,
     Findings,
@@ -74,7 +74,7 @@ class DockerProvider(Provider):
         #: By the image's id.
         self._plans: dict[str, ImagePlan] = {}
         size = self.config.limits.disk_mb * _MB
-        self._disk_rules = DiskRules(
+        self._disk_rules = EngineDisks(
             size=size,
             reserve=file.config.storage.reserve_mb * _MB,
             # This bounds every file that the box writes, and a mount's are outside its disk.

@@ -38,17 +38,15 @@ class _PluginOutput(msgspec.Struct):
 
 def client_options(kubeconfig: Path | None, context: str | None) -> dict[str, Any]:
     """Return the arguments of an `httpx2.AsyncClient` for the cluster. This blocks."""
-    config = (KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()).get(
-        context
-    )
+    found = KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()
+    config = found.get(context)
     assert config
     user = config.user or User()
     tls = relaxed(verify_cluster(config.cluster, user, config.abs_file))
     # lightkube drops the keys that it doesn't know. A pod's service account has no file.
-    clusters = yaml.safe_load(config.fname.read_bytes())["clusters"] if config.fname else ()
-    cluster = {entry["name"]: entry["cluster"] for entry in clusters}.get(
-        config.context.cluster, {}
-    )
+    entries = yaml.safe_load(config.fname.read_bytes())["clusters"] if config.fname else ()
+    clusters = {entry["name"]: entry["cluster"] for entry in entries}
+    cluster = clusters.get(config.context.cluster, {})
 
     async def name_server(request: httpx2.Request) -> None:
         if name := cluster.get("tls-server-name"):

@@ -94,11 +94,9 @@ def pod_manifest(
 
     [box] = pod["spec"]["containers"]
     box["image"] = image
-    resources = box.get("resources", {})
-    if raised := {
-        key: limit for key, limit in resources.get("limits", {}).items() if key in fully_requested
-    }:
-        box["resources"] = _merge(resources, {"requests": raised})
+    ceilings = box.get("resources", {}).get("limits", {})
+    if raised := {key: ceilings[key] for key in fully_requested if key in ceilings}:
+        box["resources"] = _merge(box["resources"], {"requests": raised})
     inherited = ("image", "imagePullPolicy", "resources", "securityContext", "env")
     copier = {key: box[key] for key in inherited if key in box} | {
         "name": "copy-image",

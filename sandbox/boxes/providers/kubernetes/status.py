@@ -43,11 +43,8 @@ def why_ended(pod: Pod) -> str | None:
         return "its pod was deleted"
     for container in _containers(pod):
         waiting = container.state and container.state.waiting
-        if (
-            waiting
-            and waiting.reason in _FATAL_REASONS
-            and _THROTTLED not in (waiting.message or "")
-        ):
+        throttled = waiting and _THROTTLED in (waiting.message or "")
+        if waiting and waiting.reason in _FATAL_REASONS and not throttled:
             return quote(waiting.reason, waiting.message)
         ended = container.state and container.state.terminated
         if ended and container.name == CONTAINER and not ended.exitCode:

@@ -33,6 +33,4 @@ class Console:
 
     def shows_kvm_failure(self) -> bool:
         """Whether KVM has failed, as it may when nested. QEMU then pauses the machine for ever."""
-        return any(
-            sign in self._tail.data for sign in (b"KVM internal error", b"KVM: entry failed")
-        )
+        return b"KVM internal error" in self._tail.data or b"KVM: entry failed" in self._tail.data

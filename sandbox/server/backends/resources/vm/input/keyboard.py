@@ -18,7 +18,7 @@ class Keyboard:
 
     def __init__(self, vnc: Vnc, helper: Helper | None) -> None:
         self._vnc = vnc
-        self._attendant = helper
+        self._helper = helper
         #: For each key that is down, oldest first, the keysym that it went down as.
         self.held: dict[int, int] = {}
 
@@ -61,7 +61,7 @@ class Keyboard:
                 self._vnc.key(self.held.pop(keysym), False)
 
     def _check_typable(self, keysyms: list[int]) -> None:
-        if not self._attendant and not all(map(keys.is_on_every_keyboard, keysyms)):
+        if not self._helper and not all(map(keys.is_on_every_keyboard, keysyms)):
             raise Unavailable(
                 "A VNC server may drop characters beyond ASCII, so nothing was typed. Paste the "
                 "text with vm:clipboard, or have the operator set this desktop's `display`."
@@ -69,12 +69,12 @@ class Keyboard:
 
     async def _provide(self, keysyms: list[int]) -> Provided:
         """Have the helper map keys to as many of these keysyms as fit, and at least the first."""
-        if not self._attendant:
+        if not self._helper:
             await self._vnc.refresh()  # the keyboard's lights come with the pixels
             return Provided(len(keysyms), self._vnc.caps_lock)
         await self._vnc.flush()
         held = list(self.held.values())
-        return await self._attendant.call(service.provide_keys, keysyms, held)
+        return await self._helper.call(service.provide_keys, keysyms, held)
 
     @contextmanager
     def _held_keys_lifted(self) -> Iterator[None]:
