@@ -62,8 +62,8 @@ class DiskGuard:
         self._folder = folder
         self._disks: set[BoxDisk] = set()
         self._disk_added = Notifier()
-        #: The directories of large boxes that have ended, until they are deleted.
-        self._ended: set[Path] = set()
+        #: The directories of large boxes that have ended, and their bytes, until they are deleted.
+        self._ended: dict[Path, int] = {}
         #: While the host is short: `headroom`, and what each box had written, as last noted.
         self._shortage: tuple[int, dict[BoxDisk, int]] | None = None
 
@@ -87,10 +87,14 @@ class DiskGuard:
             if not self._disks:  # nobody watches now, so what was noted would go stale
                 self._shortage = None
             if disk.used >= SMALL_BOX:
-                self._ended.add(root)
+                self._ended[root] = disk.used
 
     async def sample(self) -> None:
         """Ask the filesystem how full it is."""
+        for root in list(self._ended):
+            if not await anyio.Path(root).exists():
+                # Its deletion may have cancelled out as much that another box wrote meanwhile.
+                self.host.changes += self._ended.pop(root, 0)
         self.host.update(await anyio.to_thread.run_sync(usage.sample, str(self._folder)))
 
     async def run(self) -> None:
@@ -100,8 +104,6 @@ class DiskGuard:
                 while not self._disks:
                     await self._disk_added.wait()
                 began, changes = time.monotonic(), self.host.changes
-                if self._ended:
-                    self._ended -= await anyio.to_thread.run_sync(_missing, [*self._ended])
                 await self.sample()
                 if self.host.is_short or self._shortage:
                     await self._share_the_host()
@@ -150,7 +152,7 @@ class DiskGuard:
                 await disk.enforce()
         largest = max(disks, key=lambda disk: disk.used, default=None)
         if largest and largest.crowds_host and must_end_a_box(disks, self.host):
-            self._ended.add(largest.root)
+            self._ended[largest.root] = largest.used
             await largest.evict(HOST_RAN_SHORT)
 
     async def _stop_hidden_writer(self, headroom: int) -> None:
@@ -277,7 +279,3 @@ def _walk(root: Path, prefix: Sequence[str]) -> tuple[int, int]:
     if not (content and files):
         raise OSError(f"`du` could not measure {root}. Is it GNU's?")
     return int(content.split()[0]), int(files.split()[0])
-
-
-def _missing(paths: list[Path]) -> set[Path]:
-    return {path for path in paths if not path.exists()}

@@ -225,3 +225,19 @@ def test_a_shortage_that_passes_while_it_is_being_acted_on_leaves_nothing_behind
             return released.is_set(), disk.used_at_shortage
 
     assert anyio.run(scenario) == (True, None)
+
+
+def test_the_deletion_of_one_box_does_not_hide_what_another_wrote(tmp_path, monkeypatch):
+    monkeypatch.setattr(usage, "sample", lambda _: usage.Sample(2**40, 0, 0, 2**40))
+
+    async def scenario():
+        rules = DiskRules(size=2**25, reserve=0, largest_file=None)
+        guard = DiskGuard(tmp_path, rules, du_prefix=(), has_quotas=False)
+        with guard.watching(tmp_path, ResourceGroup({}, Limits())) as disk:
+            with guard.watching(tmp_path / "deleted", ResourceGroup({}, Limits())) as ended:
+                ended.used = rules.size
+            (tmp_path / "big").write_bytes(bytes(rules.size))
+            await disk.refresh()
+            return disk.full
+
+    assert anyio.run(scenario)
