@@ -121,7 +121,8 @@ def test_files_that_are_mapped_and_deleted_count(tmp_path):
     needs.root("look at another process's mapped files")
     filler = """python3 -c 'import ctypes, os, time
 for _ in range(60):
-    file = os.open("a", os.O_RDWR | os.O_CREAT); os.write(file, bytes(8 << 20))
+    file = os.open("a", os.O_RDWR | os.O_CREAT)
+    open(file, "wb", closefd=False).write(bytes(8 << 20))
     ctypes.CDLL(None).mmap(None, ctypes.c_size_t(4096), 1, 1, file, ctypes.c_long(0))
     os.close(file); os.unlink("a"); time.sleep(0.05)'"""
     with serve(tmp_path, 32) as gateway, gateway.connect() as client:
