@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MAX_PIXELS = 80_000_000
 #: The longest side of a picture that has to be encoded anew. Model APIs take no more.
 MAX_SIDE = 8000
-#: Left free for the JSON around a picture: the envelope, the call's id and a few short fields.
+#: Left free for the JSON around the content: the envelope, the call's id and a few short fields.
 ENVELOPE_BYTES = 16 * 1024
 
 _PASSED_AS_THEY_ARE = ("PNG", "JPEG", "GIF", "WEBP")
@@ -64,12 +64,13 @@ def compress(picture: "Picture", room: int) -> Image:
         size = (max(1, int(picture.width * scale)), max(1, int(picture.height * scale)))
         scaled = picture if size == picture.size else picture.resize(size, reducing_gap=2)
         for quality in _JPEG_QUALITIES:
-            image = _encode(scaled, "JPEG", quality=quality, comment=b"")
-            if len(image.data) <= room:
-                return image
+            file = io.BytesIO()
+            scaled.save(file, "JPEG", quality=quality, comment=b"")
+            if len(data := file.getvalue()) <= room:
+                return Image("image/jpeg", *size, data)
         if size == (1, 1):
             raise OverLimit("The frame has no room for the image. Connect with ?max_frame=BYTES.")
-        scale *= 0.9 * math.sqrt(max(room, 0) / len(image.data))
+        scale *= 0.9 * math.sqrt(max(room, 0) / len(data))
 
 
 async def _fit_in(data: bytes, room: int) -> Image:
@@ -135,9 +136,3 @@ def _on_white(picture: "Picture") -> "Picture":
     page.paste(picture, mask=picture)
     picture.close()  # its pixels are freed before scaling needs room
     return page
-
-
-def _encode(picture: "Picture", kind: str, **options: object) -> Image:
-    file = io.BytesIO()
-    picture.save(file, kind, **options)
-    return Image(f"image/{kind.lower()}", *picture.size, file.getvalue())

@@ -152,8 +152,6 @@ _current: RunVar[_Pool] = RunVar("workers")
 
 
 def _pool() -> _Pool:
-    try:
-        return _current.get()
-    except LookupError:
+    if _current.get(None) is None:
         _current.set(_Pool(Budget.of_this_host()))
-        return _current.get()
+    return _current.get()

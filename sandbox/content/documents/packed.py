@@ -16,32 +16,26 @@ _TIMEOUT = 60
 async def gunzip(data: bytes, max_bytes: int) -> bytes:
     """Return the content, or just over `max_bytes` of it. Damaged data raises BadGzipFile."""
     first_member = zlib.decompressobj(_GZIP_WINDOW_BITS)
-    content: bytes | None
     try:
         content = await anyio.to_thread.run_sync(first_member.decompress, data, max_bytes + 1)
     except zlib.error:
-        content = None
-    if content is not None and len(content) <= max_bytes:
-        if first_member.unused_data:  # millions of members would keep a thread busy for long
-            content = await _unpack_in_worker(data, max_bytes)
-        elif data and not first_member.eof:
-            content = None
-    if content is None:
-        raise gzip.BadGzipFile("damaged gzip data")
+        raise gzip.BadGzipFile from None
+    if len(content) > max_bytes:
+        return content
+    intact = first_member.eof or not data
+    if first_member.unused_data:  # millions of members would keep a thread busy for long
+        intact, content = await run_in_worker(
+            _unpack_members,
+            data,
+            max_bytes,
+            returns=tuple[bool, bytes],
+            max_bytes=max_bytes + 100,
+            timeout=_TIMEOUT,
+            doing="Unpacking the gzip data",
+        )
+    if not intact:
+        raise gzip.BadGzipFile
     return content
-
-
-async def _unpack_in_worker(data: bytes, max_bytes: int) -> bytes | None:
-    intact, content = await run_in_worker(
-        _unpack_members,
-        data,
-        max_bytes,
-        returns=tuple[bool, bytes],
-        max_bytes=max_bytes + 100,
-        timeout=_TIMEOUT,
-        doing="Unpacking the gzip data",
-    )
-    return content if intact else None
 
 
 def _unpack_members(data: bytes, max_bytes: int) -> tuple[bool, bytes]:

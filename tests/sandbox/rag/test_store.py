@@ -21,7 +21,7 @@ KINDS = lance_errors.is_missing, lance_errors.is_lost_race, lance_errors.is_io_f
 
 async def test_only_idle_stored_collections_are_closed_and_they_open_again(tmp_path, monkeypatch):
     async def create(name):
-        return await opened.find_or_create(at(name), layout.schema(None), for_operator=False)
+        return await opened.find(at(name), create=layout.schema(None))
 
     def at(name):
         return store.Location(MAIN_OWNER, name, "id" if name == "session" else None)

@@ -10,12 +10,7 @@ from msgspec import Meta, Struct
 from sandbox.content.text import part_of
 from sandbox.net.http.fetch import deadline
 from sandbox.net.http.service import Service, ServiceSettings
-from sandbox.server.backends import (
-    InvalidParams,
-    OverLimit,
-    Seconds,
-    register_api_tool,
-)
+from sandbox.server.backends import InvalidParams, OverLimit, Seconds, register_api_tool
 
 MAX_TEXT_CHARS = 100_000
 

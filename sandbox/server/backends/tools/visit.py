@@ -16,14 +16,7 @@ from sandbox.content import documents
 from sandbox.content.text import part_of
 from sandbox.net.http.fetch import Reply, Request, TooLarge, TooManyRedirects, deadline, fetch
 from sandbox.net.http.service import Retries
-from sandbox.server.backends import (
-    Box,
-    OverLimit,
-    Seconds,
-    Section,
-    ToolError,
-    register_api_tool,
-)
+from sandbox.server.backends import Box, OverLimit, Seconds, Section, ToolError, register_api_tool
 
 _SECTION = "apis.visit"
 _ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;q=0.5"

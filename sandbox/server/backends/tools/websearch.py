@@ -9,10 +9,7 @@ from msgspec import Meta, Struct
 
 from sandbox.net.http.fetch import deadline
 from sandbox.net.http.service import Service, ServiceSettings
-from sandbox.server.backends import (
-    ToolError,
-    register_api_tool,
-)
+from sandbox.server.backends import ToolError, register_api_tool
 
 _SECTION = "apis.websearch"
 _MAX_TEXT_CHARS = 1000

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from sandbox.content.images import ENVELOPE_BYTES
 from sandbox.in_box import files
 from sandbox.server.backends import (
     Backend,
@@ -23,7 +24,7 @@ from sandbox.server.backends import (
 from . import protocol
 from .client import Engine
 from .in_box import corpus
-from .indexing import File, IndexJob, Progress
+from .indexing import File, IndexJob
 from .protocol import Target
 from .settings import MAX_FILES, SESSION, RagSettings
 from .types import (
@@ -42,7 +43,6 @@ from .types import (
 Item = TypeVar("Item")
 TopK = Annotated[int, Meta(ge=1, le=100)]
 
-_ENVELOPE_BYTES = 16 * 2**10  # of a frame, for all but the lists that are cut to fit
 _NOTES_BYTES = 30_000  # of a result, for what was skipped or missing
 _MAX_LISTING_BYTES = 64 * 2**20
 
@@ -75,11 +75,11 @@ class RagBackend(Backend):
     async def initialize(
         self, worker_id: str, config: dict[str, Any], session_owner: Owner
     ) -> dict[str, Any]:
-        # `generation` is that of the engine process that holds this session's own collection.
-        return {"id": worker_id, "owner": session_owner, "generation": None}
+        # `process` is the engine process whose memory holds this session's own collection.
+        return {"id": worker_id, "owner": session_owner, "process": None}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
-        if self._engine.generation and session_info["generation"] == self._engine.generation:
+        if (process := session_info["process"]) and process.alive:
             await self._engine.call(protocol.Drop(self._target(SESSION, session_info)), Deleted)
 
     @tool("rag:index")
@@ -112,13 +112,10 @@ class RagBackend(Backend):
             raise InvalidParams("Give `documents`, `paths` or both.")
         target = self._target(collection, session_info)
         if collection == SESSION:
-            await self._engine.start()
-            session_info["generation"] = self._engine.generation
-
-        async def report(progress: Progress) -> None:
-            await emit("progress", progress)
+            session_info["process"] = await self._engine.start()
 
         found = await _list_files(box, paths) if paths else []
+        report = partial(emit, "progress")
         job = IndexJob(self._engine, target, metadata or {}, report, replace=replace)
         indexed = await job.run(documents or [], found, partial(_read_file, box))
         lists: list[list[Any]] = [indexed.skipped, indexed.warnings]
@@ -157,7 +154,7 @@ class RagBackend(Backend):
         target = self._target(collection, session_info)
         request = protocol.Search(target, [query], top_k, mode, where, per_document, rerank)
         [results] = await self._engine.call(request, list[list[Passage]])
-        return Found(results, _truncate([results], emit.max_frame - _ENVELOPE_BYTES))
+        return Found(results, _truncate([results], emit.max_frame - ENVELOPE_BYTES))
 
     @tool("rag:batch_search", read_only=True)
     async def batch_search(
@@ -187,7 +184,7 @@ class RagBackend(Backend):
         target = self._target(collection, session_info)
         request = protocol.Search(target, queries, top_k, mode, where, per_document, rerank)
         results = await self._engine.call(request, list[list[Passage]])
-        return BatchFound(results, _truncate(results, emit.max_frame - _ENVELOPE_BYTES))
+        return BatchFound(results, _truncate(results, emit.max_frame - ENVELOPE_BYTES))
 
     @tool("rag:get", read_only=True)
     async def get(
@@ -247,11 +244,8 @@ class RagBackend(Backend):
 
     def _target(self, collection: str, session_info: dict[str, Any]) -> Target:
         """What a collection's name means in this session. Raises if its contents were lost."""
-        if collection == SESSION and session_info["generation"] not in (
-            None,
-            self._engine.generation,
-        ):
-            session_info["generation"] = None
+        if collection == SESSION and (process := session_info["process"]) and not process.alive:
+            session_info["process"] = None
             raise ToolError(
                 f"The retrieval engine was restarted, and the collection {SESSION!r}, which it "
                 "held in memory, is now empty. Index its documents again."

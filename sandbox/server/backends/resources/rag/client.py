@@ -20,7 +20,7 @@ from anyio.streams.memory import MemoryObjectSendStream
 
 from schemas import errors
 
-from .protocol import STREAM_ENDED, Call, Cancel, Open, Reply, Request, TempFile, Wire
+from .protocol import STREAM_ENDED, Call, Open, Reply, Request, TempFile, Wire
 from .settings import RagSettings
 
 Result = TypeVar("Result")
@@ -46,7 +46,7 @@ _MALLOC = {
 }
 
 
-class _Process:
+class Process:
     """One engine process. It exits when its socket closes, so it can't outlive its parent."""
 
     def __init__(self, process: anyio.abc.Process, stream: UNIXSocketStream) -> None:
@@ -59,7 +59,7 @@ class _Process:
         self._waiting: dict[int, MemoryObjectSendStream[Reply]] = {}
 
     @classmethod
-    async def spawn(cls) -> "_Process":
+    async def spawn(cls) -> "Process":
         ours, theirs = socket.socketpair()
         with theirs:
             process = await anyio.open_process(
@@ -110,7 +110,7 @@ class _Process:
             raise errors.OverLimit("The metadata or the filter is nested too deep.") from None
         except BaseException:
             with anyio.CancelScope(shield=True), suppress(*STREAM_ENDED):
-                await self._wire.send(Call(call_id, Cancel()))
+                await self._wire.send(Call(call_id, None))
             raise
         finally:
             self._waiting.pop(call_id).close()
@@ -139,20 +139,14 @@ class Engine:
         self._open = Open(settings, reserve_mb)
         self._start_task = start_task
         self._starting = anyio.Lock(fast_acquire=True)
-        self._process: _Process | None = None
-        self._generation = 0
+        self._process: Process | None = None
 
-    @property
-    def generation(self) -> int | None:
-        """The live process's number, from 1, or None. What it holds in memory dies with it."""
-        return self._generation if self._process and self._process.alive else None
-
-    async def start(self) -> _Process:
+    async def start(self) -> Process:
         """Return the running process, starting one if there is none."""
         async with self._starting:
             if self._process is None or not self._process.alive:
                 with anyio.CancelScope(shield=True):
-                    process = await _Process.spawn()
+                    process = await Process.spawn()
                     self._start_task(process.run)
                 try:
                     await process.call(self._open, (), None)
@@ -160,7 +154,6 @@ class Engine:
                     process.scope.cancel()
                     raise
                 self._process = process
-                self._generation += 1
             return self._process
 
     async def call(

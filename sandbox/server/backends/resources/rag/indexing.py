@@ -65,12 +65,7 @@ class IndexJob:
         self._done = self._total = 0
         self._reported: int | None = None
 
-    async def run(
-        self,
-        documents: list[Document],
-        files: Sequence[File],
-        read: Read,
-    ) -> Indexed:
+    async def run(self, documents: list[Document], files: Sequence[File], read: Read) -> Indexed:
         """Index everything, and return what was stored and what was skipped."""
         for file in files:
             if file.size > MAX_FILE_BYTES:

@@ -100,16 +100,14 @@ class Describe(Struct, tag=True):
     session: str
 
 
-class Cancel(Struct, tag=True):
-    """Stop the request that had the same id."""
-
-
-Request = Open | Index | FinishIndexing | Search | Get | Delete | Files | Drop | Describe | Cancel
+Request = Open | Index | FinishIndexing | Search | Get | Delete | Files | Drop | Describe
 
 
 class Call(Struct):
+    """A request, or with None the cancellation of the one that had this id."""
+
     id: int
-    request: Request
+    request: Request | None
 
 
 class Reply(Struct, omit_defaults=True):

@@ -72,10 +72,8 @@ class RagSettings(Section, frozen=True):
         path = self.path or str(storage / "rag")
         if "://" not in path:
             path = str(directory / Path(path).expanduser())
-        embedder, reranker = (
-            _with_absolute_path(self.embedder, directory),
-            _with_absolute_path(self.reranker, directory),
-        )
+        embedder = _with_absolute_path(self.embedder, directory)
+        reranker = _with_absolute_path(self.reranker, directory)
         return replace(self, path=path, embedder=embedder, reranker=reranker)
 
 

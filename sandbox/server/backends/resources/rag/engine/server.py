@@ -4,9 +4,8 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar, assert_never
+from typing import TYPE_CHECKING
 
 import anyio
 import msgspec
@@ -20,8 +19,6 @@ from .storage import lance_errors
 
 if TYPE_CHECKING:
     from .service import Service
-
-Argument = TypeVar("Argument")
 
 log = logging.getLogger("towline.rag")
 
@@ -40,7 +37,7 @@ class Server:
         with suppress(*STREAM_ENDED):
             while True:
                 call, attachments = await self._wire.receive()
-                if not isinstance(call.request, protocol.Cancel):
+                if call.request is not None:
                     self._running[call.id] = anyio.CancelScope()
                     self._tasks.start_soon(self._answer, call, attachments)
                 elif scope := self._running.get(call.id):
@@ -62,32 +59,9 @@ class Server:
         async def report(share: float) -> None:
             await self._wire.send(Reply(call.id, progress=share))
 
-        match request := call.request:
-            case protocol.Open():
-                await self._open(request)
-            case protocol.Index():
-                return await self._service.index(request, attachments, report)
-            case protocol.FinishIndexing():
-                await self._service.flush(request.target)
-            case protocol.Search():
-                return await _read(self._service.search, request)
-            case protocol.Get():
-                return await _read(self._service.get, request)
-            case protocol.Delete():
-                return await self._service.delete(request)
-            case protocol.Files():
-                return await _read(self._service.files, request.target)
-            case protocol.Drop():
-                return await self._service.drop(request.target)
-            case protocol.Describe():
-                return await _read(self._service.describe, request)
-            case protocol.Cancel():
-                pass
-            case _:
-                assert_never(request)
-        return None
-
-    async def _open(self, request: protocol.Open) -> None:
+        assert call.request is not None
+        if not isinstance(call.request, protocol.Open):
+            return await self._service.answer(call.request, attachments, report)
         try:
             from .service import Service
         except ModuleNotFoundError as error:
@@ -95,14 +69,8 @@ class Server:
                 f"Retrieval needs the package {error.name}, which is missing: it has no build for "
                 "some platforms. Install it, or remove resources.rag. Then restart."
             ) from None
-        self._service = await Service.open(request, self._tasks)
-
-
-async def _read(read: Callable[[Argument], Awaitable[object]], argument: Argument) -> object:
-    """Read, and retry once: maintenance or a drop may remove files under a reader."""
-    with suppress(ExceptionGroup, OSError, RuntimeError, ValueError):
-        return await read(argument)
-    return await read(argument)
+        self._service = await Service.open(call.request, self._tasks)
+        return None
 
 
 def _explain(error: BaseException) -> tuple[int, str]:

@@ -1,14 +1,16 @@
 """What the engine does for each request."""
 
+from contextlib import suppress
+
 from anyio.abc import TaskGroup
 
 from schemas.errors import ToolError, Unavailable
 
 from .. import protocol
-from ..protocol import Target
+from ..protocol import Target, TempFile
 from ..settings import SESSION
 from ..types import CollectionInfo, Deleted, Passage, Stored
-from .ingest.indexer import Indexer
+from .ingest.indexer import Indexer, Report
 from .models.embedder import Embedder, load_reranker
 from .models.onnx import OnnxModel
 from .search.searcher import Searcher
@@ -29,7 +31,7 @@ class Service:
         self._store = store
         self._embedder = embedder
         self._reranker = reranker
-        self.index = indexer.index
+        self._indexer = indexer
 
     @classmethod
     async def open(cls, request: protocol.Open, tasks: TaskGroup) -> "Service":
@@ -39,11 +41,37 @@ class Service:
         reranker = await load_reranker(settings.reranker) if settings.reranker else None
         return cls(store, Indexer(settings, store, embedder), embedder, reranker)
 
-    async def flush(self, target: Target) -> None:
-        collection = await self._find_existing(target)
-        if collection:
-            # The operator's process is about to end, and maintenance with it.
-            await collection.maintenance.flush(fully=target.session is None)
+    async def answer(
+        self, request: protocol.Request, attachments: list[TempFile], report: Report
+    ) -> object:
+        match request:
+            case protocol.Index():
+                return await self._indexer.index(request, attachments, report)
+            case protocol.FinishIndexing():
+                if collection := await self._find_existing(request.target):
+                    # The operator's process is about to end, and maintenance with it.
+                    await collection.maintenance.flush(fully=request.target.session is None)
+                return None
+            case protocol.Delete():
+                return await self.delete(request)
+            case protocol.Drop():
+                return await self.drop(request.target)
+        # A read is tried twice, as maintenance or a drop may remove files under it.
+        with suppress(ExceptionGroup, OSError, RuntimeError, ValueError):
+            return await self._read(request)
+        return await self._read(request)
+
+    async def _read(self, request: protocol.Request) -> object:
+        match request:
+            case protocol.Search():
+                return await self.search(request)
+            case protocol.Get():
+                return await self.get(request)
+            case protocol.Describe():
+                return await self.describe(request)
+        assert isinstance(request, protocol.Files)
+        collection = await self._find_existing(request.target)
+        return await (await collection.snapshot()).files() if collection else []
 
     async def search(self, request: protocol.Search) -> list[list[Passage]]:
         if request.mode == "vector" and not self._embedder:
@@ -94,10 +122,6 @@ class Service:
         named, missing = await (await collection.snapshot()).named(ids)
         return Deleted(await collection.delete(named), missing)
 
-    async def files(self, target: Target) -> list[str]:
-        collection = await self._find_existing(target)
-        return await (await collection.snapshot()).files() if collection else []
-
     async def drop(self, target: Target) -> Deleted:
         location = await self._store.locate_writable(target)
         collection = await self._find(target, location)
@@ -120,10 +144,8 @@ class Service:
                     continue
                 info.documents = await collection.table.count_rows("chunk = 0")
                 info.chunks = await collection.table.count_rows()
-                info.embedder, info.format = (
-                    collection.manifest.embedder,
-                    collection.manifest.format,
-                )
+                info.embedder = collection.manifest.embedder
+                info.format = collection.manifest.format
                 info.problem = collection.mismatch(self._embedder)
             except ToolError as error:
                 info.problem = str(error)
@@ -132,13 +154,10 @@ class Service:
 
     async def _find(self, target: Target, location: Location | None = None) -> Collection | None:
         """The collection. If it is missing: None for an implicit one, and ToolError otherwise."""
-        collection = await self._find_existing(target, location)
+        collection = await self._store.find(location or await self._store.locate(target))
         if collection is None and target.collection not in _IMPLICIT:
             raise await self._store.missing(target)
         return collection
 
-    async def _find_existing(
-        self, target: Target, location: Location | None = None
-    ) -> Collection | None:
-        location = location or await self._store.locate(target)
-        return await self._store.find(location, for_operator=target.session is None)
+    async def _find_existing(self, target: Target) -> Collection | None:
+        return await self._store.find(await self._store.locate(target))

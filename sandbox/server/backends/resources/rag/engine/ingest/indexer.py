@@ -63,9 +63,8 @@ class Indexer:
         target, result = request.target, Indexed()
         # Document workers take turns by session, and none serves two of them.
         current_session_id.set(target.session or "operator")
-        for_operator = target.session is None
         location = await self._store.locate_writable(target)
-        existing = await self._store.find(location, for_operator=for_operator)
+        existing = await self._store.find(location)
         if existing:
             existing.check_embedder(self._embedder)
 
@@ -77,18 +76,14 @@ class Indexer:
                 return result
 
             await self._store.check_disk(location, target.owner)
-            schema = layout.schema(self._embedder)
-            collection = await self._store.find_or_create(
-                location, schema, for_operator=for_operator
-            )
+            collection = await self._store.find(location, create=layout.schema(self._embedder))
+            assert collection is not None
             await self._store.record_size(location)
             collection.check_embedder(self._embedder)
             async with collection.claim(digests, target.session) as conflicts:
                 # Every workspace may have a notes.md, so the same path may be another file.
                 protected = set() if request.replace else conflicts
-                refused = sorted(
-                    s.path for s in sources if s.path in protected and s.path and s.count
-                )
+                refused = sorted(protected.intersection(s.path for s in sources if s.count))
                 result.skipped += [Skipped(path, _CONFLICT) for path in refused]
                 sources = [source for source in sources if source.path not in protected]
                 if location.name == SESSION:

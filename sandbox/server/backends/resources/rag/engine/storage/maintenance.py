@@ -73,6 +73,8 @@ class Maintenance:
 
     async def flush(self, fully: bool) -> None:
         """Run a round now if many rows await one, or with `fully` if anything does."""
+        if fully and not self._commits:
+            await self.resume()
         if self._commits and (fully or self._rows >= _MANY_ROWS):
             await self._run_once()
 

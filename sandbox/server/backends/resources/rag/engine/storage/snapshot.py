@@ -117,7 +117,7 @@ class Snapshot:
         """The first chunks of some documents that meet `condition`."""
         query = self.table.query().where(f"chunk = 0 AND {condition or 'true'}").limit(limit)
         found = await query.select(list(Row.__struct_fields__)).with_row_id().to_arrow()
-        return list(layout.read_rows(found).values())
+        return list(read_rows(found).values())
 
     async def files(self) -> list[str]:
         """The paths of the files that documents came from."""
@@ -161,7 +161,7 @@ class Snapshot:
 
 async def _take(table: AsyncTable, row_ids: list[int]) -> list[Row]:
     query = table.take_row_ids(sorted(set(row_ids)), with_row_id=True)
-    rows = layout.read_rows(await query.select(list(Row.__struct_fields__)).to_arrow())
+    rows = read_rows(await query.select(list(Row.__struct_fields__)).to_arrow())
     return [rows[row_id] for row_id in row_ids]
 
 

@@ -155,17 +155,6 @@ class Store:
 
     # Opening, creating and dropping
 
-    async def find(self, location: Location, *, for_operator: bool = False) -> Collection | None:
-        """The open collection, or None if it doesn't exist."""
-        return await self._get(location, None, for_operator)
-
-    async def find_or_create(
-        self, location: Location, schema: pa.Schema, *, for_operator: bool
-    ) -> Collection:
-        collection = await self._get(location, schema, for_operator)
-        assert collection is not None
-        return collection
-
     async def drop(self, location: Location) -> None:
         async with self._opening.setdefault(location, anyio.Lock()):
             collection = self._forget(location)
@@ -179,9 +168,8 @@ class Store:
                             await anyio.Path(self._folder(location.owner)).rmdir()
                         await self.record_size(location)
 
-    async def _get(
-        self, location: Location, create: pa.Schema | None, for_operator: bool
-    ) -> Collection | None:
+    async def find(self, location: Location, create: pa.Schema | None = None) -> Collection | None:
+        """The open collection. A missing one is made with the schema `create`, or else is None."""
         if known := self._open.get(location):
             known.last_used = anyio.current_time()
             if not await known.is_gone():
@@ -193,9 +181,9 @@ class Store:
                 if location not in self._open and (opened := await self._load(location, create)):
                     self._close_unused()
                     self._open[location] = opened
-                    if for_operator or not self.is_read_only(location):
+                    if not self.is_read_only(location):  # only the operator may rewrite those
                         await opened.maintenance.resume()
-                        self._tasks.start_soon(opened.maintenance.run)
+                    self._tasks.start_soon(opened.maintenance.run)
             return self._open.get(location)
 
     async def _load(self, location: Location, create: pa.Schema | None) -> Collection | None:
