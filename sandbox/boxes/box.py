@@ -9,7 +9,7 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, overload
 
 import anyio
 
-from sandbox.boxes.bundle import is_compiled, with_imports
+from sandbox.boxes.bundle import compile_in_thread
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.limits import LimitName
@@ -124,8 +124,7 @@ class Box:
         running = await self._get_running()
         if (disk := running.place.limits.checked_disk) and disk.full:
             await disk.before_call()
-        if not is_compiled(function.__module__):
-            await anyio.to_thread.run_sync(with_imports, function.__module__)
+        await compile_in_thread(function.__module__)
         return running.link.open(function, *args, **kwargs)
 
     async def limit_reached(self, output: str = "") -> LimitName | None:

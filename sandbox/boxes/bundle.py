@@ -20,6 +20,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import anyio
+
 from sandbox.boxes import supervisor
 from sandbox.boxes.supervisor.main import main as supervisor_main
 from sandbox.in_box import SYSTEM_PATH
@@ -132,13 +134,15 @@ def is_in_box(name: str) -> bool:
     return shared or "in_box" in name.split(".")
 
 
-def is_compiled(name: str) -> bool:
-    return name in _modules
+async def compile_in_thread(name: str) -> None:
+    """Compile a module that was imported too late for `compile_ahead`."""
+    if name not in _modules:
+        await anyio.to_thread.run_sync(with_imports, name)
 
 
 @cache
 def with_imports(name: str) -> dict[str, Module]:
-    """An in-box module and all that it needs. This blocks, unless the module `is_compiled`."""
+    """An in-box module and all that it needs. This blocks, unless it has been compiled."""
     if not is_in_box(name):
         raise TypeError(f"{name} can't be sent to a box: move the code to an `in_box` package")
     _compile([name])

@@ -14,13 +14,13 @@ from anyio.abc import ByteStream
 from typing_extensions import TypeVar
 
 from sandbox import in_box
-from sandbox.boxes.bundle import bundle, with_imports
+from sandbox.boxes.bundle import bundle, compile_in_thread, with_imports
 from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.supervisor import main as supervisor
 from sandbox.boxes.transports import SocketTransport, StreamTransport
 from sandbox.concurrency.notifier import Notifier
 from sandbox.in_box import wire
-from sandbox.in_box.failures import KINDS
+from sandbox.in_box.failures import KINDS, LONGEST_MESSAGE
 from schemas.errors import OverLimit, ToolError
 
 P = ParamSpec("P")
@@ -119,7 +119,7 @@ class Channel(ByteStream, Generic[R]):
         """Return the next frame, which must be a message of this shape."""
         frame = await self.next_frame()
         if frame is None or frame[0] != wire.MESSAGE:
-            raise BoxLost("its supervisor spoke out of turn")
+            raise BoxError("The function in the box sent no message where one was expected.")
         return decode(frame[1], shape)
 
     async def first_message(self, shape: type[T]) -> T:
@@ -151,7 +151,7 @@ class Channel(ByteStream, Generic[R]):
             self._result = payload
             self._end()
         elif kind == wire.FAILURE:
-            self.abort(self._link.failure(*decode(payload, tuple[str, int | None, str])))
+            self.abort(self._link.failure(payload))
         else:
             raise BoxLost("its supervisor sent a frame of no known kind")
         self._change.notify()
@@ -175,11 +175,12 @@ class Channel(ByteStream, Generic[R]):
 
 
 def decode(payload: bytes, shape: type[T]) -> T:
-    """Read a message or result of the supervisor."""
+    """Read a message or result. One of another shape fails its call, and the box lives on."""
     try:
         value: T = _decoder(shape).decode(payload)  # type: ignore[arg-type]
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
-        raise BoxLost(f"its supervisor sent nonsense ({error})") from None
+        cause = str(error)[:LONGEST_MESSAGE]
+        raise BoxError(f"The box sent a value that isn't of the declared type: {cause}") from None
     return value
 
 
@@ -234,7 +235,10 @@ class Link:
     def open(
         self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Channel[T]:
-        """Call an in-box function, sending along the modules that the box lacks for it."""
+        """Call an in-box function, sending along the modules that the box lacks for it.
+
+        Unless it is the supervisor's own, await `compile_in_thread` first, or this may block.
+        """
         if self.loss:
             raise BoxLost(self.loss)
         module, result_type = function.__module__, _result_type(function)
@@ -251,11 +255,17 @@ class Link:
 
     async def call(self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call an in-box function for its result alone."""
+        await compile_in_thread(function.__module__)
         with self.open(function, *args, **kwargs) as channel:
             return await channel.result()
 
-    def failure(self, kind: str, errno: int | None, message: str) -> ToolError:
+    def failure(self, payload: bytes) -> ToolError:
         """The exception for what a function raised in the box."""
+        try:
+            kind, errno, message = decode(payload, tuple[str, int | None, str])
+        except BoxError:
+            raise BoxLost("its supervisor sent nonsense") from None
+        message = message[:LONGEST_MESSAGE]
         if kind in KINDS:
             return KINDS[kind](message)
         limit = self._explain_errno(errno)

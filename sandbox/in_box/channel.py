@@ -6,8 +6,6 @@ import marshal
 import os
 import select
 
-from schemas.errors import OverLimit
-
 from . import failures, loop, wire
 
 TYPE_CHECKING = False
@@ -60,7 +58,7 @@ class Channel:
         async def guarded() -> None:
             try:
                 await task
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self.fail(error)
 
         running = guarded()
@@ -73,16 +71,19 @@ class Channel:
         return self._credit > 0 or self.closed
 
     def send_now(self, data: bytes, kind: int = wire.DATA) -> None:
-        """Send one frame. Only call this when `has_room()`."""
+        """Send one frame, of MAX_PAYLOAD bytes at most. Only call this when `has_room()`."""
         if not self.closed:
             self._credit -= len(data) + wire.FRAME_COST
             write_frame(self._number, kind, data)
 
     async def send(self, data: bytes, kind: int = wire.DATA) -> None:
-        """Send at most MAX_PAYLOAD bytes, waiting while the gateway's client is slow."""
-        while not self.has_room():
-            await loop.wait(self.has_room)
-        self.send_now(data, kind)
+        """Send bytes, waiting while the gateway's client is slow. Over 1 MiB come in pieces."""
+        if not isinstance(data, (bytes, bytearray)):
+            raise TypeError(f"send takes bytes, not {type(data).__name__}")
+        for start in range(0, len(data) or 1, wire.MAX_PAYLOAD):
+            while not self.has_room():
+                await loop.wait(self.has_room)
+            self.send_now(data[start : start + wire.MAX_PAYLOAD], kind)
 
     async def tell(self, message: object) -> None:
         """Send a plain value or a Record, which the gateway reads with `message`."""
@@ -146,27 +147,22 @@ class Channel:
 
     def finish(self, result: object) -> None:
         """End the call with a result, as returning from its function does."""
-        self.finish_packed(wire.pack(result))
+        self.close_with(wire.RESULT, wire.pack(result))
 
-    def finish_packed(self, result: bytes) -> None:
-        if len(result) > wire.MAX_PAYLOAD:
-            raise OverLimit(f"A result from the box may have {wire.MAX_PAYLOAD} bytes at most.")
-        self._close_with(wire.RESULT, result)
-
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
         """End the call with an error, as raising from its function does."""
-        self._close_with(wire.FAILURE, wire.pack(failures.describe(error)))
+        self.close_with(wire.FAILURE, wire.pack(failures.describe(error)))
+
+    def close_with(self, kind: int, payload: bytes) -> None:
+        if not self.closed:
+            write_frame(self._number, kind, payload)
+            self._close()
 
     def _consume(self, payload: bytes) -> None:
         self._consumed += len(payload) + wire.FRAME_COST
         if self._consumed >= wire.WINDOW // 2:
             write_frame(self._number, wire.CREDIT, self._consumed.to_bytes(4, "big"))
             self._consumed = 0
-
-    def _close_with(self, kind: int, payload: bytes) -> None:
-        if not self.closed:
-            write_frame(self._number, kind, payload)
-            self._close()
 
     def _close(self) -> None:
         self.closed = True

@@ -7,7 +7,8 @@ import os
 from schemas.errors import InvalidParams, NotPermitted, OverLimit, TimedOut, ToolError, Unavailable
 
 _ENOMEM = 12
-_LONGEST_MESSAGE = 4000
+LONGEST_MESSAGE = 4000
+_NOT_SENT = ". A box has the standard library and `in_box` modules, but no other code or files."
 
 
 class ForkKilled(ToolError):
@@ -21,7 +22,7 @@ KINDS: dict[str, type[ToolError]] = {
 }
 
 
-def describe(error: Exception) -> tuple[str, int | None, str]:
+def describe(error: BaseException) -> tuple[str, int | None, str]:
     """Return an exception's key in KINDS or "", the kernel's errno if any, and its message."""
     if isinstance(error, MemoryError):
         error = OSError(_ENOMEM, os.strerror(_ENOMEM))
@@ -29,6 +30,10 @@ def describe(error: Exception) -> tuple[str, int | None, str]:
     errno = error.errno if isinstance(error, OSError) else None
     if isinstance(error, OSError) and error.strerror:
         message = error.strerror + (f": {error.filename}" if error.filename else "")
-    else:
+    elif isinstance(error, ImportError) or error.args == ("name '__file__' is not defined",):
+        message = f"{error}{_NOT_SENT}"
+    elif isinstance(error, (ToolError, OSError, ValueError)):
         message = str(error) or type(error).__name__
-    return kind, errno, message[:_LONGEST_MESSAGE]
+    else:  # a mistake in the code, whose text alone may say little: a KeyError's is the key
+        message = f"{type(error).__name__}: {error}"
+    return kind, errno, message[:LONGEST_MESSAGE]

@@ -32,7 +32,7 @@ async def run_in_fork(function: Callable[[], T]) -> T:
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             os.close(writing)
-        answer = b""
+        answer = bytearray()
         while await loop.wait(read=[reading]) and (data := os.read(reading, wire.CHUNK_BYTES)):
             answer += data
         pid = 0
@@ -67,7 +67,7 @@ def _work(function: Callable[[], Any], pipe: int) -> NoReturn:
         children.prefer_for_oom_kill(os.getpid())
         try:
             answer = marshal.dumps((function(), None))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             answer = marshal.dumps((None, failures.describe(error)))
         with open(pipe, "wb") as file:
             file.write(answer)

@@ -64,35 +64,48 @@ def run(main: Task, before_sleep: Callable[[], None]) -> None:
         for task, need in list(_waiting.items()):
             if _waiting.get(task) is not need:
                 continue  # an earlier task of this round cancelled it
-            ready = [fd for fd in need.read if events.get(fd, 0) & ~select.POLLOUT]
-            if need.write:
-                ready += [fd for fd in need.write if events.get(fd, 0) & ~select.POLLIN]
-            if ready or (need.until and need.until()) or (need.deadline and need.deadline <= now):
+            try:
+                ready = [fd for fd in need.read if events.get(fd, 0) & ~select.POLLOUT]
+                if need.write:
+                    ready += [fd for fd in need.write if events.get(fd, 0) & ~select.POLLIN]
+                due = ready or (need.until and need.until())
+            except Exception as error:
+                _step(task, None, error)
+                continue
+            if due or (need.deadline and need.deadline <= now):
                 _step(task, ready)
 
 
 def _poll() -> dict[int, int]:
+    """Sleep until something happens. A wait that is faulty fails its own task, and no other."""
     masks: dict[int, int] = {}
+    poller = select.poll()
     now = time.monotonic()
     deadline = now + _LONGEST_SLEEP
-    for need in _waiting.values():
-        for fd in need.read:
-            masks[fd] = masks.get(fd, 0) | select.POLLIN
-        for fd in need.write:
-            masks[fd] = masks.get(fd, 0) | select.POLLOUT
-        if need.until and need.until():
-            deadline = now
-        elif need.deadline and need.deadline < deadline:
-            deadline = need.deadline
-    poller = select.poll()
-    for fd, mask in masks.items():
-        poller.register(fd, mask)
+    for task, need in _waiting.items():
+        try:
+            for fd in need.read:
+                masks[fd] = masks.get(fd, 0) | select.POLLIN
+                poller.register(fd, masks[fd])
+            for fd in need.write:
+                masks[fd] = masks.get(fd, 0) | select.POLLOUT
+                poller.register(fd, masks[fd])
+            if need.until and need.until():
+                deadline = now
+            elif need.deadline and need.deadline < deadline:
+                deadline = need.deadline
+        except Exception as error:
+            _step(task, None, error)
+            return {}
     return dict(poller.poll(max(deadline - now, 0) * 1000))
 
 
-def _step(task: Task, ready: list[int] | None) -> None:
+def _step(task: Task, ready: list[int] | None, error: Exception | None = None) -> None:
     try:
-        _waiting[task] = task.send(ready)
+        need = task.throw(error) if error else task.send(ready)
+        while type(need) is not wait:
+            need = task.throw(TypeError("in-box code can't use asyncio: await `wait` instead"))
+        _waiting[task] = need
     except StopIteration:
         _waiting.pop(task, None)
 

@@ -62,4 +62,5 @@ async def _call(
         channel.finish(await function(channel, *args, **kwargs))
     else:
         children.enter_workspace()
-        channel.finish_packed(await run_in_fork(lambda: wire.pack(function(*args, **kwargs))))
+        result = await run_in_fork(lambda: wire.pack(function(*args, **kwargs)))
+        channel.close_with(wire.RESULT, result)

@@ -7,6 +7,8 @@ decode from an untrusted source.
 
 from __future__ import annotations
 
+from schemas.errors import OverLimit
+
 OPEN = 0  # gateway: call a function; (new modules, module, name, args, kwargs)
 DATA = 1  # bytes; a process's stdin or stdout
 STDERR = 2  # box: bytes
@@ -92,10 +94,20 @@ class Parser:
 
 
 def pack(value: object) -> bytes:
-    """Encode as MessagePack, in its widest forms only."""
+    """Encode a result or a message as MessagePack. Raises OverLimit if no frame can hold it."""
+    packed = _pack(value)
+    if len(packed) > MAX_PAYLOAD:
+        raise OverLimit(f"A result or message from the box may have {MAX_PAYLOAD} bytes at most.")
+    return packed
+
+
+def _pack(value: object) -> bytes:
+    """Uses only the widest form of each type."""
     if isinstance(value, str):
-        # Bytes of a file name that aren't UTF-8 become U+FFFD.
-        text = value.encode(errors="surrogateescape").decode(errors="replace").encode()
+        try:
+            text = value.encode()
+        except UnicodeEncodeError:  # lone surrogates, as from a file name that isn't UTF-8
+            text = "".join("\ufffd" if "\ud800" <= c <= "\udfff" else c for c in value).encode()
         return b"\xdb" + len(text).to_bytes(4, "big") + text
     if value is None:
         return b"\xc0"
@@ -112,8 +124,8 @@ def pack(value: object) -> bytes:
     if isinstance(value, Record):
         value = vars(value)
     if isinstance(value, dict):
-        members = [pack(key) + pack(member) for key, member in value.items()]
+        members = [_pack(key) + _pack(member) for key, member in value.items()]
         return b"\xdf" + len(value).to_bytes(4, "big") + b"".join(members)
     if isinstance(value, (list, tuple)):
-        return b"\xdd" + len(value).to_bytes(4, "big") + b"".join(map(pack, value))
-    raise TypeError(f"can't send a {type(value).__name__}")
+        return b"\xdd" + len(value).to_bytes(4, "big") + b"".join(map(_pack, value))
+    raise TypeError(f"a box can send plain values and Records, but no {type(value).__name__}")

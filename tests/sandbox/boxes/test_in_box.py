@@ -29,11 +29,36 @@ class Probe(Backend):
             return {"value": await box.call(getattr(module, name), *arguments)}
         except BoxError as error:
             return {"errno": error.errno, "message": str(error)}
+
+    @tool("probe:count")
+    async def count(self, *, box: Box) -> int:
+        """Count the bytes that a function streams."""
+        from .in_box.mistakes import sends_much
+        with await box.open(sends_much) as channel:
+            return sum([len(data) async for data in channel])
 ''',
     "probe/in_box/__init__.py": "",
     "probe/in_box/late.py": "from . import shared\ndef answer() -> int: return shared.ANSWER",
     "probe/in_box/shared.py": "ANSWER = 42",
     "probe/in_box/needy.py": "import msgspec\ndef work(): pass",
+    "probe/in_box/data.py": "def work(): return open(__file__ + '.txt').read()",
+    "probe/in_box/mistakes.py": """
+import asyncio, sys
+from sandbox.in_box import wait
+
+def exits(): sys.exit(3)
+def lacks_key(): return {}["a"]
+def returns_set(): return {1}
+def raises_surrogate(): raise ValueError("a\\ud800")
+async def exits_loop(channel): sys.exit(3)
+async def uses_asyncio(channel): await asyncio.sleep(0)
+async def sends_text(channel): await channel.send("text")
+async def tells_much(channel): await channel.tell("x" * 2**20)
+async def waits_for_error(channel): await wait(lambda: 1 / 0)
+async def waits_for_later_error(channel): await wait([0].pop, timeout=0)
+async def waits_for_closed(channel): await wait(read=[-1])
+async def sends_much(channel): await channel.send(bytes(3 * 2**20 + 1))
+""",
     "probe/in_box/calls.py": """
 import os, sys, time
 from sandbox import in_box
@@ -99,7 +124,7 @@ def test_plain_values_come_back_as_they_went(client):
 
 
 def test_a_result_that_is_wrong_or_too_large_fails_only_its_call(client):
-    assert "Expected `int`" in client.error("probe:call", name="lie").message
+    assert "declared type: Expected `int`" in call(client, "lie")["message"]
     assert client.error("probe:call", name="text", arguments=[2**20]).code == -32004
     assert call(client, "text", 2) == {"value": "xx"}
 
@@ -113,7 +138,31 @@ def test_a_module_is_sent_with_the_first_call_that_needs_it(client):
 
 def test_an_import_that_the_box_lacks_is_named_each_time(client):
     for _ in range(2):
-        assert call(client, "needy.work")["message"] == "No module named 'msgspec'"
+        assert "No module named 'msgspec'. A box has" in call(client, "needy.work")["message"]
+    assert "no other code or files" in call(client, "data.work")["message"]
+
+
+def test_a_mistake_in_in_box_code_is_named_and_fails_only_its_call(client):
+    client.sh("V=kept")
+    for function, words in {
+        "exits": "SystemExit: 3",
+        "lacks_key": "KeyError: 'a'",
+        "returns_set": "but no set",
+        "raises_surrogate": "a\ufffd",
+        "exits_loop": "SystemExit: 3",
+        "uses_asyncio": "can't use asyncio",
+        "sends_text": "takes bytes, not str",
+        "waits_for_error": "ZeroDivisionError",
+        "waits_for_later_error": "IndexError",
+        "waits_for_closed": "negative",
+    }.items():
+        assert words in call(client, f"mistakes.{function}")["message"]
+    assert client.error("probe:call", name="mistakes.tells_much").code == -32004
+    assert client.sh("echo $V") == "kept\n"
+
+
+def test_more_bytes_than_a_frame_holds_can_be_sent_at_once(client):
+    assert client.call("probe:count") == 3 * 2**20 + 1
 
 
 def test_a_plain_function_holds_up_nothing_and_ends_with_its_call(client):

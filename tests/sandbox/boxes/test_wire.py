@@ -7,7 +7,7 @@ from anyio.streams.stapled import StapledByteStream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.boxes.link import Link
+from sandbox.boxes.link import Link, decode
 from sandbox.boxes.supervisor.process import spawn
 from sandbox.content.text import Excerpt
 from sandbox.in_box import wire
@@ -86,9 +86,19 @@ def test_whatever_a_box_sends_is_a_result_or_a_clear_error(frames, noise):
         (wire.header(0, wire.DATA, 2**31), "2147483648 bytes"),
         (encode([(0, wire.DATA, b"")] * 10_000), "more than it had room for"),
         (encode([(0, wire.CREDIT, b"\xff" * 4)]), "acknowledged more"),
-        (encode([(0, wire.RESULT, b"\x91" * 100_000)]), "nonsense"),
+        (encode([(0, wire.FAILURE, b"\x91" * 100_000)]), "nonsense"),
     ],
     ids=["huge frame", "flood", "false credit", "deep nesting"],
 )
 def test_a_box_that_breaks_the_rules_is_lost(stream, cause):
     assert cause in str(anyio.run(outcome_of, stream))
+
+
+def test_a_result_nested_too_deeply_is_an_error():
+    with pytest.raises(ToolError, match="recursion"):
+        decode(b"\x91" * 100_000, list)
+
+
+def test_the_gateway_cuts_a_long_error_itself():
+    failure = encode([(0, wire.FAILURE, wire.pack(("", None, "x" * 500_000)))])
+    assert len(str(anyio.run(outcome_of, failure))) == 4000
