@@ -33,7 +33,7 @@ SMALL_BOX = 8 * _MB
 BUSY_WINDOW = 0.05
 #: What a full box may add, in files too small to be refused, before its busy processes are killed.
 TOLERANCE = 4 * _MB
-#: The RLIMIT_FSIZE of a full box. It leaves room for the small files that commands need.
+#: The RLIMIT_FSIZE of a full box. Small files can still be written.
 _LARGEST_FILE_WHEN_FULL = 64 * 1024
 #: Seconds to wait for a supervisor to restrict writes. One that doesn't meets the next step.
 _SUPERVISOR_TIMEOUT = 0.5

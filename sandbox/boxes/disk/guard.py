@@ -32,7 +32,7 @@ from sandbox.boxes.disk.enforcement import (
 from sandbox.boxes.disk.in_box import usage
 from sandbox.boxes.disk.writers import Writers, bytes_written
 from sandbox.boxes.linux.resource_group import ResourceGroup
-from sandbox.concurrency.notifier import Notifier
+from sandbox.boxes.linux.watch_list import WatchList
 from sandbox.in_box import SYSTEM_PATH
 
 logger = logging.getLogger(__name__)
@@ -60,8 +60,7 @@ class DiskGuard:
         self.host.update(usage.sample(str(folder)))
         self.measurers = anyio.CapacityLimiter(4)
         self._folder = folder
-        self._disks: set[BoxDisk] = set()
-        self._disk_added = Notifier()
+        self._disks = WatchList[BoxDisk]()
         #: The directories of large boxes that have ended, and their bytes, until they are deleted.
         self._ended: dict[Path, int] = {}
         #: While the host is short: `headroom`, and what each box had written, as last noted.
@@ -78,7 +77,6 @@ class DiskGuard:
         """Keep a box to its limit for as long as the block lasts."""
         disk = BoxDisk(self, root, group)
         self._disks.add(disk)
-        self._disk_added.notify()
         try:
             yield disk
         finally:
@@ -101,8 +99,7 @@ class DiskGuard:
         """Watch until cancelled."""
         async with anyio.create_task_group() as checks:
             while True:
-                while not self._disks:
-                    await self._disk_added.wait()
+                await self._disks.wait_for_any()
                 began, changes = time.monotonic(), self.host.changes
                 await self.sample()
                 if self.host.is_short or self._shortage:

@@ -143,11 +143,11 @@ class HostLimits:
             cgroups=[str(path) for directories in made.values() for path in directories],
         )
         group = ResourceGroup(made, limits)
-        self._guard.add(group)
+        self._guard.groups.add(group)
         try:
             yield group
         finally:
-            self._guard.remove(group)
+            self._guard.groups.remove(group)
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._remove, made)
                 if self._unused is None and not self._is_making_ahead:

@@ -14,7 +14,7 @@ import psutil
 
 from sandbox.boxes.linux.cgroups import memory_in_use
 from sandbox.boxes.linux.resource_group import ResourceGroup, process_memory
-from sandbox.concurrency.notifier import Notifier
+from sandbox.boxes.linux.watch_list import WatchList
 
 logger = logging.getLogger(__name__)
 
@@ -41,19 +41,11 @@ class MemoryGuard:
     def __init__(self, budgets: Mapping[Path, int], each: int | None) -> None:
         #: The bytes that could be used before memory is short, as of the last check.
         self._headroom = _BYTES_PER_SECOND
-        self._groups: set[ResourceGroup] = set()
-        self._group_added = Notifier()
+        self.groups = WatchList[ResourceGroup]()
         self._budgets = budgets
         self._each = each
         #: How much more may be allocated before a group could have passed `each`.
         self._slack = each or 0
-
-    def add(self, group: ResourceGroup) -> None:
-        self._groups.add(group)
-        self._group_added.notify()
-
-    def remove(self, group: ResourceGroup) -> None:
-        self._groups.discard(group)
 
     async def has_room_for_another(self) -> bool:
         """Whether a new group could start without an old one having to give way."""
@@ -63,9 +55,8 @@ class MemoryGuard:
 
     async def run(self) -> None:
         while True:
-            while not self._groups:
-                await self._group_added.wait()
-            await anyio.sleep(await anyio.to_thread.run_sync(self._check, list(self._groups)))
+            await self.groups.wait_for_any()
+            await anyio.sleep(await anyio.to_thread.run_sync(self._check, list(self.groups)))
 
     def _check(self, groups: Collection[ResourceGroup]) -> float:
         """Kill what must be killed, and return the seconds until the next check."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import anyio
 
-from sandbox.concurrency.notifier import Notifier
+from sandbox.boxes.linux.watch_list import WatchList
 
 logger = logging.getLogger(__name__)
 
@@ -25,13 +25,11 @@ class FileQuota:
     def __init__(self, counts: Mapping[str, int]) -> None:
         """`counts` says how many files, directories and links each tmpfs may hold, by its path."""
         self._counts = counts
-        self._waiting: set[int] = set()
-        self._arrived = Notifier()
+        self._waiting = WatchList[int]()
 
     async def cover(self, bwrap: int) -> None:
         """Run this beside a box that has started, and cancel it before its bwrap is reaped."""
         self._waiting.add(bwrap)
-        self._arrived.notify()
         try:
             await anyio.sleep_forever()
         finally:
@@ -39,12 +37,11 @@ class FileQuota:
 
     async def keep_imposing(self) -> None:
         while True:
-            while not self._waiting:
-                await self._arrived.wait()
+            await self._waiting.wait_for_any()
             # The program takes as long to start as a box does, so boxes share one run of it, for
             # which they can wait until they might have met their quota.
             await anyio.sleep(sum(self._counts.values()) / _FILES_PER_SECOND)
-            boxes, self._waiting = self._waiting, set()
+            boxes, self._waiting = self._waiting, WatchList()
             if boxes and (problem := await self._remount(boxes)):
                 logger.warning("The number of files in a box could not be limited: %s", problem)
 
