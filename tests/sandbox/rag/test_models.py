@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
-from tests.harness import ROOT, run_gateway, towline
+from tests.harness import ROOT, run_gateway, towline, wait_for
 from tests.rigs.daemon import free_port
 from tests.sandbox.egress.origin import Origin
 from tests.sandbox.rag import reranker
 from tests.sandbox.rag.helpers import DOCUMENTS, collections, ids, serving
+from tests.sandbox.rag.test_ownership import connect
 from tests.sandbox.rag.test_storage import FORMAT_1
 
 KEY = "sk-of-the-tests"
@@ -42,7 +43,9 @@ class Embeddings(BaseHTTPRequestHandler):
             said = "You exceeded your current quota, please check your plan and billing details."
             return self.answer(429, {"error": {"message": said, "code": "insufficient_quota"}})
         if request["input"] == ["query: silence"]:
-            return self.rfile.read(1)  # until the gateway hangs up
+            self.server.silent.add(self)
+            self.rfile.read(1)  # until the gateway hangs up
+            return self.server.silent.remove(self)
         self.server.batches.append(len(request["input"]))
         if len(request["input"]) > self.server.max_batch or "unacceptable" in request["input"]:
             return self.answer(400, {"error": {"message": "The input is invalid."}})
@@ -76,6 +79,7 @@ class Embeddings(BaseHTTPRequestHandler):
 def api():
     with ThreadingHTTPServer(("127.0.0.1", 0), Embeddings) as server:
         server.inputs, server.batches, server.key = [], [], KEY
+        server.silent = set()
         server.max_batch, server.without_index = 2048, 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -172,6 +176,16 @@ def test_an_api_that_falls_silent_fails_one_call_only(config, tmp_path):
         failure = client.error("rag:search", query="silence")
         assert failure.code == -32002 and "embedder.timeout" in failure.message
         assert ids(client, "kitten purrs")[0] == "cats"
+
+
+def test_one_owner_s_slow_query_holds_up_no_other_owner(api, gateway, client):
+    with connect(gateway, "main", owner="ann") as ann:
+        for each in client, ann:
+            each.call("rag:index", documents=DOCUMENTS, collection="session")
+        ann.start("rag:search", query="silence", collection="session")
+        wait_for(lambda: api.silent)
+        assert ids(client, "kitten purrs", collection="session")[0] == "cats"
+        assert api.silent  # ann's request has not timed out
 
 
 def test_another_embedder_s_collection_is_refused_by_name_but_stays_readable(gateway, client):

@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+from unittest.mock import AsyncMock
 
 import anyio
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +15,7 @@ from sandbox.server.backends.resources.rag.engine.batcher import Batcher
 from sandbox.server.backends.resources.rag.engine.ingest import chunking
 from sandbox.server.backends.resources.rag.engine.ingest.parser import Parser
 from sandbox.server.backends.resources.rag.engine.ingest.records import read_csv, read_json_lines
+from sandbox.server.backends.resources.rag.engine.search.searcher import Searcher
 from sandbox.server.backends.resources.rag.engine.storage import layout, metadata
 from schemas.errors import ToolError
 
@@ -130,3 +133,25 @@ async def test_one_caller_s_bad_item_neither_fails_nor_reaches_the_others_in_its
         release.set()
     assert [calls[n].return_value for n in (0, 1, 3)] == [[1], [2], [3]]
     assert "secret" in calls[2].return_value
+
+
+@pytest.mark.anyio
+async def test_a_batch_of_searches_takes_one_place_in_the_reranker_s_line():
+    line, release = [], anyio.Event()
+
+    async def reranker(pairs):
+        line.append(pairs[0][0])
+        await release.wait()
+        return np.ones(len(pairs))
+
+    snapshot = AsyncMock()
+    snapshot.matching.return_value = {7: 1.0}
+    snapshot.rows.return_value = [layout.Row("id", 0, 0, None, "text", "{}")]
+    async with anyio.create_task_group() as tasks:
+        for queries in ["many"] * 20, ["one"]:
+            searcher = Searcher(snapshot, 5, "", None, False, True, None, reranker)
+            tasks.start_soon(searcher.many, queries)
+            await anyio.wait_all_tasks_blocked()
+        first = list(line)
+        release.set()
+    assert (first, len(line)) == (["many", "one"], 21)

@@ -86,8 +86,10 @@ class Service:
         collection = await self._find(request.target)
         if collection is None:
             return [[] for _ in request.queries]
+        embed = None
         if request.mode != "keyword":
             collection.check_embedder(self._embedder)
+            embed = self._embedder.queries_of(request.target.owner) if self._embedder else None
         searcher = Searcher(
             await collection.snapshot(),
             request.top_k,
@@ -95,7 +97,7 @@ class Service:
             request.per_document,
             lists=request.where is not None,
             keywords=request.mode != "vector",
-            embedder=None if request.mode == "keyword" else self._embedder,
+            embed=embed,
             reranker=None if request.rerank is False else self._reranker,
         )
         return await searcher.many(request.queries)

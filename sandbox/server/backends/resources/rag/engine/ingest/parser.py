@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -183,9 +183,14 @@ class Parser(ExitStack):
     def _metadata(self, path: str | None, fields: Record) -> metadata.Metadata:
         return metadata.encode(self._shared | ({"path": path} if path else {}) | fields)
 
+    @cached_property
+    def _shared_bytes(self) -> int:
+        return self._metadata(None, {}).row_bytes
+
     def _check(self, path: str | None, length: int, fields: Record) -> None:
         """Raise OverLimit if a document of `length` characters can't have that metadata."""
-        repeated = self._metadata(path, fields).row_bytes * (length // self._chunk_bytes)
+        size = self._metadata(path, fields).row_bytes if path or fields else self._shared_bytes
+        repeated = size * (length // self._chunk_bytes)
         if repeated > MAX_REPEATED_METADATA_BYTES:
             raise OverLimit(
                 f"its metadata is stored with each chunk, and would take {repeated >> 20} MiB, "

@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from weakref import WeakValueDictionary
 
 import anyio
 import numpy as np
 from numpy.typing import NDArray
 
+from sandbox.owner import Owner
 from schemas.errors import Unavailable
 
 from ...settings import EmbedderSettings, ModelSettings
@@ -14,6 +16,7 @@ from ..batcher import Batcher
 from .api import EmbeddingApi
 from .onnx import MAX_CONCURRENT_RUNS, Floats, OnnxModel
 
+TEXTS_PER_RUN = 32  # between runs, others get their turn and a job can be cancelled
 # Part of the stored format: collections record this sentence's vector. Never change it.
 _PROBE = "A tug tows the barge upriver, past seven bridges, before the tide turns."
 
@@ -30,7 +33,7 @@ class Embedder:
         self._settings = settings
         self._run = run
         self._indexing = anyio.CapacityLimiter(MAX_CONCURRENT_RUNS - 1)  # leaves a run for queries
-        self.queries = Batcher(self._queries)
+        self._batchers = WeakValueDictionary[Owner, Batcher[str, Floats]]()
 
     @classmethod
     async def load(cls, settings: EmbedderSettings) -> "Embedder":
@@ -57,8 +60,15 @@ class Embedder:
         async with self._indexing:
             return await self._embed(self._settings.document_prefix, texts)
 
+    def queries_of(self, owner: Owner) -> Batcher[str, Floats]:
+        """What embeds an owner's queries. A batch waits for the last, so owners share none."""
+        return self._batchers.setdefault(owner, Batcher(self._queries))
+
     async def _queries(self, texts: list[str]) -> list[Floats]:
-        return list(await self._embed(self._settings.query_prefix, texts))
+        vectors: list[Floats] = []
+        while part := texts[len(vectors) : len(vectors) + TEXTS_PER_RUN]:
+            vectors.extend(await self._embed(self._settings.query_prefix, part))
+        return vectors
 
     async def _embed(self, prefix: str, texts: list[str]) -> Floats:
         vectors = await self._run([prefix + text.strip() for text in texts])

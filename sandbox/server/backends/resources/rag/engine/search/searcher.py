@@ -1,14 +1,14 @@
 """From a query to ranked passages."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
 
 from ...settings import QUERY_CHARS
 from ...types import Passage
-from ..models.embedder import Embedder
+from ..batcher import Batcher
 from ..models.onnx import Floats, OnnxModel
 from ..storage.layout import Row
 from ..storage.snapshot import Scores, Snapshot
@@ -34,16 +34,18 @@ class Searcher:
     per_document: int | None
     lists: bool  # whether a blank query lists the documents that meet `condition`
     keywords: bool
-    embedder: Embedder | None
+    embed: Batcher[str, Floats] | None
     reranker: OnnxModel | None
+    # One query at a time, or every other caller would wait behind a whole batch.
+    _reranking: anyio.Lock = field(default_factory=anyio.Lock)
 
     async def __call__(self, query: str) -> list[Passage]:
         if not (query := query.strip()[:QUERY_CHARS]):
-            firsts = (
-                await self.snapshot.first_chunks(self.top_k, self.condition) if self.lists else []
-            )
+            if not self.lists:
+                return []
+            firsts = await self.snapshot.first_chunks(self.top_k, self.condition)
             return [passage_of([row], 0.0) for row in firsts]
-        vector = (await self.embedder.queries([query]))[0] if self.embedder else None
+        vector = (await self.embed([query]))[0] if self.embed else None
         # Neighbours are joined, so a few more chunks are read than passages are wanted.
         count = max(2 * self.top_k, _RERANKED if self.reranker else 0)
         while True:
@@ -89,7 +91,8 @@ class Searcher:
         count = max(2 * self.top_k, _RERANKED)
         rows = [row for row, _ in ranked[:count]]
         rows += [row for row, _ in ranked[count:] if firsts[row.id] is row][:count]
-        scores = (await reranker([(query, row.text) for row in rows])).tolist()
+        async with self._reranking:
+            scores = (await reranker([(query, row.text) for row in rows])).tolist()
         return sorted(zip(rows, scores, strict=True), key=lambda pair: pair[1], reverse=True)
 
 

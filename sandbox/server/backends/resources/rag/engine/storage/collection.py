@@ -12,14 +12,12 @@ from lancedb.expr import Expr, col
 
 from schemas.errors import ToolError
 
-from ..models.embedder import Embedder
+from ..models.embedder import TEXTS_PER_RUN, Embedder
 from ..models.onnx import Floats
 from . import lance_errors, layout
 from .layout import Documents
 from .maintenance import Maintenance, create_indexes
 from .snapshot import MemoryCopies, Snapshot
-
-_EMBED_CHUNKS = 32  # between reports of progress, and chances to cancel
 
 
 class Collection:
@@ -186,8 +184,8 @@ class Collection:
 
         chunks = [chunk for document in documents for chunk in document.chunks()]
         new = sorted(set(chunks) - known.keys(), key=len)
-        for at in range(0, len(new), _EMBED_CHUNKS):
-            texts = new[at : at + _EMBED_CHUNKS]
+        for at in range(0, len(new), TEXTS_PER_RUN):
+            texts = new[at : at + TEXTS_PER_RUN]
             known.update(zip(texts, await embedder.documents(texts), strict=True))
             await advance(len(chunks) * (at + len(texts)) // len(new))
         return np.array([known[chunk] for chunk in chunks])
