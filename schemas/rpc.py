@@ -17,29 +17,6 @@ class Request(Struct):
     id: Id | UnsetType = UNSET
 
 
-class Success(Struct, tag_field="jsonrpc", tag="2.0"):
-    id: Id
-    result: Any
-
-
-class ErrorBody(Struct):
-    code: int
-    message: str
-
-
-class Failure(Struct, tag_field="jsonrpc", tag="2.0"):
-    id: Id
-    error: ErrorBody
-
-
-class StreamEvent(Struct):
-    """Something that the call `id` produced on its way to a response."""
-
-    id: Id
-    type: str
-    data: Any
-
-
 class Notification(Struct, tag_field="jsonrpc", tag="2.0"):
     method: str
     params: Any

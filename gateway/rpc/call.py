@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 #: Each one costs the watched session a little, so a socket can't have many.
 MAX_LIVE_VIEWS = 8
-#: The further seconds for which a guest that has stopped reading may hold a resource's turn.
+#: The further seconds for which a guest that has stopped reading may hold a shell, say, or a turn.
 _GUEST_GRACE = 5
 
 _arrivals = itertools.count(1)
@@ -158,8 +158,7 @@ class Call:
     def refuse(self, error: RpcError) -> None:
         """End a call that hasn't run. Its response doesn't wait behind other queued calls."""
         if not self.ended:
-            self.code = error.code
-            self._end(jsonrpc.failure(self.id, error))
+            self._end_with(error)
             self.connection.flow.move_to_front(self)
 
     async def wait_for_room(self) -> None:
@@ -178,7 +177,7 @@ class Call:
                 observer.event_sent(self, self.tool, frame)
             if self.answered:
                 flow = self.connection.flow
-                holds_up_owner = self.tool.ordered and not self.caller.is_owner
+                holds_up_owner = not self.caller.is_owner and not self.tool.traits["endless"]
                 timeout = flow.stall_timeout + _GUEST_GRACE if holds_up_owner else None
                 await flow.send(frame, timeout)
         elif isinstance(data, str) and type in ("stdout", "stderr"):
@@ -226,8 +225,11 @@ class Call:
                 if isinstance(cause, TimeoutError)
                 else InternalError(f"{name} hit a bug. The gateway's log has the details.")
             )
-        self.code = cause.code
-        self._end(jsonrpc.failure(self.id, cause, redact(str(cause))))
+        self._end_with(cause)
+
+    def _end_with(self, error: RpcError) -> None:
+        self.code = error.code
+        self._end(jsonrpc.failure(self.id, error, redact(str(error))))
 
     def _end(self, response: bytes) -> None:
         self.ended, self.ended_at, self.response = True, time.monotonic(), response

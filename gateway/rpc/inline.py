@@ -68,23 +68,23 @@ class InlineRunner(Generic[Job]):
             self._on_wait(job)
             self.start()
 
+        async def run_and_finish(job: Job) -> None:
+            await self._run(job, scope)
+            if not scope.cancel_called:
+                await self._finish(job)
+
         slice_ends = time.monotonic() + _TIME_SLICE
         with anyio.CancelScope() as scope:
-            while True:
-                if (job := await self._fetch()) is not None:
-                    await _step_through(self._run(job, scope), hand_over)
-                    if not is_fetching or scope.cancel_called:
-                        break
-                    await _step_through(self._finish(job), hand_over)
-                    if not is_fetching:
-                        return
+            while is_fetching and not scope.cancel_called:
                 if time.monotonic() > slice_ends:
                     await anyio.lowlevel.checkpoint()
                     slice_ends = time.monotonic() + _TIME_SLICE
-        if is_fetching:  # the job cancelled itself without waiting, which has spent the scope
-            hand_over()
-        assert job is not None
-        await self._finish(job)
+                if (job := await self._fetch()) is not None:
+                    await _step_through(run_and_finish(job), hand_over)
+        if job is not None and scope.cancel_called:
+            if is_fetching:  # it cancelled itself without waiting, which has spent the scope
+                hand_over()
+            await self._finish(job)
 
 
 @types.coroutine

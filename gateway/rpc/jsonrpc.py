@@ -1,50 +1,23 @@
 """Parsing and encoding JSON-RPC 2.0 frames, batches included. No I/O happens here."""
 
-import itertools
 import json
 import os
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from sandbox.content.text import shorten
 from schemas.config import ServerConfig
 from schemas.errors import InvalidRequest, OverLimit, ParseError, RpcError
-from schemas.rpc import ErrorBody, Failure, Id, Notification, Request, StreamEvent, Success
+from schemas.rpc import Id, Notification, Request
 
 _CHUNK_BYTES = 64 * 1024
-
-
-def count_values(text: bytes, limit: int) -> int:
-    """Count the values of a JSON text, stopping soon after `limit`.
-
-    An empty list or object counts twice, and an object's keys don't count. If the text is no JSON,
-    the count still covers all that a parser would build before it found the mistake.
-    """
-    values, quotes, in_string, carried = 1, 0, False, b""
-    for start in range(0, len(text), _CHUNK_BYTES):
-        chunk, carried = carried + text[start : start + _CHUNK_BYTES], b""
-        if b"\\" in chunk:
-            chunk = chunk.replace(b"\\\\", b"").replace(b'\\"', b"")
-            carried = b"\\" if chunk.endswith(b"\\") else b""
-        pieces = chunk.split(b'"')
-        structure = b"".join(pieces[in_string::2])
-        values += structure.count(b",") + structure.count(b"[") + structure.count(b"{")
-        quotes += len(pieces) - 1
-        in_string = quotes % 2 == 1
-        # In JSON a value has at most four quotes, with its key's. More can only be a mistake.
-        if values > limit or quotes > 4 * (values + 1):
-            break
-    return values
-
-
 MAX_ID_CHARS = 1024
 MAX_MESSAGE_CHARS = 16_000
 #: A frame this small can't hold enough values to matter.
 _UNCOUNTED_BYTES = 8192
 _BYTES_PER_VALUE = 48
-_MAX_FLAT_PARAMS = 64
 
 _EXAMPLE = 'A request looks like {"jsonrpc":"2.0","id":1,"method":"tools:list","params":{}}'
 _NO_ROOM = OverLimit(
@@ -62,17 +35,6 @@ class Refusal:
 
 
 Parsed = Request | Refusal | list[Request | Refusal]
-
-
-class _Name(str):
-    """A parameter's name. Being a type of its own, each passes through the decoder's hook."""
-
-
-class _FlatRequest(msgspec.Struct):
-    jsonrpc: Literal["2.0"]
-    method: str
-    params: dict[_Name, str | int | float | bool | None] = {}
-    id: Id | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Identified(msgspec.Struct):
@@ -100,8 +62,6 @@ def parse(frame: bytes, limits: ServerConfig) -> tuple[Parsed, int]:
         )
         return Refusal(peek_id(frame), error), 0
     if size > _UNCOUNTED_BYTES:
-        if request := _decode_flat(frame):
-            return _check_id(request), size
         values = count_values(frame, limits.max_frame_values)
         if values > limits.max_frame_values:
             error = OverLimit(
@@ -113,24 +73,29 @@ def parse(frame: bytes, limits: ServerConfig) -> tuple[Parsed, int]:
     return _decode(frame, limits.max_batch_size), size
 
 
-def _decode_flat(frame: bytes) -> Request | None:
-    """Decode a request whose params are a few scalars, such as a file's content. It needs no count.
+def count_values(text: bytes, limit: int) -> int:
+    """Count the values of a JSON text, stopping soon after `limit`.
 
-    The decoder gives up at the first nested value, or at one name too many.
+    An empty list or object counts twice, and an object's keys don't count. If the text is no JSON,
+    the count still covers all that a parser would build before it found the mistake.
     """
-    names = itertools.count()
-
-    def decode_name(_: type, name: str) -> _Name:
-        if next(names) == _MAX_FLAT_PARAMS:
-            raise ValueError("too many params")
-        return _Name(name)
-
-    try:
-        flat = msgspec.json.decode(frame, type=_FlatRequest, dec_hook=decode_name)
-    except _UNREADABLE:
-        return None
-    params = {str(name): value for name, value in flat.params.items()}
-    return Request(flat.jsonrpc, flat.method, params, flat.id)
+    values, quotes, in_string, carried = 1, 0, False, b""
+    for start in range(0, len(text), _CHUNK_BYTES):
+        chunk, carried = carried + text[start : start + _CHUNK_BYTES], b""
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"").replace(b'\\"', b"")
+            carried = b"\\" if chunk.endswith(b"\\") else b""
+        if in_string and b'"' not in chunk:  # most of a file's content
+            continue
+        pieces = chunk.split(b'"')
+        structure = b"".join(pieces[in_string::2])
+        values += structure.count(b",") + structure.count(b"[") + structure.count(b"{")
+        quotes += len(pieces) - 1
+        in_string = quotes % 2 == 1
+        # In JSON a value has at most four quotes, with its key's. More can only be a mistake.
+        if values > limit or quotes > 4 * (values + 1):
+            break
+    return values
 
 
 def _decode(frame: bytes, max_batch_size: int) -> Parsed:
@@ -165,16 +130,16 @@ def peek_id(frame: bytes) -> Id:
 
 
 def success(id: Id, result: object) -> bytes:
-    return encode(Success(id, result))
+    return encode({"jsonrpc": "2.0", "id": id, "result": result})
 
 
 def failure(id: Id, error: RpcError, message: str | None = None) -> bytes:
     text = shorten(message or str(error), MAX_MESSAGE_CHARS).encode(errors="replace").decode()
-    return encode(Failure(id, ErrorBody(error.code, text)))
+    return encode({"jsonrpc": "2.0", "id": id, "error": {"code": error.code, "message": text}})
 
 
 def stream_event(id: Id, type: str, data: object) -> bytes:
-    return encode(Notification("stream", StreamEvent(id, type, data)))
+    return encode(Notification("stream", {"id": id, "type": type, "data": data}))
 
 
 class Batch:

@@ -50,7 +50,8 @@ class LiveSession:
     def forget(self, call: Call) -> None:
         """Note that a call has ended."""
         self.calls.discard(call)
-        self.last_active = call.ended_at
+        if not call.caller.grant.views:  # looking on doesn't keep a session alive
+            self.last_active = call.ended_at
         self._call_ended.notify()
 
     def hang_up(self, code: int, reason: str) -> None:

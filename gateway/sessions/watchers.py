@@ -11,7 +11,8 @@ from gateway.transport.handshake import DEFAULT_MAX_FRAME
 from sandbox.concurrency.notifier import Notifier
 from sandbox.context import Emit
 from sandbox.server.core.tool import Tool
-from schemas.rpc import ErrorBody, Failure, Params, Request
+from schemas.errors import RpcError
+from schemas.rpc import Request
 
 #: What may wait for a slow watcher. Later frames are dropped, and it is told how many.
 BACKLOG_BYTES = 4 * 1024 * 1024
@@ -30,22 +31,28 @@ class Watcher(CallObserver):
         self._change = Notifier()
 
     def call_started(self, call: Call, tool: Tool) -> None:
-        params = self._visible_params(call, tool)
-        request = Request("2.0", call.method, params, call.id if call.answered else UNSET)
         if _is_shown(call, tool):
+            params = call.params
+            if secret := self._secret_input(call, tool):
+                params = {} if secret is True else hide_secrets(tool, params)
+            request = Request("2.0", call.method, params, call.id if call.answered else UNSET)
             self._copy("request", call, tool, jsonrpc.encode(request))
 
     def event_sent(self, call: Call, tool: Tool, frame: bytes) -> None:
-        if _is_shown(call, tool):
+        if _is_shown(call, tool) and self._secret_input(call, tool) is not True:
             self._copy("event", call, tool, frame)
 
     def call_ended(self, call: Call) -> None:
-        if call.tool and _is_shown(call, call.tool):
-            frame = call.response
-            if call.code and self._visible_params(call, call.tool) is not call.params:
-                # The message may quote what was hidden.
-                frame = jsonrpc.encode(Failure(call.id, ErrorBody(call.code, "The call failed.")))
-            self._copy("response", call, call.tool, frame)
+        if (tool := call.tool) and _is_shown(call, tool):
+            frame, secret = call.response, self._secret_input(call, tool)
+            # An error may quote what was hidden, and so may the result of typing or pasting it.
+            if secret and call.code:
+                error = RpcError("The call failed.")
+                error.code = call.code
+                frame = jsonrpc.failure(call.id, error)
+            elif secret is True:
+                frame = jsonrpc.success(call.id, {})
+            self._copy("response", call, tool, frame)
 
     async def relay(self, emit: Emit) -> None:
         """Send what is shown, until cancelled."""
@@ -58,11 +65,10 @@ class Watcher(CallObserver):
             self._backlog_bytes -= size
             await emit(kind, data)
 
-    def _visible_params(self, call: Call, tool: Tool) -> Params:
-        """Hide another guest's secret input: a person often takes over to enter a password."""
-        if call.caller.is_owner or call.caller is self._viewer:
-            return call.params
-        return {} if tool.traits["secret_input"] is True else hide_secrets(tool, call.params)
+    def _secret_input(self, call: Call, tool: Tool) -> bool | tuple[str, ...]:
+        """What to hide of another guest's call: a person often takes over to enter a password."""
+        is_guests = not call.caller.is_owner and call.caller is not self._viewer
+        return is_guests and tool.traits["secret_input"]
 
     def _copy(self, kind: str, call: Call, tool: Tool, frame: bytes) -> None:
         if self._backlog_bytes >= BACKLOG_BYTES:

@@ -148,6 +148,14 @@ def test_a_guest_that_does_not_read_holds_up_no_call_of_the_owners(gateway, clie
         assert client.sh("cat x") == "y"
 
 
+def test_a_guest_that_does_not_read_lets_go_of_the_shell(gateway, client):
+    with Session(gateway, f"session={session_id(client)}") as guest:
+        guest.send(request(1, "bash:run", command="yes", timeout=600))
+        guest.receive()
+        owners = client.start("bash:run", command="echo mine")
+        assert client.finish(owners, timeout=20)["stdout"] == "mine\n"
+
+
 def test_calls_with_small_results_soon_all_run_at_once(gateway):
     with Session(gateway) as session:
         session.send(*(request(n, "overlap", seconds=0.15) for n in range(1000)))

@@ -7,8 +7,9 @@ import socket
 import anyio
 import pytest
 from mcp import Client, StdioServerParameters
+from websockets import ConnectionClosed
 
-from tests.gateway.sample import session_id
+from tests.gateway.sample import sample_gateway, session_id
 from tests.gateway.traits_plugin import ORDER
 from tests.harness import towline_command, towline_environment, wait_for
 
@@ -56,15 +57,23 @@ def test_a_viewer_may_call_what_is_viewable_and_eight_at_once(gateway, client):
         ]
 
 
+def test_a_viewer_does_not_keep_an_idle_session_alive(tmp_path):
+    with sample_gateway(tmp_path, idle_timeout=1) as gateway, gateway.connect() as owner:
+        ticket = owner.call("ticket:create", watch=session_id(owner))["ticket"]
+        with gateway.connect(token=ticket) as viewer, pytest.raises(ConnectionClosed):
+            wait_for(lambda: not viewer.call("session:info"), timeout=10)
+
+
 def test_secret_input_is_kept_from_watchers_and_the_audit_log(gateway, client):
     watch = client.start("session:watch")
     client.next_event(watch)
     with gateway.connect(f"session={session_id(client)}") as guest:
         assert "8642-x" in guest.error("shop:pay", amount=5, pin="8642-x").message
         guest.call("maintain")
-        guest.call("login", password="8642-x")
+        assert guest.call("login", password="8642-x") == {"field": "8642-x"}
     frames = [client.next_event(watch)["data"]["frame"] for _ in range(6)]
     assert frames[0]["params"] == {"amount": 5, "pin": "[hidden]"} and frames[4]["params"] == {}
+    assert frames[5]["result"] == {}
     path = gateway.directory / "audit.jsonl"
     log = wait_for(lambda: '"login"' in (text := path.read_text()) and text)
     assert "8642-x" not in json.dumps(frames) + log and "maintain" not in log
@@ -121,18 +130,34 @@ def test_tools_come_and_go_after_warm_up(client):
         ("bash:x", {"type": "object"}, "'shop:ACTION'"),
         ("shop:x", {"type": "string"}, '"type": "object"'),
         ("shop:x", {"type": "object", "required": 5}, "is invalid"),
+        ("shop:x", {"type": "object", "$schema": []}, "is invalid"),
     ],
 )
 def test_a_bad_name_or_schema_is_refused(client, name, schema, cause):
     assert cause in client.error("shop:add", name=name, schema=schema).message
 
 
-@pytest.mark.expect_traceback("Unresolvable")
+def test_a_pattern_that_never_ends_holds_up_nobody(gateway, client):
+    schema = {"type": "object", "properties": {"name": {"pattern": "^(a+)+$"}}}
+    client.call("shop:add", name="shop:slow", schema=schema)
+    assert client.call("shop:slow", name="aa") == {"name": "aa"}
+    stuck = client.start("shop:slow", name="a" * 60 + "!")
+    with gateway.connect() as other:
+        assert other.finish(other.start("shop:slow", name="a"), timeout=10) == {"name": "a"}
+    assert client.call("call:cancel", id=stuck) == {"cancelled": True}
+    assert client.failure(stuck).code == -32800
+
+
+def test_a_schema_that_refers_to_itself_for_ever_is_named(client):
+    client.call("shop:add", name="shop:loop", schema={"type": "object", "$ref": "#"})
+    assert "nested too deeply" in client.error("shop:loop").message
+
+
 def test_a_reference_is_never_downloaded(client):
     with socket.create_server(("127.0.0.1", 0)) as server:
         schema = {"type": "object", "$ref": f"http://127.0.0.1:{server.getsockname()[1]}/"}
         client.call("shop:add", name="shop:far", schema=schema)
-        assert client.error("shop:far").code == -32603
+        assert "is never downloaded" in client.error("shop:far").message
         assert not select.select([server], [], [], 0)[0]
 
 

@@ -66,8 +66,9 @@ async def maintain():
 
 
 @register_api_tool("login", secret_input=True)
-async def login(password: str):
-    return True
+async def login(password: str, emit):
+    await emit("progress", f"Trying {password}")
+    return {"field": password}
 
 
 @register_api_tool("visits")

@@ -10,7 +10,8 @@ from sandbox.boxes.box import Box
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.concurrency.background import Background
 from sandbox.server.core.decorators import ToolMark, Traits
-from sandbox.server.core.json_schema import compile_schema
+from sandbox.server.core.json_schema import find_mistake
+from schemas.errors import ConfigError, ToolError
 
 if TYPE_CHECKING:
     from sandbox.server.core.backend_host import BackendHost
@@ -70,9 +71,17 @@ class Backend:
             description: The default is the function's docstring.
             concurrent: As for `@tool`, and so are the traits.
         """
+        if input_schema is not None:
+            if input_schema.get("type") != "object":
+                raise ConfigError(f'The schema of {name} must have "type": "object"')
+            try:
+                mistake = await find_mistake(input_schema)
+            except ToolError as error:
+                mistake = str(error)
+            if mistake:
+                raise ConfigError(f"The schema of {name} is invalid: {mistake}")
         mark = ToolMark(name, concurrent, traits)
-        validator = None if input_schema is None else await compile_schema(name, input_schema)
-        self._backend_host.add_tool(mark, function, validator, description)
+        self._backend_host.add_tool(mark, function, input_schema, description)
 
     def remove_tool(self, name: str) -> None:
         """Stop serving one of this backend's tools, if it exists. Running calls carry on."""

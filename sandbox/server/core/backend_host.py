@@ -4,7 +4,7 @@ import inspect
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
@@ -15,9 +15,6 @@ from sandbox.server.core.decorators import ToolMark
 from sandbox.server.core.registry import RegisteredTool, Registry
 from sandbox.server.core.tool import Tool, takes_config
 from schemas.errors import ConfigError
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +37,7 @@ class BackendHost:
         self,
         mark: ToolMark,
         function: Callable[..., Any],
-        validator: "Validator | None" = None,
+        input_schema: dict[str, Any] | None = None,
         description: str | None = None,
     ) -> None:
         if not mark.name.startswith(f"{self.name}:"):
@@ -52,7 +49,7 @@ class BackendHost:
             function,
             config=self.backend.config if takes_config(function) else None,
             ordered=self._stateful and not concurrent,
-            validator=validator,
+            input_schema=input_schema,
             description=description,
             **mark.traits,
         )

@@ -1,19 +1,20 @@
-"""JSON Schemas: making plain ones from types, compiling given ones, and summarizing either."""
+"""JSON Schemas: making plain ones from types, checking against given ones, and summarizing both."""
 
-from typing import TYPE_CHECKING, Any
+import importlib
+from typing import Any
 
-import anyio
 import msgspec
 
-from schemas.errors import ConfigError
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
+from sandbox.workers import run_in_worker
+from schemas.errors import ToolError
 
 Schema = dict[str, Any]
 
 _ONE_SCHEMA = ("items", "additionalProperties", "propertyNames")
 _MANY_SCHEMAS = ("anyOf", "oneOf", "prefixItems")
+_CHECK_TIMEOUT = 10
+_MAX_MISTAKE_CHARS = 2000
+_TOO_DEEP = "The params or the schema's references are nested too deeply"
 
 
 def schema_of(annotation: object) -> Schema:
@@ -44,25 +45,50 @@ def schema_of(annotation: object) -> Schema:
     return dict(inline(root, frozenset()))
 
 
-async def compile_schema(tool: str, schema: Schema) -> "Validator":
-    """Make a validator for a tool's input schema, or raise ConfigError."""
+async def find_mistake(schema: Schema, arguments: dict[str, Any] | None = None) -> str:
+    """Say what is wrong with the arguments or, given none, with the schema. Empty if nothing is.
 
-    def build() -> "Validator":
-        # Imported here, in a thread, as it takes a while and most gateways never need it.
-        import jsonschema
-        import referencing
+    It runs in a worker: a `pattern` can take for ever, and in a thread would stop the gateway.
+    """
+    try:
+        job = msgspec.json.encode([schema, arguments])
+    except RecursionError:
+        return _TOO_DEEP
+    return await run_in_worker(
+        _find_mistake,
+        job,
+        returns=str,
+        max_bytes=16 * _MAX_MISTAKE_CHARS,
+        timeout=_CHECK_TIMEOUT,
+        doing="Checking against the tool's schema",
+        preload=_import_validator,
+    )
 
+
+def _import_validator() -> None:
+    importlib.import_module("jsonschema")
+
+
+def _find_mistake(job: bytes) -> str:
+    import jsonschema
+    from referencing import Registry, exceptions
+
+    try:
+        schema, arguments = msgspec.json.decode(job)
         draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        try:
+        if arguments is None:
             draft.check_schema(schema)
-        except jsonschema.SchemaError as error:
-            raise ConfigError(f"The schema of {tool} is invalid: {error.message}") from None
-        # The default registry would download whatever address a `$ref` names.
-        return draft(schema, registry=referencing.Registry())
-
-    if schema.get("type") != "object":
-        raise ConfigError(f'The schema of {tool} must have "type": "object"')
-    return await anyio.to_thread.run_sync(build)
+        else:  # the default registry would download whatever address a `$ref` names
+            draft(schema, registry=Registry()).validate(arguments)
+    except (jsonschema.SchemaError, jsonschema.ValidationError) as error:
+        return f"{error.message[:_MAX_MISTAKE_CHARS]} - at `{error.json_path[:200]}`"
+    except RecursionError:
+        return _TOO_DEEP
+    except exceptions.Unresolvable as error:
+        raise ToolError(
+            f"The tool's schema lacks {error.ref}, which is never downloaded."
+        ) from None
+    return ""
 
 
 def spell_type(schema: object) -> str:

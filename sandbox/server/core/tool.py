@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Set
 from contextlib import suppress
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Optional, Unpack, cast, get_type_hints
+from typing import Any, Optional, Unpack, get_type_hints
 
 import anyio
 import docstring_parser
@@ -15,12 +15,9 @@ import msgspec
 from msgspec import UNSET
 
 from sandbox.server.core.decorators import Traits
-from sandbox.server.core.json_schema import Schema, schema_of, spell_type
+from sandbox.server.core.json_schema import Schema, find_mistake, schema_of, spell_type
 from schemas.errors import ConfigError, InvalidParams
 from schemas.rpc import Params
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
 
 SUPPLIED = frozenset({"session_info", "session_owner", "worker_id", "emit", "box"})
 MAX_THREADS_PER_TOOL = 64
@@ -38,8 +35,8 @@ class Tool:
             any parameter of the same name, which is then none of the caller's business.
         supplied: The names of parameters that the gateway fills in.
         ordered: Whether it takes turns with the session's other calls to its backend.
-        validator: The compiled input schema, to use in place of the signature. The function's
-            first parameter then gets all of the caller's arguments, as a dict.
+        input_schema: A valid JSON Schema, to use in place of the signature. The function's first
+            parameter then gets all of the caller's arguments, as a dict.
         description: The default is the function's docstring.
     """
 
@@ -51,7 +48,7 @@ class Tool:
         config: Mapping[str, Any] | None = None,
         supplied: Set[str] = SUPPLIED,
         ordered: bool = False,
-        validator: "Validator | None" = None,
+        input_schema: Schema | None = None,
         description: str | None = None,
         **traits: Unpack[Traits],
     ) -> None:
@@ -66,7 +63,9 @@ class Tool:
         self.traits = _with_defaults(name, traits)
         self.is_live_view = self.traits["endless"] and self.traits["viewable"]
         self._function = function
-        self._validator = validator
+        self._threads = anyio.CapacityLimiter(MAX_THREADS_PER_TOOL)
+        #: The parameter that gets all arguments, for a tool made from a schema.
+        self._arguments_name = ""
         self._start: Callable[..., Awaitable[Any]] = (
             function if inspect.iscoroutinefunction(function) else self._run_in_thread
         )
@@ -86,11 +85,10 @@ class Tool:
             if parameter.kind is not parameter.VAR_KEYWORD
             and parameter.name not in (*self.supplied, *self._settings)
         ]
-        if validator is None:
+        if input_schema is None:
             self.input_schema = self._read_signature(declared, docstring)
         elif len(declared) == 1:
-            self._arguments_name = declared[0].name
-            self.input_schema = cast(Schema, validator.schema)
+            self._arguments_name, self.input_schema = declared[0].name, input_schema
         else:
             raise ConfigError(f"The function of {name} must take its arguments as one dict")
         #: The schema of each parameter, in positional order.
@@ -133,7 +131,7 @@ class Tool:
             if len(params) > len(self.parameters):
                 raise self._invalid(f"Got {len(params)} values")
             params = dict(zip(self.parameters, params, strict=False))
-        if self._validator:
+        if self._arguments_name:
             return {self._arguments_name: params}  # `run` validates them, off the event loop
         try:
             checked = msgspec.convert(params, self._params)
@@ -145,20 +143,13 @@ class Tool:
         """Call the function with checked arguments, and what it asks for from `context`."""
         for name in self.supplied:
             arguments[name] = context[name]
-        if self._validator:
-            return self._validate_and_run(self._validator, arguments)
+        if self._arguments_name:
+            return self._validate_and_run(arguments)
         return self._start(**arguments, **self._settings)
 
-    async def _validate_and_run(self, validator: "Validator", arguments: dict[str, Any]) -> Any:
-        errors = validator.iter_errors(arguments[self._arguments_name])
-        try:
-            error = await anyio.to_thread.run_sync(
-                lambda: next(iter(errors), None), limiter=self._threads, abandon_on_cancel=True
-            )
-        except RecursionError:
-            raise self._invalid("The params are nested too deeply") from None
-        if error:
-            raise self._invalid(f"{error.message} - at `{error.json_path}`")
+    async def _validate_and_run(self, arguments: dict[str, Any]) -> Any:
+        if mistake := await find_mistake(self.input_schema, arguments[self._arguments_name]):
+            raise self._invalid(mistake)
         return await self._start(**arguments, **self._settings)
 
     def _invalid(self, cause: object) -> InvalidParams:
@@ -189,10 +180,6 @@ class Tool:
                     await anyio.sleep(0.01)
         # A plain decorator around an async function hands back its coroutine.
         return await result if inspect.isawaitable(result) else result
-
-    @cached_property
-    def _threads(self) -> anyio.CapacityLimiter:
-        return anyio.CapacityLimiter(MAX_THREADS_PER_TOOL)
 
 
 def _with_defaults(tool: str, traits: Traits) -> Traits:
