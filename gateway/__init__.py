@@ -1,3 +1,3 @@
 """How a call arrives: the command line, the server and the clients."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

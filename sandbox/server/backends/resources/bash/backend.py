@@ -1,11 +1,12 @@
-"""The `bash:*` tools."""
+"""The `bash:*` tools, and the named shells of `bash:run`. `in_box` is the other half."""
 
 from typing import Annotated, Any
 
-from msgspec import Meta
+import anyio
+from msgspec import Meta, Struct
 
-from sandbox.content.text import RESULT_CHARS, ResultChars
-from sandbox.server.backends import Backend, Box, Emit, Section, Timeout, tool
+from sandbox.content.text import RESULT_CHARS, Output, ResultChars
+from sandbox.server.backends import Backend, Box, Emit, LimitName, OverLimit, Section, Timeout, tool
 from sandbox.server.backends.resources.bash.in_box import shell
 from sandbox.server.backends.resources.bash.in_box.jobs import Attached
 from sandbox.server.backends.resources.bash.jobs import (
@@ -14,10 +15,12 @@ from sandbox.server.backends.resources.bash.jobs import (
     Jobs,
     Started,
     Stopped,
+    for_bash,
+    receive_output,
 )
 from sandbox.server.backends.resources.bash.screen import MAX_COLS, MAX_ROWS
-from sandbox.server.backends.resources.bash.shells import RunResult, Shells
 
+MAX_SHELLS = 64
 PATTERN_TIMEOUT = 30
 
 Cols = Annotated[int, Meta(ge=1, le=MAX_COLS)]
@@ -27,6 +30,62 @@ Rows = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 class BashSettings(Section, frozen=True):
     default_timeout: Timeout = 120
     result_chars: ResultChars = RESULT_CHARS
+
+
+class RunResult(Struct):
+    stdout: str
+    stderr: str
+    exit_code: int
+    cwd: str
+    timed_out: bool
+    truncated: bool
+    restarted: bool
+    #: The limit of the box that was met, if one was.
+    limit: LimitName | None
+
+
+class Shells:
+    """Runs commands in a session's shells, one at a time in each."""
+
+    def __init__(self, box: Box, result_chars: int) -> None:
+        self._box = box
+        self._result_chars = result_chars
+        self._locks: dict[str, anyio.Lock] = {}
+
+    async def run(
+        self, name: str, command: str, stdin: str | None, timeout: float, emit: Emit | None
+    ) -> RunResult:
+        script, given = for_bash(command), None if stdin is None else stdin.encode()
+        stdout = Output("stdout", emit, self._result_chars)
+        stderr = Output("stderr", emit, self._result_chars)
+        async with self._lock(name):
+            with await self._box.open(shell.run, name, script, given, timeout) as channel:
+                await receive_output(channel, stdout, stderr)
+                ending = await channel.result()
+            await stdout.write(b"", final=True)
+            await stderr.write(b"", final=True)
+            printed, errors, limit = str(stdout), str(stderr), None
+            if ending.exit_code or errors:
+                # After `2>&1`, the reason for a failure is on stdout.
+                output = printed + errors if ending.exit_code else errors
+                limit = await self._box.limit_reached(output)
+        return RunResult(
+            stdout=printed,
+            stderr=errors,
+            exit_code=ending.exit_code,
+            cwd=ending.cwd,
+            timed_out=ending.timed_out,
+            truncated=stdout.truncated or stderr.truncated,
+            restarted=ending.restarted,
+            limit=limit,
+        )
+
+    def _lock(self, name: str) -> anyio.Lock:
+        if name not in self._locks:
+            if len(self._locks) >= MAX_SHELLS:
+                raise OverLimit(f"A session may have {MAX_SHELLS} shells. Reuse one's name.")
+            self._locks[name] = anyio.Lock(fast_acquire=True)
+        return self._locks[name]
 
 
 class BashBackend(Backend):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from sandbox.content.text import Output, shorten
+from sandbox.in_box import wire
 from sandbox.server.backends import (
     DEFAULT_ENV,
     Box,
@@ -20,7 +21,6 @@ from sandbox.server.backends import (
 )
 from sandbox.server.backends.resources.bash.in_box import job_output, jobs
 from sandbox.server.backends.resources.bash.screen import Screen
-from sandbox.server.backends.resources.bash.shells import for_bash, receive_output
 
 MAX_JOBS = 64
 _LISTED_COMMAND_CHARS = 1000
@@ -81,6 +81,19 @@ class _Job:
     #: How far it has been read. Kept on this side, so that a cancelled read loses nothing.
     position: int = 0
     end_was_read: bool = False
+
+
+def for_bash(command: str) -> bytes:
+    if "\0" in command:
+        raise InvalidParams("`command` holds a NUL character, which bash can't read.")
+    return command.encode()
+
+
+async def receive_output(channel: Channel[object], stdout: Output, stderr: Output) -> None:
+    """Read a command's output to its end, skipping a terminal's changes of size."""
+    while frame := await channel.next_frame():
+        if frame[0] != wire.SIDE:
+            await (stderr if frame[0] == wire.STDERR else stdout).write(frame[1])
 
 
 class Jobs:
