@@ -121,6 +121,13 @@ def test_a_cancel_keeps_the_variables(cells):
     assert (result["stdout"], result["value"]) == ("next\n", "1")
 
 
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_output_survives_an_interrupt_in_the_middle_of_a_write(cells, stream):
+    stuck = f"process.{stream}._write = () => {{ for (;;); }}; process.{stream}.write('x')"
+    assert cells.run(stuck, timeout=0.2)["timed_out"]
+    assert cells.run(f"process.{stream}.write('next')")[stream] == "next"
+
+
 def test_an_exit_is_reported(cells):
     result = cells.run("console.log('bye'); process.exit(3)")
     assert (result["stdout"], result["restarted"]) == ("bye\n", True)

@@ -10,6 +10,7 @@
   const inspector = require("inspector");
   const Module = require("module");
   const net = require("net");
+  const { Writable } = require("stream");
   const { fileURLToPath: toPath } = require("url");
   const util = require("util");
   const vm = require("vm");
@@ -169,8 +170,17 @@
   function abandon(number) {
     if (Atomics.load(running, 0) !== number) return;
     current.timers.forEach((timer) => clearTimeout(timer.deref()));
+    [process.stdout, process.stderr].forEach(renewWriter);
     const message = "The code was interrupted.";
     finish(current, () => ["error", "Interrupted", message, `Interrupted: ${message}`]);
+  }
+
+  /** A stream that was interrupted in the middle of a write would hold back all later ones. */
+  function renewWriter(stream) {
+    const writer = new Writable({
+      write: (chunk, _, done) => done(fs.writeFileSync(stream.fd, chunk)),
+    });
+    stream.write = (...parameters) => writer.write(...parameters) || true;
   }
 
   function trackTimers(name) {
