@@ -172,6 +172,7 @@ def towline_command(*arguments):
 def towline_environment(directory, env=None):
     base = {
         "PYTHONPATH": str(ROOT),
+        "PYTHONDONTWRITEBYTECODE": None,  # or each of hundreds of gateways compiles all the source
         "TOWLINE_TOKEN": TOKEN,
         "XDG_DATA_HOME": str(directory / "data"),
     }

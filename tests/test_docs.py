@@ -2,6 +2,8 @@
 
 import json
 import re
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 
@@ -93,5 +95,8 @@ def test_links(page):
 
 
 def test_generated_files_are_current():
-    stale = [p.name for p, content in generated_files().items() if p.read_text() != content]
+    # In a new process, as this one has imported the tests' plugins, whose tools would be listed.
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        files = pool.submit(generated_files).result()
+    stale = [path.name for path, content in files.items() if path.read_text() != content]
     assert not stale, "run `make generate`"

@@ -84,7 +84,7 @@ def test_an_upload_that_fails_in_the_console_leaves_the_old_file(
 
 
 def test_the_console_saves_nothing_of_a_file_that_changes(page, gateway, agent):
-    agent.sh("head -c 64M /dev/zero > a; (while sleep 0.01; do echo >> a; done) &> /dev/null &")
+    agent.sh("truncate -s 64M a; (while sleep 0.01; do echo $RANDOM 1<> a; done) &> /dev/null &")
     saved = []
     page.on("download", lambda download: saved.append(download))
     join(page, gateway, agent, "Files")

@@ -6,11 +6,15 @@ import sys
 
 import pytest
 
-from tests.harness import TOKEN, run_gateway, towline, towline_command
+from tests.harness import ROOT, TOKEN, run_gateway, towline, towline_command
 from tests.rigs import needs
 from tests.sandbox.workers import jobs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are confined on Linux")
+
+
+def own_modules_first(directory):
+    return {"PYTHONPATH": f"{directory}{os.pathsep}{ROOT}"}
 
 
 @pytest.fixture(scope="module", params=["as it is", "as an ordinary user", "with no libseccomp"])
@@ -25,7 +29,9 @@ def gateway(request, config, tmp_path_factory):
         if jobs.LIBC.syscall(444, None, 0, 1) < 6:
             pytest.skip("Landlock holds signals back from Linux 6.12")
         (directory / "pyseccomp.py").write_text("raise RuntimeError('Unable to find libseccomp')")
-    with run_gateway(directory, config, command=command) as running:
+    with run_gateway(
+        directory, config, command=command, env=own_modules_first(directory)
+    ) as running:
         yield running
 
 
@@ -92,7 +98,7 @@ def test_seccomp_is_in_force_where_there_is_libseccomp(gateway, client):
 
 
 def test_doctor_says_what_holds(gateway):
-    report = towline(gateway.directory, "doctor").stdout
+    report = towline(gateway.directory, "doctor", env=own_modules_first(gateway.directory)).stdout
     if (gateway.directory / "pyseccomp.py").exists():
         assert "warn  workers    partly confined" in report and "install libseccomp2" in report
     else:
