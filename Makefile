@@ -13,7 +13,7 @@ test: setup node_modules ## Lint, check types and imports, and run the tests
 	node_modules/.bin/eslint --max-warnings 0
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	$(BIN)/pytest -q -n 4 --dist loadfile
 
 test-slow: NEEDS := test slow
 test-slow: setup ## The tests that take minutes: QEMU, Kubernetes, long silences
