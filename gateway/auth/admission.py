@@ -1,5 +1,6 @@
 """Admission: whether a request may open a session, join one or resume its own."""
 
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 
@@ -10,6 +11,8 @@ from gateway.state import GatewayState
 from gateway.transport import handshake
 from gateway.transport.http import Rejection, Request
 from gateway.transport.websocket import SocketHandler, WebSocket
+from sandbox.boxes.options import QUERY_OPTIONS, BoxOptions
+from schemas.errors import ToolError
 
 MAX_GUESTS = 64
 
@@ -68,6 +71,7 @@ def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHan
     linger = min(handshake.seconds(query, "linger"), config.max_linger)
     label = grant.label or query.get("label", "")[:MAX_LABEL_CHARS] or None
     max_frame = handshake.wanted_max_frame(query)
+    grant = _with_box_options(grant, query)
     state.places[grant.token] += 1
 
     async def serve(socket: WebSocket) -> None:
@@ -77,6 +81,17 @@ def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHan
             state.places[grant.token] -= 1
 
     return serve
+
+
+def _with_box_options(grant: Grant, query: dict[str, str]) -> Grant:
+    """Add what the URL chooses for the session's box."""
+    wanted = {name: query[name] for name in QUERY_OPTIONS if name in query}
+    if not wanted:
+        return grant
+    try:
+        return replace(grant, box_options=grant.box_options.merge(BoxOptions.parse(wanted)))
+    except ToolError as error:
+        raise Rejection(HTTPStatus.BAD_REQUEST, str(error)) from None
 
 
 def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHandler:

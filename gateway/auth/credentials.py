@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 import anyio
 
+from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.config import ConfigFile
 from sandbox.owner import MAIN_OWNER, MAIN_TOKEN_NAME, Owner
 from sandbox.server.core.tool import Tool
@@ -31,6 +32,8 @@ class Grant:
     #: The session that a ticket may view, read-only.
     views: str | None = None
     label: str | None = None
+    #: What its ticket and its URL chose for the session's box. `session:reset` keeps it.
+    box_options: BoxOptions = NO_OPTIONS
 
     @property
     def token(self) -> str:

@@ -10,6 +10,7 @@ from gateway.cli.output import discard_stdout
 from gateway.telemetry.redaction import keep_secret, redact
 from gateway.transport.tls import tls_context
 from sandbox.config import ConfigFile
+from sandbox.owner import MAIN_OWNER
 from sandbox.server.core.runtime import Runtime
 from sandbox.workers import describe_workers
 from schemas.errors import ToolError
@@ -53,7 +54,7 @@ async def _examine(file: ConfigFile) -> bool:
 
 
 async def _examine_boxes(runtime: Runtime) -> bool:
-    box = runtime.boxes.new_box()
+    box = runtime.boxes.new_box(MAIN_OWNER)
     try:
         bash = await box.run(["bash", "-c", 'echo "bash ${BASH_VERSION%%(*}, $(python3 -V)"'])
     except ToolError as error:

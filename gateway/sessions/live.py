@@ -28,7 +28,7 @@ class LiveSession:
     def __init__(
         self, runtime: Runtime, grant: Grant, label: str | None, resumable: ResumableLine | None
     ) -> None:
-        self.session = Session(runtime, grant.session_owner)
+        self.session = Session(runtime, grant.session_owner, grant.box_options)
         self.grant = grant
         self.label = label
         self.resumable = resumable
@@ -62,7 +62,8 @@ class LiveSession:
 
     async def reset(self, resetting: Call) -> None:
         """Give later calls a new session, and end the old one with its calls."""
-        old, self.session = self.session, Session(self._runtime, self.grant.session_owner)
+        old = self.session
+        self.session = Session(self._runtime, old.owner, self.grant.box_options)
         for hang_up, grant in self.participants.items():
             if grant.views:  # it was given the old session, and nothing of the new
                 hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)

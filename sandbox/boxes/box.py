@@ -14,11 +14,13 @@ from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.limits import LimitName
 from sandbox.boxes.link import AsyncFunction, Channel
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.supervisor import relay
 from sandbox.boxes.supervisor.process import spawn
 from sandbox.in_box import files, wire
 from sandbox.in_box.failures import ForkKilled
 from sandbox.net.egress import Egress
+from sandbox.owner import Owner
 from schemas.errors import OverLimit, ToolError
 
 
@@ -88,7 +90,7 @@ class Box:
     """
 
     def __init__(self, running: Callable[[], Awaitable[RunningBox]], egress: Egress) -> None:
-        #: The operator's network policy. Using it starts no box.
+        #: The session's network policy. Using it starts no box.
         self.egress = egress
         self._get_running = running
 
@@ -221,15 +223,25 @@ class Box:
 
 
 class SessionBox(Box):
-    """A box as its session holds it, with the right to start and destroy it."""
+    """A box as its session holds it, with the right to start and destroy it.
+
+    Args:
+        options: What was chosen as the session opened. `start` may add to it.
+    """
 
     def __init__(
-        self, obtain: Callable[[dict[str, Any]], Awaitable[RunningBox]], egress: Egress
+        self,
+        obtain: Callable[["SessionBox", BoxOptions], Awaitable[RunningBox]],
+        egress: Egress,
+        owner: Owner,
+        options: BoxOptions,
     ) -> None:
         super().__init__(self.start, egress)
+        self.owner = owner
+        #: What the box runs with, or will start with.
+        self.options = self._initial_options = options
         self._obtain = obtain
         self._running: RunningBox | None = None
-        self._options: dict[str, Any] = {}
         self._destroyed = False
         self._starting = anyio.Lock(fast_acquire=True)
 
@@ -237,7 +249,7 @@ class SessionBox(Box):
     def started(self) -> bool:
         return self._running is not None
 
-    async def start(self, options: dict[str, Any] | None = None) -> RunningBox:
+    async def start(self, options: BoxOptions | None = None) -> RunningBox:
         """Start the box if need be. One that fails to start is tried anew by the next call."""
         running = self._running
         if running and running.ready and not options and not self._starting.locked():
@@ -246,9 +258,9 @@ class SessionBox(Box):
             if self._destroyed:
                 raise BoxLost("its session has ended")
             if self._running is None:
-                wanted = options or self._options
-                self._running, self._options = await self._obtain(wanted), wanted
-            elif options and options != self._options:
+                wanted = self._initial_options.merge(options) if options else self.options
+                self._running, self.options = await self._obtain(self, wanted), wanted
+            elif options and not options.chosen.items() <= self.options.chosen.items():
                 raise ToolError(
                     "The box already runs with other options. Call session:reset first."
                 )

@@ -1,7 +1,7 @@
 """The life of one box: a place is made, set up, used and destroyed, all in one task."""
 
 import logging
-from typing import Any, Self
+from typing import Self
 
 import anyio
 from anyio.abc import TaskGroup
@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.link import Channel, Link
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.supervisor import relay, setup
 from sandbox.concurrency.background import Background
@@ -32,12 +33,13 @@ class RunningBox:
     link: Link
 
     def __init__(
-        self, provider: Provider, options: Any, egress: Egress, background: Background
+        self, provider: Provider, options: BoxOptions, egress: Egress, background: Background
     ) -> None:
         self.ready = False
         #: For the log. A spare was started by no session.
         self.session_id: str | None = None
         self._provider = provider
+        #: The session that takes a spare replaces this with its own.
         self.egress = egress
         self._failure: Exception = BoxLost("it was destroyed")
         self._settled = anyio.Event()
@@ -58,7 +60,7 @@ class RunningBox:
         self.discard()
         await self._task.wait()
 
-    async def _live(self, options: Any) -> None:
+    async def _live(self, options: BoxOptions) -> None:
         try:
             async with self._provider.open(options) as self.place:
                 limits = self.place.limits

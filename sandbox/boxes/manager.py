@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
 
 import anyio
 
@@ -14,6 +13,7 @@ from sandbox.boxes.box import Box, SessionBox
 from sandbox.boxes.bundle import compile_ahead
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.linux.host_limits import HostLimits
+from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.boxes.providers.base import Provider
 from sandbox.concurrency.background import Background, open_background
 from sandbox.concurrency.notifier import Notifier
@@ -21,8 +21,8 @@ from sandbox.concurrency.readiness import Readiness
 from sandbox.config import ConfigFile
 from sandbox.context import current_session_id
 from sandbox.net.egress import Egress
-from sandbox.options import check_options
-from schemas.errors import ConfigError, ToolError, Unavailable
+from sandbox.owner import Owner
+from schemas.errors import ConfigError, InvalidParams, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +94,8 @@ class Spares:
 PROVIDERS = ("bubblewrap", "docker", "ssh", "qemu", "kubernetes", "none")
 #: What `auto` tries. It never falls back to running unconfined.
 _AUTO = ("bubblewrap", "docker")
+#: The options that need nothing of a provider, so that a spare box will do.
+_COMMON_OPTIONS: frozenset[str] = frozenset()
 
 
 class BoxManager:
@@ -124,8 +126,8 @@ class BoxManager:
             name: self._make_provider(name) for name in (self._candidates[0], *config.providers)
         }
 
-    def new_box(self) -> SessionBox:
-        return SessionBox(self._obtain, self.egress)
+    def new_box(self, owner: Owner, options: BoxOptions = NO_OPTIONS) -> SessionBox:
+        return SessionBox(self._obtain, self.egress.for_session(), owner, options)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -140,16 +142,21 @@ class BoxManager:
                     await provider.aclose()
                 await self.host_limits.aclose()
 
-    async def _obtain(self, options: dict[str, Any]) -> RunningBox:
+    async def _obtain(self, session_box: SessionBox, options: BoxOptions) -> RunningBox:
         await self.readiness.wait()
-        spare = None if options else await self.spares.take(self.provider)
-        box = spare or self._start(self.provider, options)
-        box.session_id = current_session_id.get()
+        provider = self.provider
+        for_provider = options.chosen.keys() - _COMMON_OPTIONS
+        if refused := for_provider - provider.supported_options:
+            raise InvalidParams(
+                f"Boxes from the {provider.name} provider have no option `{min(refused)}`."
+            )
+        spare = None if for_provider else await self.spares.take(provider)
+        box = spare or self._start(provider, options)
+        box.session_id, box.egress = current_session_id.get(), session_box.egress
         return box
 
-    def _start(self, provider: Provider, options: dict[str, Any]) -> RunningBox:
-        checked = check_options("box", provider.Options, options)
-        return RunningBox(provider, checked, self.egress, self._background)
+    def _start(self, provider: Provider, options: BoxOptions = NO_OPTIONS) -> RunningBox:
+        return RunningBox(provider, options, self.egress, self._background)
 
     async def _choose_provider(self) -> None:
         await anyio.to_thread.run_sync(compile_ahead)
@@ -166,7 +173,7 @@ class BoxManager:
                 continue
             self.provider = self._providers[name]
             logger.info("Boxes come from %s", "; ".join([name, *self.provider.describe()]))
-            make = partial(self._start, self.provider, {})
+            make = partial(self._start, self.provider)
             self._background.keep_running(self.spares.keep, self.provider, make)
             return
         raise Unavailable(" ".join(problems))
@@ -174,7 +181,7 @@ class BoxManager:
     async def _try_out(self, provider: Provider) -> None:
         await provider.prepare(self._background)
         if provider.try_at_start:
-            trial = self._start(provider, {})
+            trial = self._start(provider)
             await trial.wait_until_ready()
             await trial.destroy()
 

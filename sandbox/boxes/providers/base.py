@@ -13,6 +13,7 @@ from msgspec import Struct
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.link import Link
 from sandbox.boxes.linux.host_limits import HostLimits
+from sandbox.boxes.options import BoxOptions
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
 from schemas.config import Section
@@ -36,6 +37,10 @@ class Place:
     #: Files for the supervisor to write, by path.
     files: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    #: The image's USER and WORKDIR, which a session's `user` and `cwd` replace. Only a supervisor
+    #: that is root in its box, with the capabilities to set ids, can act as another user.
+    user: str | None = None
+    cwd: str | None = None
     #: What the provider enforces here, so that a call which meets a limit can name it.
     limits: Limits = field(default_factory=Limits)
     #: Says why the supervisor never answered: usually what was printed on stderr.
@@ -65,8 +70,9 @@ class Provider(ABC):
 
     #: The shape of `box.providers.NAME`.
     Settings: ClassVar[type[Struct]] = Section
-    #: The shape of the options of `session:open {resource: "box"}`.
-    Options: ClassVar[type[Struct] | None] = None
+    #: The fields of `BoxOptions` that `open` acts on. The manager sees to some others itself,
+    #: and refuses the rest.
+    supported_options: ClassVar[frozenset[str]] = frozenset()
     #: Whether a box is quick enough to make one at start, as proof that the provider works.
     try_at_start: ClassVar[bool] = False
     #: How many boxes to keep ready, from the first one on, if `box.spares` doesn't say.
@@ -98,7 +104,7 @@ class Provider(ABC):
         return None
 
     @abstractmethod
-    def open(self, options: Any) -> AbstractAsyncContextManager[Place]:
+    def open(self, options: BoxOptions) -> AbstractAsyncContextManager[Place]:
         """Make a place. Raise a ToolError if that fails; `report_progress` if it is slow.
 
         The block usually ends by cancellation, so shield the teardown, under a deadline.

@@ -25,6 +25,7 @@ from sandbox.boxes.linux.launcher import Launcher, can_stage
 from sandbox.boxes.linux.local_process import LocalProcess, find_program, run_locally
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.linux.seccomp import compile_filter
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.mounts import identify, local_mounts, paths_in_box, secret_files
 from sandbox.concurrency.background import Background
@@ -97,7 +98,7 @@ class BubblewrapProvider(Provider):
         return await anyio.to_thread.run_sync(identify, self._mounted)
 
     @asynccontextmanager
-    async def open(self, options: None) -> AsyncIterator[Place]:
+    async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         async with (
             self.host_limits.group() as group,
             self._disks.root_for(group) as root,

@@ -9,6 +9,7 @@ import anyio
 
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.linux.local_process import run_locally
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.supervisor.scratch import new_scratch_path, sweep_scratch
 from sandbox.concurrency.background import Background
@@ -25,7 +26,7 @@ class UnconfinedProvider(Provider):
         return ["boxes are not confined, and no limits apply"]
 
     @asynccontextmanager
-    async def open(self, options: None) -> AsyncIterator[Place]:
+    async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         scratch = new_scratch_path(tempfile.gettempdir())
         path = os.environ.get("PATH", SYSTEM_PATH)
         argv = ["env", f"PATH={path}", "LANG=C.UTF-8", *SUPERVISOR_ARGV]

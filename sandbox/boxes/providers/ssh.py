@@ -18,6 +18,7 @@ from sandbox.boxes.linux.host_limits import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
 from sandbox.boxes.linux.jail import IDENTITY_ENV, IDENTITY_FILES, SYSTEM_PATTERNS, HostFacts, Jail
 from sandbox.boxes.linux.seccomp import compile_filter
 from sandbox.boxes.linux.survey import survey
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.supervisor.scratch import new_scratch_path
 from sandbox.concurrency.background import Background
@@ -87,7 +88,7 @@ class SshProvider(Provider):
         ]
 
     @asynccontextmanager
-    async def open(self, options: None) -> AsyncIterator[Place]:
+    async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         untried = list(self._hosts)
         problems = []
         async with AsyncExitStack() as stack:

@@ -1,5 +1,6 @@
 """Looks a host up once, has the policy judge its addresses, and connects to one of those."""
 
+import copy
 import os
 import socket
 from collections.abc import Awaitable, Callable, Sequence
@@ -34,6 +35,10 @@ class Egress:
         self._upstream = Upstream(os.environ)
         # Slow name servers must not use up the threads that tools run in.
         self._lookups = anyio.CapacityLimiter(_MAX_LOOKUPS)
+
+    def for_session(self) -> "Egress":
+        """A copy whose policy is one session's own. It shares the threads that look names up."""
+        return copy.copy(self)
 
     async def connect(self, host: str, port: int) -> ByteStream:
         """Open a TCP connection, which the caller closes.

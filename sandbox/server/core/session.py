@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import anyio
 from anyio import TaskHandle
 
+from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.context import Connection, Emit, current_session_id
 from sandbox.options import check_options
 from sandbox.owner import Owner
@@ -156,10 +157,12 @@ class Resource:
 class Session:
     """A box and the resources opened beside it. Each starts at first need, so a new one is free."""
 
-    def __init__(self, runtime: Runtime, owner: Owner) -> None:
+    def __init__(
+        self, runtime: Runtime, owner: Owner, box_options: BoxOptions = NO_OPTIONS
+    ) -> None:
         self.id = secrets.token_hex(8)
         self.owner = owner
-        self.box = runtime.boxes.new_box()
+        self.box = runtime.boxes.new_box(owner, box_options)
         self.runtime = runtime
         self._resources: dict[str, Resource] = {}
         #: The `session_info` of API tools, by name.
@@ -189,7 +192,7 @@ class Session:
 
     async def open_resource(self, name: str, options: dict[str, Any], emit: Emit) -> None:
         if name == "box":
-            await self.box.start(options)
+            await self.box.start(BoxOptions.parse(options) if options else None)
         else:
             await self._resource(self.runtime.registry.find_host(name)).open(emit, options)
 

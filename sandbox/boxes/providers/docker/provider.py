@@ -15,6 +15,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from sandbox.boxes.bundle import SUPERVISOR_ARGV, python_command
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits, tmpfs_mb
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider, chosen_image
 from sandbox.boxes.providers.docker.disk import ContainerDisk, EngineDisks
 from sandbox.boxes.providers.docker.image_plan import (
@@ -53,13 +54,9 @@ class DockerSettings(Section, frozen=True):
     disk_check_interval: Seconds = 10
 
 
-class DockerOptions(Section, frozen=True):
-    image: str | None = None
-
-
 class DockerProvider(Provider):
     Settings = DockerSettings
-    Options = DockerOptions
+    supported_options = frozenset({"image"})
 
     settings: DockerSettings
     _engine: "Engine"
@@ -130,7 +127,7 @@ class DockerProvider(Provider):
         )
 
     @asynccontextmanager
-    async def open(self, options: DockerOptions) -> AsyncIterator[Place]:
+    async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         name = chosen_image(options.image, self.settings.image, self.settings.images, self.name)
         image = await self._fetch(name)
         plan, wanted, support = self._plans[image], self.config.limits, self._engine.support

@@ -13,6 +13,7 @@ import anyio
 
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider, chosen_image
 from sandbox.boxes.providers.kubernetes.manifest import (
     has_own_user,
@@ -20,7 +21,7 @@ from sandbox.boxes.providers.kubernetes.manifest import (
     requests_used_as_limits,
     template_error,
 )
-from sandbox.boxes.providers.kubernetes.settings import KubernetesOptions, KubernetesSettings
+from sandbox.boxes.providers.kubernetes.settings import KubernetesSettings
 from sandbox.concurrency.background import Background, import_off_loop
 from sandbox.config import ConfigFile
 from schemas.errors import ToolError, Unavailable
@@ -33,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 class KubernetesProvider(Provider):
     Settings = KubernetesSettings
-    Options = KubernetesOptions
+    supported_options = frozenset({"image"})
 
     settings: KubernetesSettings
     _cluster: "Cluster"
@@ -85,7 +86,7 @@ class KubernetesProvider(Provider):
         return lines
 
     @asynccontextmanager
-    async def open(self, options: KubernetesOptions) -> AsyncIterator[Place]:
+    async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         from sandbox.boxes.providers.kubernetes.pod import running_pod
 
         manifest = self._manifest(options.image)

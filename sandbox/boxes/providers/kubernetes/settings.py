@@ -26,7 +26,3 @@ class KubernetesSettings(Section, frozen=True):
     schedule_timeout: Seconds = 120
     start_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 600
     sweep_interval: Seconds = 60
-
-
-class KubernetesOptions(Section, frozen=True):
-    image: str | None = None

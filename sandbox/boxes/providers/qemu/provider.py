@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.linux.local_process import find_program, run_locally
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.qemu import seed
 from sandbox.boxes.providers.qemu.console import Console
@@ -104,7 +105,7 @@ class QemuProvider(Provider):
         return [f"machines boot {self._image} {how}"]
 
     @asynccontextmanager
-    async def open(self, options: None) -> AsyncIterator[Place]:
+    async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         if self._machines >= self.settings.capacity:
             raise OverLimit(
                 f"{self._machines} virtual machines are running, which is the limit "

@@ -1,0 +1,77 @@
+"""What a session may choose about its box."""
+
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from sandbox.options import check_options
+from schemas.config import Section
+from schemas.errors import InvalidParams
+
+Name = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*\Z")]
+PathName = Annotated[str, Meta(min_length=1, max_length=4095, pattern=r"^[^\x00]*\Z")]
+#: Linux passes a program no longer string.
+Argument = Annotated[str, Meta(max_length=131_071, pattern=r"^[^\x00]*\Z")]
+Environment = Annotated[
+    dict[Annotated[str, Meta(max_length=1024, pattern=r"^[^\x00=]+\Z")], Argument],
+    Meta(max_length=1024),
+]
+
+
+class LimitsOptions(Section, frozen=True):
+    """Limits that are no higher than `box.limits`. None keeps the operator's."""
+
+    memory_mb: Annotated[int, Meta(ge=64)] | None = None
+    disk_mb: Annotated[int, Meta(ge=1)] | None = None
+    processes: Annotated[int, Meta(ge=8)] | None = None
+    cpu_weight: Annotated[int, Meta(ge=1)] | None = None
+
+
+class NetworkOptions(Section, frozen=True):
+    """A policy that opens no more than `box.network`. None keeps the operator's."""
+
+    mode: Literal["none", "public", "allowlist"] | None = None
+    allow: tuple[str, ...] | None = None
+
+
+class BoxOptions(Section, frozen=True):
+    """A session's choices for its box. None leaves one to the operator, or to the image."""
+
+    image: Name | None = None
+    checkpoint: Name | None = None
+    #: The name of a stored workspace.
+    workspace: Name | None = None
+    env: Environment | None = None
+    #: Where programs and relative paths start.
+    cwd: PathName | None = None
+    #: A name or a number, with an optional `:group`.
+    user: Name | None = None
+    limits: LimitsOptions | None = None
+    network: NetworkOptions | None = None
+    #: Names of optional entries in `box.mounts`.
+    mounts: Annotated[tuple[Name, ...], Meta(max_length=256)] | None = None
+
+    @classmethod
+    def parse(cls, options: dict[str, Any]) -> Self:
+        """Check a caller's options. Raises InvalidParams."""
+        parsed: Self = check_options("box", cls, options)
+        return parsed
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The options that are set, by name. An empty `env` or `mounts` chooses nothing."""
+        return {name: value for name in self.__struct_fields__ if (value := getattr(self, name))}
+
+    def merge(self, later: "BoxOptions") -> Self:
+        """Add later choices to these. Raises InvalidParams if one contradicts an earlier one."""
+        earlier = self.chosen
+        for name, value in later.chosen.items():
+            if earlier.get(name, value) != value:
+                raise InvalidParams(f"This session was opened with another `{name}` for its box.")
+        return replace(self, **later.chosen)
+
+
+NO_OPTIONS = BoxOptions()
+#: Those that the URL of a socket may carry. A URL gets logged, so `env` is not among them.
+QUERY_OPTIONS = ("image", "checkpoint", "workspace", "cwd", "user")
