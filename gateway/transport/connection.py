@@ -109,6 +109,11 @@ class Connection(asyncio.Protocol):
         if not self._closed:
             self.transport.abort()
 
+    async def wait_for_eof(self) -> None:
+        """Wait until the client will send no more, which is how an HTTP client leaves."""
+        while not self._eof:
+            await self._change.wait()
+
     async def wait_closed(self) -> None:
         while not self._closed:
             await self._change.wait()
@@ -125,6 +130,7 @@ class Connection(asyncio.Protocol):
     def _end_input(self) -> None:
         self._eof = True
         self._wake_reader()
+        self._change.notify()
         if self._on_eof:
             self._on_eof()
 

@@ -1,8 +1,8 @@
-"""HTTP/1.1 on one connection: h11 reads each request's head, and a handler answers it."""
+"""HTTP/1.1 on one connection: h11 reads each request, and a handler answers it."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import formatdate
@@ -24,7 +24,9 @@ MAX_HEADERS = 256
 HEAD_TIMEOUT = 10
 #: Seconds between requests. Longer than the 60 of common proxies, so that they close first.
 IDLE_TIMEOUT = 75
-#: Seconds for the client to take a response.
+#: Seconds for a request's body to arrive.
+BODY_TIMEOUT = 60
+#: Seconds for the client to take a response, or each piece of a streamed one.
 RESPONSE_TIMEOUT = 60
 #: Seconds for the client to close its side after we have closed ours.
 CLOSE_TIMEOUT = 10
@@ -43,6 +45,16 @@ class Response:
     @classmethod
     def text(cls, status: int, line: str) -> "Response":
         return cls(status, f"{line}\n".encode(), {"Content-Type": "text/plain; charset=utf-8"})
+
+
+@dataclass
+class StreamedResponse:
+    """A handler's answer that is sent as it is produced.
+
+    The response ends when `produce` returns. Until it has sent the head, it may raise Rejection.
+    """
+
+    produce: Callable[["Exchange"], Awaitable[None]]
 
 
 @dataclass
@@ -66,10 +78,14 @@ class Rejection(Exception):
         self.response.headers |= headers or {}
 
 
-class Request:
-    """A request's head. No route takes a body, so none is ever read."""
+class ClientGone(ConnectionError):
+    """The client of a response has left, or has taken nothing for RESPONSE_TIMEOUT."""
 
-    def __init__(self, head: h11.Request, peer: str) -> None:
+
+class Request:
+    """A request whose head has arrived. If its body goes unread, the connection closes after it."""
+
+    def __init__(self, head: h11.Request, exchange: "Exchange") -> None:
         self.method = head.method.decode()
         self.version = f"HTTP/{head.http_version.decode()}"
         self.path, _, query = head.target.decode().partition("?")
@@ -78,23 +94,40 @@ class Request:
         self.headers = Headers()
         for name, value in head.headers.raw_items():
             self.headers[name.decode()] = value.decode("latin-1")
-        self.peer = peer
-        length = self.headers.get("Content-Length", "0")
-        self.has_body = "Transfer-Encoding" in self.headers or int(length) > 0
+        self.peer = exchange.connection.peer
+        #: The body's length in bytes, or None if it comes in chunks.
+        self.length = (
+            None
+            if "Transfer-Encoding" in self.headers
+            else int(self.headers.get("Content-Length", "0"))
+        )
+        self.has_body = self.length != 0
+        self._exchange = exchange
 
     def header_list(self, name: str) -> list[str]:
         """Return the comma-separated items of all headers with this name."""
         return [item.strip() for value in self.headers.get_all(name) for item in value.split(",")]
 
+    async def read_body(self, max_bytes: int) -> bytes:
+        """Return the body. Raises Rejection if it is too large, too slow or malformed."""
+        body, deadline = bytearray(), anyio.current_time() + BODY_TIMEOUT
+        while max(self.length or 0, len(body)) <= max_bytes:
+            if not (piece := await self._exchange.read_piece(deadline)):
+                return bytes(body)
+            body += piece
+        message = f"This request's body may have {max_bytes} bytes."
+        raise Rejection(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
 
-Handler = Callable[[Request], Awaitable[Response | Upgrade]]
+
+Answer = Response | StreamedResponse | Upgrade
+Handler = Callable[[Request], Awaitable[Answer]]
 
 
 async def serve_http(connection: Connection, handler: Handler) -> None:
     """Answer a connection's requests in order, until either side closes it."""
     timeout = HEAD_TIMEOUT
     try:
-        while (outcome := await _Exchange(connection).run(handler, timeout)) is True:
+        while (outcome := await Exchange(connection).run(handler, timeout)) is True:
             timeout = IDLE_TIMEOUT
         if outcome:
             await outcome.serve(connection)
@@ -106,7 +139,7 @@ async def serve_http(connection: Connection, handler: Handler) -> None:
         connection.abort()
 
 
-class _Exchange:
+class Exchange:
     """One request and its response."""
 
     def __init__(self, connection: Connection) -> None:
@@ -119,29 +152,67 @@ class _Exchange:
         if not await self._receive(idle_timeout):
             return False
         try:
-            response = await handler(await self._read_head())
-        except Rejection as rejection:
-            response = rejection.response
-        except Exception:
-            logger.exception("A request from %s failed", self.connection.peer)
-            response = Response.text(HTTPStatus.INTERNAL_SERVER_ERROR, "See the gateway's log.")
-        if surplus := self._h11.trailing_data[0]:  # the next request, or the new protocol's bytes
-            self.connection.unread(surplus)
-        if isinstance(response, Upgrade):
-            self.connection.write([response.head])
-            return response
-        await self._respond(response)
+            answer = await self._answer(handler)
+            if surplus := self._h11.trailing_data[0]:  # the next request, or the new protocol's
+                self.connection.unread(surplus)
+            if isinstance(answer, Upgrade):
+                self.connection.write([answer.head])
+                return answer
+            if answer:
+                headers = [("Content-Length", str(len(answer.body))), *answer.headers.items()]
+                head = self._head(answer.status, headers)
+                await self._send(head, self._data(answer.body), h11.EndOfMessage())
+        except ClientGone:
+            return False
         return self._h11.our_state is h11.DONE and not self.connection.transport.is_closing()
 
+    async def read_piece(self, deadline: float) -> bytes:
+        """Return the next bytes of the request's body, which are empty at its end."""
+        if self._h11.they_are_waiting_for_100_continue:
+            await self._send(h11.InformationalResponse(status_code=100, headers=[]))
+        await anyio.lowlevel.checkpoint()  # one read may hold thousands of chunks
+        if self._h11.their_state is not h11.SEND_BODY:
+            return b""
+        event = await self._next_event(deadline)
+        return bytes(event.data) if isinstance(event, h11.Data) else b""
+
+    async def send_head(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
+        """Start a streamed response. Without a Content-Length it is sent in chunks."""
+        await self._send(self._head(status, headers))
+
+    async def send_piece(self, data: bytes) -> None:
+        """Send more of a streamed response, waiting for a slow client. May raise ClientGone."""
+        await self._send(self._data(data))
+
+    async def _answer(self, handler: Handler) -> Response | Upgrade | None:
+        """Return what is still to be sent, which is nothing once a response has been streamed."""
+        try:
+            answer = await handler(await self._read_head())
+            if not isinstance(answer, StreamedResponse):
+                return answer
+            await answer.produce(self)
+            await self._send(h11.EndOfMessage())
+            return None
+        except ClientGone:
+            raise
+        except Rejection as rejection:
+            failure = rejection.response
+        except Exception:
+            logger.exception("A request from %s failed", self.connection.peer)
+            failure = Response.text(HTTPStatus.INTERNAL_SERVER_ERROR, "See the gateway's log.")
+        # Once the head has gone, only a body without its end can tell the client.
+        return failure if self._h11.our_state in (h11.IDLE, h11.SEND_RESPONSE) else None
+
     async def _read_head(self) -> Request:
-        head = await self._parse_head()
+        head = await self._next_event(anyio.current_time() + HEAD_TIMEOUT)
+        assert isinstance(head, h11.Request)
         self._head_only = head.method == b"HEAD"
         # h11 limits only a head that arrives in pieces.
         size = len(head.target) + sum(len(k) + len(v) + 4 for k, v in head.headers.raw_items())
         if size > MAX_HEAD_BYTES or len(head.headers) > MAX_HEADERS:
             raise Rejection(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _HEAD_TOO_LARGE)
         try:
-            request = Request(head, self.connection.peer)
+            request = Request(head, self)
         except InvalidHeaderValue as error:
             message = f"The header {error.name} has a control character."
             raise Rejection(HTTPStatus.BAD_REQUEST, message) from None
@@ -153,30 +224,31 @@ class _Exchange:
             self._h11.next_event()  # the end of the message
         return request
 
-    async def _respond(self, response: Response) -> None:
-        headers = [
-            ("Date", formatdate(usegmt=True)),
-            ("Content-Length", str(len(response.body))),
-            *response.headers.items(),
-        ]
+    def _head(self, status: int, headers: Iterable[tuple[str, str]]) -> h11.Response:
+        headers = [("Date", formatdate(usegmt=True)), *headers]
         if self._h11.their_state in (h11.IDLE, h11.SEND_BODY, h11.ERROR):
             headers.append(("Connection", "close"))  # the rest of this request is not the next one
-        status = HTTPStatus(response.status)
-        head = h11.Response(status_code=status, headers=headers, reason=status.phrase)
-        body = h11.Data(b"" if self._head_only else response.body)
-        self.connection.write([self._h11.send(each) for each in (head, body, h11.EndOfMessage())])
+        return h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
+
+    def _data(self, data: bytes) -> h11.Data | None:
+        return h11.Data(data) if data and not self._head_only else None  # an empty chunk is the end
+
+    async def _send(self, *events: h11.Event | None) -> None:
+        if pieces := [data for event in events if event and (data := self._h11.send(event))]:
+            self.connection.write(pieces)
         with anyio.move_on_after(RESPONSE_TIMEOUT):
             await self.connection.drain()
         if self.connection.behind:
             self.connection.abort()
         await anyio.lowlevel.checkpoint()  # a fast client must not keep the event loop to itself
+        if self.connection.transport.is_closing():
+            raise ClientGone
 
-    async def _parse_head(self) -> h11.Request:
-        deadline = anyio.current_time() + HEAD_TIMEOUT
+    async def _next_event(self, deadline: float) -> object:
         try:
             while (event := self._h11.next_event()) is h11.NEED_DATA:
                 if await self._receive(deadline - anyio.current_time()) is None:
-                    message = f"A request's head may take {HEAD_TIMEOUT} s."
+                    message = f"A head may take {HEAD_TIMEOUT} s, and a body {BODY_TIMEOUT} s."
                     raise Rejection(HTTPStatus.REQUEST_TIMEOUT, message)
         except h11.RemoteProtocolError as error:
             status = error.error_status_hint
@@ -184,7 +256,6 @@ class _Exchange:
                 raise Rejection(status, _HEAD_TOO_LARGE) from None
             cause = str(error).partition(":")[0]  # the rest quotes the line, credentials and all
             raise Rejection(status, f"This is not valid HTTP: {cause}.") from None
-        assert isinstance(event, h11.Request)
         return event
 
     async def _receive(self, timeout: float) -> bytes | None:

@@ -31,6 +31,8 @@ SEEDS = {
         b"\x07HEAD /?a=%41 HTTP/1.1\r\nHost: h\r\nContent-Length: 1\r\n\r\nxGET / HTTP/1.0\r\n\r\n",
         b"\x20PUT /stream HTTP/1.1\r\nHost: h\r\nExpect: 100-continue\r\n"
         b"Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
+        b"\x03POST /stream HTTP/1.0\r\nContent-Length: 2\r\n\r\nxy",
+        b"\xffPOST /unread HTTP/1.1\r\nHost: h\r\nContent-Length: 1001\r\n\r\nx",
         b"\xff"
         + UPGRADE
         + masked(Opcode.TEXT, b"a", fin=False)

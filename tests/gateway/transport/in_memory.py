@@ -10,9 +10,10 @@ from websockets.uri import parse_uri
 
 from gateway.transport import handshake
 from gateway.transport.connection import Connection
-from gateway.transport.http import Response, serve_http
+from gateway.transport.http import Response, StreamedResponse, serve_http
 from schemas.config import ServerConfig
 
+MAX_BODY = 1000
 UPGRADE = (
     b"GET / HTTP/1.1\r\nHost: h\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
     b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
@@ -57,10 +58,20 @@ class MemoryTransport(asyncio.Transport):
 
 
 async def echo(request):
-    """A route that sends back a request's `say` parameter, or each message of a WebSocket."""
+    """A route that sends back a request's body, or each message of a WebSocket."""
     if handshake.wants_websocket(request):
         return handshake.Handshake(request).accept("towline", ServerConfig(), _echo_messages)
-    return Response(200, request.query.get("say", "").encode(), {})
+    if request.path == "/unread":
+        return Response(200, b"", {})
+    body = await request.read_body(MAX_BODY)
+
+    async def byte_by_byte(exchange):
+        await exchange.send_head(200, [])
+        for byte in body:
+            await exchange.send_piece(bytes([byte]))
+            await exchange.send_piece(b"")
+
+    return StreamedResponse(byte_by_byte) if request.path == "/stream" else Response(200, body, {})
 
 
 async def _echo_messages(socket):

@@ -135,6 +135,7 @@ async def connected(handler=echo, tls=None):
     [
         ("HEAD_TIMEOUT", b"", b""),
         ("HEAD_TIMEOUT", GET, b"HTTP/1.1 408"),
+        ("BODY_TIMEOUT", GET + b"Content-Length: 2\r\n\r\nx", b"HTTP/1.1 408"),
         ("IDLE_TIMEOUT", GET + b"\r\n", b"HTTP/1.1 200"),
     ],
 )
@@ -178,6 +179,43 @@ async def test_a_client_that_reads_nothing_gets_no_more_and_is_dropped(monkeypat
         writer.write((GET + b"\r\n") * 200)
         await asyncio.wait([await answering.get()])
         assert answering.qsize() < 50
+
+
+@pytest.mark.anyio
+async def test_a_stream_waits_for_its_reader_and_then_gives_up(monkeypatch):
+    monkeypatch.setattr(gateway_http, "RESPONSE_TIMEOUT", 0.2)
+    produced = asyncio.get_running_loop().create_future()
+
+    async def gigabyte(exchange):
+        await exchange.send_head(200, [])
+        try:
+            for megabytes in range(1000):  # noqa: B007
+                await exchange.send_piece(bytes(1_000_000))
+        finally:
+            produced.set_result(megabytes)
+
+    async def route(request):
+        return gateway_http.StreamedResponse(gigabyte)
+
+    async with connected(route) as (_, writer):
+        writer.write(GET + b"\r\n")
+        assert await produced < 50
+
+
+@pytest.mark.anyio
+async def test_a_stream_that_fails_lacks_its_end(caplog):
+    async def half(exchange):
+        await exchange.send_head(200, [])
+        await exchange.send_piece(b"half")
+        raise KeyError
+
+    async def route(request):
+        return gateway_http.StreamedResponse(half)
+
+    async with connected(route) as (reader, writer):
+        writer.write(GET + b"\r\n")
+        assert (await reader.read()).endswith(b"\r\nhalf\r\n")
+    assert "KeyError" in caplog.text
 
 
 @pytest.mark.anyio

@@ -13,6 +13,7 @@ from websockets import Close, Opcode
 from gateway.transport.http import MAX_HEAD_BYTES, MAX_HEADERS
 from gateway.transport.websocket import MAX_FRAGMENTS, MAX_PINGS, WebSocket
 from tests.gateway.transport.in_memory import (
+    MAX_BODY,
     UPGRADE,
     answer_to,
     frames_in,
@@ -21,12 +22,21 @@ from tests.gateway.transport.in_memory import (
 )
 
 SIZES = st.lists(st.integers(1, 300), min_size=1, max_size=8)
-REQUESTS = st.tuples(st.sampled_from(["GET", "HEAD", "POST"]), st.text("abc", max_size=30))
+REQUESTS = st.tuples(
+    st.sampled_from(["GET", "HEAD", "POST"]),
+    st.sampled_from(["/", "/stream"]),
+    st.lists(st.binary(min_size=1, max_size=10), max_size=3),
+    st.booleans(),
+)
 GET = b"GET / HTTP/1.1\r\nHost: h\r\n"
 
 
-def encode(method, text):
-    return f"{method} /?say={text} HTTP/1.1\r\nHost: h\r\nContent-Length: 0\r\n\r\n".encode()
+def encode(method, path, parts, chunked):
+    head = f"{method} {path} HTTP/1.1\r\nHost: h\r\n".encode()
+    if chunked:
+        chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in [*parts, b""])
+        return head + b"Transfer-Encoding: chunked\r\n\r\n" + chunks
+    return head + b"Content-Length: %d\r\n\r\n" % sum(map(len, parts)) + b"".join(parts)
 
 
 class KeptOpen(io.BytesIO):
@@ -49,7 +59,7 @@ def responses(answer, methods):
 def test_pipelined_requests_are_answered_in_order(requests, sizes):
     answer = answer_to(b"".join(encode(*request) for request in requests), sizes)
     assert responses(answer, [request[0] for request in requests]) == [
-        (200, b"" if method == "HEAD" else text.encode()) for method, text in requests
+        (200, b"" if method == "HEAD" else b"".join(parts)) for method, _, parts, _ in requests
     ]
 
 
@@ -69,6 +79,10 @@ def test_a_damaged_request_is_never_our_failure(caplog, at, removed, inserted, s
         (GET + b"Cookie: secret\x01\r\n\r\n", 400, b"Cookie has a control character"),
         (GET + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n", 400, b"Content-Length"),
         (GET + b"Cookie: secret", 400, b"unexpectedly closed"),
+        (GET + b"Content-Length: 5\r\n\r\nab", 400, b"complete message body"),
+        (GET + b"Transfer-Encoding: chunked\r\n\r\nsecret\r\n", 400, b"illegal chunk header"),
+        (encode("POST", "/", [b"x" * MAX_BODY, b"x"], True), 413, b"1000 bytes"),
+        (GET + b"Expect: 100-continue\r\nContent-Length: 1001\r\n\r\n", 413, b"1000 bytes"),
         (UPGRADE[:-2] + b"Content-Length: 1\r\n\r\nx", 413, b"no body"),
         (UPGRADE[:-2] + b"Transfer-Encoding: chunked\r\n\r\n", 413, b"no body"),
         (UPGRADE.replace(b"13", b"8"), 400, b"version 13"),
@@ -91,13 +105,19 @@ def test_a_refusal_names_its_cause_and_quotes_no_secret(data, status, cause, siz
     ],
 )
 def test_an_unread_body_is_not_taken_for_a_request(header):
-    answer = answer_to(GET + header + b"\r\n\r\n" + GET + b"\r\n")
+    answer = answer_to(GET.replace(b"/", b"/unread", 1) + header + b"\r\n\r\n" + GET + b"\r\n")
     assert responses(answer, ["GET"]) == [(200, b"")] and b"Connection: close" in answer
 
 
 def test_a_request_with_two_lengths_is_the_last():
     both = GET + b"Content-Length: 3\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"
     assert responses(answer_to(both + GET + b"\r\n"), ["GET"])[0][0] == 400
+
+
+def test_a_client_that_waits_is_told_to_continue():
+    head = GET + b"Expect: 100-continue\r\nContent-Length: 2\r\n\r\n"
+    answer = answer_to(head + b"hi", [len(head)])
+    assert answer.startswith(b"HTTP/1.1 100 ") and responses(answer, ["GET"]) == [(200, b"hi")]
 
 
 MESSAGES = st.tuples(st.just(Opcode.TEXT), st.text().map(str.encode)) | st.tuples(
