@@ -131,6 +131,8 @@ class Mount(Section, frozen=True):
     source: str
     target: str | None = None
     writable: bool = False
+    #: If it has one, only sessions that list it in their `mounts` get it.
+    name: Annotated[str, Meta(min_length=1)] | None = None
 
 
 class BoxConfig(Section, frozen=True):
@@ -145,6 +147,8 @@ class BoxConfig(Section, frozen=True):
     mounts: tuple[Mount, ...] = ()
     #: Environment variables for every program in a box.
     env: dict[str, str] = {}
+    #: Where programs and relative paths start. By default, the image's WORKDIR or /workspace.
+    cwd: Annotated[str, Meta(pattern=r"^/[^\x00]*\Z")] | None = None
     #: Settings by provider name. Each provider checks its own.
     providers: dict[str, dict[str, Any]] = {}
 

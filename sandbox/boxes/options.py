@@ -1,13 +1,14 @@
 """What a session may choose about its box."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from sandbox.options import check_options
-from schemas.config import Section
-from schemas.errors import InvalidParams
+from schemas.config import LimitsConfig, Mount, Section
+from schemas.errors import InvalidParams, NotPermitted
 
 Name = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*\Z")]
 PathName = Annotated[str, Meta(min_length=1, max_length=4095, pattern=r"^[^\x00]*\Z")]
@@ -49,7 +50,7 @@ class BoxOptions(Section, frozen=True):
     user: Name | None = None
     limits: LimitsOptions | None = None
     network: NetworkOptions | None = None
-    #: Names of optional entries in `box.mounts`.
+    #: Which of the named entries in `box.mounts` it gets.
     mounts: Annotated[tuple[Name, ...], Meta(max_length=256)] | None = None
 
     @classmethod
@@ -70,6 +71,27 @@ class BoxOptions(Section, frozen=True):
             if earlier.get(name, value) != value:
                 raise InvalidParams(f"This session was opened with another `{name}` for its box.")
         return replace(self, **later.chosen)
+
+    def limits_within(self, most: LimitsConfig) -> LimitsConfig:
+        """The box's limits, given the operator's. Raises NotPermitted if one is higher."""
+        if self.limits is None:
+            return most
+        wanted = {name: value for name, value in asdict(self.limits).items() if value}
+        for name, value in wanted.items():
+            if value > (ceiling := getattr(most, name)):
+                raise NotPermitted(f"`limits.{name}` may be {ceiling} at most (box.limits.{name}).")
+        return replace(most, **wanted)
+
+    def mounts_among(self, offered: Sequence[Mount]) -> list[Mount]:
+        """The box's mounts, given the operator's. Raises NotPermitted at an unknown name."""
+        wanted = self.mounts or ()
+        names = dict.fromkeys(mount.name for mount in offered if mount.name)
+        for name in wanted:
+            if name not in names:
+                raise NotPermitted(
+                    f"box.mounts has nothing named {name!r}. It has: {', '.join(names) or 'none'}."
+                )
+        return [mount for mount in offered if mount.name in (None, *wanted)]
 
 
 NO_OPTIONS = BoxOptions()

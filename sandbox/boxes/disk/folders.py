@@ -60,19 +60,12 @@ class BoxDisks:
             os.chown(self.folder, -1, ids[1])
             self.folder.chmod(0o710)
 
-        size = self._disk_mb * _MB
         self._quotas = ProjectQuotas.detect(self.folder)
-        # One file could pass so small a limit between two checks. But this bounds every file that
-        # the box writes, and a mount's are outside its disk.
-        writes_elsewhere = any(mount.writable for mount in file.config.box.mounts)
-        caps_files = size <= GRACE_BYTES and not writes_elsewhere and not self._quotas
-        self.rules = DiskRules(
-            size=size,
-            reserve=file.config.storage.reserve_mb * _MB,
-            largest_file=size if caps_files else None,
-        )
+        self._reserve = file.config.storage.reserve_mb * _MB
+        self._writes_elsewhere = any(mount.writable for mount in file.config.box.mounts)
+        rules = self._rules(self._disk_mb)
         du_prefix = () if ids else (bwrap, *_READ_ALL)
-        self.guard = DiskGuard(self.folder, self.rules, du_prefix, has_quotas=bool(self._quotas))
+        self.guard = DiskGuard(self.folder, rules, du_prefix, has_quotas=bool(self._quotas))
 
     def close(self) -> None:
         """Delete the whole folder, and wait until that is done."""
@@ -90,38 +83,46 @@ class BoxDisks:
             f"files are in {self.folder.parent}, where {reserve_mb} MB stay free",
         ]
 
-    def ulimit_options(self) -> list[str]:
+    def ulimit_options(self, disk_mb: int) -> list[str]:
         """What bash's `ulimit` must set in a new box."""
-        largest = self.rules.largest_file
+        largest = self._rules(disk_mb).largest_file
         return [f"-S -f {largest // 1024}"] if largest else []
 
     @asynccontextmanager
-    async def root_for(self, group: ResourceGroup) -> AsyncIterator[Path]:
+    async def root_for(self, group: ResourceGroup, disk_mb: int) -> AsyncIterator[Path]:
         """Yield an empty root directory for a box. End its processes before leaving the block."""
         if not await self.guard.has_room_for_another():
             raise OverLimit(
                 f"The disk that holds {self.folder.parent} is down to its reserve "
                 "(storage.reserve_mb). Try again when other sessions have ended."
             )
-        root = self.folder / str(next(self._numbers))
+        root, rules = self.folder / str(next(self._numbers)), self._rules(disk_mb)
         try:
-            await anyio.to_thread.run_sync(self._make, root)
+            await anyio.to_thread.run_sync(self._make, root, rules.size)
         except OSError as error:
             raise Unavailable(f"The box's directory could not be made: {error}") from None
         try:
-            with self.guard.watching(root, group) as disk:
+            with self.guard.watching(root, group, rules) as disk:
                 limits = group.limits
-                limits.disk_mb, limits.files = self._disk_mb, self.rules.size // FILE_BYTES
+                limits.disk_mb, limits.files = disk_mb, rules.size // FILE_BYTES
                 limits.checked_disk = disk
                 yield root
         finally:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._remove, root)
 
-    def _make(self, root: Path) -> None:
+    def _rules(self, disk_mb: int) -> DiskRules:
+        size = disk_mb * _MB
+        # One file could pass so small a limit between two checks. But this bounds every file that
+        # the box writes, and a mount's are outside its disk.
+        caps_files = size <= GRACE_BYTES and not self._writes_elsewhere and not self._quotas
+        largest_file = size if caps_files else None
+        return DiskRules(size=size, reserve=self._reserve, largest_file=largest_file)
+
+    def _make(self, root: Path, size: int) -> None:
         root.mkdir(0o755)
         if self._quotas:
-            self._quotas.assign(root, self.rules.size, self.rules.size // FILE_BYTES)
+            self._quotas.assign(root, size, size // FILE_BYTES)
         if self._ids:
             os.chown(root, *self._ids)
 

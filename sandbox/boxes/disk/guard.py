@@ -73,9 +73,11 @@ class DiskGuard:
         return not self.host.is_very_short
 
     @contextmanager
-    def watching(self, root: Path, group: ResourceGroup) -> Iterator["BoxDisk"]:
-        """Keep a box to its limit for as long as the block lasts."""
-        disk = BoxDisk(self, root, group)
+    def watching(
+        self, root: Path, group: ResourceGroup, rules: DiskRules | None = None
+    ) -> Iterator["BoxDisk"]:
+        """Keep a box to its own `rules`, or else the usual ones, while the block lasts."""
+        disk = BoxDisk(self, root, group, rules or self.rules)
         self._disks.add(disk)
         try:
             yield disk
@@ -170,8 +172,10 @@ class DiskGuard:
 class BoxDisk(SteppedDisk):
     """One local box's use of the disk."""
 
-    def __init__(self, guard: DiskGuard, root: Path, group: ResourceGroup) -> None:
-        super().__init__(guard.rules, guard.host, has_quota=guard.has_quotas)
+    def __init__(
+        self, guard: DiskGuard, root: Path, group: ResourceGroup, rules: DiskRules
+    ) -> None:
+        super().__init__(rules, guard.host, has_quota=guard.has_quotas)
         self.root, self.group = root, group
         self.writers = Writers(group)
         self.is_gone = False

@@ -114,36 +114,45 @@ class HostLimits:
             facts.append(f"cgroups are lacking ({self._obstacle}).{cure}")
         return facts
 
-    def ulimit_options(self) -> list[str]:
+    def ulimit_options(self, limits: Limits) -> list[str]:
         """What bash's `ulimit` must set, inside a box's user namespace, for lack of cgroups."""
         options = []
-        if self._means["memory"] == "rlimit":
+        if limits.memory_mb and self._means["memory"] == "rlimit":
             # Not RLIMIT_AS: node and Java reserve far more address space than they ever use.
-            kilobytes = _within_ours(resource.RLIMIT_DATA, self._each.memory_bytes) // 1024
+            kilobytes = _within_ours(resource.RLIMIT_DATA, limits.memory_mb * _MB) // 1024
             options.append(f"-d {kilobytes}")
-        if self._means.get("pids") == "rlimit":
-            options.append(f"-u {_within_ours(resource.RLIMIT_NPROC, self._config.processes)}")
+        if limits.processes and self._means.get("pids") == "rlimit":
+            options.append(f"-u {_within_ours(resource.RLIMIT_NPROC, limits.processes)}")
         return options
 
     @asynccontextmanager
-    async def group(self) -> AsyncIterator[ResourceGroup]:
-        """Yield an empty group with a box's limits. End its processes before leaving the block."""
+    async def group(self, config: LimitsConfig | None = None) -> AsyncIterator[ResourceGroup]:
+        """Yield an empty group with a box's limits. End its processes before leaving the block.
+
+        Args:
+            config: Lower limits than `box.limits`.
+        """
         await self.prepare()
         if not await self._guard.has_room_for_another():
             raise OverLimit("The host's memory is short. Try again when other sessions have ended.")
-        made, self._unused = self._unused, None
+        config = config or self._config
+        memory_mb = min(config.memory_mb, self.memory_mb)
+        allowance = Allowance(memory_mb * _MB, config.cpu_weight, config.processes)
+        made = None
+        if allowance == self._each:
+            made, self._unused = self._unused, None
         try:
             # In a thread, as the kernel has one lock for all cgroups, and others hold it long.
-            made = await anyio.to_thread.run_sync(self._add) if made is None else made
+            made = await anyio.to_thread.run_sync(self._add, allowance) if made is None else made
         except OSError as error:
             raise Unavailable(f"The box's cgroup could not be made: {error}") from None
         limits = Limits(
-            memory_mb=self.memory_mb,
-            processes=self._config.processes if "pids" in self._means else None,
+            memory_mb=memory_mb,
+            processes=config.processes if "pids" in self._means else None,
             cgroups=[str(path) for directories in made.values() for path in directories],
         )
         group = ResourceGroup(made, limits)
-        self._guard.groups.add(group)
+        self._guard.watch(group)
         try:
             yield group
         finally:
@@ -153,7 +162,7 @@ class HostLimits:
                 if self._unused is None and not self._is_making_ahead:
                     self._is_making_ahead = True
                     with suppress(OSError):  # the next box tries again, and is told
-                        self._unused = await anyio.to_thread.run_sync(self._add)
+                        self._unused = await anyio.to_thread.run_sync(self._add, self._each)
                     self._is_making_ahead = False
 
     def _set_up(self) -> None:
@@ -182,12 +191,12 @@ class HostLimits:
         unenforced = self._each.memory_bytes if self._means["memory"] == "rlimit" else None
         self._guard = MemoryGuard(budgets, unenforced)
 
-    def _add(self) -> _Cgroups:
+    def _add(self, allowance: Allowance) -> _Cgroups:
         name = next(self._names)
         with ExitStack() as undo:
             for tree in self._trees:
                 undo.callback(remove_when_empty, tree.directory / name)
-            made = {tree: tree.add(name, self._each) for tree in self._trees}
+            made = {tree: tree.add(name, allowance) for tree in self._trees}
             undo.pop_all()
         return made
 

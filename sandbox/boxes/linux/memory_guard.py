@@ -35,7 +35,7 @@ class MemoryGuard:
 
     Args:
         budgets: Cgroups that hold the groups, each with the bytes at which memory counts as short.
-        each: The bytes that one group may use, if no cgroup enforces that.
+        each: The most bytes that any group may use, if no cgroup enforces their limits.
     """
 
     def __init__(self, budgets: Mapping[Path, int], each: int | None) -> None:
@@ -44,8 +44,12 @@ class MemoryGuard:
         self.groups = WatchList[ResourceGroup]()
         self._budgets = budgets
         self._each = each
-        #: How much more may be allocated before a group could have passed `each`.
+        #: How much more may be allocated before a group could have passed its limit.
         self._slack = each or 0
+
+    def watch(self, group: ResourceGroup) -> None:
+        self._slack = min(self._slack, _limit(group))
+        self.groups.add(group)
 
     async def has_room_for_another(self) -> bool:
         """Whether a new group could start without an old one having to give way."""
@@ -67,12 +71,13 @@ class MemoryGuard:
             pids = ResourceGroup.pids_of(groups)
             usage = {group: group.memory_bytes(pids[group]) for group in groups}
             largest = max(usage, key=usage.__getitem__)
-            own_excess = usage[largest] - self._each if self._each else 0
+            fullest = max(usage, key=lambda group: usage[group] - _limit(group))
+            own_excess = usage[fullest] - _limit(fullest) if self._each else 0
             self._slack = max(-own_excess, _SMALL_GROUP)
             if own_excess > 0:
                 self._slack = 0  # another may be over its limit too
-                reason = f"it stayed over {largest.limits.memory_mb} MB (box.limits.memory_mb)"
-                _shrink(largest, pids[largest], own_excess, reason)
+                reason = f"it stayed over {fullest.limits.memory_mb} MB (box.limits.memory_mb)"
+                _shrink(fullest, pids[fullest], own_excess, reason)
                 return _TIME_TO_DIE
             if self._headroom < 0 and usage[largest] >= _SMALL_GROUP:
                 logger.warning("Memory is short. Its largest user has %d MB", usage[largest] // _MB)
@@ -86,6 +91,10 @@ class MemoryGuard:
     def _measure_headroom(self) -> int:
         host = psutil.virtual_memory().available + psutil.swap_memory().free - _HOST_RESERVE
         return min([host, *(most - memory_in_use(path) for path, most in self._budgets.items())])
+
+
+def _limit(group: ResourceGroup) -> int:
+    return (group.limits.memory_mb or 0) * _MB
 
 
 def _shrink(group: ResourceGroup, pids: list[int], excess: int, reason: str) -> None:

@@ -31,7 +31,7 @@ from sandbox.boxes.providers.mounts import identify, local_mounts, paths_in_box,
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
 from sandbox.in_box import SYSTEM_PATH
-from schemas.config import Mount, Section
+from schemas.config import LimitsConfig, Mount, Section
 from schemas.errors import Unavailable
 
 _NAMESPACE_ADVICE = (
@@ -53,6 +53,7 @@ class BubblewrapSettings(Section, frozen=True):
 
 class BubblewrapProvider(Provider):
     Settings = BubblewrapSettings
+    supported_options = frozenset({"limits", "mounts"})
     try_at_start = True
     default_spares = 1
 
@@ -63,6 +64,9 @@ class BubblewrapProvider(Provider):
     _jail: Jail
     #: The host's paths that a box mounts or hides. If one is replaced, spare boxes are stale.
     _mounted: list[str]
+    #: What each mount, and None for the system directories, would give away: by path in the box.
+    _hidden_files: dict[Mount | None, dict[str, str]]
+    _hidden_storage: dict[Mount | None, dict[str, str]]
     _shared_memory_quota: FileQuota
 
     def __init__(self, name: str, file: ConfigFile) -> None:
@@ -99,10 +103,12 @@ class BubblewrapProvider(Provider):
 
     @asynccontextmanager
     async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
+        limits = options.limits_within(self.config.limits)
+        mounts = options.mounts_among(self._mounts)
         async with (
-            self.host_limits.group() as group,
-            self._disks.root_for(group) as root,
-            self._run(group, root) as process,
+            self.host_limits.group(limits) as group,
+            self._disks.root_for(group, limits.disk_mb) as root,
+            self._run(group, self._jail_for(group, root, limits, mounts)) as process,
         ):
             group.track(process.pid)
 
@@ -118,15 +124,33 @@ class BubblewrapProvider(Provider):
                 monitor=partial(self._shared_memory_quota.cover, process.pid),
             )
 
+    def _jail_for(
+        self, group: ResourceGroup, root: Path, limits: LimitsConfig, mounts: list[Mount]
+    ) -> Jail:
+        memory_mb = min(limits.memory_mb, self.host_limits.memory_mb)
+        shown = [None, *mounts]
+        return replace(
+            self._jail,
+            root=str(root),
+            tmpfs_mb=tmpfs_mb(disk_mb=limits.disk_mb, memory_mb=memory_mb),
+            mounts=mounts,
+            hidden_files=[path for mount in shown for path in self._hidden_files[mount]],
+            hidden_directories=[path for mount in shown for path in self._hidden_storage[mount]],
+            ulimits=[
+                *self.host_limits.ulimit_options(group.limits),
+                *self._disks.ulimit_options(limits.disk_mb),
+            ],
+        )
+
     @asynccontextmanager
-    async def _run(self, group: ResourceGroup, root: Path) -> AsyncIterator[LocalProcess]:
+    async def _run(self, group: ResourceGroup, jail: Jail) -> AsyncIterator[LocalProcess]:
         # Not a memfd, which conda's Pythons lack, nor a pipe, which may hold only two pages.
         sender, filter_file = socket.socketpair()
         with filter_file:
             with sender:
                 sender.sendall(self._seccomp_filter)
             fds = [filter_file.fileno()] if self._seccomp_filter else []
-            jail = replace(self._jail, root=str(root), seccomp_fd=fds[0] if fds else None)
+            jail = replace(jail, seccomp_fd=fds[0] if fds else None)
             argv = [*group.prefix, *self._launcher.argv(jail)]
             async with run_locally(argv, exit_timeout=0.5, pass_fds=fds) as process:
                 filter_file.close()
@@ -153,20 +177,15 @@ class BubblewrapProvider(Provider):
         self._launcher = Launcher(host, ids, self._disks.folder)
         self._prepared.callback(self._launcher.close)
 
-        shown = [*(Mount(source=path, target=path) for path in host.bound_paths), *self._mounts]
-        hidden = secret_files(self.file, shown)
-        self._mounted = [*(mount.source for mount in shown), *hidden.values()]
-        self._jail = Jail(
-            host=host,
-            command=SUPERVISOR_ARGV,
-            tmpfs_mb=tmpfs_mb(
-                disk_mb=self.config.limits.disk_mb, memory_mb=self.host_limits.memory_mb
-            ),
-            mounts=self._mounts,
-            hidden_files=list(hidden),
-            hidden_directories=list(paths_in_box([storage], shown)),
-            ulimits=[*self.host_limits.ulimit_options(), *self._disks.ulimit_options()],
-        )
+        system = [Mount(source=path, target=path) for path in host.bound_paths]
+        shown = {key: [key] if key else system for key in (None, *self._mounts)}
+        self._hidden_files = {key: secret_files(self.file, shown[key]) for key in shown}
+        self._hidden_storage = {key: paths_in_box([storage], shown[key]) for key in shown}
+        self._mounted = [
+            *(mount.source for mount in (*system, *self._mounts)),
+            *(source for hidden in self._hidden_files.values() for source in hidden.values()),
+        ]
+        self._jail = Jail(host=host, command=SUPERVISOR_ARGV)
 
 
 def _with_advice(stderr: str) -> str:

@@ -26,7 +26,7 @@ from sandbox.config import ConfigFile
 from sandbox.in_box import SYSTEM_PATH
 from sandbox.net import ssh
 from schemas.config import Count, Section
-from schemas.errors import OverLimit, Unavailable
+from schemas.errors import InvalidParams, OverLimit, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +68,7 @@ class Host:
 
 class SshProvider(Provider):
     Settings = SshSettings
+    supported_options = frozenset({"limits", "mounts"})
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
@@ -90,12 +91,16 @@ class SshProvider(Provider):
     @asynccontextmanager
     async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         untried = list(self._hosts)
+        if needs_confinement := options.chosen.keys() & self.supported_options:
+            untried = [host for host in untried if host.settings.confinement != "none"]
+            if not untried:
+                raise InvalidParams(f"Unconfined boxes have no option `{min(needs_confinement)}`.")
         problems = []
         async with AsyncExitStack() as stack:
             while candidates := [host for host in untried if host.has_room()]:
                 untried.remove(host := min(candidates, key=Host.rank))
                 try:
-                    place = await stack.enter_async_context(self._open_on(host))
+                    place = await stack.enter_async_context(self._open_on(host, options))
                 except Unavailable as error:
                     logger.warning("%s", error)
                     host.failed_at = anyio.current_time()
@@ -111,7 +116,7 @@ class SshProvider(Provider):
         )
 
     @asynccontextmanager
-    async def _open_on(self, host: Host) -> AsyncIterator[Place]:
+    async def _open_on(self, host: Host, options: BoxOptions) -> AsyncIterator[Place]:
         """Open a box on a connection of its own, so that it never waits behind another's bytes."""
         settings = host.settings
         host.boxes += 1
@@ -131,19 +136,19 @@ class SshProvider(Provider):
                     await watchdog.run(SUPERVISOR_ARGV, scratch=scratch)
                     yield Place.unconfined(watchdog, scratch, watchdog.startup_error)
                 else:
-                    yield await self._start_confined(watchdog, facts, settings)
+                    yield await self._start_confined(watchdog, facts, settings, options)
         finally:
             host.boxes -= 1
 
     async def _start_confined(
-        self, watchdog: ssh.Watchdog, facts: HostFacts, host: HostSettings
+        self, watchdog: ssh.Watchdog, facts: HostFacts, host: HostSettings, options: BoxOptions
     ) -> Place:
         if not facts.bwrap:
             raise Unavailable(
                 f"{host} has no bwrap to confine boxes with. Install bubblewrap there or, for "
                 'trusted code only, give that host "confinement": "none".'
             )
-        wanted = self.config.limits
+        wanted = options.limits_within(self.config.limits)
         memory_mb = min(wanted.memory_mb, facts.memory_mb)
         disk_mb = tmpfs_mb(disk_mb=wanted.disk_mb, memory_mb=memory_mb)
         limits = Limits(memory_mb=memory_mb, disk_mb=disk_mb)
@@ -155,7 +160,7 @@ class SshProvider(Provider):
             host=facts,
             command=["sh", "-c", 'echo; exec "$@"', "sh", *SUPERVISOR_ARGV],
             tmpfs_mb=disk_mb,
-            mounts=self.config.mounts,
+            mounts=options.mounts_among(self.config.mounts),
             ulimits=ulimits,
         )
         seccomp = None

@@ -16,6 +16,7 @@ from anyio.streams.stapled import StapledByteStream
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.docker import ownership, raw_socket
 from sandbox.boxes.providers.docker.attachment import Attachment
 from sandbox.boxes.providers.docker.provider import DockerProvider
@@ -198,7 +199,7 @@ def test_only_a_rootless_engine_writes_to_mounts_as_root(tmp_path, option, is_ro
     (tmp_path / "config.json").write_text(json.dumps({"box": box}))
     provider = DockerProvider("docker", load_config(tmp_path / "config.json", {}))
     provider._engine = SimpleNamespace(support=Support.from_info({"SecurityOptions": [option]}))
-    assert (provider._options()["user"] == "0:0") is is_root
+    assert (provider._options(BoxOptions())["user"] == "0:0") is is_root
 
 
 def test_closing_the_attached_socket_ends_the_containers_stdin(engine):

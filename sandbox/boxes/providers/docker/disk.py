@@ -43,11 +43,11 @@ _TIME_TO_DELETE = 5
 
 
 @dataclass(kw_only=True)
-class EngineDisks(DiskRules):
+class EngineDisks:
     """The disks of one engine's boxes, and what holds for all of them."""
 
-    #: Where the host's own directories are, in a box.
-    mounted: list[str]
+    #: The bytes that they must leave free.
+    reserve: int
     #: Seconds.
     longest_unmeasured: float
     disks: set["ContainerDisk"] = field(default_factory=set)
@@ -65,7 +65,8 @@ class ContainerDisk(SteppedDisk):
 
     def __init__(
         self,
-        rules: EngineDisks,
+        engine: EngineDisks,
+        rules: DiskRules,
         plan: ImagePlan,
         place: Place,
         measure_layer: Callable[[], Awaitable[int]],
@@ -73,7 +74,7 @@ class ContainerDisk(SteppedDisk):
     ) -> None:
         host = HostDisk(rules.reserve)  # its own, so that no box is judged by what another reports
         super().__init__(rules, host, has_quota=plan.has_quota and not plan.volumes)
-        self._rules, self._plan, self._place = rules, plan, place
+        self._engine, self._plan, self._place = engine, plan, place
         self._measure_layer, self._end = measure_layer, end
         self._lock = anyio.Lock(fast_acquire=True)
         self._activity: int | None = None
@@ -81,7 +82,7 @@ class ContainerDisk(SteppedDisk):
         self._layer_bytes = 0
 
     async def watch(self) -> None:
-        self._rules.disks.add(self)
+        self._engine.disks.add(self)
         try:
             while True:
                 async with self._lock:
@@ -90,9 +91,9 @@ class ContainerDisk(SteppedDisk):
                 shortest = BUSY_INTERVAL if is_busy else _IDLE_INTERVAL
                 await anyio.sleep(min(max(room, shortest), LONGEST_INTERVAL))
         finally:
-            self._rules.disks.remove(self)
+            self._engine.disks.remove(self)
             if self.crowds_host:
-                self._rules.deleting_until = anyio.current_time() + _TIME_TO_DELETE
+                self._engine.deleting_until = anyio.current_time() + _TIME_TO_DELETE
 
     async def refresh(self) -> None:
         async with self._lock:
@@ -110,7 +111,7 @@ class ContainerDisk(SteppedDisk):
     async def _check(self, *, at_any_change: bool = False) -> bool:
         """Measure the box if that is due, and act on it. Return whether it was measured."""
         await self._take_sample()
-        is_due = anyio.current_time() > self._measured_at + self._rules.longest_unmeasured
+        is_due = anyio.current_time() > self._measured_at + self._engine.longest_unmeasured
         is_due |= at_any_change and self.host.changes > self.changes_seen
         if is_due or self._slack <= 0:
             before, self._activity = self._activity, await self._ask(container_disk.activity)
@@ -128,22 +129,22 @@ class ContainerDisk(SteppedDisk):
         if self._uses_much() and not self.crowds_host:
             # Every figure must be fresh, or a bystander might look the largest.
             async with anyio.create_task_group() as measurements:
-                for disk in self._rules.disks - {self}:
+                for disk in self._engine.disks - {self}:
                     if disk._measured_at < anyio.current_time() - _IDLE_INTERVAL:
                         measurements.start_soon(disk._measure)
             await self._take_sample()
         self.crowds_host = self._uses_much()
         self.note_shortage(self.host.is_short)
-        disks = self._rules.disks
+        disks = self._engine.disks
         is_largest = self.crowds_host and all(self.used >= disk.used for disk in disks)
         if is_largest and must_end_a_box(disks, self.host):
             await self.evict(HOST_RAN_SHORT)
 
     def _uses_much(self) -> bool:
         """Whether the host is short, and this box is among those that use most."""
-        if not self.host.is_short or anyio.current_time() < self._rules.deleting_until:
+        if not self.host.is_short or anyio.current_time() < self._engine.deleting_until:
             return False
-        return self.used >= crowding_size(self._rules.disks)
+        return self.used >= crowding_size(self._engine.disks)
 
     async def _take_sample(self) -> None:
         # Under a quota, / shows only that. The engine mounts this file from its own disk.
@@ -158,7 +159,7 @@ class ContainerDisk(SteppedDisk):
             container_disk.measure,
             layer=[self._place.workspace, self._place.home, "/tmp", "/var/tmp"],
             volumes=self._plan.volumes,
-            skipped=self._rules.mounted,
+            skipped=self._plan.mounted,
         ) or container_disk.Usage(layer=0, elsewhere=0)
         with suppress(ToolError):
             self._layer_bytes = await self._measure_layer()

@@ -33,6 +33,8 @@ class ImagePlan:
     #: A tar of the directories to add to each container, unless it needs none.
     directories: bytes | None
     volumes: list[str]
+    #: Where the host's own directories are, in a box.
+    mounted: list[str]
     has_quota: bool
 
 

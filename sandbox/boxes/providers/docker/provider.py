@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
+from msgspec.structs import replace
 
 from sandbox.boxes.bundle import SUPERVISOR_ARGV, python_command
+from sandbox.boxes.disk.enforcement import DiskRules
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits, tmpfs_mb
 from sandbox.boxes.options import BoxOptions
@@ -28,8 +30,8 @@ from sandbox.boxes.providers.docker.in_box import probe
 from sandbox.boxes.providers.mounts import local_mounts, secret_files
 from sandbox.concurrency.background import Background, import_off_loop
 from sandbox.config import ConfigFile
-from schemas.config import Seconds, Section
-from schemas.errors import Unavailable
+from schemas.config import LimitsConfig, Mount, Seconds, Section
+from schemas.errors import NotPermitted, Unavailable
 
 if TYPE_CHECKING:
     from sandbox.boxes.providers.docker.engine import Engine
@@ -56,27 +58,21 @@ class DockerSettings(Section, frozen=True):
 
 class DockerProvider(Provider):
     Settings = DockerSettings
-    supported_options = frozenset({"image"})
+    supported_options = frozenset({"image", "user", "limits", "mounts"})
 
     settings: DockerSettings
     _engine: "Engine"
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
-        mounts = local_mounts(file)
-        self._binds = [(mount.source, mount.target, mount.writable) for mount in mounts]
-        self._binds += [(os.devnull, path, False) for path in secret_files(file, mounts)]
-        self._writes_to_host = any(mount.writable for mount in mounts)
+        self._mounts = local_mounts(file)
+        self._secret_files = {mount: secret_files(file, [mount]) for mount in self._mounts}
+        self._writes_to_host = any(mount.writable for mount in self._mounts)
         self._fetching: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
-        #: By the image's id.
-        self._plans: dict[str, ImagePlan] = {}
-        size = self.config.limits.disk_mb * _MB
-        self._disk_rules = EngineDisks(
-            size=size,
+        #: By the image's id, and the user and mounts that a session chose.
+        self._plans: dict[tuple[str, str | None, tuple[Mount, ...]], ImagePlan] = {}
+        self._disks = EngineDisks(
             reserve=file.config.storage.reserve_mb * _MB,
-            # This bounds every file that the box writes, and a mount's are outside its disk.
-            largest_file=None if self._writes_to_host else size,
-            mounted=[target for _, target, _ in self._binds if target],
             longest_unmeasured=self.settings.disk_check_interval,
         )
 
@@ -129,10 +125,13 @@ class DockerProvider(Provider):
     @asynccontextmanager
     async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         name = chosen_image(options.image, self.settings.image, self.settings.images, self.name)
-        image = await self._fetch(name)
-        plan, wanted, support = self._plans[image], self.config.limits, self._engine.support
-        host_options = self._host_options(with_quota=plan.has_quota)
-        async with self._engine.create(image, self._options(), host_options) as container:
+        if options.user and (self.settings.user or self._writes_to_host):
+            cause = "box.providers.docker.user" if self.settings.user else "a writable mount"
+            raise NotPermitted(f"A session can't choose its `user` here, as {cause} sets it.")
+        wanted, support = options.limits_within(self.config.limits), self._engine.support
+        image, plan = await self._fetch(name, options)
+        host_options = self._host_options(options, with_quota=plan.has_quota)
+        async with self._engine.create(image, self._options(options), host_options) as container:
             if plan.directories:
                 await self._engine.unpack(container, plan.directories)
             async with self._engine.start(container) as attachment:
@@ -149,34 +148,43 @@ class DockerProvider(Provider):
                     startup_error=attachment.stderr.text,
                 )
                 measure_layer = partial(self._engine.bytes_written, container)
-                disk = ContainerDisk(self._disk_rules, plan, place, measure_layer, attachment.end)
+                disk = ContainerDisk(
+                    self._disks,
+                    self._disk_rules(wanted),
+                    plan,
+                    place,
+                    measure_layer,
+                    attachment.end,
+                )
                 limits.checked_disk, place.monitor = disk, disk.watch
                 yield place
 
-    async def _fetch(self, name: str) -> str:
-        """Return an image's id, pulling it if need be."""
+    async def _fetch(self, name: str, options: BoxOptions) -> tuple[str, ImagePlan]:
+        """Return an image's id, pulling it if need be, and how to start a box from it."""
         async with self._fetching[name]:
             image = await self._engine.image_id(name) or await self._engine.pull(name)
-            if image not in self._plans:
-                self._plans[image] = await self._plan(image)
-        return image
+            key = image, options.user, tuple(options.mounts_among(self._mounts))
+            if key not in self._plans:
+                self._plans[key] = await self._plan(image, replace(options, limits=None))
+        return image, self._plans[key]
 
-    async def _plan(self, image: str) -> ImagePlan:
+    async def _plan(self, image: str, options: BoxOptions) -> ImagePlan:
         found = None
         if self._engine.support.may_have_quota:
             with suppress(Unavailable):
-                found = await self._probe(image, with_quota=True)
+                found = await self._probe(image, options, with_quota=True)
         # Some kinds of storage accept a size and ignore it.
-        has_quota = found is not None and found.disk_bytes <= self._disk_rules.size
-        found = found or await self._probe(image, with_quota=False)
-        directories = directories_to_add(found, self._disk_rules.mounted)
-        return ImagePlan(directories, await self._engine.volumes(image), has_quota)
+        has_quota = found is not None and found.disk_bytes <= self.config.limits.disk_mb * _MB
+        found = found or await self._probe(image, options, with_quota=False)
+        mounted = [target for _, target, _ in self._binds(options)]
+        directories = directories_to_add(found, mounted)
+        return ImagePlan(directories, await self._engine.volumes(image), mounted, has_quota)
 
-    async def _probe(self, image: str, *, with_quota: bool) -> Findings:
-        options = self._options() | {"entrypoint": python_command(probe, *DIRECTORIES)}
-        host_options = self._host_options(with_quota=with_quota)
+    async def _probe(self, image: str, options: BoxOptions, *, with_quota: bool) -> Findings:
+        probing = self._options(options) | {"entrypoint": python_command(probe, *DIRECTORIES)}
+        host_options = self._host_options(options, with_quota=with_quota)
         async with (
-            self._engine.create(image, options, host_options) as container,
+            self._engine.create(image, probing, host_options) as container,
             self._engine.start(container) as attachment,
         ):
             output = BufferedByteReceiveStream(attachment)
@@ -194,8 +202,23 @@ class DockerProvider(Provider):
                     f"The image can't run python3, which boxes need. {stderr}".strip()
                 ) from None
 
-    def _options(self) -> dict[str, Any]:
-        user = self.settings.user
+    def _binds(self, options: BoxOptions) -> list[tuple[str, str, bool]]:
+        """The source and target of each of a box's mounts, and whether it is writable."""
+        mounts = options.mounts_among(self._mounts)
+        secrets = dict.fromkeys(path for mount in mounts for path in self._secret_files[mount])
+        return [
+            *((mount.source, mount.target or mount.source, mount.writable) for mount in mounts),
+            *((os.devnull, path, False) for path in secrets),
+        ]
+
+    def _disk_rules(self, limits: LimitsConfig) -> DiskRules:
+        size = limits.disk_mb * _MB
+        # This bounds every file that the box writes, and a mount's are outside its disk.
+        largest_file = None if self._writes_to_host else size
+        return DiskRules(size=size, reserve=self._disks.reserve, largest_file=largest_file)
+
+    def _options(self, options: BoxOptions) -> dict[str, Any]:
+        user = options.user or self.settings.user
         if user is None and self._writes_to_host:
             # The image's user is often root, and would leave root's files on the host. Under a
             # rootless engine, only root is the engine's own user there, and may write at all.
@@ -210,10 +233,10 @@ class DockerProvider(Provider):
             "healthcheck": {"test": ["NONE"]},
         }
 
-    def _host_options(self, *, with_quota: bool) -> dict[str, Any]:
-        limits = self.config.limits
+    def _host_options(self, options: BoxOptions, *, with_quota: bool) -> dict[str, Any]:
+        limits = options.limits_within(self.config.limits)
         rlimits = []
-        if largest_file := self._disk_rules.largest_file:
+        if largest_file := self._disk_rules(limits).largest_file:
             rlimits.append({"name": "fsize", "soft": largest_file, "hard": _UNLIMITED})
         if not self._engine.support.memory:
             memory = limits.memory_mb * _MB
@@ -234,10 +257,10 @@ class DockerProvider(Provider):
             "pids_limit": limits.processes,
             "cpu_shares": limits.cpu_weight * 1024 // 100,
             "shm_size": int(shared_memory_mb * _MB),
-            "storage_opt": {"size": str(self._disk_rules.size)} if with_quota else None,
+            "storage_opt": {"size": str(limits.disk_mb * _MB)} if with_quota else None,
             "ulimits": rlimits,
             "mounts": [
                 {"Type": "bind", "Source": source, "Target": target, "ReadOnly": not writable}
-                for source, target, writable in self._binds
+                for source, target, writable in self._binds(options)
             ],
         }

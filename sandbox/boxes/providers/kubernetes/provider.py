@@ -13,7 +13,7 @@ import anyio
 
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits
-from sandbox.boxes.options import BoxOptions
+from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.boxes.providers.base import Place, Provider, chosen_image
 from sandbox.boxes.providers.kubernetes.manifest import (
     has_own_user,
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 class KubernetesProvider(Provider):
     Settings = KubernetesSettings
-    supported_options = frozenset({"image"})
+    supported_options = frozenset({"image", "limits"})
 
     settings: KubernetesSettings
     _cluster: "Cluster"
@@ -67,7 +67,7 @@ class KubernetesProvider(Provider):
             Cluster, kubeconfig, settings.context, settings.namespace
         )
         try:
-            admitted = await dry_run(self._cluster, self._manifest(None))
+            admitted = await dry_run(self._cluster, self._manifest(NO_OPTIONS))
             self._fully_requested = requests_used_as_limits(admitted)
         except Refused:
             raise
@@ -89,12 +89,12 @@ class KubernetesProvider(Provider):
     async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
         from sandbox.boxes.providers.kubernetes.pod import running_pod
 
-        manifest = self._manifest(options.image)
+        manifest, wanted = self._manifest(options), options.limits_within(self.config.limits)
         # The kernel's count of processes is an rlimit here, and a full disk is an eviction.
         counted = has_own_user(self.settings.pod_template)
         limits = Limits(
-            memory_mb=self.config.limits.memory_mb,
-            processes=self.config.limits.processes if counted else None,
+            memory_mb=wanted.memory_mb,
+            processes=wanted.processes if counted else None,
         )
         async with running_pod(self._cluster, manifest, self.settings) as stream:
             yield Place(
@@ -105,9 +105,10 @@ class KubernetesProvider(Provider):
                 monitor=stream.keep_alive,
             )
 
-    def _manifest(self, wanted: str | None) -> dict[str, Any]:
-        image = chosen_image(wanted, self.settings.image, self.settings.images, self.name)
-        return pod_manifest(image, self.settings, self.config.limits, self._fully_requested)
+    def _manifest(self, options: BoxOptions) -> dict[str, Any]:
+        image = chosen_image(options.image, self.settings.image, self.settings.images, self.name)
+        limits = options.limits_within(self.config.limits)
+        return pod_manifest(image, self.settings, limits, self._fully_requested)
 
     async def _keep_sweeping(self) -> None:
         from sandbox.boxes.providers.kubernetes.pod import sweep

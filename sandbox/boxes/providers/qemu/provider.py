@@ -26,8 +26,8 @@ from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
 from sandbox.context import report_progress
 from sandbox.net import ssh
-from schemas.config import Count, Seconds, Section
-from schemas.errors import OverLimit, Unavailable
+from schemas.config import Count, LimitsConfig, Seconds, Section
+from schemas.errors import InvalidParams, OverLimit, Unavailable
 
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection
@@ -74,6 +74,7 @@ class _KvmFailed(Unavailable):
 
 class QemuProvider(Provider):
     Settings = QemuSettings
+    supported_options = frozenset({"limits"})
 
     settings: QemuSettings
 
@@ -106,6 +107,9 @@ class QemuProvider(Provider):
 
     @asynccontextmanager
     async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
+        if options.limits and (options.limits.processes or options.limits.cpu_weight):
+            raise InvalidParams("A virtual machine's `limits` are `memory_mb` and `disk_mb` only.")
+        limits = options.limits_within(self.config.limits)
         if self._machines >= self.settings.capacity:
             raise OverLimit(
                 f"{self._machines} virtual machines are running, which is the limit "
@@ -115,43 +119,44 @@ class QemuProvider(Provider):
         try:
             async with AsyncExitStack() as stack:
                 try:
-                    watchdog = await stack.enter_async_context(self._boot())
+                    watchdog = await stack.enter_async_context(self._boot(limits))
                 except _KvmFailed:
                     if self.settings.accelerator != "auto":
                         raise
                     logger.warning("KVM fails on this host, so machines are emulated, slowly")
                     self._accelerator = "tcg"
-                    watchdog = await stack.enter_async_context(self._boot())
+                    watchdog = await stack.enter_async_context(self._boot(limits))
                 await watchdog.run(_AS_PROCESS_ONE)
                 yield Place(
                     stream=watchdog,
                     home="/root",
                     env=_ENV,
-                    limits=Limits(disk_mb=self.config.limits.disk_mb),
+                    limits=Limits(disk_mb=limits.disk_mb),
                     startup_error=watchdog.startup_error,
                 )
         finally:
             self._machines -= 1
 
     @asynccontextmanager
-    async def _boot(self) -> AsyncIterator[ssh.Watchdog]:
-        async with self._power_on() as (target, console), AsyncExitStack() as stack:
+    async def _boot(self, limits: LimitsConfig) -> AsyncIterator[ssh.Watchdog]:
+        async with self._power_on(limits) as (target, console), AsyncExitStack() as stack:
             connection = await self._log_in(target, console, stack)
             async with ssh.open_watchdog(connection, target, self._background) as watchdog:
                 yield watchdog
 
     @asynccontextmanager
-    async def _power_on(self) -> AsyncIterator[tuple[ssh.SshTarget, Console]]:
+    async def _power_on(self, limits: LimitsConfig) -> AsyncIterator[tuple[ssh.SshTarget, Console]]:
         directory = Path(new_scratch_path(str(self._directory)))
         lock = make_scratch(str(directory))
         try:
-            size = self._disk.virtual_size + self.config.limits.disk_mb * 1024 * 1024
+            size = self._disk.virtual_size + limits.disk_mb * 1024 * 1024
             backing = ("-b", str(self._image), "-F", self._disk.format)
             await _qemu_img("create", "-f", "qcow2", *backing, f"{directory}/overlay", str(size))
             with socket.create_server(("127.0.0.1", 0)) as placeholder:
                 port = placeholder.getsockname()[1]
                 target = await anyio.to_thread.run_sync(seed.write_seed, directory, port)
-            command = ["sh", "-c", _RUN_UNTIL_EOF, str(directory), *self._command(directory, port)]
+            qemu = self._command(directory, port, limits.memory_mb)
+            command = ["sh", "-c", _RUN_UNTIL_EOF, str(directory), *qemu]
             async with (
                 run_locally(command, exit_timeout=30) as process,
                 await SocketStream.from_socket(process.stream) as serial_port,
@@ -164,7 +169,7 @@ class QemuProvider(Provider):
                 await anyio.to_thread.run_sync(shutil.rmtree, directory, True)
             os.close(lock)
 
-    def _command(self, directory: Path, port: int) -> list[str]:
+    def _command(self, directory: Path, port: int, memory_mb: int) -> list[str]:
         files = str(directory).replace(",", ",,")
         # `restrict` leaves the machine no way out. The forwarded port is our way in.
         network = f"user,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{port}-:22"
@@ -172,7 +177,7 @@ class QemuProvider(Provider):
             *(self._qemu, "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
             *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
             *("-machine", "q35", "-accel", self._accelerator, "-cpu", "max"),
-            *("-smp", str(self.settings.cpus), "-m", str(self.config.limits.memory_mb)),
+            *("-smp", str(self.settings.cpus), "-m", str(memory_mb)),
             *("-drive", f"if=virtio,format=qcow2,cache=unsafe,file={files}/overlay"),
             *("-drive", f"if=virtio,driver=vvfat,read-only=on,label={seed.LABEL},dir={files}/seed"),
             *("-nic", f"{network},model=virtio-net-pci", "-device", "virtio-rng-pci"),
