@@ -244,6 +244,7 @@ class SessionBox(Box):
         self._running: RunningBox | None = None
         self._destroyed = False
         self._starting = anyio.Lock(fast_acquire=True)
+        self._narrow_network(options)
 
     @property
     def started(self) -> bool:
@@ -259,6 +260,9 @@ class SessionBox(Box):
                 raise BoxLost("its session has ended")
             if self._running is None:
                 wanted = self._initial_options.merge(options) if options else self.options
+                if options and options.network:
+                    self._narrow_network(options)
+                    await self.egress.close_forbidden()
                 self._running, self.options = await self._obtain(self, wanted), wanted
             elif options and not options.chosen.items() <= self.options.chosen.items():
                 raise ToolError(
@@ -276,6 +280,10 @@ class SessionBox(Box):
         self._destroyed = True
         if self._running:
             await self._running.destroy()
+
+    def _narrow_network(self, options: BoxOptions) -> None:
+        if network := options.network:
+            self.egress.set_policy(network.mode, network.allow, may_widen=False)
 
 
 async def _feed(channel: Channel, data: bytes) -> None:

@@ -95,7 +95,7 @@ PROVIDERS = ("bubblewrap", "docker", "ssh", "qemu", "kubernetes", "none")
 #: What `auto` tries. It never falls back to running unconfined.
 _AUTO = ("bubblewrap", "docker")
 #: The options that need nothing of a provider, so that a spare box will do.
-_COMMON_OPTIONS: frozenset[str] = frozenset()
+_COMMON_OPTIONS: frozenset[str] = frozenset({"network"})
 
 
 class BoxManager:

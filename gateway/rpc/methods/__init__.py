@@ -17,6 +17,7 @@ METHODS = {
         _method("session:open", own_session.open_resource, secret_input=True),
         _method("session:close", own_session.close_resource),
         _method("session:reset", own_session.reset),
+        _method("session:network", own_session.set_network),
         _method("session:list", sharing.list_sessions, read_only=True, audited=False),
         _method("session:watch", sharing.watch, read_only=True, endless=True, viewable=True),
         _method("ticket:create", sharing.create_ticket),

@@ -1,10 +1,11 @@
 """Methods that act on the socket's own session."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from gateway.rpc.call import Call, Caller
+from sandbox.net.egress import NetworkPolicy
 from schemas.errors import NotPermitted
 from schemas.rpc import Id
 
@@ -83,6 +84,30 @@ async def reset(caller: Caller, call: Call) -> SessionInfo:
         raise NotPermitted("Only the socket that opened a session may reset it.")
     await caller.live.reset(call)
     return await describe(caller)
+
+
+async def set_network(
+    mode: Literal["none", "public", "allowlist"] | None = None,
+    allow: list[str] | None = None,
+    *,
+    caller: Caller,
+) -> NetworkPolicy:
+    """Change what the session may reach, and end its connections that are no longer allowed.
+
+    It never opens more than the operator's `box.network`, and a ticket can only narrow it.
+    With no parameters it changes nothing, and returns the present policy.
+
+    Args:
+        mode: As in `box.network`. With only `allow`, it is `allowlist`.
+        allow: Entries as in `box.network.allow`. By default, the operator's own.
+    """
+    if caller.grant.views:
+        raise NotPermitted("A read-only view may not call session:network.")
+    egress = caller.live.session.box.egress
+    if mode is not None or allow is not None:
+        egress.set_policy(mode, allow, may_widen=not caller.grant.is_ticket)
+        await egress.close_forbidden()
+    return egress.policy
 
 
 def _require_use_of(resource: str, caller: Caller) -> None:

@@ -10,6 +10,10 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 Address = IPv4Address | IPv6Address
 Host = Address | str
 
+#: The name of the gateway's host, whose `localhost` is not a box's. It is never looked up.
+GATEWAY_HOST = "host.internal"
+LOOPBACK: tuple[Address, ...] = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
+
 _MAX_NAME_LENGTH = 253
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 
