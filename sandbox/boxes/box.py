@@ -280,6 +280,7 @@ class SessionBox(Box):
         self._destroyed = True
         if self._running:
             await self._running.destroy()
+        await self.egress.close_all()
 
     def _narrow_network(self, options: BoxOptions) -> None:
         if network := options.network:

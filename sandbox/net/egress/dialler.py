@@ -122,9 +122,12 @@ class Egress:
             try:
                 self._confirm(target)
             except NotPermitted:
-                self._open.pop(stream, None)
-                with suppress(*STREAM_ERRORS):
-                    await anyio.aclose_forcefully(stream)
+                await self._close(stream)
+
+    async def close_all(self) -> None:
+        """End the connections that are still open, such as idle ones in a pool."""
+        for stream in list(self._open):
+            await self._close(stream)
 
     def check_host(self, host: str, port: int | None = None) -> Host:
         """Parse a host, and raise NotPermitted if it can be refused without a lookup."""
@@ -179,6 +182,11 @@ class Egress:
             raise
         self._open[stream] = target
         return stream
+
+    async def _close(self, stream: ByteStream) -> None:
+        self._open.pop(stream, None)
+        with suppress(*STREAM_ERRORS):
+            await anyio.aclose_forcefully(stream)
 
     def _select(self, target: _Target) -> list[Address]:
         """The addresses that every check permits. Raises NotPermitted if that leaves none."""

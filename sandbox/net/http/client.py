@@ -5,9 +5,9 @@ import io
 import logging
 import select
 import ssl
+import weakref
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import aclosing
-from functools import cache
 from typing import Any, cast
 
 import anyio
@@ -18,7 +18,8 @@ from anyio.abc import ByteStream, SocketAttribute
 from anyio.streams.tls import TLSStream
 
 from sandbox.content.documents.packed import gunzip
-from sandbox.net.egress import Connect, Egress
+from sandbox.net.egress import Egress
+from sandbox.net.egress.streams import STREAM_ERRORS
 from sandbox.net.http.fetch import (
     LARGE_BYTES,
     Interrupted,
@@ -34,7 +35,7 @@ from schemas.errors import InvalidParams, ToolError
 logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 _HEADERS = {"Accept-Encoding": "gzip", "User-Agent": "Towline"}
-_BROKEN = (httpcore2.RemoteProtocolError, anyio.BrokenResourceError, anyio.EndOfStream, OSError)
+_BROKEN = (httpcore2.RemoteProtocolError, anyio.EndOfStream, *STREAM_ERRORS)
 _MAX_IDLE_CONNECTIONS = 32
 _IDLE_SECONDS = 30
 
@@ -46,9 +47,7 @@ _TLS.load_verify_locations(certifi.where())
 async def exchange(egress: Egress, request: Request) -> Reply:
     """Send a request once, follow its redirects, and raise any failure as a ToolError."""
     # A client of its own, so that cookies last through the redirects and no longer.
-    client = httpx2.AsyncClient(
-        transport=_transport_for(egress.connect), headers=_HEADERS, trust_env=False
-    )
+    client = httpx2.AsyncClient(transport=_transport_for(egress), headers=_HEADERS, trust_env=False)
     host = "the server"
     try:
         method = "GET" if request.body is None else "POST"
@@ -121,13 +120,13 @@ async def _read(response: httpx2.Response, request: Request) -> bytes:
 class _Transport(httpx2.AsyncBaseTransport):
     """A pool of connections, which outlives the clients that use it."""
 
-    def __init__(self, connect: Connect) -> None:
+    def __init__(self, egress: Egress) -> None:
         self._pool = httpcore2.AsyncConnectionPool(
             ssl_context=_TLS,
             max_connections=None,  # or one session's slow sites would hold up everyone's
             max_keepalive_connections=_MAX_IDLE_CONNECTIONS,
             keepalive_expiry=_IDLE_SECONDS,
-            network_backend=_Network(connect),
+            network_backend=_Network(egress),
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -143,7 +142,14 @@ class _Transport(httpx2.AsyncBaseTransport):
         return httpx2.Response(response.status, headers=response.headers, stream=_Body(response))
 
 
-_transport_for = cache(_Transport)
+#: A pool for each session, as each has its own policy. It goes when the session does.
+_transports = weakref.WeakKeyDictionary[Egress, _Transport]()
+
+
+def _transport_for(egress: Egress) -> _Transport:
+    if egress not in _transports:
+        _transports[egress] = _Transport(weakref.proxy(egress))
+    return _transports[egress]
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -158,11 +164,11 @@ class _Body(httpx2.AsyncByteStream):
 
 
 class _Network(httpcore2.AsyncNetworkBackend):
-    def __init__(self, connect: Connect) -> None:
-        self._connect = connect
+    def __init__(self, egress: Egress) -> None:
+        self._egress = egress
 
     async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> "_Stream":
-        return _Stream(await self._connect(host, port))
+        return _Stream(await self._egress.connect(host, port))
 
 
 class _Stream(httpcore2.AsyncNetworkStream):
@@ -170,6 +176,7 @@ class _Stream(httpcore2.AsyncNetworkStream):
 
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
+        self._socket = stream.extra(SocketAttribute.raw_socket, None)  # not there once closed
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         try:
@@ -205,7 +212,7 @@ class _Stream(httpcore2.AsyncNetworkStream):
     def get_extra_info(self, info: str) -> Any:
         if info != "is_readable":  # which the pool asks, to learn if an idle server has hung up
             return None
-        if (descriptor := self._stream.extra(SocketAttribute.raw_socket).fileno()) < 0:
+        if not self._socket or (descriptor := self._socket.fileno()) < 0:
             return True
         poll = select.poll()
         poll.register(descriptor, select.POLLIN)
