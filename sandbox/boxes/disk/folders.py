@@ -1,7 +1,7 @@
 """The directories on the host's disk that hold boxes' files.
 
 STORAGE/boxes/towline-box-ID/     all the boxes of one gateway; locked for as long as it lives
-STORAGE/boxes/towline-box-ID/N/   the root directory of one box
+STORAGE/boxes/towline-box-ID/N/   one box: its root directory, or the top of its layers
 """
 
 import itertools
@@ -31,8 +31,6 @@ from schemas.errors import OverLimit, Unavailable
 
 _MB = 1024 * 1024
 _JANITOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")))
-#: In a user namespace, an ordinary user may read its own files whatever their modes.
-_READ_ALL = ("--unshare-user", "--cap-add", "CAP_DAC_READ_SEARCH", "--ro-bind", "/", "/", "--")
 
 
 class BoxDisks:
@@ -42,20 +40,21 @@ class BoxDisks:
 
     Args:
         ids: The user and group that boxes run as, if not the gateway's own.
+        prefix: What lets a command read and delete the files of every user in a box.
     """
 
     def __init__(
-        self, file: ConfigFile, storage: Path, ids: tuple[int, int] | None, bwrap: str
+        self, file: ConfigFile, storage: Path, ids: tuple[int, int] | None, prefix: list[str]
     ) -> None:
-        self._ids = ids
+        self._ids, self._prefix = ids, prefix
         self._disk_mb = file.config.box.limits.disk_mb
         self._numbers = itertools.count(1)
         parent = storage / "boxes"
         parent.mkdir(parents=True, exist_ok=True)
-        sweep_scratch(str(parent))
+        sweep_scratch(str(parent), prefix)
         self.folder = Path(new_scratch_path(str(parent.resolve())))
         self._lock = make_scratch(str(self.folder))
-        self._janitor = _start_janitor(self.folder, self._lock)
+        self._janitor = _start_janitor(self.folder, self._lock, prefix)
         if ids:
             os.chown(self.folder, -1, ids[1])
             self.folder.chmod(0o710)
@@ -64,14 +63,13 @@ class BoxDisks:
         self._reserve = file.config.storage.reserve_mb * _MB
         self._writes_elsewhere = any(mount.writable for mount in file.config.box.mounts)
         rules = self._rules(self._disk_mb)
-        du_prefix = () if ids else (bwrap, *_READ_ALL)
-        self.guard = DiskGuard(self.folder, rules, du_prefix, has_quotas=bool(self._quotas))
+        self.guard = DiskGuard(self.folder, rules, prefix, has_quotas=bool(self._quotas))
 
     def close(self) -> None:
         """Delete the whole folder, and wait until that is done."""
         self._janitor.communicate()
         if self.folder.exists():
-            remove_tree(str(self.folder))
+            remove_tree(str(self.folder), self._prefix)
         os.close(self._lock)
 
     def describe(self) -> list[str]:
@@ -89,27 +87,35 @@ class BoxDisks:
         return [f"-S -f {largest // 1024}"] if largest else []
 
     @asynccontextmanager
-    async def root_for(self, group: ResourceGroup, disk_mb: int) -> AsyncIterator[Path]:
-        """Yield an empty root directory for a box. End its processes before leaving the block."""
+    async def root_for(
+        self, group: ResourceGroup, disk_mb: int, kept: Path | None = None
+    ) -> AsyncIterator[Path]:
+        """Yield an empty directory for a box. End its processes before leaving the block.
+
+        Args:
+            kept: A directory to use instead. It is held to the limit too, but never deleted.
+        """
         if not await self.guard.has_room_for_another():
             raise OverLimit(
                 f"The disk that holds {self.folder.parent} is down to its reserve "
                 "(storage.reserve_mb). Try again when other sessions have ended."
             )
-        root, rules = self.folder / str(next(self._numbers)), self._rules(disk_mb)
+        root, rules = kept or self.folder / str(next(self._numbers)), self._rules(disk_mb)
         try:
-            await anyio.to_thread.run_sync(self._make, root, rules.size)
+            if not kept:
+                await anyio.to_thread.run_sync(self._make, root, rules.size)
         except OSError as error:
             raise Unavailable(f"The box's directory could not be made: {error}") from None
         try:
-            with self.guard.watching(root, group, rules) as disk:
+            with self.guard.watching(root, group, rules, is_kept=bool(kept)) as disk:
                 limits = group.limits
                 limits.disk_mb, limits.files = disk_mb, rules.size // FILE_BYTES
                 limits.checked_disk = disk
                 yield root
         finally:
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(self._remove, root)
+                if not kept:
+                    await anyio.to_thread.run_sync(self._remove, root)
 
     def _rules(self, disk_mb: int) -> DiskRules:
         size = disk_mb * _MB
@@ -131,12 +137,12 @@ class BoxDisks:
         try:
             self._janitor.stdin.write(f"{root.name}\n".encode())
         except BrokenPipeError:  # somebody has killed the janitor
-            remove_tree(str(root))
+            remove_tree(str(root), self._prefix)
 
 
-def _start_janitor(folder: Path, lock: int) -> "subprocess.Popen[bytes]":
+def _start_janitor(folder: Path, lock: int, prefix: list[str]) -> "subprocess.Popen[bytes]":
     janitor = subprocess.Popen(
-        [*_JANITOR, folder],
+        [*prefix, *_JANITOR, folder],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

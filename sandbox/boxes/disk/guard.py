@@ -6,10 +6,12 @@ files. So a box is measured only once the filesystem has changed by half of what
 
 import logging
 import math
+import os
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import anyio
@@ -74,10 +76,19 @@ class DiskGuard:
 
     @contextmanager
     def watching(
-        self, root: Path, group: ResourceGroup, rules: DiskRules | None = None
+        self,
+        root: Path,
+        group: ResourceGroup,
+        rules: DiskRules | None = None,
+        *,
+        is_kept: bool = False,
     ) -> Iterator["BoxDisk"]:
-        """Keep a box to its own `rules`, or else the usual ones, while the block lasts."""
-        disk = BoxDisk(self, root, group, rules or self.rules)
+        """Keep a box to its own `rules`, or else the usual ones, while the block lasts.
+
+        Args:
+            is_kept: Whether its directory outlives it. Such a one has no quota.
+        """
+        disk = BoxDisk(self, root, group, rules or self.rules, is_kept=is_kept)
         self._disks.add(disk)
         try:
             yield disk
@@ -86,7 +97,7 @@ class DiskGuard:
             disk.is_gone = True
             if not self._disks:  # nobody watches now, so what was noted would go stale
                 self._shortage = None
-            if disk.used >= SMALL_BOX:
+            if disk.used >= SMALL_BOX and not is_kept:
                 self._ended[root] = disk.used
 
     async def sample(self) -> None:
@@ -151,7 +162,8 @@ class DiskGuard:
                 await disk.enforce()
         largest = max(disks, key=lambda disk: disk.used, default=None)
         if largest and largest.crowds_host and must_end_a_box(disks, self.host):
-            self._ended[largest.root] = largest.used
+            if not largest.is_kept:
+                self._ended[largest.root] = largest.used
             await largest.evict(HOST_RAN_SHORT)
 
     async def _stop_hidden_writer(self, headroom: int) -> None:
@@ -173,10 +185,10 @@ class BoxDisk(SteppedDisk):
     """One local box's use of the disk."""
 
     def __init__(
-        self, guard: DiskGuard, root: Path, group: ResourceGroup, rules: DiskRules
+        self, guard: DiskGuard, root: Path, group: ResourceGroup, rules: DiskRules, *, is_kept: bool
     ) -> None:
-        super().__init__(rules, guard.host, has_quota=guard.has_quotas)
-        self.root, self.group = root, group
+        super().__init__(rules, guard.host, has_quota=guard.has_quotas and not is_kept)
+        self.root, self.group, self.is_kept = root, group, is_kept
         self.writers = Writers(group)
         self.is_gone = False
         #: Held while it is measured.
@@ -251,9 +263,28 @@ class BoxDisk(SteppedDisk):
         if self._has_quota and (own := usage.sample(str(self.root))).size < self.host.size:
             return own.used
         content, files = _walk(self.root, self._guard.du_prefix)
-        content += usage.in_deleted_files(pids, [self.root.stat().st_dev])
+        content += self._in_deleted_files(pids)
         self._rests_until = time.monotonic() + _REST * (time.monotonic() - began)
         return max(content, files * usage.FILE_BYTES)
+
+    def _in_deleted_files(self, pids: list[int]) -> int:
+        devices = {self.root.stat().st_dev}
+        for pid in filterfalse(self.group.is_expendable, pids):
+            with suppress(OSError):  # the supervisor's may be an overlay, with a device of its own
+                if os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
+                    devices.add(os.stat(f"/proc/{pid}/root").st_dev)
+        # An ordinary user may not list the descriptors of a box's other users.
+        others = [pid for pid in pids if not os.access(f"/proc/{pid}/fd", os.R_OK)]
+        unseen = _in_deleted_files_of(others, devices, self._guard.du_prefix) if others else 0
+        return usage.in_deleted_files(pids, devices) + unseen
+
+
+def _in_deleted_files_of(pids: list[int], devices: set[int], prefix: Sequence[str]) -> int:
+    command = [*prefix, "find", "-L", *(f"/proc/{pid}/fd" for pid in pids), "-maxdepth", "1"]
+    command += ["-type", "f", "-links", "0", "-printf", r"%D %i %b\n"]
+    listing = subprocess.run(command, capture_output=True, env={"PATH": SYSTEM_PATH}).stdout
+    files = {tuple(map(int, line.split())) for line in listing.splitlines()}
+    return sum(blocks * 512 for device, _, blocks in files if device in devices)
 
 
 def _survey(disks: list[BoxDisk]) -> dict[BoxDisk, bool | None]:

@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import anyio
@@ -41,6 +41,20 @@ class LocalProcess:
         return await tail.text()
 
 
+def open_stdio(
+    ours: ExitStack | AsyncExitStack, theirs: ExitStack
+) -> tuple[socket.socket, int, tuple[int, int]]:
+    """Return our ends of a child's stream and stderr, and its ends. Each stack closes its side."""
+    near, far = socket.socketpair()
+    ours.enter_context(near)
+    theirs.enter_context(far)
+    near.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+    stderr, stderr_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    ours.callback(os.close, stderr)
+    theirs.callback(os.close, stderr_end)
+    return near, stderr, (far.fileno(), stderr_end)
+
+
 @asynccontextmanager
 async def run_locally(
     argv: Sequence[str], *, exit_timeout: float, pass_fds: Sequence[int] = ()
@@ -52,19 +66,13 @@ async def run_locally(
     with ExitStack() as ours:
         try:
             with ExitStack() as theirs:
-                near, far = socket.socketpair()
-                ours.enter_context(near)
-                theirs.enter_context(far)
-                near.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-                stderr, stderr_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-                ours.callback(os.close, stderr)
-                theirs.callback(os.close, stderr_end)
+                near, stderr, (far, stderr_end) = open_stdio(ours, theirs)
                 # Popen uses vfork, whose cost doesn't grow with our memory as the event loop's fork
                 # does. It stays on this thread because bubblewrap dies with its parent *thread*.
                 process = subprocess.Popen(  # noqa: ASYNC220
                     argv,
-                    stdin=far.fileno(),
-                    stdout=far.fileno(),
+                    stdin=far,
+                    stdout=far,
                     stderr=stderr_end,
                     pass_fds=pass_fds,
                     cwd="/",

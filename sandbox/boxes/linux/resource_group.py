@@ -24,8 +24,10 @@ class ResourceGroup:
 
     def __init__(self, cgroups: Mapping[CgroupTree, Sequence[Path]], limits: Limits) -> None:
         self.limits = limits
+        #: The files in which a process of one thread writes 0, to join the group.
+        self.join_files = [str(tree.join_file(paths[-1])) for tree, paths in cgroups.items()]
         #: What to put before a command, to start it in the group.
-        self.prefix = joining([tree.join_file(paths[-1]) for tree, paths in cgroups.items()])
+        self.prefix = joining(self.join_files)
         self._cgroups = cgroups
         self._roots: set[int] = set()
 
@@ -57,13 +59,13 @@ class ResourceGroup:
         return sum(map(process_memory, pids))
 
     def is_expendable(self, pid: int) -> bool:
-        """Whether the group outlives this process. A box ends with its bubblewrap or supervisor."""
+        """Whether the group outlives this process. A box ends with its supervisor or its parent."""
         try:
             status, ours = _status(pid), _status(os.getpid())
         except OSError:
             return False
         is_first_in_box = status[b"NSpid:"][len(ours[b"NSpid:"]) :] == [b"1"]
-        return not is_first_in_box and status[b"Name:"] != [b"bwrap"]
+        return not is_first_in_box and status[b"Name:"] not in ([b"bwrap"], [b"towline-monitor"])
 
     def kill(self, pids: Iterable[int], limit: LimitName) -> None:
         """Kill some of its processes, and have its next failing call name the limit."""
@@ -76,7 +78,7 @@ class ResourceGroup:
         send_signal(self.pids(), signal.SIGKILL)
 
 
-def joining(join_files: Sequence[Path]) -> list[str]:
+def joining(join_files: Sequence[Path | str]) -> list[str]:
     """A prefix by which a child joins cgroups itself: before it can fork, with nobody waiting."""
     return ["/bin/sh", "-c", _JOIN, "sh", *map(os.fspath, join_files), "--"] if join_files else []
 

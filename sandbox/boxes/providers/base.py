@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from socket import socket
 from typing import Any, ClassVar, Self
 
@@ -41,6 +42,8 @@ class Place:
     #: that is root in its box, with the capabilities to set ids, can act as another user.
     user: str | None = None
     cwd: str | None = None
+    #: The directory on the gateway's host that gets all that the box writes, if there is one.
+    changes: Path | None = None
     #: What the provider enforces here, so that a call which meets a limit can name it.
     limits: Limits = field(default_factory=Limits)
     #: Says why the supervisor never answered: usually what was printed on stderr.

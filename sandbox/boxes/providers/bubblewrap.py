@@ -6,13 +6,17 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import anyio
+from msgspec import Meta
 from msgspec.structs import replace
 
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.disk.folders import BoxDisks
 from sandbox.boxes.disk.inode_quota import FileQuota
+from sandbox.boxes.layers.ids import DEFAULT_FIRST_ID, IdRange
+from sandbox.boxes.layers.launcher import LayerLauncher, Stack
 from sandbox.boxes.limits import FILES_PER_MB, tmpfs_mb
 from sandbox.boxes.linux.jail import (
     IDENTITY_ENV,
@@ -49,6 +53,8 @@ class BubblewrapSettings(Section, frozen=True):
     user: str = "nobody"
     #: Whether system calls are filtered.
     seccomp: bool = True
+    #: The first of 65,536 unused ids for the users of images, when the gateway is root.
+    first_id: Annotated[int, Meta(ge=65_536, le=2**32 - 2**17)] = DEFAULT_FIRST_ID
 
 
 class BubblewrapProvider(Provider):
@@ -57,7 +63,12 @@ class BubblewrapProvider(Provider):
     try_at_start = True
     default_spares = 1
 
+    #: These two are set by `prepare`.
+    id_range: IdRange
+    storage: Path
+
     _disks: BoxDisks
+    _layers: LayerLauncher
     _launcher: Launcher
     _seccomp_filter = b""
     #: What all boxes' jails have in common.
@@ -78,7 +89,7 @@ class BubblewrapProvider(Provider):
         for program in ("python3", "bash"):
             find_program(program, program, SYSTEM_PATH)
         await self.host_limits.prepare()
-        await anyio.to_thread.run_sync(self._set_up)
+        await anyio.to_thread.run_sync(self._set_up, background)
         background.keep_running(self._disks.guard.run)
         files = self.host_limits.memory_mb * FILES_PER_MB // SHARED_MEMORY_SHARE
         is_mounted_over = any(mount.target == "/dev/shm" for mount in self._mounts)
@@ -103,26 +114,47 @@ class BubblewrapProvider(Provider):
 
     @asynccontextmanager
     async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
+        async with self.open_on(None, options) as place:
+            yield place
+
+    @asynccontextmanager
+    async def open_on(self, stack: Stack | None, options: BoxOptions) -> AsyncIterator[Place]:
+        """Make a place on these layers, or a plain one."""
         limits = options.limits_within(self.config.limits)
         mounts = options.mounts_among(self._mounts)
         async with (
             self.host_limits.group(limits) as group,
-            self._disks.root_for(group, limits.disk_mb) as root,
-            self._run(group, self._jail_for(group, root, limits, mounts)) as process,
+            self._disks.root_for(group, limits.disk_mb, stack.top if stack else None) as root,
         ):
-            group.track(process.pid)
-
-            async def startup_error() -> str:
-                return _with_advice(await process.startup_error())
-
-            yield Place(
-                stream=process.stream,
-                files=IDENTITY_FILES,
-                env=IDENTITY_ENV,
-                limits=group.limits,
-                startup_error=startup_error,
-                monitor=partial(self._shared_memory_quota.cover, process.pid),
+            jail = self._jail_for(group, root, limits, mounts)
+            running = (
+                self._layers.run(jail, stack, group, self._hidden_sources(mounts))
+                if stack
+                else self._run(group, jail)
             )
+            async with running as process:
+                group.track(process.pid)
+
+                async def startup_error() -> str:
+                    return _with_advice(await process.startup_error())
+
+                place = Place(
+                    stream=process.stream, limits=group.limits, startup_error=startup_error
+                )
+                place.changes = root / "upper" if stack else root
+                if not stack:
+                    place.monitor = partial(self._shared_memory_quota.cover, process.pid)
+                if not (stack and stack.is_image):
+                    place.files, place.env = IDENTITY_FILES, IDENTITY_ENV
+                yield place
+
+    def _hidden_sources(self, mounts: list[Mount]) -> list[str]:
+        return [
+            source
+            for hidden in (self._hidden_files, self._hidden_storage)
+            for mount in (None, *mounts)
+            for source in hidden[mount].values()
+        ]
 
     def _jail_for(
         self, group: ResourceGroup, root: Path, limits: LimitsConfig, mounts: list[Mount]
@@ -156,15 +188,17 @@ class BubblewrapProvider(Provider):
                 filter_file.close()
                 yield process
 
-    def _set_up(self) -> None:
+    def _set_up(self, background: Background) -> None:
         host = HostFacts.local(self.settings.user)
         bwrap = host.require_bwrap()
         ids = host.unprivileged_ids("box.providers.bubblewrap.user")
         storage = self.file.storage_directory
         if ids and not can_stage() and not self.file.config.storage.path:
             storage = _OPEN_STORAGE
+        self.storage, self.id_range = storage, IdRange(bwrap, self.settings.first_id)
+        self._prepared.callback(self.id_range.close)
         try:
-            self._disks = BoxDisks(self.file, storage, ids, bwrap)
+            self._disks = BoxDisks(self.file, storage, ids, [] if ids else self.id_range.prefix)
             self._prepared.callback(self._disks.close)
         except OSError as error:
             raise Unavailable(
@@ -176,6 +210,9 @@ class BubblewrapProvider(Provider):
             self._seccomp_filter = compile_filter(max_allocation=max_allocation)
         self._launcher = Launcher(host, ids, self._disks.folder)
         self._prepared.callback(self._launcher.close)
+        self._layers = LayerLauncher(
+            self.id_range, self._disks.folder, ids, self._seccomp_filter, background
+        )
 
         system = [Mount(source=path, target=path) for path in host.bound_paths]
         shown = {key: [key] if key else system for key in (None, *self._mounts)}

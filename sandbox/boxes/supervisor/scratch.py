@@ -41,7 +41,7 @@ def remove_scratch() -> None:
         remove_tree(path)
 
 
-def sweep_scratch(parent: str) -> None:
+def sweep_scratch(parent: str, prefix: list[str] | None = None) -> None:
     """Delete this user's scratch directories whose supervisors were killed before they could."""
     import fcntl
 
@@ -56,15 +56,19 @@ def sweep_scratch(parent: str) -> None:
         try:
             if os.fstat(lock).st_uid == os.getuid():
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                remove_tree(path)
+                remove_tree(path, prefix)
         except BlockingIOError:
             pass  # in use
         finally:
             os.close(lock)
 
 
-def remove_tree(root: str) -> None:
-    """Delete a directory, read-only parts included. Symbolic links are never followed."""
+def remove_tree(root: str, prefix: list[str] | None = None) -> None:
+    """Delete a directory, read-only parts included. Symbolic links are never followed.
+
+    Args:
+        prefix: What gives a command the right to, if the files have other owners.
+    """
     script = 'exec 2>/dev/null; rm -rf -- "$0" || { chmod -R u+rwx -- "$0"; rm -rf -- "$0"; }'
-    shell = os.posix_spawn("/bin/sh", ["sh", "-c", script, root], {"PATH": SYSTEM_PATH})
-    os.waitpid(shell, 0)
+    argv = [*(prefix or []), "/bin/sh", "-c", script, root]
+    os.waitpid(os.posix_spawn(argv[0], argv, {"PATH": SYSTEM_PATH}), 0)

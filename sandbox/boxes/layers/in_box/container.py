@@ -1,0 +1,207 @@
+"""Turning a privileged process into the confined process 1 of a box.
+
+The layers are not to be trusted: an image or an earlier box may have put a symbolic link anywhere.
+So all that comes from the host is first copied as detached mounts. Then the root is switched, and
+only after that is any path of the box looked at, when it can no longer lead outside.
+"""
+
+from __future__ import annotations
+
+import _socket as socket
+import fcntl
+import os
+import resource
+from contextlib import suppress
+
+from . import syscalls
+from .runtime import make_mount_point
+from .syscalls import NO_DEVICES, NO_SUID, READ_ONLY
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypedDict
+
+    class Plan(TypedDict):
+        """How to make one box. Paths are the host's, but for the targets."""
+
+        #: Files in which to write 0, to join its cgroups.
+        cgroups: list[str]
+        #: Where `upper`, `work` and the `files` go.
+        top: str
+        #: The read-only layers, topmost first.
+        lowers: list[str]
+        overlay_options: str
+        #: A last layer, with the mount points, which would otherwise count as the box's changes.
+        #: It is made if it is absent, with these directories and their modes, and these links.
+        base: str
+        directories: dict[str, int]
+        links: dict[str, str]
+        #: For each mount: its source, its target, and whether it is writable.
+        mounts: list[tuple[str, str, bool]]
+        #: What to hide, wherever a mount would show it.
+        hidden: list[str]
+        #: The content of files that cover those of the layers, by target.
+        files: dict[str, str]
+        shared_memory_options: str
+        hostname: str
+        #: The content of its `uid_map` and `gid_map`.
+        id_maps: dict[str, str]
+        #: The uid and gid of process 1, in the box and as the zygote sees them.
+        user: tuple[int, int]
+        owner: tuple[int, int]
+        #: A mask. With none, set-uid programs gain nothing either.
+        capabilities: int
+        #: For each resource: its limit, and whether that is also the hard one.
+        rlimits: dict[int, tuple[int, bool]]
+        seccomp_filter: bytes
+
+
+_OTHER_NAMESPACES = (
+    syscalls.CLONE_NEWUSER
+    | syscalls.CLONE_NEWNET
+    | syscalls.CLONE_NEWUTS
+    | syscalls.CLONE_NEWIPC
+    | syscalls.CLONE_NEWCGROUP
+)
+_READ_ONLY_IN_PROC = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus")
+_SIOCSIFFLAGS, _LOOPBACK_UP = 0x8914, b"lo".ljust(16, b"\0") + b"\1\1".ljust(24, b"\0")
+
+
+def enter(plan: Plan, wait_for_ids: Callable[[], None]) -> None:
+    """Confine this process, which is the first of its namespace. It keeps descriptors 0 to 2.
+
+    Args:
+        wait_for_ids: Returns once our new user namespace has been given the plan's `id_maps`.
+    """
+    os.setsid()
+    settings = os.open("/proc/sys", os.O_PATH)  # the box's own will be read-only
+    _switch_to_layers(plan)
+    with suppress(PermissionError):  # an ordinary user with no subordinate ids keeps its groups
+        os.setgroups([])
+    # The mount namespace stays the zygote's user's, so the box has no say over any mount.
+    syscalls.unshare(_OTHER_NAMESPACES)
+    wait_for_ids()
+    socket.sethostname(plan["hostname"])
+    connection = socket.socket()
+    fcntl.ioctl(connection.fileno(), _SIOCSIFFLAGS, _LOOPBACK_UP)
+    connection.close()
+    if plan["capabilities"]:
+        with suppress(OSError):  # in a container, they may be read-only
+            write_file("net/ipv4/ip_unprivileged_port_start", "0", settings)
+    _give_up_privileges(plan)
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    os.environ.clear()
+
+
+def write_file(path: str, content: str, directory: int | None = None) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=directory)
+    try:
+        os.write(descriptor, content.encode())
+    finally:
+        os.close(descriptor)
+
+
+def _switch_to_layers(plan: Plan) -> None:
+    syscalls.separate_mounts()
+    dev = syscalls.clone_mounts(".", READ_ONLY | NO_SUID)  # the zygote lives in the template
+    proc = syscalls.new_proc()
+    trees = [(syscalls.clone_mounts(path, NO_SUID), target) for path, target in _prepare_top(plan)]
+    is_directory = dict.fromkeys(plan["files"], False)
+    is_directory.update((target, os.path.isdir(source)) for source, target, _ in plan["mounts"])
+    if not os.path.exists(plan["base"]):
+        _make_base(plan, is_directory)
+    _mount_overlay(plan)
+    # Hidden at the source: in the box, a link could lead the cover astray.
+    for path in filter(os.path.exists, plan["hidden"]):
+        if os.path.isdir(path):
+            syscalls.mount("tmpfs", path, READ_ONLY)
+        else:
+            syscalls.attach(syscalls.clone_mounts("/dev/null", NO_DEVICES), path)
+    for source, target, writable in plan["mounts"]:
+        attributes = NO_SUID | NO_DEVICES | (0 if writable else READ_ONLY)
+        trees.append((syscalls.clone_mounts(source, attributes), target))
+    syscalls.switch_root()
+
+    syscalls.attach(dev, "/dev")
+    syscalls.mount("devpts", "/dev/pts", NO_SUID, "newinstance,ptmxmode=666,mode=620")
+    syscalls.mount("tmpfs", "/dev/shm", NO_SUID | NO_DEVICES, plan["shared_memory_options"])
+    for tree, target in trees:
+        path = target if target in plan["files"] else os.path.realpath(target)
+        if not os.path.lexists(path):
+            syscalls.act_on_files_as(*plan["owner"])
+            make_mount_point(path, is_directory[target])
+            syscalls.act_on_files_as(0, 0)
+        syscalls.attach(tree, path)
+    syscalls.attach(proc, "/proc")  # last, as its links lead to whatever we have open
+    for path in filter(os.path.exists, _READ_ONLY_IN_PROC):
+        syscalls.attach(syscalls.clone_mounts(path, READ_ONLY), path)
+
+
+def _prepare_top(plan: Plan) -> list[tuple[str, str]]:
+    """Make what the top directory lacks. Return the path and target of each of the plan's files."""
+    top, mounts = plan["top"], []
+    # Root in the box can make set-uid programs, which no user of the host may reach.
+    os.chown(top, 0, 0)
+    os.chmod(top, 0o700)
+    for path in f"{top}/upper", f"{top}/work":
+        if not os.path.exists(path):
+            os.mkdir(path)
+            os.chown(path, *plan["owner"])
+    for target, content in plan["files"].items():
+        path = f"{top}/{os.path.basename(target)}"
+        if os.path.exists(path):
+            os.unlink(path)
+        write_file(path, content)
+        os.chown(path, *plan["owner"])
+        mounts.append((path, target))
+    return mounts
+
+
+def _make_base(plan: Plan, is_directory: dict[str, bool]) -> None:
+    draft = f"{plan['base']}-{os.urandom(8).hex()}"
+    os.mkdir(draft, 0o700)
+    for path, mode in plan["directories"].items():
+        os.makedirs(draft + path, exist_ok=True)
+        os.chmod(draft + path, mode)
+    for target in is_directory:
+        try:
+            make_mount_point(draft + os.path.normpath(target), is_directory[target])
+        except NotADirectoryError:
+            continue  # the box's start will fail, and say so
+    for path, destination in plan["links"].items():
+        if not os.path.lexists(draft + path):
+            os.makedirs(os.path.dirname(draft + path), exist_ok=True)
+            os.symlink(destination, draft + path)
+    for directory, directories, files in os.walk(draft):
+        for name in directories + files:
+            os.lchown(f"{directory}/{name}", *plan["owner"])
+    with suppress(OSError):  # another box was quicker. The draft goes with the gateway's folder.
+        os.rename(draft, plan["base"])
+
+
+def _mount_overlay(plan: Plan) -> None:
+    """Mount the box's root over its top directory, and make that the current one."""
+    top = plan["top"]
+    # Named by descriptor, hundreds of layers fit in the one page of options, and show no path.
+    paths = [f"{top}/upper", f"{top}/work", *plan["lowers"], plan["base"]]
+    upper, work, *lowers = (str(os.open(path, os.O_PATH | os.O_DIRECTORY)) for path in paths)
+    os.chdir("/proc/self/fd")
+    options = f"upperdir={upper},workdir={work},lowerdir={':'.join(lowers)}"
+    syscalls.mount("overlay", top, NO_DEVICES, f"{options},{plan['overlay_options']}")
+    os.chdir(top)
+
+
+def _give_up_privileges(plan: Plan) -> None:
+    for kind, (limit, is_hard) in plan["rlimits"].items():
+        resource.setrlimit(kind, (limit, limit if is_hard else resource.getrlimit(kind)[1]))
+    if not plan["capabilities"]:
+        syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
+    if plan["seccomp_filter"]:
+        syscalls.load_seccomp_filter(plan["seccomp_filter"])
+    syscalls.bound_capabilities(plan["capabilities"])
+    uid, gid = plan["user"]
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+    syscalls.set_capabilities(plan["capabilities"])
+    syscalls.prctl(syscalls.PR_SET_DUMPABLE, 1)  # or shells could not open our descriptors

@@ -1,0 +1,87 @@
+"""The zygote's first step: it gathers the /dev of all its boxes, and restarts from inside that.
+
+Beside the devices, /dev holds the host's Python and bash with their libraries, as an image need
+have neither. A fork of the zygote then finds its modules and libraries at the same paths in any
+box, and never takes the image's. /dev is no part of a box's layers, so none of this is saved.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import syscalls
+from .syscalls import NO_SUID, READ_ONLY
+
+RUNTIME = "/dev/.towline"
+_LOADER = [f"{RUNTIME}/ld.so", "--inhibit-cache", "--library-path", f"{RUNTIME}/libraries"]
+#: The commands that run the host's programs in a box.
+HOST_PROGRAMS = {name: [*_LOADER, f"{RUNTIME}/bin/{name}"] for name in ("python3", "bash")}
+
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_LINKS = {
+    "fd": "/proc/self/fd",
+    "stdin": "/proc/self/fd/0",
+    "stdout": "/proc/self/fd/1",
+    "stderr": "/proc/self/fd/2",
+    "ptmx": "pts/ptmx",
+}
+
+
+def main() -> None:
+    """The arguments are a new directory to gather it in, and those of the Python to restart."""
+    template, *arguments = sys.argv[1:]
+    try:
+        syscalls.separate_mounts()
+        os.umask(0o022)
+        os.mkdir(template)
+        os.chdir(template)
+        for name in "pts", "shm":
+            os.mkdir(name)
+        for name, target in _LINKS.items():
+            os.symlink(target, name)
+        for name in _DEVICES:
+            _bind(f"/dev/{name}", name)
+        _gather_programs(os.path.basename(RUNTIME))
+        syscalls.attach(syscalls.clone_mounts(".", READ_ONLY | NO_SUID), "/dev")
+        os.execve(_LOADER[0], [*HOST_PROGRAMS["python3"], *arguments], {"LANG": "C.UTF-8"})
+    except OSError as error:
+        sys.exit(str(error))
+
+
+def make_mount_point(path: str, is_directory: bool) -> None:
+    if not os.path.lexists(path):
+        os.makedirs(path if is_directory else os.path.dirname(path) or ".", exist_ok=True)
+        if not is_directory:
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
+
+
+def _bind(source: str, target: str) -> None:
+    make_mount_point(target, os.path.isdir(source))
+    syscalls.attach(syscalls.clone_mounts(source), target)
+
+
+def _gather_programs(directory: str) -> None:
+    """Put the host's Python and bash in a directory, with all that they need."""
+    import glob
+    import shutil
+    import subprocess
+
+    bash, library = shutil.which("bash") or "bash", os.path.dirname(os.__file__)
+    files = {"bin/python3": sys.executable, "bin/bash": bash}
+    _bind(library, f"{directory}/{os.path.relpath(library, sys.base_prefix)}")
+    # What `ldd` does, but in one run for all of Python's extension modules.
+    extensions = " ".join(glob.glob(f"{library}/lib-dynload/*.so"))
+    for program, more in (sys.executable, extensions), (bash, ""):
+        env = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_PRELOAD": more}
+        listing = subprocess.run([program], env=env, stdin=subprocess.DEVNULL, capture_output=True)
+        for name, *rest in map(str.split, os.fsdecode(listing.stdout).splitlines()):
+            if os.path.basename(name).startswith(("ld-", "ld64.")):
+                files["ld.so"] = name if name.startswith("/") else rest[1]
+            elif rest[:1] == ["=>"] and os.path.isabs(rest[1]):
+                files[f"libraries/{name}"] = rest[1]
+    if "ld.so" not in files:
+        raise OSError("the host's python3 must be one that is linked to glibc")
+    for name, source in files.items():  # copied, as each mount would slow every box's start
+        os.makedirs(os.path.dirname(f"{directory}/{name}"), exist_ok=True)
+        shutil.copy(source, f"{directory}/{name}")

@@ -1,0 +1,112 @@
+"""The zygote's loop, and the monitor that it forks for each box.
+
+A byte on stdin brings three descriptors: a control socket, and the box's stream and stderr. The
+zygote reads nothing else, so no box inherits memory that tells of another. The monitor reads the
+`Plan` from the control socket, answers with its pid and forks the box's process 1. It kills that
+when the socket ends, as it does with the gateway, and leaves once the box has gone.
+"""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket as socket
+import gc
+import marshal
+import os
+import sys
+
+from . import container, syscalls
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+    from typing import NoReturn
+
+    from .container import Plan
+
+_DESCRIPTORS, _INT_BYTES = 3, 4
+_CONTROL = 3
+
+
+def main() -> None:
+    for name in "select", "errno", "fcntl", "time":  # loaded once, for all supervisors to share
+        __import__(name)
+    with open("/proc/self/cmdline", "rb") as file:
+        arguments = file.read().split(b"\0")
+    # The loader that started us will start each supervisor too.
+    loader = compile(arguments[arguments.index(b"-c") + 1], "<loader>", "exec")
+    syscalls.unmount("/dev")  # the source of a mount may be below the host's
+    syscalls.prctl(syscalls.PR_SET_NAME, "python3")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    requests = socket.socket(fileno=os.dup(0))
+    gc.freeze()  # a collection in a fork would copy every page
+    os.write(1, b"\n")
+    while True:
+        data, rights, _, _ = requests.recvmsg(1, socket.CMSG_SPACE(_DESCRIPTORS * _INT_BYTES))
+        if not data:
+            return
+        descriptors = memoryview(rights[0][2]).cast("i").tolist()
+        try:
+            if os.fork() == 0:
+                requests.close()
+                _exit_after(lambda: _monitor(loader, *descriptors))  # noqa: B023 (called at once)
+        except OSError as error:
+            os.write(descriptors[-1], str(error).encode())
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _monitor(loader: CodeType, control: int, stream: int, stderr: int) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for target, source in enumerate((stream, stream, stderr, control)):
+        os.dup2(source, target)
+    os.closerange(_CONTROL + 1, max(control, stream, stderr) + 1)
+    with open(_CONTROL, "rb", closefd=False) as file:
+        plan: Plan = marshal.loads(file.read(int(file.read(9))))
+    os.write(_CONTROL, b"%d" % os.getpid())
+    for path in plan["cgroups"]:
+        container.write_file(path, "0")
+
+    ours, theirs = (end.detach() for end in socket.socketpair())
+    syscalls.unshare(syscalls.CLONE_NEWPID)
+    if (pid := os.fork()) == 0:
+        os.close(ours)
+        os.close(_CONTROL)
+        _exit_after(lambda: _become_supervisor(plan, theirs, loader))
+    try:
+        syscalls.prctl(syscalls.PR_SET_NAME, "towline-monitor")
+        os.close(theirs)
+        if os.read(ours, 1):  # only a process outside a user namespace can give it many ids
+            for name, lines in plan["id_maps"].items():
+                container.write_file(f"/proc/{pid}/{name}", lines)
+            os.write(ours, b"\n")
+        os.closerange(0, _CONTROL)
+        os.read(_CONTROL, 1)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
+def _become_supervisor(plan: Plan, monitor: int, loader: CodeType) -> None:
+    def wait_for_ids() -> None:
+        os.write(monitor, b"\n")
+        if not os.read(monitor, 1):
+            os._exit(1)
+
+    # While we have privileges, nothing may be imported: the path might lead into the box's files.
+    path, sys.path = sys.path, []
+    container.enter(plan, wait_for_ids)
+    sys.path = path
+    syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
+    exec(loader, {"__name__": "__main__"})
+
+
+def _exit_after(work: Callable[[], None]) -> NoReturn:
+    """Run the whole life of a fork."""
+    try:
+        work()
+    except Exception as error:
+        os.write(2, str(error).encode(errors="replace"))
+    finally:
+        os._exit(0)

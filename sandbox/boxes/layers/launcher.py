@@ -1,0 +1,258 @@
+"""Starting a box on a stack of layers, by asking the zygote to fork one.
+
+bubblewrap can't do this: before 0.11 it mounts no overlay, and it follows the links in a root that
+others have written while the host's files are still in reach. A fork is also ready far sooner than
+a new Python, and shares most of its memory with all the others.
+"""
+
+import itertools
+import marshal
+import resource
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import UNIXSocketStream
+
+from sandbox.boxes.bundle import LOADER_ARGV, bundle
+from sandbox.boxes.layers.ids import IdRange, format_map
+from sandbox.boxes.layers.in_box import runtime, zygote
+from sandbox.boxes.limits import FILES_PER_MB
+from sandbox.boxes.linux.jail import IDENTITY_FILES, SHARED_MEMORY_SHARE, Jail
+from sandbox.boxes.linux.local_process import LocalProcess, open_stdio, run_locally
+from sandbox.boxes.linux.resource_group import ResourceGroup
+from sandbox.concurrency.background import Background
+from schemas.errors import OverLimit, Unavailable
+
+if TYPE_CHECKING:
+    from sandbox.boxes.layers.in_box.container import Plan
+
+#: Linux stacks 500, and one holds the mount points.
+MAX_LAYERS = 499
+
+_MB = 1024 * 1024
+_OLDEST_KERNEL = (5, 12)
+#: Docker's, less MKNOD and NET_RAW, which would be of no use. With SYS_RESOURCE the supervisor can
+#: restrict every user's writes to a full disk. All hold only within the box's user namespace.
+_CAPABILITIES = {
+    "CHOWN": 0,
+    "DAC_OVERRIDE": 1,
+    "FOWNER": 3,
+    "FSETID": 4,
+    "KILL": 5,
+    "SETGID": 6,
+    "SETUID": 7,
+    "SETPCAP": 8,
+    "NET_BIND_SERVICE": 10,
+    "SYS_CHROOT": 18,
+    "SYS_RESOURCE": 24,
+    "AUDIT_WRITE": 29,
+    "SETFCAP": 31,
+}
+_RLIMITS = {"-d": resource.RLIMIT_DATA, "-f": resource.RLIMIT_FSIZE, "-u": resource.RLIMIT_NPROC}
+_DIRECTORIES = {"/dev": 0o755, "/proc": 0o555, "/etc": 0o755, "/tmp": 0o1777}
+#: The files of an image that describe the machine which built it.
+_NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """The layers of a box's root."""
+
+    #: Read-only directories in overlayfs's format, topmost first.
+    lowers: Sequence[Path] = ()
+    #: Whether they are a whole system, with root and other users. If not, the box is a default one:
+    #: it has one user, and the host's system directories are mounted over the layers.
+    is_image: bool = False
+    #: A directory that outlives the box, and keeps its changes in `upper`. None makes a new one.
+    top: Path | None = None
+
+
+class LayerLauncher:
+    """Starts boxes on layers. The zygote runs from the first of them on.
+
+    Args:
+        folder: The gateway's folder of boxes.
+        default_ids: Whom default boxes run as, if not the gateway's own user.
+    """
+
+    def __init__(
+        self,
+        ids: IdRange,
+        folder: Path,
+        default_ids: tuple[int, int] | None,
+        seccomp_filter: bytes,
+        background: Background,
+    ) -> None:
+        self._ids, self._folder, self._background = ids, folder, background
+        self._default_owner = default_ids or (0, 0)
+        self._seccomp_filter = seccomp_filter
+        self._zygote: UNIXSocketStream | None = None
+        self._zygote_lock = anyio.Lock(fast_acquire=True)
+        #: The directory that holds each set of mount points.
+        self._bases: dict[tuple[object, ...], Path] = {}
+        self._numbers = itertools.count(1)
+
+    def problem(self, kernel: tuple[int, int]) -> str | None:
+        """Why no box can be started on layers here, as far as is known without trying."""
+        return "Boxes on layers need Linux 5.12." if kernel < _OLDEST_KERNEL else self._ids.problem
+
+    @asynccontextmanager
+    async def run(
+        self, jail: Jail, stack: Stack, group: ResourceGroup, hidden: Sequence[str]
+    ) -> AsyncIterator[LocalProcess]:
+        """Run a supervisor as `jail` describes, with `jail.root` as the top of the stack.
+
+        The process is the box's monitor. At the end of the block, the box has gone.
+
+        Args:
+            hidden: The host's paths that no mount may show.
+        """
+        if problem := self.problem(jail.host.kernel):
+            raise Unavailable(problem)
+        plan = marshal.dumps(self._plan(jail, stack, group, hidden), 4)
+        async with AsyncExitStack() as ours:
+            with ExitStack() as theirs:
+                try:
+                    stream, stderr, their_ends = open_stdio(ours, theirs)
+                    near, far = socket.socketpair()
+                except OSError as error:
+                    raise Unavailable(f"The box could not start: {error}") from None
+                theirs.enter_context(far)
+                control = await ours.enter_async_context(await UNIXSocketStream.from_socket(near))
+                await self._ask_zygote([far.fileno(), *their_ends])
+            ours.push_async_callback(_end_box, control)
+            process = LocalProcess(0, stream, stderr)
+            try:
+                await control.send(b"%9d%s" % (len(plan), plan))
+                process.pid = int(await control.receive())
+            except (anyio.EndOfStream, anyio.BrokenResourceError):
+                cause = await process.startup_error() or "the zygote has ended"
+                raise Unavailable(f"The box could not start: {cause}") from None
+            yield process
+
+    def _plan(
+        self, jail: Jail, stack: Stack, group: ResourceGroup, hidden: Sequence[str]
+    ) -> "Plan":
+        # An image may have the same layer twice, which Linux refuses. The lower one never shows.
+        lowers = list(dict.fromkeys(map(str, stack.lowers)))
+        if len(lowers) > MAX_LAYERS:
+            raise OverLimit(f"A box can have {MAX_LAYERS} layers, and this has {len(lowers)}.")
+        mounts = [(m.source, m.target or m.source, m.writable) for m in jail.mounts]
+        files: dict[str, str] = {}
+        links: dict[str, str] = {}
+        if stack.is_image:
+            user, owner = (0, 0), (self._ids.offset, self._ids.offset)
+            uid_map = gid_map = self._ids.image_map
+            directories = _DIRECTORIES | {"/sys": 0o555}
+            files = {path: IDENTITY_FILES.get(path, "") for path in _NETWORK_FILES}
+            files["/etc/hostname"] = f"{jail.hostname}\n"
+        else:
+            user, owner = jail.user, self._default_owner
+            uid_map, gid_map = [(user[0], owner[0], 1)], [(user[1], owner[1], 1)]
+            directories = _DIRECTORIES | {"/var/tmp": 0o755}
+            bound = jail.host.bound_paths
+            mounts = [*((path, path, False) for path in bound), *mounts]
+            links = {path: jail.host.links[path] for path in jail.host.paths if path not in bound}
+        base = (stack.is_image, *mounts)
+        if base not in self._bases:
+            self._bases[base] = self._folder / f"base-{next(self._numbers)}"
+        options = [
+            "index=off,metacopy=off",
+            "redirect_dir=on" if self._ids.is_privileged else "userxattr",
+            # Or the end of each box would wait for the whole filesystem to reach the disk.
+            *([] if stack.top else ["volatile"]),
+        ]
+        assert jail.root and jail.tmpfs_mb
+        shared_bytes = jail.tmpfs_mb * _MB // SHARED_MEMORY_SHARE
+        shared_files = (group.limits.memory_mb or 0) * FILES_PER_MB // SHARED_MEMORY_SHARE
+        return {
+            "cgroups": group.join_files,
+            "top": jail.root,
+            "lowers": lowers,
+            "overlay_options": ",".join(options),
+            "base": str(self._bases[base]),
+            "directories": directories,
+            "links": links,
+            "mounts": mounts,
+            "hidden": list(hidden),
+            "files": files,
+            "shared_memory_options": f"size={shared_bytes},nr_inodes={shared_files}",
+            "hostname": jail.hostname,
+            "id_maps": {"uid_map": format_map(uid_map), "gid_map": format_map(gid_map)},
+            "user": user,
+            "owner": owner,
+            "capabilities": sum(1 << bit for bit in _CAPABILITIES.values() if stack.is_image),
+            "rlimits": dict(map(_parse_ulimit, jail.ulimits)),
+            "seccomp_filter": self._seccomp_filter,
+        }
+
+    async def _ask_zygote(self, descriptors: list[int]) -> None:
+        async with self._zygote_lock:
+            if self._zygote:
+                with suppress(anyio.BrokenResourceError):  # somebody has killed it
+                    await self._zygote.send_fds(b"\n", descriptors)
+                    return
+                await self._zygote.aclose()
+                self._zygote = None
+            self._zygote = await self._start_zygote()
+            await self._zygote.send_fds(b"\n", descriptors)
+
+    async def _start_zygote(self) -> UNIXSocketStream:
+        send, outcome = anyio.create_memory_object_stream[UNIXSocketStream | Unavailable](1)
+
+        async def hold() -> None:
+            template = self._folder / f"dev-{next(self._numbers)}"
+            argv = [
+                *self._ids.prefix,
+                *LOADER_ARGV,
+                str(template),
+                *LOADER_ARGV[1:],
+                "towline-init",
+            ]
+            with send:
+                programs = await anyio.to_thread.run_sync(_bundles)
+                async with (
+                    run_locally(argv, exit_timeout=1) as process,
+                    await UNIXSocketStream.from_socket(process.stream.dup()) as stream,
+                ):
+                    try:
+                        await stream.send(programs)
+                        await stream.receive()
+                    except (anyio.EndOfStream, anyio.BrokenResourceError):
+                        cause = await process.startup_error()
+                        send.send_nowait(Unavailable(f"Boxes can't start on layers: {cause}"))
+                        return
+                    with suppress(anyio.BrokenResourceError):  # whoever asked has gone
+                        send.send_nowait(stream)
+                        await anyio.sleep_forever()
+
+        self._background.start(hold)
+        with outcome:
+            try:
+                result = await outcome.receive()
+            except anyio.EndOfStream:
+                result = Unavailable("The zygote could not start. See the gateway's log.")
+        if isinstance(result, Unavailable):
+            raise result
+        return result
+
+
+def _bundles() -> bytes:
+    return bundle(runtime.main) + bundle(zygote.main, detach=True)
+
+
+async def _end_box(control: UNIXSocketStream) -> None:
+    with anyio.CancelScope(shield=True), suppress(OSError, anyio.BrokenResourceError):
+        await control.send_eof()
+        async for _ in control:
+            pass
+
+
+def _parse_ulimit(options: str) -> tuple[int, tuple[int, bool]]:
+    *softness, flag, amount = options.split()
+    return _RLIMITS[flag], (int(amount) * (1 if flag == "-u" else 1024), not softness)
