@@ -31,6 +31,10 @@ class Emit(Protocol):
     def max_frame(self) -> int:
         """The size in bytes, at least 1 MiB, that an event or a result must stay under as JSON."""
 
+    @property
+    def for_model(self) -> bool:
+        """Whether the tool was called by the name that models are given, such as `file_read`."""
+
     async def wait_for_room(self) -> None:
         """Wait while the client is behind with the results that it has been sent."""
 

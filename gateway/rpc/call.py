@@ -16,6 +16,7 @@ from gateway.rpc.jsonrpc import Batch, Refusal
 from gateway.telemetry.redaction import redact
 from sandbox.concurrency.background import is_failure
 from sandbox.context import current_call, current_session_id
+from sandbox.server.core.definitions import with_aliases
 from sandbox.server.core.registry import RegisteredTool
 from sandbox.server.core.tool import Tool
 from schemas.errors import (
@@ -99,6 +100,10 @@ class Call:
             self.method, self.params = request.method, request.params
         #: `call:cancel` is the way out from under any limit, so it waits for nothing.
         self.is_urgent = self.method == "call:cancel"
+
+    @property
+    def for_model(self) -> bool:
+        return self.tool is not None and self.method == self.tool.alias
 
     def begin(self) -> None:
         """Find the tool, check permission and tell the observers. A failure ends the call."""
@@ -229,7 +234,13 @@ class Call:
 
     def _end_with(self, error: RpcError) -> None:
         self.code = error.code
-        self._end(jsonrpc.failure(self.id, error, redact(str(error))))
+        message = redact(str(error))
+        if self.for_model:
+            # Only in the first line: any others quote a file or a program's output.
+            first, newline, quoted = message.partition("\n")
+            tools = (entry.tool for entry in self.caller.state.runtime.registry.entries)
+            message = with_aliases(first, {t.name: t.alias for t in tools}) + newline + quoted
+        self._end(jsonrpc.failure(self.id, error, message))
 
     def _end(self, response: bytes) -> None:
         self.ended, self.ended_at, self.response = True, time.monotonic(), response

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
 MAX_PIXELS = 80_000_000
-#: The longest side of a picture that has to be encoded anew. Model APIs take no more.
+#: The longest side of any picture. No model API takes more.
 MAX_SIDE = 8000
+#: What Anthropic's API takes of each picture once a conversation has over 20: 5 MB, as base64.
+MODEL_MAX_SIDE, _MODEL_MAX_BYTES = 2000, 3_750_000
 #: Left free for the JSON around the content: the envelope, the call's id and a few short fields.
 ENVELOPE_BYTES = 16 * 1024
 
@@ -30,14 +32,21 @@ def room_in(frame_bytes: int) -> int:
     return (frame_bytes - ENVELOPE_BYTES) * 3 // 4
 
 
-async def fit_image(data: bytes, max_frame: int) -> Image:
+def limits(max_frame: int, for_model: bool) -> tuple[int, int]:
+    """The most bytes that one picture may have, and the most pixels on a side."""
+    if for_model:
+        return min(room_in(max_frame), _MODEL_MAX_BYTES), MODEL_MAX_SIDE
+    return room_in(max_frame), MAX_SIDE
+
+
+async def fit_image(data: bytes, max_frame: int, for_model: bool = False) -> Image:
     """Return the content of an image file, which may be untrusted, as an Image that fits a frame.
 
     A PNG, JPEG, GIF or WebP that fits keeps its bytes. Any other loses quality first and pixels
     last. Raises ToolError if it is no picture, and OverLimit past MAX_PIXELS or the memory
     that a worker may have.
     """
-    return await _fit_in(data, room_in(max_frame))
+    return await _fit_in(data, *limits(max_frame, for_model))
 
 
 async def fit_together(images: list[Image], max_frame: int) -> list[Image]:
@@ -48,20 +57,20 @@ async def fit_together(images: list[Image], max_frame: int) -> list[Image]:
     for done, index in enumerate(smallest_first):
         share = room // (len(images) - done)
         if len(images[index].data) > share:
-            fitted[index] = await _fit_in(images[index].data, share)
+            fitted[index] = await _fit_in(images[index].data, share, MAX_SIDE)
         room -= len(fitted[index].data)
     return fitted
 
 
-def compress(picture: "Picture", room: int) -> Image:
+def compress(picture: "Picture", room: int, max_side: int = MAX_SIDE) -> Image:
     """Encode as a JPEG of at most `room` bytes, at full size if it can be.
 
     This blocks, and may close the picture.
     """
     picture = _on_white(picture)
-    scale = min(1.0, MAX_SIDE / max(picture.size))
+    scale = min(1.0, max_side / max(picture.size))
     while True:
-        size = (max(1, int(picture.width * scale)), max(1, int(picture.height * scale)))
+        size = (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
         scaled = picture if size == picture.size else picture.resize(size, reducing_gap=2)
         for quality in _JPEG_QUALITIES:
             file = io.BytesIO()
@@ -73,14 +82,15 @@ def compress(picture: "Picture", room: int) -> Image:
         scale *= 0.9 * math.sqrt(max(room, 0) / len(data))
 
 
-async def _fit_in(data: bytes, room: int) -> Image:
+async def _fit_in(data: bytes, room: int, max_side: int) -> Image:
     header = read_header(data) if len(data) <= room else None
-    if header and header.width * header.height <= MAX_PIXELS:
+    if header and max(header.width, header.height) <= max_side:
         return Image(header.mime, header.width, header.height, data)
     image = await run_in_worker(
         _fit,
         data,
         room,
+        max_side,
         returns=Image,
         max_bytes=max(room, 0) + 100,
         timeout=_TIMEOUT,
@@ -101,7 +111,7 @@ def _preload() -> None:
     importlib.import_module("PIL.Image").preinit()
 
 
-def _fit(data: bytes, room: int) -> Image:
+def _fit(data: bytes, room: int, max_side: int) -> Image:
     """Fit an image, in a worker. Decoders' errors aren't caught: they may mean a lack of memory."""
     import PIL.Image
     import PIL.ImageOps
@@ -112,10 +122,10 @@ def _fit(data: bytes, room: int) -> Image:
             if picture.width * picture.height > MAX_PIXELS:
                 raise too_large
             kind = "JPEG" if picture.format == "MPO" else str(picture.format)  # a phone's JPEG
-            if kind in _PASSED_AS_THEY_ARE and len(data) <= room:
+            if kind in _PASSED_AS_THEY_ARE and len(data) <= room and max(picture.size) <= max_side:
                 return Image(f"image/{kind.lower()}", *picture.size, data)
             PIL.ImageOps.exif_transpose(picture, in_place=True)
-            return compress(picture, room)
+            return compress(picture, room, max_side)
     except PIL.Image.DecompressionBombError:
         raise too_large from None
     except PIL.UnidentifiedImageError:

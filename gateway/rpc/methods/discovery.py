@@ -1,45 +1,51 @@
 """Methods that say what can be called: to programs, to models and to JSON-RPC tooling."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from gateway import __version__
 from gateway.rpc.call import Caller
 from gateway.telemetry.redaction import redact
+from sandbox.server.core.definitions import Definition, definitions
 from sandbox.server.core.registry import RegisteredTool
 from sandbox.server.core.tool import Tool
 
+Format = Literal["anthropic", "openai", "openai-responses"]
+Patterns = Annotated[list[Annotated[str, Meta(max_length=100)]], Meta(max_length=100)]
+
 
 async def list_tools(
-    caller: Caller, format: Literal["openai", "anthropic"] | None = None
+    caller: Caller, format: Format | None = None, tools: Patterns | None = None
 ) -> dict[str, list[dict[str, Any]]]:
     """List the tools that this socket may call, with their traits, and their resources.
 
     Args:
         format: Return definitions to hand straight to that API, of the available tools that are
             meant for models. They are named like `bash_run`, and such names can be called too.
+            `openai` is for Chat Completions.
+        tools: Only the tools that match one of these patterns, such as `bash:*` or `file_read`.
     """
-    entries = _allowed(caller)
-    tools = [(entry.tool, caller.state.runtime.problem(entry)) for entry in entries]
-    if format is None:
-        backends = {entry.host.name: entry.host.backend for entry in entries if entry.host}
-        return {
-            "tools": [
-                _definition(tool, tool.name, "input_schema")
-                | {"traits": tool.traits, "available": problem is None}
-                | ({"reason": redact(problem)} if problem else {})
-                for tool, problem in tools
-            ],
-            "resources": [
-                {"name": name, "description": backend.description, "version": backend.version}
-                for name, backend in backends.items()
-            ],
-        }
-    offered = [tool for tool, problem in tools if problem is None and tool.traits["for_models"]]
-    if format == "anthropic":
-        return {"tools": [_definition(tool, tool.alias, "input_schema") for tool in offered]}
-    functions = (_definition(tool, tool.alias, "parameters") for tool in offered)
-    return {"tools": [{"type": "function", "function": function} for function in functions]}
+    entries = [entry for entry in _allowed(caller) if tools is None or _matches(entry.tool, tools)]
+    problems = {entry.tool: caller.state.runtime.problem(entry) for entry in entries}
+    if format:
+        offered = [t for t, problem in problems.items() if not problem and t.traits["for_models"]]
+        return {"tools": [_in_format(each, format) for each in definitions(offered)]}
+    backends = {entry.host.name: entry.host.backend for entry in entries if entry.host}
+    return {
+        "tools": [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+            | {"traits": tool.traits, "available": problem is None}
+            | ({"reason": redact(problem)} if problem else {})
+            for tool, problem in problems.items()
+        ],
+        "resources": [
+            {"name": name, "description": backend.description, "version": backend.version}
+            for name, backend in backends.items()
+        ],
+    }
 
 
 async def discover(caller: Caller) -> dict[str, Any]:
@@ -60,8 +66,19 @@ def openrpc(tools: Iterable[Tool]) -> dict[str, Any]:
     }
 
 
-def _definition(tool: Tool, name: str, schema_key: str) -> dict[str, Any]:
-    return {"name": name, "description": tool.description, schema_key: tool.input_schema}
+def _matches(tool: Tool, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, each) for each in patterns for name in (tool.name, tool.alias))
+
+
+def _in_format(definition: Definition, format: Format) -> dict[str, Any]:
+    named = {"name": definition.name, "description": definition.description}
+    if format == "anthropic":
+        return named | {"input_schema": definition.schema}
+    function = named | {"parameters": definition.schema}
+    if format == "openai":
+        return {"type": "function", "function": function}
+    # This API is strict unless told otherwise, and would then make every parameter required.
+    return {"type": "function", **function, "strict": False}
 
 
 def _method(tool: Tool) -> dict[str, Any]:

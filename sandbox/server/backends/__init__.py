@@ -16,6 +16,7 @@ from sandbox.owner import Owner
 from sandbox.server.backends.base import Backend
 from sandbox.server.backends.tools import register_api_tool
 from sandbox.server.core.decorators import tool
+from sandbox.server.core.definitions import NOT_FOR_MODELS
 from schemas.config import Count, Mount, Seconds, Section, Timeout
 from schemas.content import Image
 from schemas.errors import InvalidParams, NotPermitted, OverLimit, TimedOut, ToolError, Unavailable
@@ -23,6 +24,7 @@ from schemas.errors import InvalidParams, NotPermitted, OverLimit, TimedOut, Too
 __all__ = [
     "DEFAULT_ENV",
     "LOADER_ARGV",
+    "NOT_FOR_MODELS",
     "AsyncFunction",
     "Backend",
     "Background",

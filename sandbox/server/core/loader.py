@@ -104,11 +104,13 @@ def _add_api_tools(registry: Registry, file: ConfigFile) -> None:
         for key in apis
         for module in BUILT_IN_APIS.get(key, ())
     }
-    served = [
+    ours = f"{api_tools.__name__}."
+    plugins = [api for api in api_tools.registered if not api.function.__module__.startswith(ours)]
+    replaced = {api.name for api in plugins}
+    served = plugins + [
         api
         for api in api_tools.registered
-        if api.function.__module__ in listed
-        or not api.function.__module__.startswith(f"{api_tools.__name__}.")
+        if api.function.__module__ in listed and api.name not in replaced
     ]
     for key in apis.keys() - {api.config_key for api in served}:
         raise file.error(

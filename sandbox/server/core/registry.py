@@ -1,6 +1,7 @@
 """Every tool that this gateway serves, by name."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,6 +14,23 @@ if TYPE_CHECKING:
 
 #: Prefixes of the gateway's own methods, and the name by which `session:open` knows the box.
 RESERVED_RESOURCES = frozenset({"tools", "call", "session", "ticket", "box", "rpc"})
+
+#: What our tools call the things that models know by other names.
+_OUR_WORDS = {
+    theirs: ours
+    for ours, words in {
+        "bash run": "bash shell terminal command cmd",
+        "code run": "python javascript ipython interpreter",
+        "file read": "read cat view",
+        "file write": "write create",
+        "file edit": "edit editor replace",
+        "file list": "ls glob dir directory",
+        "file search": "grep rg ripgrep",
+        "visit": "fetch curl",
+    }.items()
+    for theirs in words.split()
+}
+_TYPO_RATIO = 0.6
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,16 +78,39 @@ class Registry:
         if entry := self._by_name.get(name):
             return entry
         name = name[:100]
-        names = [*(entry.tool.name for entry in self.entries), *others]
-        closest = difflib.get_close_matches(name, names, n=1, cutoff=0.3)
-        suggestion = f" Did you mean {closest[0]}?" if closest else ""
+        tools = [entry.tool for entry in self.entries]
+        if ":" in name or "." in name:
+            names, advice = [*(tool.name for tool in tools), *others], " tools:list names them all."
+        else:  # as a model spells it
+            names, advice = [tool.alias for tool in tools if tool.traits["for_models"]], ""
+        closest = _closest(name, names)
+        suggestion = f" Did you mean {closest}?" if closest else ""
         host = self.hosts.get(name.partition(":")[0])
         if host and not host.readiness.settled.is_set():
             suggestion += f" {host.name} is still warming up, and may add tools."
-        raise UnknownTool(f"No tool is named {name!r}.{suggestion} tools:list names them all.")
+        raise UnknownTool(f"No tool is named {name!r}.{suggestion}{advice}")
 
     def find_host(self, name: str) -> "BackendHost":
         if host := self.hosts.get(name):
             return host
         known = ", ".join(["box", *self.hosts])
         raise InvalidParams(f"No resource is named {name!r}. `resource` must be one of: {known}.")
+
+
+def _closest(name: str, names: list[str]) -> str | None:
+    """The name that shares the most words with `name`, then the most letters, if any is near."""
+    wanted = _words(name)
+    if ":" not in name:
+        wanted |= {ours for word in wanted for ours in _OUR_WORDS.get(word, "").split()}
+
+    def nearness(other: str) -> tuple[float, float]:
+        words = _words(other)
+        shared = len(wanted & words) / len(wanted | words) if words else 0
+        return shared, difflib.SequenceMatcher(None, name, other).ratio()
+
+    closest = max(names, key=nearness, default=None)
+    return closest if closest and nearness(closest) >= (0, _TYPO_RATIO) else None
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}

@@ -60,6 +60,7 @@ class Tool:
         self.name = name
         self.alias = name.replace(":", "_")
         self.ordered = ordered
+        self.has_own_schema = input_schema is not None
         self.traits = _with_defaults(name, traits)
         self.is_live_view = self.traits["endless"] and self.traits["viewable"]
         self._function = function

@@ -18,7 +18,9 @@ async def test_a_cell_that_shows_many_large_figures_holds_only_a_few_frames_of_t
         file, "PNG"
     )
     note = b"@image\n" + base64.encodebytes(file.getvalue()) + b".\n"
-    builder = ResultBuilder(SimpleNamespace(max_frame=FRAME), stream=False, result_chars=100)
+    builder = ResultBuilder(
+        SimpleNamespace(max_frame=FRAME, for_model=False), stream=False, result_chars=100
+    )
     held = []
     tracemalloc.start()
     try:

@@ -113,12 +113,10 @@ async def visit(
 ) -> Visit:
     """Read a web page, a PDF or a text file as Markdown.
 
-    A long document comes in parts: while `next_offset` is not null, pass it as `offset` to read
-    on. No JavaScript runs. For pages that need it, and for your own localhost, use the browser.
+    No JavaScript runs. For pages that need it, and for your own localhost, use the browser.
 
     Args:
-        url: An http:// or https:// URL.
-        offset: The character to start at.
+        offset: A result's `next_offset`, to read on.
     """
     settings = msgspec.convert(config, VisitSettings)
     state = session_info.get("state") or session_info.setdefault("state", SessionState())

@@ -65,11 +65,9 @@ async def search(
     """Search the web. Returns titles, URLs and snippets; read a result in full with `visit`.
 
     Args:
-        query: What to search for. Operators such as `site:` and quotes work as usual.
-        count: The most results to return. The operator's maximum, usually 10, is the default.
-        page: Which page of results, each `count` long.
-        recency: Only results from the last day, week, month or year.
-        language: The language to search in, such as `en` or `pt-BR`.
+        query: Operators such as `site:` and quotes work.
+        count: By default the operator's maximum, usually 10.
+        language: Such as `en` or `pt-BR`.
     """
     settings = msgspec.convert(config, SearchSettings)
     count = min(count or settings.max_results, settings.max_results)

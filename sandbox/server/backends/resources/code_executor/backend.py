@@ -6,7 +6,7 @@ import anyio
 from msgspec import Meta
 
 from sandbox.content.text import RESULT_CHARS
-from sandbox.server.backends import Backend, Box, Emit, Section, Timeout, tool
+from sandbox.server.backends import NOT_FOR_MODELS, Backend, Box, Emit, Section, Timeout, tool
 from sandbox.server.backends.resources.code_executor.interpreter import Interpreter
 from sandbox.server.backends.resources.code_executor.languages import Language, load_launchers
 from sandbox.server.backends.resources.code_executor.result_builder import CodeResult, ResultBuilder
@@ -44,22 +44,19 @@ class CodeBackend(Backend):
         code: str,
         language: Language = "python",
         timeout: Timeout | None = None,
-        stream: bool = True,
+        stream: Annotated[bool, NOT_FOR_MODELS] = True,
         *,
         session_info: dict[str, Any],
         emit: Emit,
     ) -> CodeResult:
         """Run code as a notebook's cell, and return its output and its last expression's value.
 
-        Variables and imports carry over to the next call, and `await` works at the top level.
-        Matplotlib figures and Pillow images come back as images. The code shares the workspace
-        with the shell, and can import what `pip install` or `npm install` put there. If
-        `restarted` is true, the interpreter ended and earlier variables are lost.
+        Variables carry over, unless `restarted` is true. `await` works at the top level. Matplotlib
+        figures and Pillow images come back as images. It shares the shell's files, and what `pip
+        install` or `npm install` put there.
 
         Args:
-            code: What to run. It may have many lines.
-            language: Each has its own interpreter, and they run side by side.
-            timeout: Seconds until the code is interrupted, by default 120. Variables are kept.
+            timeout: Seconds until it is interrupted, by default 120.
             stream: Whether to send `stdout`, `stderr` and `image` events as they come.
         """
         interpreter: Interpreter = session_info[language]
@@ -72,11 +69,10 @@ class CodeBackend(Backend):
     ) -> dict[str, Any]:
         """Forget all variables and imports, and end the processes that the code started.
 
-        Files stay. The next code:run starts a new interpreter with the main shell's exported
-        variables, so use this after activating a virtual environment or editing an imported module.
+        Use it after editing an imported module, or activating a virtual environment in the shell.
 
         Args:
-            language: Which interpreter to reset. By default, both.
+            language: By default, both.
         """
         async with anyio.create_task_group() as tasks:
             for name in [language] if language else session_info:

@@ -103,7 +103,7 @@ class ResultBuilder:
             self.truncated = True
             return
         try:
-            image = await fit_image(data, self._emit.max_frame)
+            image = await fit_image(data, self._emit.max_frame, self._emit.for_model)
         except ToolError as error:
             await self._leave_out(str(error))
             return

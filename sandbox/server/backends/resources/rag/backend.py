@@ -98,15 +98,12 @@ class RagBackend(Backend):
         """Store documents or files so that rag:search finds them. An id that exists is replaced.
 
         Args:
-            documents: Texts, each with an id of your choice and any metadata to filter by.
-            paths: Files, folders and globs such as `docs/**/*.{md,pdf}`, in the workspace. It
-                reads text, HTML, PDF, CSV and JSON Lines, gzipped or not. A file's id is its
-                path, and each record's is `path#id` or `path#number`.
-            collection: Collections last, for your later sessions, except `session`, which ends
-                with this one. A new name makes a new one.
-            metadata: Added to the metadata of every document.
-            replace: Let a file take the place of a different one that another session indexed
-                under the same path. Otherwise it is skipped, and theirs stays.
+            paths: Files, folders and globs such as `docs/**/*.{md,pdf}`, of text, HTML, PDF, CSV or
+                JSON Lines. A file's id is its path.
+            collection: A new name makes a new one. All but `session` outlast this session.
+            metadata: Added to every document's, to filter by.
+            replace: Replace, rather than skip, a file that another session indexed under the same
+                path.
         """
         if documents is None and paths is None:
             raise InvalidParams("Give `documents`, `paths` or both.")
@@ -139,24 +136,20 @@ class RagBackend(Backend):
         """Find the passages that best answer a query, best first. Each has its document's id.
 
         Args:
-            query: A question or some words. There is no syntax. If it is empty, the documents
-                that meet `where` are listed, unranked; `where: {}` admits all.
-            top_k: How many passages to return.
-            collection: Where to look; rag:collections lists them.
-            mode: `vector` matches meaning, `keyword` matches words, and `hybrid` does both.
-            where: Conditions on metadata that must all hold, such as
-                `{"lang": "en", "tag": ["a", "b"], "year": {"$gte": 2020}}`. A list means any of
-                its values. Operators are $eq, $ne, $in, $nin, $gt, $gte, $lt and $lte.
-            per_document: The most passages to take from any one document.
-            rerank: Whether to have the reranking model order the results, which is slower and
-                more exact. By default it does, if the gateway has one.
+            query: A question or some words. If empty, all that meet `where` are listed.
+            top_k: How many passages.
+            mode: `vector` matches meaning, and `keyword` words.
+            where: Conditions on metadata, such as `{"tag": ["a", "b"], "year": {"$gte": 2020}}`. A
+                list means any of them. Also $ne, $nin, $gt, $lt and $lte.
+            per_document: The most passages from one document.
+            rerank: False skips the reranking model, if there is one, to be quicker.
         """
         target = self._target(collection, session_info)
         request = protocol.Search(target, [query], top_k, mode, where, per_document, rerank)
         [results] = await self._engine.call(request, list[list[Passage]])
         return Found(results, _truncate([results], emit.max_frame - ENVELOPE_BYTES))
 
-    @tool("rag:batch_search", read_only=True)
+    @tool("rag:batch_search", read_only=True, for_models=False)
     async def batch_search(
         self,
         queries: Annotated[list[str], Meta(max_length=256)],
@@ -199,10 +192,8 @@ class RagBackend(Backend):
         """Read a stored document. While `next_offset` isn't null, there is more.
 
         Args:
-            id: The document's id, as rag:search gives it.
-            collection: The collection that holds it.
-            offset: The character to start at. A passage's `offset` says where it lies.
-            limit: The most characters to return.
+            offset: The character to start at, such as a passage's `offset`.
+            limit: The most characters.
         """
         request = protocol.Get(self._target(collection, session_info), id, offset, limit)
         return await self._engine.call(request, Stored)
@@ -220,11 +211,10 @@ class RagBackend(Backend):
         """Remove documents, or a whole collection. Give one of `ids`, `where` and `drop`.
 
         Args:
-            ids: The documents to remove. A file's path stands for all of its records, and a
-                folder's, written with a last slash as `docs/`, for all of its files.
-            collection: The collection to remove them from.
-            where: Remove every document whose metadata meets these conditions, as in rag:search.
-            drop: Remove the collection itself, with all that it holds.
+            ids: A file's path stands for all of its records, and `docs/` for all of a folder's
+                files.
+            where: As in rag:search.
+            drop: Remove the collection itself.
         """
         if (ids is not None) + bool(where) + drop != 1:
             raise InvalidParams(

@@ -9,7 +9,15 @@ from msgspec import Meta, Struct, structs
 from sandbox.concurrency.background import import_off_loop
 from sandbox.content.images import room_in
 from sandbox.content.text import shorten
-from sandbox.server.backends import Backend, Box, Emit, InvalidParams, Unavailable, tool
+from sandbox.server.backends import (
+    NOT_FOR_MODELS,
+    Backend,
+    Box,
+    Emit,
+    InvalidParams,
+    Unavailable,
+    tool,
+)
 from sandbox.server.backends.resources.vm import screenshots
 from sandbox.server.backends.resources.vm.desktop import Desktop, desktop_in_box
 from sandbox.server.backends.resources.vm.in_box import service
@@ -79,23 +87,22 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         self,
         region: Region | None = None,
         scale: Scale = 1,
-        format: Format = "png",
+        format: Annotated[Format, NOT_FOR_MODELS] = "png",
         *,
         session_info: dict[str, Any],
         emit: Emit,
     ) -> Screenshot:
         """Take a picture of the desktop. It starts empty: open programs with vm:launch.
 
-        The other tools take the screen's own coordinates. The image's pixel (i, j) is at
-        (region.x + i / scale, region.y + j / scale), with the region and scale of the result.
+        The image's pixel (i, j) is the screen's (region.x + i / scale, region.y + j / scale).
 
         Args:
-            region: The part of the screen to show, by default all of it.
-            scale: Below 1 for a smaller image, or above 1 to enlarge a region.
+            region: By default the whole screen.
+            scale: Above 1 enlarges a region.
             format: An image too large for one message becomes a JPEG, and a smaller one if need be.
         """
         frame = await desktop_of(session_info).vnc.refresh()
-        return await screenshots.take(frame, emit.max_frame, region, scale, format)
+        return await screenshots.take(frame, emit, region, scale, format)
 
     @tool("vm:watch", concurrent=True, read_only=True, endless=True, viewable=True)
     async def watch(
@@ -121,7 +128,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
             frame = await vnc.refresh()
             while True:
                 next_due = anyio.current_time() + 1 / max_fps
-                image = await screenshots.take(frame, emit.max_frame, None, scale, format)
+                image = await screenshots.take(frame, emit, None, scale, format)
                 await emit("image", image)
                 del image  # or an idle watcher would hold it
                 await anyio.sleep_until(next_due)
@@ -141,11 +148,9 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
     ) -> Launched:
         """Start a program on the desktop, and wait until its window is ready for keys.
 
-        It runs until the desktop closes. If it fails first, the error has its output.
-
         Args:
-            command: What to run, as for `bash -c`. `xterm` opens a terminal.
-            timeout: Seconds to wait for a window. After that `window` is null, and it runs on.
+            command: As for `bash -c`. `xterm` opens a terminal.
+            timeout: Seconds to wait. Then `window` is null, and the program runs on.
         """
         desktop = desktop_of(session_info)
         if not desktop.helper:
@@ -165,8 +170,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         """Give the desktop's programs some time.
 
         Args:
-            seconds: How long.
-            until_change: Return sooner if anything on the screen changes.
+            until_change: Return sooner if the screen changes.
         """
         if until_change:
             frame = await desktop.vnc.refresh()
@@ -179,11 +183,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
     async def clipboard(
         self, text: str | None = None, *, session_info: dict[str, Any], emit: Emit
     ) -> ClipboardText:
-        """Read the desktop's clipboard, or put text on it to paste with vm:key.
-
-        Args:
-            text: What to put on the clipboard. Leave it out to read.
-        """
+        """Read the desktop's clipboard, or put `text` on it."""
         vnc = desktop_of(session_info).vnc
         if text is not None:
             await vnc.flush()  # or an earlier copy, still on its way, would replace this text

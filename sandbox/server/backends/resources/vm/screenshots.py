@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import anyio
 from msgspec import Meta, Struct
 
-from sandbox.content.images import compress, room_in
-from sandbox.server.backends import Image, InvalidParams
+from sandbox.content.images import compress, limits
+from sandbox.server.backends import Emit, Image, InvalidParams
 from sandbox.server.backends.resources.vm.vnc.frame import PIXEL_BYTES, Frame
 
 if TYPE_CHECKING:
@@ -23,8 +23,6 @@ _encoders = anyio.CapacityLimiter(4)
 
 
 class Region(Struct, forbid_unknown_fields=True):
-    """A rectangle of the screen, by its top left corner and its size."""
-
     x: Coordinate
     y: Coordinate
     width: Annotated[int, Meta(ge=1)]
@@ -40,7 +38,7 @@ class Screenshot(Image):
 
 async def take(
     frame: Frame,
-    max_frame: int,
+    emit: Emit,
     region: Region | None = None,
     scale: float = 1,
     format: Format = "png",
@@ -57,8 +55,12 @@ async def take(
             f"An image can be enlarged to {_MAX_ENLARGED_SIDE} pixels a side. "
             "Choose a smaller region or scale."
         )
+    room, max_side = limits(emit.max_frame, emit.for_model)
+    if max(size) > max_side:
+        scale = max_side / max(region.width, region.height)
+        size = max(1, round(region.width * scale)), max(1, round(region.height * scale))
     image = await anyio.to_thread.run_sync(
-        _encode, frame, region, size, format, room_in(max_frame), limiter=_encoders
+        _encode, frame, region, size, format, room, limiter=_encoders
     )
     if (image.width, image.height) != size:
         scale = image.width / region.width

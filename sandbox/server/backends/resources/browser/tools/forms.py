@@ -48,15 +48,13 @@ class FormTools:
     ) -> PageState:
         """Replace a field's text. With no ref or selector, type key by key where the focus is.
 
-        For a field that reacts only to keys, as some suggestion lists do, click it and then type
-        with no ref.
+        Some suggestion lists need that: click the field first.
 
         Args:
-            text: What to type.
-            ref: The field's ref in the last snapshot.
-            selector: A CSS or Playwright selector that matches one field.
-            submit: Whether to press Enter afterwards.
-            snapshot: Whether to return the accessibility tree.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            submit: Press Enter afterwards.
+            snapshot: False leaves the tree out of the result.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
 
@@ -85,13 +83,13 @@ class FormTools:
         *,
         session_info: dict[str, Any],
     ) -> PageState:
-        """Press a key, or several together.
+        """Press a key or several together, on an element or where the focus is.
 
         Args:
             key: Such as `Enter`, `ArrowDown`, `a` or `Control+Shift+K`.
-            ref: An element to focus first.
-            selector: The same, as a CSS or Playwright selector.
-            snapshot: Whether to return the accessibility tree.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            snapshot: False leaves the tree out of the result.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
         *held, last = keys_of(key)
@@ -123,9 +121,9 @@ class FormTools:
 
         Args:
             values: The label or value of the option, or of several.
-            ref: The list's ref in the last snapshot.
-            selector: A CSS or Playwright selector that matches one list.
-            snapshot: Whether to return the accessibility tree.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            snapshot: False leaves the tree out of the result.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
 
@@ -156,7 +154,7 @@ class FormTools:
         Args:
             accept: True for OK, false for Cancel.
             text: The answer to a prompt.
-            snapshot: Whether to return the accessibility tree.
+            snapshot: False leaves the tree out of the result.
         """
         actions: Actions = session_info["actions"]
         await actions.current()

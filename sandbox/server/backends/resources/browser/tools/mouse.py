@@ -33,14 +33,13 @@ class MouseTools:
         """Click an element or a point, and return the page with the `events` that followed.
 
         Args:
-            ref: An element's ref in the last snapshot, such as `e12`.
-            selector: A CSS or Playwright selector that matches one element.
-            x: Pixels from the viewport's left, as in a screenshot.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            x: Pixels from the viewport's left, in place of `ref`.
             y: Pixels from its top.
-            button: Which button to press.
             count: 2 for a double click.
             hold: Keys to hold meanwhile, such as `Shift` or `Control+Alt`.
-            snapshot: Whether to return the accessibility tree.
+            snapshot: False leaves the tree out of the result.
         """
         target = ActionTarget(session_info["actions"], ref, selector, x, y)
         modifiers = modifiers_of(hold or "")
@@ -81,11 +80,11 @@ class MouseTools:
         """Move the mouse over an element or to a point.
 
         Args:
-            ref: An element's ref in the last snapshot.
-            selector: A CSS or Playwright selector that matches one element.
-            x: Pixels from the viewport's left.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            x: Pixels from the viewport's left, in place of `ref`.
             y: Pixels from its top.
-            snapshot: Whether to return the accessibility tree.
+            snapshot: False leaves the tree out of the result.
         """
         target = ActionTarget(session_info["actions"], ref, selector, x, y)
 
@@ -112,16 +111,16 @@ class MouseTools:
     ) -> PageState:
         """Turn the wheel over an element, a point or the middle of the viewport.
 
-        An element is first brought into view. With no element and no distance, go down a screen.
+        An element is first brought into view. With no parameters, go down a screen.
 
         Args:
-            delta_x: Pixels to the right, or to the left if negative.
+            delta_x: Pixels right, or left if negative.
             delta_y: Pixels down, or up if negative.
-            ref: An element's ref in the last snapshot.
-            selector: A CSS or Playwright selector that matches one element.
-            x: Pixels from the viewport's left.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            x: Pixels from the viewport's left, in place of `ref`.
             y: Pixels from its top.
-            snapshot: Whether to return the accessibility tree.
+            snapshot: False leaves the tree out of the result.
         """
         target = ActionTarget(session_info["actions"], ref, selector, x, y)
         size = target.actions.window.options.viewport
@@ -153,18 +152,14 @@ class MouseTools:
         *,
         session_info: dict[str, Any],
     ) -> PageState:
-        """Drag from one element or point to another.
+        """Drag from an element or point to the one that the `to_` parameters name.
 
         Args:
-            ref: The element to drag, by its ref in the last snapshot.
-            selector: The same, as a CSS or Playwright selector.
-            x: Where to start instead, in pixels from the viewport's left.
-            y: And from its top.
-            to_ref: The element to drop on.
-            to_selector: The same, as a selector.
-            to_x: Where to drop instead, in pixels from the viewport's left.
-            to_y: And from its top.
-            snapshot: Whether to return the accessibility tree.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            x: Pixels from the viewport's left, in place of `ref`.
+            y: Pixels from its top.
+            snapshot: False leaves the tree out of the result.
         """
         source = ActionTarget(session_info["actions"], ref, selector, x, y)
         goal = ActionTarget(source.actions, to_ref, to_selector, to_x, to_y, prefix="to_")

@@ -39,13 +39,13 @@ class NavigationTools:
     ) -> PageState:
         """Open a URL in the active tab, and return the page's accessibility tree.
 
-        `localhost` is the session's own box, so a server started with bash can be opened. The tree
-        marks elements like `[ref=e12]`, for browser:click and the other actions.
+        `localhost` is your own machine. The tree marks elements like `[ref=e12]`, for the other
+        browser tools.
 
         Args:
-            url: An http or https URL, or the path of a file in the workspace.
-            snapshot: Whether to return the tree.
-            timeout: Seconds to wait for the server, by default 30.
+            url: Or the path of a file in the workspace.
+            snapshot: False leaves the tree out of the result.
+            timeout: In seconds, by default 30.
         """
         actions: Actions = session_info["actions"]
         url = complete(url)
@@ -63,20 +63,20 @@ class NavigationTools:
 
     @tool("browser:back")
     async def back(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
-        """Go back one page in the active tab's history.
+        """Go back one page.
 
         Args:
-            snapshot: Whether to return the accessibility tree.
+            snapshot: False leaves the tree out of the result.
         """
         actions = session_info["actions"]
         return await _navigate(actions, lambda tab: tab.page.go_back(wait_until="commit"), snapshot)
 
     @tool("browser:forward")
     async def forward(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
-        """Go forward one page in the active tab's history.
+        """Go forward one page.
 
         Args:
-            snapshot: Whether to return the accessibility tree.
+            snapshot: False leaves the tree out of the result.
         """
         actions = session_info["actions"]
         return await _navigate(
@@ -85,10 +85,10 @@ class NavigationTools:
 
     @tool("browser:reload")
     async def reload(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
-        """Load the active tab's page again.
+        """Load the page again.
 
         Args:
-            snapshot: Whether to return the accessibility tree.
+            snapshot: False leaves the tree out of the result.
         """
         actions = session_info["actions"]
         return await _navigate(actions, lambda tab: tab.page.reload(wait_until="commit"), snapshot)
@@ -104,14 +104,14 @@ class NavigationTools:
         *,
         session_info: dict[str, Any],
     ) -> PageState:
-        """Wait until some text or an element is visible in the page or one of its iframes.
+        """Wait until some text or an element is visible.
 
         Args:
-            text: Text to wait for, in any case.
-            selector: A CSS or Playwright selector to wait for instead.
+            text: In upper or lower case.
+            selector: A CSS or Playwright selector, in place of `text`.
             gone: Wait until it is no longer visible.
-            timeout: Seconds to wait, by default 30.
-            snapshot: Whether to return the accessibility tree.
+            timeout: In seconds, by default 30.
+            snapshot: False leaves the tree out of the result.
         """
         actions: Actions = session_info["actions"]
         if (text is None) == (selector is None):
@@ -164,8 +164,8 @@ class NavigationTools:
         """Open a tab and make it the active one.
 
         Args:
-            url: What to open in it, as for browser:navigate.
-            snapshot: Whether to return the accessibility tree.
+            url: Or the path of a file in the workspace.
+            snapshot: False leaves the tree out of the result.
         """
         actions: Actions = session_info["actions"]
         url = complete(url)
@@ -180,7 +180,7 @@ class NavigationTools:
 
         Args:
             tab: Its id, from browser:tabs.
-            snapshot: Whether to return the accessibility tree.
+            snapshot: False leaves the tree out of the result.
         """
         actions: Actions = session_info["actions"]
         actions.window.dialogs.require_none()
@@ -191,11 +191,11 @@ class NavigationTools:
     async def close_tab(
         self, tab: int | None = None, snapshot: bool = True, *, session_info: dict[str, Any]
     ) -> PageState:
-        """Close a tab, and return the one that is then active. The last gives way to a blank one.
+        """Close a tab, and return the one that is then active.
 
         Args:
-            tab: Its id, by default the active tab's.
-            snapshot: Whether to return the accessibility tree.
+            tab: By default the active one.
+            snapshot: False leaves the tree out of the result.
         """
         actions: Actions = session_info["actions"]
         page = (await _find_tab(actions, tab)).page

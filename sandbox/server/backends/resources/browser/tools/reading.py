@@ -12,7 +12,16 @@ from msgspec import Meta
 from sandbox.content.documents import html_to_markdown
 from sandbox.content.images import ENVELOPE_BYTES, MAX_SIDE, fit_image
 from sandbox.content.text import part_of
-from sandbox.server.backends import Emit, Image, InvalidParams, OverLimit, Timeout, ToolError, tool
+from sandbox.server.backends import (
+    NOT_FOR_MODELS,
+    Emit,
+    Image,
+    InvalidParams,
+    OverLimit,
+    Timeout,
+    ToolError,
+    tool,
+)
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.errors import Cause
@@ -44,7 +53,7 @@ class ReadingTools:
         """Return the page's accessibility tree, iframes included, with `[ref=…]` marks.
 
         Args:
-            offset: The `next_offset` of a truncated result, for the next part of that snapshot.
+            offset: A truncated result's `next_offset`, to read on.
         """
         actions: Actions = session_info["actions"]
         if not offset:
@@ -59,7 +68,7 @@ class ReadingTools:
         """Return the page's text as Markdown, with its links, lists and tables.
 
         Args:
-            offset: The `next_offset` of a truncated result, for the next part of that text.
+            offset: A truncated result's `next_offset`, to read on.
         """
         actions: Actions = session_info["actions"]
         display_url = actions.window.site.display_url
@@ -89,18 +98,18 @@ class ReadingTools:
         full_page: bool = False,
         ref: Ref | None = None,
         selector: Selector | None = None,
-        format: Literal["png", "jpeg"] = "png",
-        quality: Quality = 80,
+        format: Annotated[Literal["png", "jpeg"], NOT_FOR_MODELS] = "png",
+        quality: Annotated[Quality, NOT_FOR_MODELS] = 80,
         *,
         session_info: dict[str, Any],
         emit: Emit,
     ) -> Image:
-        """Take a picture of the viewport, whose pixels are the `x` and `y` of browser:click.
+        """Take a picture of the viewport, whose pixels are `x` and `y`, or of one element.
 
         Args:
-            full_page: Take the whole page instead, up to 8,000 pixels each way.
-            ref: Take one element instead, by its ref in the last snapshot.
-            selector: The same, as a CSS or Playwright selector.
+            full_page: Take the whole page, up to 8,000 pixels each way.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
             format: The image's format. A PNG that is too large to send becomes a JPEG.
             quality: For a JPEG, from 1 to 100.
         """
@@ -141,7 +150,7 @@ class ReadingTools:
 
         picture = await target.actions.run(capture_with_retries)
         target.actions.window.chromium.relayed_bytes += len(picture) * 4 // 3  # as base64
-        return await fit_image(picture, emit.max_frame)
+        return await fit_image(picture, emit.max_frame, emit.for_model)
 
     @tool("browser:watch", concurrent=True, read_only=True, endless=True, viewable=True)
     async def watch(
@@ -181,9 +190,9 @@ class ReadingTools:
 
         Args:
             expression: An expression, statements or a function. It may use `await`.
-            ref: An element to pass to the function, which then runs in that element's frame.
-            selector: The same, as a CSS or Playwright selector.
-            timeout: Seconds until the script is stopped, by default 30.
+            ref: An element to pass to the function.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            timeout: In seconds, by default 30.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
         limit = emit.max_frame - ENVELOPE_BYTES
@@ -206,10 +215,10 @@ class ReadingTools:
 
     @tool("browser:console", read_only=True)
     async def console(self, clear: bool = False, *, session_info: dict[str, Any]) -> ConsoleLog:
-        """Return the active tab's latest console messages and uncaught errors, oldest first.
+        """Return the active tab's latest console messages and uncaught errors.
 
         Args:
-            clear: Whether to forget them, so that the next call shows only new ones.
+            clear: Forget them, so that the next call shows only new ones.
         """
         actions: Actions = session_info["actions"]
         display_url = actions.window.site.display_url
@@ -235,10 +244,10 @@ class ReadingTools:
 
     @tool("browser:network", read_only=True)
     async def network(self, clear: bool = False, *, session_info: dict[str, Any]) -> NetworkLog:
-        """Return the latest requests of all tabs, oldest first, with each one's status or error.
+        """Return the latest requests of all tabs, with each one's status or error.
 
         Args:
-            clear: Whether to forget them, so that the next call shows only new ones.
+            clear: Forget them, so that the next call shows only new ones.
         """
         actions: Actions = session_info["actions"]
         log = actions.window.router.log

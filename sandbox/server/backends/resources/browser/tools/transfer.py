@@ -10,7 +10,15 @@ import msgspec
 from msgspec import Meta
 
 from sandbox.content.images import ENVELOPE_BYTES
-from sandbox.server.backends import Box, Emit, InvalidParams, OverLimit, Timeout, tool
+from sandbox.server.backends import (
+    NOT_FOR_MODELS,
+    Box,
+    Emit,
+    InvalidParams,
+    OverLimit,
+    Timeout,
+    tool,
+)
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.uploads import choose_files, read_files
 from sandbox.server.backends.resources.browser.page.actions import Actions
@@ -41,15 +49,13 @@ class TransferTools:
         session_info: dict[str, Any],
         box: Box,
     ) -> PageState:
-        """Give files from the workspace to a page.
-
-        With no ref or selector, they go to the file chooser that the last click opened.
+        """Give files from the workspace to a file input, or to the last click's file chooser.
 
         Args:
-            paths: The files, up to 50 MiB in all.
-            ref: A file input, or a button that opens a file chooser.
-            selector: The same, as a CSS or Playwright selector.
-            snapshot: Whether to return the accessibility tree.
+            paths: Up to 50 MiB in all.
+            ref: The input, or a button that opens a chooser.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            snapshot: False leaves the tree out of the result.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
         files = await read_files(box, paths)
@@ -78,10 +84,10 @@ class TransferTools:
     async def downloads(
         self, timeout: Timeout | None = None, *, session_info: dict[str, Any]
     ) -> Downloads:
-        """Wait for the downloads under way, and list the latest with their paths in the workspace.
+        """Wait for downloads under way, and list the latest with their paths in the workspace.
 
         Args:
-            timeout: Seconds to wait, by default 30. Those not done by then are `running`.
+            timeout: In seconds, by default 30.
         """
         actions: Actions = session_info["actions"]
         downloader = actions.window.downloader
@@ -93,10 +99,10 @@ class TransferTools:
     async def export_state(
         self, path: str | None = None, *, session_info: dict[str, Any], box: Box, emit: Emit
     ) -> Exported:
-        """Return the cookies, local storage and IndexedDB, so that a later session can log in.
+        """Return the cookies and storage, so that a later session can log in.
 
         Args:
-            path: A file in the workspace to write them to instead.
+            path: A file to write them to instead.
         """
         actions: Actions = session_info["actions"]
         found = await actions.run(lambda tab: tab.page.context.storage_state(indexed_db=True))
@@ -113,7 +119,7 @@ class TransferTools:
     @tool("browser:import_state", secret_input=True)
     async def import_state(
         self,
-        state: StorageState | None = None,
+        state: Annotated[StorageState | None, NOT_FOR_MODELS] = None,
         path: str | None = None,
         *,
         session_info: dict[str, Any],
@@ -122,8 +128,8 @@ class TransferTools:
         """Replace all cookies and storage with what browser:export_state gave.
 
         Args:
-            state: The exported `state`.
-            path: A file in the workspace to read it from instead.
+            state: The exported `state`, in place of `path`.
+            path: The file that it wrote.
         """
         actions: Actions = session_info["actions"]
         if path and not state:

@@ -1,5 +1,6 @@
 """The mouse: where it is, and which buttons are down."""
 
+import math
 from collections.abc import Collection
 from typing import Literal
 
@@ -44,15 +45,16 @@ class Pointer:
         self.x, self.y = x, y
         self._send()
 
-    async def glide(self, x: int, y: int) -> None:
-        """Move to a point in steps, since applications don't take a single jump for a drag."""
-        from_x, from_y = self.x, self.y
-        for step in range(1, _GLIDE_STEPS + 1):
-            await self._pause()
-            await self.move(
-                from_x + (x - from_x) * step // _GLIDE_STEPS,
-                from_y + (y - from_y) * step // _GLIDE_STEPS,
-            )
+    async def glide(self, path: list[tuple[int, int]]) -> None:
+        """Move along a path in steps, since applications don't take a single jump for a drag."""
+        steps = math.ceil(_GLIDE_STEPS / len(path))
+        for x, y in path:
+            from_x, from_y = self.x, self.y
+            for step in range(1, steps + 1):
+                await self._pause()
+                await self.move(
+                    from_x + (x - from_x) * step // steps, from_y + (y - from_y) * step // steps
+                )
         await self._pause()
 
     def press(self, button: Button) -> None:

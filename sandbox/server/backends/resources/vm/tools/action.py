@@ -60,4 +60,4 @@ async def finish_action(desktop: Desktop, screenshot: bool, emit: Emit) -> Actio
         await desktop.vnc.flush()
         return ActionResult()
     frame, settled = await desktop.settle()
-    return ActionResult(screenshot=await screenshots.take(frame, emit.max_frame), settled=settled)
+    return ActionResult(screenshot=await screenshots.take(frame, emit), settled=settled)

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import anyio
 from msgspec import Meta
 
 from sandbox.server.backends import tool
@@ -25,51 +26,47 @@ class KeyboardTools:
     ) -> None:
         """Type text into the window that has the focus, exactly, in any script.
 
-        Caps Lock and held keys make no difference.
-
         Args:
-            text: What to type. A newline presses Enter, and a tab presses Tab.
+            text: A newline presses Enter, and a tab presses Tab.
         """
         await desktop.keyboard.type(keysyms_of_text(text))
 
     @tool("vm:key", secret_input=True)
     @action
     async def key(
-        self, desktop: Desktop, key: Chord, repeat: Annotated[int, Meta(ge=1, le=1000)] = 1
+        self,
+        desktop: Desktop,
+        key: Chord,
+        repeat: Annotated[int, Meta(ge=1, le=1000)] = 1,
+        seconds: Annotated[float, Meta(ge=0, le=300)] = 0,
     ) -> None:
         """Press and release a key, or several together.
 
         Args:
-            key: A character or a name, such as `Enter`, `Escape`, `Tab`, `Backspace`, `Up`,
-                `PageDown` or `F5`; or a chord such as `ctrl+shift+t`.
-            repeat: How many times.
+            key: Such as `a`, `Enter`, `Up`, `PageDown`, `F5` or `ctrl+shift+t`.
+            seconds: How long to hold it.
         """
         chord = keysyms_of_chord(key)
-        if repeat > 1 and is_plain(chord) and not desktop.keyboard.held:
+        if repeat > 1 and not seconds and is_plain(chord) and not desktop.keyboard.held:
             await desktop.keyboard.type(chord * repeat)  # no shortcut, so nothing to wait for
             return
         for _ in range(repeat):
             with desktop.releasing():
                 await desktop.keyboard.press(chord)
                 await desktop.wait_for_window_manager()
+                if seconds:
+                    await desktop.vnc.flush()
+                    await anyio.sleep(seconds)
 
     @tool("vm:key_down", secret_input=True)
     @action
     async def key_down(self, desktop: Desktop, key: Chord) -> None:
-        """Press a key, and hold it until vm:key_up.
-
-        Args:
-            key: A key or chord, as for vm:key.
-        """
+        """Press a key, and hold it until vm:key_up."""
         await desktop.keyboard.press(keysyms_of_chord(key))
         await desktop.wait_for_window_manager()
 
     @tool("vm:key_up", secret_input=True)
     @action
     async def key_up(self, desktop: Desktop, key: Chord) -> None:
-        """Let go of a key that vm:key_down pressed.
-
-        Args:
-            key: A key or chord, as for vm:key.
-        """
+        """Let go of a key."""
         desktop.keyboard.release(keysyms_of_chord(key))

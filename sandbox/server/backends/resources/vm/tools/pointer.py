@@ -1,19 +1,26 @@
 """The `vm:*` tools that work the mouse, as a mixin of the backend."""
 
-from typing import Annotated
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from sandbox.server.backends import tool
 from sandbox.server.backends.resources.vm.desktop import Desktop
 from sandbox.server.backends.resources.vm.input.keys import Chord, keysyms_of_chord
 from sandbox.server.backends.resources.vm.input.pointer import Button
 from sandbox.server.backends.resources.vm.screenshots import Coordinate
-from sandbox.server.backends.resources.vm.tools.action import action
+from sandbox.server.backends.resources.vm.tools.action import action, desktop_of
 
 Distance = Annotated[float, Meta(ge=-100_000, le=100_000)]
 
 PIXELS_PER_NOTCH = 100
+
+
+class Point(Struct, forbid_unknown_fields=True):
+    x: Coordinate
+    y: Coordinate
 
 
 class PointerTools:
@@ -33,13 +40,12 @@ class PointerTools:
         Args:
             x: Pixels from the screen's left edge. Without x and y, the pointer stays put.
             y: Pixels from its top edge.
-            button: Which button.
             count: 2 for a double click, 3 for a triple one.
             hold: Keys to hold meanwhile, such as `shift` or `ctrl+alt`.
         """
         await _click(desktop, x, y, button, count, hold)
 
-    @tool("vm:double_click")
+    @tool("vm:double_click", for_models=False)
     @action
     async def double_click(
         self, desktop: Desktop, x: Coordinate | None = None, y: Coordinate | None = None
@@ -52,7 +58,7 @@ class PointerTools:
         """
         await _click(desktop, x, y, "left", 2)
 
-    @tool("vm:right_click")
+    @tool("vm:right_click", for_models=False)
     @action
     async def right_click(
         self, desktop: Desktop, x: Coordinate | None = None, y: Coordinate | None = None
@@ -67,14 +73,22 @@ class PointerTools:
 
     @tool("vm:move")
     @action
-    async def move(self, desktop: Desktop, x: Coordinate, y: Coordinate) -> None:
-        """Move the pointer. Buttons that vm:mouse_down pressed stay down.
+    async def move(
+        self, desktop: Desktop, x: Coordinate, y: Coordinate, hold: Chord | None = None
+    ) -> None:
+        """Move the pointer.
 
         Args:
-            x: Pixels from the screen's left edge.
-            y: Pixels from its top edge.
+            hold: Keys to hold meanwhile, such as `shift` or `ctrl+alt`.
         """
-        await desktop.pointer.move(x, y)
+        async with _holding(desktop, hold):
+            await desktop.pointer.move(x, y)
+
+    @tool("vm:cursor_position", read_only=True)
+    async def cursor_position(self, *, session_info: dict[str, Any]) -> Point:
+        """Return where the pointer was last moved to."""
+        pointer = desktop_of(session_info).pointer
+        return Point(pointer.x, pointer.y)
 
     @tool("vm:drag")
     @action
@@ -86,22 +100,23 @@ class PointerTools:
         to_x: Coordinate,
         to_y: Coordinate,
         button: Button = "left",
+        via: Annotated[list[Point], Meta(max_length=1000)] | None = None,
+        hold: Chord | None = None,
     ) -> None:
-        """Press a button at one point, glide to another and let go.
+        """Press a button at (x, y), glide to (to_x, to_y) and let go.
 
         Args:
-            x: Where to start, in pixels from the screen's left edge.
-            y: Where to start, from its top edge.
-            to_x: Where to end, from the left edge.
-            to_y: Where to end, from the top edge.
-            button: Which button.
+            via: Points to pass through.
+            hold: Keys to hold meanwhile, such as `shift` or `ctrl+alt`.
         """
-        await desktop.pointer.check(to_x, to_y)
+        path = [(point.x, point.y) for point in via or []] + [(to_x, to_y)]
+        for point in path:
+            await desktop.pointer.check(*point)
         await desktop.pointer.move(x, y)
-        with desktop.releasing():
+        async with _holding(desktop, hold):
             desktop.pointer.press(button)
             await desktop.wait_for_window_manager()
-            await desktop.pointer.glide(to_x, to_y)
+            await desktop.pointer.glide(path)
 
     @tool("vm:scroll")
     @action
@@ -112,18 +127,20 @@ class PointerTools:
         y: Coordinate | None = None,
         delta_x: Distance = 0,
         delta_y: Distance = 0,
+        hold: Chord | None = None,
     ) -> None:
         """Turn the mouse wheel over a point.
 
         Args:
             x: Pixels from the screen's left edge. Without x and y, the pointer stays put.
             y: Pixels from its top edge.
-            delta_x: How far to scroll right, or left if negative.
-            delta_y: How far to scroll down, or up if negative. Each 100 is one notch of the
-                wheel, which is about three lines; a smaller amount is one notch too.
+            delta_x: Right, or left if negative.
+            delta_y: Down, or up if negative. 100 is one notch, about three lines.
+            hold: Keys to hold meanwhile, such as `shift` or `ctrl+alt`.
         """
         await desktop.pointer.move(x, y)
-        desktop.pointer.scroll(_notches(delta_x), _notches(delta_y))
+        async with _holding(desktop, hold):
+            desktop.pointer.scroll(_notches(delta_x), _notches(delta_y))
 
     @tool("vm:mouse_down")
     @action
@@ -139,7 +156,6 @@ class PointerTools:
         Args:
             x: Pixels from the screen's left edge. Without x and y, the pointer stays put.
             y: Pixels from its top edge.
-            button: Which button.
         """
         await desktop.pointer.move(x, y)
         desktop.pointer.press(button)
@@ -154,15 +170,22 @@ class PointerTools:
         y: Coordinate | None = None,
         button: Button = "left",
     ) -> None:
-        """Let go of a button that vm:mouse_down pressed.
+        """Let go of a button.
 
         Args:
             x: Pixels from the screen's left edge. Without x and y, the pointer stays put.
             y: Pixels from its top edge.
-            button: Which button.
         """
         await desktop.pointer.move(x, y)
         desktop.pointer.release([button])
+
+
+@asynccontextmanager
+async def _holding(desktop: Desktop, keys: str | None) -> AsyncIterator[None]:
+    """Hold keys during the block. Then release them, and any button that the block pressed."""
+    with desktop.releasing():
+        await desktop.keyboard.press(keysyms_of_chord(keys) if keys else [])
+        yield
 
 
 async def _click(
@@ -173,10 +196,8 @@ async def _click(
     count: int,
     hold: str | None = None,
 ) -> None:
-    chord = keysyms_of_chord(hold) if hold else []
     await desktop.pointer.move(x, y)
-    with desktop.releasing():
-        await desktop.keyboard.press(chord)
+    async with _holding(desktop, hold):
         for _ in range(count):
             desktop.pointer.press(button)
             desktop.pointer.release([button])
