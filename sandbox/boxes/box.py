@@ -95,8 +95,8 @@ class Box:
         self._get_running = running
 
     async def workspace(self) -> str:
-        """The workspace's absolute path: `/workspace`, unless the box is unconfined."""
-        return (await self._get_running()).place.workspace
+        """The absolute path where programs start: the session's `cwd`, by default `/workspace`."""
+        return (await self._get_running()).cwd
 
     @overload
     async def call(

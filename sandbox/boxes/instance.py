@@ -1,6 +1,7 @@
 """The life of one box: a place is made, set up, used and destroyed, all in one task."""
 
 import logging
+import posixpath
 from typing import Self
 
 import anyio
@@ -15,7 +16,7 @@ from sandbox.boxes.supervisor import relay, setup
 from sandbox.concurrency.background import Background
 from sandbox.context import current_session_id
 from sandbox.net.egress import Egress, serve_proxy
-from schemas.errors import ToolError, Unavailable
+from schemas.errors import InvalidParams, NotPermitted, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +29,11 @@ MAX_PROXY_CONNECTIONS = 256
 class RunningBox:
     """A box that a provider is making or has made, and the task that holds it open."""
 
-    # Both are set once it is ready.
+    # These are set once it is ready.
     place: Place
     link: Link
+    #: Where programs and relative paths start.
+    cwd: str
 
     def __init__(
         self, provider: Provider, options: BoxOptions, egress: Egress, background: Background
@@ -52,6 +55,16 @@ class RunningBox:
             raise self._failure
         return self
 
+    async def adapt(self, options: BoxOptions) -> None:
+        """Give a spare box a session's `cwd` and `env`. If that fails, it is destroyed."""
+        if options.cwd or options.env:
+            self.cwd = _enter(self.cwd, options.cwd)
+            try:
+                await self.link.call(setup.enter, self.cwd, options.env or {})
+            except BaseException:
+                self.discard()
+                raise
+
     def discard(self) -> None:
         """Destroy it without waiting."""
         self._task.cancel()
@@ -69,7 +82,7 @@ class RunningBox:
                 if limits.checked_disk:
                     limits.checked_disk.link = self.link
                 async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(self._serve, tasks)
+                    tasks.start_soon(self._serve, options, tasks)
                     await self.link.run()
                     tasks.cancel_scope.cancel()
                 if self.ready:
@@ -84,13 +97,14 @@ class RunningBox:
         finally:
             self._settled.set()
 
-    async def _serve(self, tasks: TaskGroup) -> None:
+    async def _serve(self, options: BoxOptions, tasks: TaskGroup) -> None:
         try:
             with anyio.fail_after(START_TIMEOUT):
-                await self._set_up()
+                await self._set_up(options)
         except (ToolError, TimeoutError) as error:
             cause = error.cause if isinstance(error, BoxLost) else str(error)
-            self._failure = Unavailable(f"The box could not start: {cause or 'it never answered'}")
+            kind = type(error) if isinstance(error, InvalidParams | NotPermitted) else Unavailable
+            self._failure = kind(f"The box could not start: {cause or 'it never answered'}")
             tasks.cancel_scope.cancel()
             return
         self.ready = True
@@ -111,16 +125,19 @@ class RunningBox:
                 return
             background.start(self._serve_proxy_client, client, room)
 
-    async def _set_up(self) -> None:
-        place = self.place
+    async def _set_up(self, options: BoxOptions) -> None:
+        place, config = self.place, self._provider.config
+        self.cwd = _enter(config.cwd or place.cwd or place.workspace, options.cwd)
         self.link.magic = await self.link.call(
             setup.setup,
-            workspace=place.workspace,
+            workspace=self.cwd,
+            user=options.user or place.user,
             home=place.home,
             scratch=place.scratch,
             files=place.files,
+            fallbacks={},
             default_env=DEFAULT_ENV | place.env,
-            env=self._provider.config.env,
+            env=config.env | (options.env or {}),
         )
 
     async def _serve_proxy_client(self, client: Channel, room: anyio.Semaphore) -> None:
@@ -128,3 +145,7 @@ class RunningBox:
             await serve_proxy(client, self.egress.connect)
         finally:
             room.release()
+
+
+def _enter(directory: str, path: str | None) -> str:
+    return posixpath.normpath(posixpath.join(directory, path or "."))

@@ -94,8 +94,10 @@ class Spares:
 PROVIDERS = ("bubblewrap", "docker", "ssh", "qemu", "kubernetes", "none")
 #: What `auto` tries. It never falls back to running unconfined.
 _AUTO = ("bubblewrap", "docker")
-#: The options that need nothing of a provider, so that a spare box will do.
-_COMMON_OPTIONS: frozenset[str] = frozenset({"network"})
+#: The options that a spare box can take up.
+_LATE_OPTIONS = frozenset({"network", "env", "cwd"})
+#: Those that need nothing of a provider. The supervisor refuses a user that it can't be.
+_COMMON_OPTIONS = _LATE_OPTIONS | {"user"}
 
 
 class BoxManager:
@@ -145,12 +147,14 @@ class BoxManager:
     async def _obtain(self, session_box: SessionBox, options: BoxOptions) -> RunningBox:
         await self.readiness.wait()
         provider = self.provider
-        for_provider = options.chosen.keys() - _COMMON_OPTIONS
-        if refused := for_provider - provider.supported_options:
+        chosen = options.chosen.keys()
+        if refused := chosen - _COMMON_OPTIONS - provider.supported_options:
             raise InvalidParams(
                 f"Boxes from the {provider.name} provider have no option `{min(refused)}`."
             )
-        spare = None if for_provider else await self.spares.take(provider)
+        spare = None if chosen - _LATE_OPTIONS else await self.spares.take(provider)
+        if spare:
+            await spare.adapt(options)
         box = spare or self._start(provider, options)
         box.session_id, box.egress = current_session_id.get(), session_box.egress
         return box

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import time
 
-from . import loop
+from schemas.errors import NotPermitted
+
+from . import loop, users
 from .proctable import process_table, send_signal, with_descendants
 
 TYPE_CHECKING = False
@@ -16,11 +18,15 @@ else:
     import _signal as signal  # the same module, without its import of `enum`
 
 _PR_SET_CHILD_SUBREAPER, _ENOENT, _EINVAL = 36, 2, 22
+_USER_REFUSED = b"user"
 # Python ignores some signals, and our parent may have. A child starts as from a login shell.
 _IGNORED_SIGNALS = [n for n in range(1, 32) if signal.getsignal(n) == signal.SIG_IGN]
 
 #: Where programs are looked for, if nothing says otherwise.
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+#: The command that stands in for a program that the box lacks, by the program's name.
+fallbacks: dict[str, list[str]] = {}
 
 _unreaped: dict[int, Child] = {}
 
@@ -31,6 +37,7 @@ class Child:
     Args:
         stdio: Its descriptors from 0 up, each one of ours or a path to open. Opening a terminal
             makes it the controlling one.
+        user: Whom to run as, if not the session's user.
     """
 
     def __init__(
@@ -39,25 +46,29 @@ class Child:
         stdio: Sequence[int | str] = (),
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
+        user: users.User | None = None,
     ) -> None:
         #: Once it has ended, its status as a shell reports it: 128 + N for signal N.
         self.exit_code: int | None = None
         enter_workspace()
         # As much as can be is done before the fork, after which each page touched is copied.
-        program = _find(argv[0])
         variables = {**os.environ, "PWD": os.path.realpath(cwd or "."), **(env or {})}
+        # Another user may find what the session's user can't, so that search is left to the fork.
+        found = None if user else _find(argv, variables["PATH"])
         # Not posix_spawn: Pythons built for old systems, as conda's are, lack its `setsid`.
         failure, failure_end = os.pipe()
         try:
             try:
                 self.pid = os.fork()
                 if self.pid == 0:
-                    _become(program, argv, stdio, variables, cwd, failure_end)
+                    _become(found, argv, stdio, variables, cwd, user, failure_end)
             finally:
                 os.close(failure_end)
             errno, _, path = os.read(failure, 8192).partition(b" ")  # empty once it has started
         finally:
             os.close(failure)
+        if user and errno == _USER_REFUSED:
+            raise users.refusal(user)
         if errno:
             raise OSError(int(errno), os.strerror(int(errno)), os.fsdecode(path))
         _unreaped[self.pid] = self
@@ -67,17 +78,18 @@ class Child:
 
 
 def _become(
-    program: str,
+    found: tuple[str, list[str]] | None,
     argv: Sequence[str],
     stdio: Sequence[int | str],
     env: Mapping[str, str],
     cwd: str | None,
+    user: users.User | None,
     failure: int,
 ) -> None:
     """Lock a fork into the program, or write to `failure` why not. Never returns."""
     try:
         os.setsid()
-        prefer_for_oom_kill(os.getpid())
+        detach_from_supervisor(user)
         for number in _IGNORED_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         sources = [os.open(fd, os.O_RDWR) if isinstance(fd, str) else fd for fd in stdio]
@@ -89,7 +101,9 @@ def _become(
         for target, source in enumerate(sources):
             os.dup2(source, target)
         os.chdir(cwd or ".")
-        os.execve(program, list(argv), env)
+        os.execve(*(found or _find(argv, env["PATH"])), env)
+    except NotPermitted:
+        os.write(failure, _USER_REFUSED)
     except Exception as error:
         errno, path = getattr(error, "errno", None), getattr(error, "filename", None)
         os.write(failure, b"%d %s" % (errno or _EINVAL, os.fsencode(path or argv[0])[:4096]))
@@ -97,14 +111,25 @@ def _become(
         os._exit(127)
 
 
-def _find(program: str) -> str:
-    """Search PATH. `os.execvpe` would, but it imports `warnings` to do so."""
-    for directory in () if "/" in program else os.environ["PATH"].split(":"):
-        if os.access(path := f"{directory}/{program}", os.X_OK) and os.path.isfile(path):
-            return path
+def _find(argv: Sequence[str], search_path: str) -> tuple[str, list[str]]:
+    """Return a program's path and arguments. `os.execvpe` would search, but imports `warnings`."""
+    program = argv[0]
     if "/" in program:
-        return program
+        return program, list(argv)
+    for directory in search_path.split(":"):
+        if os.access(path := f"{directory}/{program}", os.X_OK) and os.path.isfile(path):
+            return path, list(argv)
+    if fallback := fallbacks.get(program):
+        return fallback[0], [*fallback, *argv[1:]]
     raise FileNotFoundError(_ENOENT, "", program)
+
+
+def detach_from_supervisor(user: users.User | None = None) -> None:
+    """In a fork: be killed first when memory runs out, and be `user` or the session's for good."""
+    users.regain_root()
+    prefer_for_oom_kill(os.getpid())
+    if user := user or users.acting:
+        user.assume()
 
 
 def prefer_for_oom_kill(pid: int) -> None:

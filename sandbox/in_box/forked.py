@@ -64,7 +64,7 @@ def _work(function: Callable[[], Any], pipe: int) -> NoReturn:
         # A copy of a descriptor would keep the gateway's stream or a job's stdin from ending.
         os.closerange(3, pipe)
         os.closerange(pipe + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-        children.prefer_for_oom_kill(os.getpid())
+        children.detach_from_supervisor()
         try:
             answer = marshal.dumps((function(), None))
         except (Exception, SystemExit) as error:

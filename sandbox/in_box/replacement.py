@@ -73,7 +73,7 @@ class Replacement:
             return None
         require_regular(old.st_mode, self.path)
         if self._mode is None and not os.access(self.path, os.W_OK):  # renaming would not ask
-            raise OSError(errno.EACCES, "The file is read-only", self.path)
+            raise OSError(errno.EACCES, _why_unwritable(self.path, old), self.path)
         return old
 
     def _open_draft(self, directory: str, mode: int) -> int:
@@ -131,6 +131,14 @@ def require_regular(mode: int, path: str) -> None:
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if not stat.S_ISREG(mode):
         raise OSError(errno.EINVAL, "Not a regular file", path)
+
+
+def _why_unwritable(path: str, status: os.stat_result) -> str:
+    if os.statvfs(path).f_flag & os.ST_RDONLY:
+        return "The file is on a read-only mount"
+    if status.st_uid != os.geteuid():
+        return "The file belongs to another user, who doesn't let this box's user write to it"
+    return "The file is read-only"
 
 
 def _is_on_own_root(fd: int) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import time
 
-from sandbox.in_box import children, loop, memory_files, proctable
+from sandbox.in_box import children, loop, memory_files, proctable, users
 
 from . import shell_script
+from .fd_holder import Holder
 
 _SIGKILL, _SIGTERM, _SIGCONT, _SIGSTOP = 9, 15, 18, 19
 #: Seconds after an interrupt at which the command's processes are killed, and then bash itself.
@@ -36,10 +37,17 @@ class Bash:
         self._orders_end, self._orders = os.pipe()
         self.reports, self._reports_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._command = command
-        script = shell_script.script(
-            orders=self._orders_end, command=self._command, reports=self._reports_end, state=state
-        )
+        self._holder: Holder | None = None
         try:
+            if users.acting:
+                held = [self._orders_end, command, self._reports_end, state]
+                self._holder = Holder(held, self._orders)
+            script = shell_script.script(
+                orders=self._orders_end,
+                command=command,
+                reports=self._reports_end,
+                state=state,
+            )
             self.process = children.Child(["bash", "--norc", "-c", script, "bash"])
         except OSError:
             self.close()
@@ -52,6 +60,8 @@ class Bash:
         self._began = (0, 0)
 
     def close(self) -> None:
+        if self._holder:
+            self._holder.close()
         for fd in self._orders_end, self._orders, self.reports, self._reports_end:
             os.close(fd)
 
@@ -61,7 +71,15 @@ class Bash:
         self._began = (now, self.report.last_job if self.report else 0)
         self.report, self._received = None, b""
         memory_files.write(self._command, command + b"\0")
-        os.write(self._orders, b"%d %d %d\n" % (stdin, stdout, stderr))
+        if not self._holder:
+            os.write(self._orders, b"%d %d %d\n" % (stdin, stdout, stderr))
+        elif not self._holder.hold([stdin, stdout, stderr]):  # bash is of no use without it
+            proctable.send_signal([self.process.pid], _SIGKILL)
+
+    def release_stdio(self) -> None:
+        """Call this on closing the descriptors that `begin` was given."""
+        if self._holder:
+            self._holder.hold([])
 
     def is_done(self) -> bool:
         return self.report is not None or self.process.has_ended()
@@ -139,8 +157,11 @@ class Bash:
 
     def _processes_of_command(self, pipes: set[str]) -> list[int]:
         """Bash's new children, orphans that hold the command's pipes, and their descendants."""
+        holder = self._holder and self._holder.pid
         return proctable.started_since(
-            self._began, self.process.pid, lambda orphan: _pipes_held_by(orphan.pid) & pipes
+            self._began,
+            self.process.pid,
+            lambda orphan: orphan.pid != holder and _pipes_held_by(orphan.pid) & pipes,
         )
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import time
 
-from sandbox.in_box import Channel, Record, loop, memory_files, proctable, wire
+from sandbox.in_box import Channel, Record, loop, memory_files, piped, proctable, wire
 
 from . import shell_script
 from .bash_process import Bash
@@ -18,7 +18,7 @@ from .lock import Lock
 TIMED_OUT_STATUS = 124
 #: How long output is awaited after a command, while something still holds its pipes. That may be
 #: a background job, which must not delay the result, or the likes of `> >(tee log)`.
-_STRAGGLER_SECONDS, _SUBSTITUTION_SECONDS = 0.02, 1.0
+STRAGGLER_SECONDS, _SUBSTITUTION_SECONDS = 0.02, 1.0
 
 
 class Ending(Record):
@@ -35,6 +35,8 @@ class Shell:
 
     def __init__(self) -> None:
         self.lock = Lock()
+        #: The box's variables when it started.
+        self.environment = dict(os.environb)
         #: Every bash so far. Their background jobs stay in their sessions.
         self.leaders: list[int] = []
         self.state, self._command = memory_files.create(), memory_files.create()
@@ -73,6 +75,9 @@ async def prepare(channel: Channel, name: str) -> None:
 
 async def keep(channel: Channel) -> None:
     """Stay open for as long as the shells are wanted, then end them and their jobs."""
+    for name, prepared in list(shells.items()):
+        if prepared.environment != os.environb:  # the session has chosen its `env` or `cwd` since
+            shells.pop(name).close()
     try:
         await loop.wait()
     finally:
@@ -124,9 +129,9 @@ class _Run:
             if bash.report is None:
                 status = bash.process.exit_code
             if finished:
-                await self._send_last_output(
-                    _SUBSTITUTION_SECONDS if b">(" in command else _STRAGGLER_SECONDS
-                )
+                self._close_stdio()
+                linger = _SUBSTITUTION_SECONDS if b">(" in command else STRAGGLER_SECONDS
+                await piped.send_last_output(self._channel, self._outputs, linger)
             else:
                 # Read first: what comes later is the noise of processes being killed.
                 remains = [
@@ -139,7 +144,7 @@ class _Run:
         finally:
             self._close_stdio()
             for fd in self._outputs:
-                loop.start(_discard(fd))
+                loop.start(piped.discard(fd))
         restarted |= await shell.restart_if_ended()
         return Ending(
             exit_code=(status or 0) if finished else TIMED_OUT_STATUS,
@@ -157,6 +162,7 @@ class _Run:
             self._stdio.append(writing)
 
     def _close_stdio(self) -> None:
+        self._shell.bash.release_stdio()
         while self._stdio:
             os.close(self._stdio.pop())
 
@@ -181,23 +187,3 @@ class _Run:
                 elif channel.has_room() and (data := loop.read_now(fd, wire.CHUNK_BYTES)):
                     channel.send_now(data, self._outputs[fd])
         return True
-
-    async def _send_last_output(self, timeout: float) -> None:
-        self._close_stdio()
-        deadline = None
-        ready = list(self._outputs)
-        while True:
-            for fd in ready:
-                if await self._channel.send_remains(fd, self._outputs[fd]):
-                    del self._outputs[fd]
-                    os.close(fd)
-            deadline = deadline or time.monotonic() + timeout
-            if not self._outputs or (left := deadline - time.monotonic()) <= 0:
-                return
-            ready = await loop.wait(read=list(self._outputs), timeout=left)
-
-
-async def _discard(fd: int) -> None:
-    while loop.read_now(fd, wire.CHUNK_BYTES) != b"":
-        await loop.wait(read=[fd])
-    os.close(fd)

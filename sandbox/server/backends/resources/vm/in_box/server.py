@@ -16,17 +16,13 @@ _TIMEOUT, _STOP_TIMEOUT = 60, 0.5
 
 
 class Daemon(Program):
-    """A program that, once ready, writes a line to the file that `{ready}` stands for in `argv`.
-
-    The same pipe is its descriptor 3.
-    """
+    """A program that, once ready, writes a line to its descriptor 3."""
 
     def __init__(self, argv: list[str], log: str) -> None:
         self._name = argv[0]
         self._line = ""
-        self._pipe, write_end = os.pipe()  # both stay open, so that the path stays valid
-        path = f"/proc/{os.getpid()}/fd/{write_end}"
-        super().__init__([part.replace("{ready}", path) for part in argv], log, write_end)
+        self._pipe, write_end = os.pipe()  # both stay open, so that it never reads as ended
+        super().__init__(argv, log, write_end)
 
     async def wait_until_ready(self) -> str:
         """Return the line that it wrote."""
@@ -78,7 +74,7 @@ async def start_desktop(
     window_manager = Daemon(
         [
             *("openbox", "--sm-disable", "--config-file", f"{directory}/openbox.xml"),
-            *("--startup", "sh -c 'echo ready >{ready}'"),
+            *("--startup", "sh -c 'echo ready >/proc/$PPID/fd/3'"),
         ],
         f"{directory}/openbox.log",
     )
