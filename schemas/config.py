@@ -131,6 +131,8 @@ class Mount(Section, frozen=True):
     source: str
     target: str | None = None
     writable: bool = False
+    #: Under a root gateway, whether a bubblewrap box's user owns there what root owns on the host.
+    map_root: bool = False
     #: If it has one, only sessions that list it in their `mounts` get it.
     name: Annotated[str, Meta(min_length=1)] | None = None
 

@@ -189,7 +189,9 @@ def towline(directory, *arguments, env=None, **options):
 
 
 @contextmanager
-def run_gateway(directory, config, *, env=None, command=None, ready=True, **popen_options):
+def run_gateway(
+    directory, config, *, env=None, command=None, arguments=(), ready=True, **popen_options
+):
     """Serve `config` (None: no file) from `directory`. In `env`, None unsets a variable."""
     directory = Path(directory)
     directory.mkdir(parents=True, exist_ok=True)
@@ -197,7 +199,7 @@ def run_gateway(directory, config, *, env=None, command=None, ready=True, **pope
         (directory / "config.json").write_text(json.dumps(config))
     with (directory / "gateway.log").open("w") as log:
         process = subprocess.Popen(
-            [*(command or towline_command()), "serve", "--port", "0"],
+            [*(command or towline_command()), "serve", "--port", "0", *arguments],
             cwd=directory,
             env=towline_environment(directory, env),
             stdin=subprocess.DEVNULL,

@@ -15,6 +15,15 @@ from sandbox.server.core.runtime import Runtime
 from sandbox.workers import describe_workers
 from schemas.errors import ToolError
 
+#: Prints, for each folder, the first file near its top that only its owner can write.
+_FIND_FOREIGN = (
+    'for top; do find "$top" -maxdepth 2 ! -type l -perm -u+w ! -writable -print -quit; done'
+)
+_FOREIGN_ADVICE = (
+    "belongs to another user than boxes run as. Change its owner or the provider's `user`, or if "
+    "it is root's, set the mount's `map_root`."
+)
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_config_option(parser)
@@ -37,7 +46,7 @@ async def _examine(file: ConfigFile) -> bool:
     tls_context(file)
     _report("ok", "config", str(file.path))
     async with runtime.running():
-        healthy = await _examine_boxes(runtime)
+        healthy = await _examine_boxes(runtime, file)
         healthy = await _examine_workers() and healthy
         for name, host in runtime.registry.hosts.items():
             await host.readiness.settled.wait()
@@ -53,10 +62,16 @@ async def _examine(file: ConfigFile) -> bool:
     return healthy
 
 
-async def _examine_boxes(runtime: Runtime) -> bool:
+async def _examine_boxes(runtime: Runtime, file: ConfigFile) -> bool:
+    writable = [
+        mount.target or str(file.resolve(mount.source))
+        for mount in file.config.box.mounts
+        if mount.writable and not mount.name
+    ]
     box = runtime.boxes.new_box(MAIN_OWNER)
     try:
         bash = await box.run(["bash", "-c", 'echo "bash ${BASH_VERSION%%(*}, $(python3 -V)"'])
+        foreign = await box.run(["bash", "-c", _FIND_FOREIGN, "bash", *writable])
     except ToolError as error:
         _report("FAIL", "box", str(error))
         return False
@@ -66,6 +81,8 @@ async def _examine_boxes(runtime: Runtime) -> bool:
     _report("ok", "box", f"{provider.name}, with {bash.stdout.decode(errors='replace').strip()}")
     for fact in provider.describe():
         _report("", "", fact)
+    for path in foreign.stdout.decode(errors="replace").splitlines():
+        _report("warn", "mount", f"{path} is in a writable mount, but {_FOREIGN_ADVICE}")
     return True
 
 

@@ -17,6 +17,7 @@ import anyio
 import msgspec
 
 from gateway.cli.config_option import add_config_option, chosen_config
+from gateway.cli.project import add_project_option, use_project
 from gateway.server import Server
 from gateway.telemetry.logs import logging_to_stderr
 from gateway.telemetry.redaction import keep_secret
@@ -37,12 +38,14 @@ _EXAMPLE = (
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_config_option(parser)
+    add_project_option(parser)
     parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
     parser.add_argument("--port", type=int, help="the port; 0 picks a free one (default: 8765)")
 
 
 def run(arguments: Namespace) -> int:
     file = chosen_config(arguments)
+    use_project(file, arguments.project)
     overrides = {k: v for k in ("host", "port") if (v := getattr(arguments, k)) is not None}
     server = msgspec.to_builtins(file.config.server) | overrides
     file.config = msgspec.structs.replace(

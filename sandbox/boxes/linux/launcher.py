@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from sandbox.boxes.linux.jail import HostFacts, Jail
 from sandbox.boxes.linux.local_process import find_program
+from sandbox.boxes.linux.map_root import mapping_root
 from sandbox.in_box import SYSTEM_PATH
 from schemas.errors import Unavailable
 
@@ -39,6 +40,7 @@ class Launcher:
     ) -> None:
         self._bwrap = host.require_bwrap()
         self._folder = folder
+        self._ids = ids
         self._stages = ids is not None and can_stage()
         self._leave_root: list[str] = []
         self._namespace: int | None = None
@@ -55,6 +57,11 @@ class Launcher:
     def argv(self, jail: Jail) -> list[str]:
         """The jail's own command, behind whatever stages its paths and leaves root."""
         if not self._stages:
+            if self._ids and any(mount.map_root for mount in jail.mounts):
+                raise Unavailable(
+                    "A folder of root's can't be given to the box (map_root), as the gateway lacks "
+                    "CAP_SYS_ADMIN. Give the folder to another user."
+                )
             return [*self._leave_root, *jail.argv()]
         if jail.root and self._folder:
             root = Path("/mnt", Path(jail.root).relative_to(self._folder.parent))
@@ -67,7 +74,14 @@ class Launcher:
             replace(mount, source=path, target=mount.target or mount.source)
             for path, mount in zip(sources, jail.mounts, strict=True)
         ]
-        return [*self._staging(sources), *self._leave_root, *replace(jail, mounts=staged).argv()]
+        assert self._ids
+        mapping = mapping_root([mount.source for mount in staged if mount.map_root], self._ids)
+        return [
+            *self._staging(sources),
+            *mapping,
+            *self._leave_root,
+            *replace(jail, mounts=staged).argv(),
+        ]
 
     def close(self) -> None:
         if self._namespace is not None:

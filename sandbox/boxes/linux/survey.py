@@ -18,7 +18,8 @@ def survey(patterns: list[str], user: str) -> dict[str, object]:
     try:
         user_ids = pwd.getpwnam(user)[2:4]
     except KeyError:
-        user_ids = None
+        numbers = re.fullmatch(r"([0-9]+):([0-9]+)", user)
+        user_ids = (int(numbers[1]), int(numbers[2])) if numbers else None
     return {
         "paths": paths,
         "links": {path: os.readlink(path) for path in paths if os.path.islink(path)},

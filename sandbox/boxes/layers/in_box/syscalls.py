@@ -15,6 +15,7 @@ _MS_REC, _MS_PRIVATE, _MS_SLAVE, _MNT_DETACH = 1 << 14, 1 << 18, 1 << 19, 2
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _FSCONFIG_CMD_CREATE = 1, 4, 6
 _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _SECCOMP_MODE_FILTER = 22, 24, 2
+_ID_MAPPED = 1 << 20
 _CAPABILITY_VERSION_3 = 0x20080522
 # The same on every architecture that has a seccomp filter here. The last came with Linux 5.12.
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
@@ -46,14 +47,44 @@ def unmount(target: str) -> None:
     _call("umount2", target, target, _MNT_DETACH)
 
 
-def clone_mounts(source: str, attributes: int = 0) -> int:
-    """Return a detached copy of the mounts at and below a path, for `attach`."""
+def clone_mounts(source: str, attributes: int = 0, id_map: int = 0) -> int:
+    """Return a detached copy of the mounts at and below a path, for `attach`.
+
+    Args:
+        id_map: From `new_id_map`, to have its files show other owners.
+    """
     flags = _OPEN_TREE_CLONE | _AT_RECURSIVE | os.O_CLOEXEC
     tree = _call("syscall", source, _OPEN_TREE, _AT_FDCWD, source, flags)
-    wanted = _MountAttributes(attributes, 0, _MS_PRIVATE, 0)
+    wanted = _MountAttributes(attributes | (_ID_MAPPED if id_map else 0), 0, _MS_PRIVATE, id_map)
     flags = _AT_EMPTY_PATH | _AT_RECURSIVE
     _call("syscall", source, _MOUNT_SETATTR, tree, "", flags, wanted, ctypes.sizeof(wanted))
     return tree
+
+
+def new_id_map(on_disk: tuple[int, int], shown: tuple[int, int]) -> int:
+    """Return a user namespace by which a mount shows one uid and gid as another. It takes root."""
+    ready, say_ready = os.pipe()
+    done, say_done = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            os.close(say_done)
+            unshare(CLONE_NEWUSER)
+            os.close(say_ready)
+            os.read(done, 1)
+        finally:
+            os._exit(0)
+    try:
+        os.close(say_ready)
+        os.read(ready, 1)
+        for index, name in enumerate(("uid_map", "gid_map")):
+            with open(f"/proc/{pid}/{name}", "w") as file:
+                file.write(f"{on_disk[index]} {shown[index]} 1")
+        return os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
+    finally:
+        for descriptor in ready, done, say_done:
+            os.close(descriptor)
+        os.waitpid(pid, 0)
 
 
 def new_proc() -> int:
