@@ -34,6 +34,8 @@ class Backend:
     Options: ClassVar[type[Struct] | None] = None
     #: Whether the tools are of no use, and so listed as unavailable, when boxes can't be made.
     needs_box = False
+    #: Whether `restore` runs before a fork's first call to any tool, and not only to its own.
+    restores_first = False
 
     # The gateway sets these before `__init__`, which takes no arguments.
     config: dict[str, Any]
@@ -99,6 +101,8 @@ class Backend:
     if TYPE_CHECKING:
         # Overrides choose their parameters, which no one signature can say.
         async def initialize(self, *args: Any, **kwargs: Any) -> dict[str, Any]: ...
+        async def checkpoint(self, *args: Any, **kwargs: Any) -> Any: ...
+        async def restore(self, *args: Any, **kwargs: Any) -> None: ...
 
     else:
 
@@ -107,6 +111,21 @@ class Backend:
 
             An override may also declare `box`, `emit`, `options` and `session_owner`. If it
             raises or is cancelled, `cleanup` is not called: it must release what it had made.
+            """
+            raise NotImplementedError
+
+        async def checkpoint(self, worker_id: str, session_info: dict[str, Any]) -> Any:
+            """Return what a checkpoint is to keep of a session, or None. It must change nothing.
+
+            An override may also declare `box`, and `not_saved`, a list to which it adds a few
+            words for each thing that won't come back.
+            """
+            raise NotImplementedError
+
+        async def restore(self, worker_id: str, session_info: dict[str, Any], state: Any) -> None:
+            """Put what `checkpoint` returned into a `session_info` that `initialize` has just made.
+
+            `state` is converted to its annotation, if it has one. An override may declare `box`.
             """
             raise NotImplementedError
 

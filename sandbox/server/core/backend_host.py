@@ -3,8 +3,8 @@
 import inspect
 import logging
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, get_type_hints
 
 import anyio
 
@@ -29,8 +29,11 @@ class BackendHost:
         self.backend = backend
         self.readiness = Readiness(name, problem)
         self._registry = registry
-        self._stateful = self._overrides("initialize") or self._overrides("cleanup")
-        self._initialize_takes = set(inspect.signature(backend.initialize).parameters)
+        self.is_stateful = self.overrides("initialize") or self.overrides("cleanup")
+        self._parameters = {
+            hook: inspect.signature(getattr(backend, hook)).parameters
+            for hook in ("initialize", "checkpoint", "restore")
+        }
         backend._backend_host = self
 
     def add_tool(
@@ -48,7 +51,7 @@ class BackendHost:
             mark.name,
             function,
             config=self.backend.config if takes_config(function) else None,
-            ordered=self._stateful and not concurrent,
+            ordered=self.is_stateful and not concurrent,
             input_schema=input_schema,
             description=description,
             **mark.traits,
@@ -59,15 +62,15 @@ class BackendHost:
         if name.startswith(f"{self.name}:"):
             self._registry.remove(name)
 
-    def _overrides(self, hook: str) -> bool:
+    def overrides(self, hook: str) -> bool:
         return getattr(type(self.backend), hook) is not getattr(Backend, hook)
 
     async def call_hook(self, hook: str, *args: object, **offered: object) -> Any:
-        """Run a hook if the class has it, and give `initialize` what it declares of `offered`."""
-        if not self._overrides(hook):
+        """Run a hook if the class has it, and give it what it declares of `offered`."""
+        if not self.overrides(hook):
             return None
         method = getattr(self.backend, hook)
-        wanted = {name: offered[name] for name in offered if name in self._initialize_takes}
+        wanted = {name: offered[name] for name in offered if name in self._parameters[hook]}
         call = partial(method, *args, **wanted)
         try:
             if inspect.iscoroutinefunction(method):
@@ -78,6 +81,12 @@ class BackendHost:
             if is_failure(error) and not isinstance(error, Exception):
                 raise RuntimeError(f"{hook} raised {error!r}") from error
             raise
+
+    @cached_property
+    def state_type(self) -> Any:
+        """The annotation of the third parameter of `restore`."""
+        state = list(self._parameters["restore"])[2]
+        return get_type_hints(self.backend.restore, include_extras=True).get(state, Any)
 
     async def warm_up(self, background: Background) -> None:
         self.backend.background = background

@@ -6,17 +6,29 @@ import anyio
 from msgspec import Meta, Struct
 
 from sandbox.content.text import RESULT_CHARS, Output, ResultChars
-from sandbox.server.backends import Backend, Box, Emit, LimitName, OverLimit, Section, Timeout, tool
-from sandbox.server.backends.resources.bash.in_box import shell
+from sandbox.server.backends import (
+    NOT_FOR_MODELS,
+    Backend,
+    Box,
+    Emit,
+    LimitName,
+    OverLimit,
+    Section,
+    Timeout,
+    tool,
+)
+from sandbox.server.backends.resources.bash.in_box import saved_state, shell
 from sandbox.server.backends.resources.bash.in_box.jobs import Attached
 from sandbox.server.backends.resources.bash.jobs import (
     JobList,
     JobOutput,
     Jobs,
+    SavedJobs,
     Started,
     Stopped,
     for_bash,
     receive_output,
+    receive_state,
 )
 from sandbox.server.backends.resources.bash.screen import MAX_COLS, MAX_ROWS
 
@@ -42,6 +54,11 @@ class RunResult(Struct):
     restarted: bool
     #: The limit of the box that was met, if one was.
     limit: LimitName | None
+
+
+class SavedBash(Struct):
+    shells: dict[str, bytes]
+    jobs: SavedJobs
 
 
 class Shells:
@@ -80,6 +97,27 @@ class Shells:
             limit=limit,
         )
 
+    async def save(self, not_saved: list[str]) -> dict[str, bytes]:
+        states = {}
+        for name in list(self._locks):
+            with await self._box.open(saved_state.save_shell, name) as channel:
+                if state := await receive_state(channel):
+                    states[name] = state
+                unsaved = await channel.result()
+            if unsaved.busy:
+                not_saved.append(
+                    f"the command running in shell {name!r}, and all of that shell's state "
+                    "but the directory and exports that it had before"
+                )
+            if unsaved.has_background_processes:
+                not_saved.append(f"the background processes of shell {name!r}")
+        return states
+
+    async def restore(self, states: dict[str, bytes]) -> None:
+        for name, state in states.items():
+            async with self._lock(name):
+                await self._box.call(saved_state.restore_shell, name, state)
+
     def _lock(self, name: str) -> anyio.Lock:
         if name not in self._locks:
             if len(self._locks) >= MAX_SHELLS:
@@ -94,6 +132,7 @@ class BashBackend(Backend):
     name, description, version = "bash", "Shells, jobs and terminals in the session's box", "1.0"
     Settings = BashSettings
     needs_box = True
+    restores_first = True  # other tools use the restarted jobs, and the main shell's exports
     settings: BashSettings
 
     async def prepare_box(self, box: Box) -> None:
@@ -109,6 +148,16 @@ class BashBackend(Backend):
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         session_info["jobs"].close()
         session_info["lease"].close()
+
+    async def checkpoint(
+        self, worker_id: str, session_info: dict[str, Any], not_saved: list[str]
+    ) -> SavedBash:
+        shells = await session_info["shells"].save(not_saved)
+        return SavedBash(shells, await _jobs(session_info).save(not_saved))
+
+    async def restore(self, worker_id: str, session_info: dict[str, Any], state: SavedBash) -> None:
+        await session_info["shells"].restore(state.shells)
+        await _jobs(session_info).restore(state.jobs)
 
     @tool("bash:run", concurrent=True, secret_input=("stdin",))
     async def run(
@@ -146,6 +195,7 @@ class BashBackend(Backend):
         pty: bool | None = None,
         cols: Cols = 80,
         rows: Rows = 24,
+        restart: Annotated[bool, NOT_FOR_MODELS] = False,
         *,
         session_info: dict[str, Any],
     ) -> Started:
@@ -160,9 +210,10 @@ class BashBackend(Backend):
                 By default only the interactive bash has one.
             cols: The terminal's width in characters.
             rows: The terminal's height in lines.
+            restart: Start it again in forks, and after session:restore.
         """
         pty = command is None if pty is None else pty
-        return await _jobs(session_info).start(command, pty, cols, rows)
+        return await _jobs(session_info).start(command, (rows, cols) if pty else None, restart)
 
     @tool("bash:read", concurrent=True, read_only=True)
     async def read(

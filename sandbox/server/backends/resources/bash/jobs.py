@@ -1,10 +1,10 @@
 """A session's jobs. Their output stays in the box, with `in_box.jobs`."""
 
-import itertools
 import shlex
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sandbox.content.text import Output, shorten
 from sandbox.in_box import wire
@@ -19,11 +19,12 @@ from sandbox.server.backends import (
     OverLimit,
     ToolError,
 )
-from sandbox.server.backends.resources.bash.in_box import job_output, jobs
+from sandbox.server.backends.resources.bash.in_box import job_output, jobs, saved_state
 from sandbox.server.backends.resources.bash.screen import Screen
 
 MAX_JOBS = 64
-_LISTED_COMMAND_CHARS = 1000
+MAX_STATE_MIB = 16
+_LISTED_COMMAND_CHARS, _NAMED_COMMAND_CHARS = 1000, 80
 
 #: The defaults that assume nobody is there to answer. On a terminal, somebody is.
 _UNATTENDED = (
@@ -72,12 +73,29 @@ class JobList(Struct):
     jobs: list[JobSummary]
 
 
+class SavedJob(Struct):
+    """All that it takes to start a job again."""
+
+    command: str | None
+    #: Its terminal's rows and columns, if it has one.
+    size: tuple[int, int] | None
+    #: The main shell's directory and exports when it first started.
+    state: bytes
+
+
+class SavedJobs(Struct):
+    jobs: dict[int, SavedJob]
+    last_number: int
+
+
 @dataclass
 class _Job:
     #: The job lives, and its output is kept, for as long as this is open.
     lease: Channel[None]
     command: str | None
     screen: Screen | None
+    #: Set if it is to be restarted after a checkpoint.
+    saved: SavedJob | None
     #: How far it has been read. Kept on this side, so that a cancelled read loses nothing.
     position: int = 0
     end_was_read: bool = False
@@ -96,6 +114,16 @@ async def receive_output(channel: Channel[object], stdout: Output, stderr: Outpu
             await (stderr if frame[0] == wire.STDERR else stdout).write(frame[1])
 
 
+async def receive_state(channel: Channel[object]) -> bytes:
+    """Read what a function of `saved_state` streams."""
+    state = bytearray()
+    while frame := await channel.next_frame():
+        state += frame[1]
+        if len(state) > MAX_STATE_MIB << 20:
+            raise OverLimit(f"A shell's variables and functions may take {MAX_STATE_MIB} MiB.")
+    return bytes(state)
+
+
 class Jobs:
     """Starts, reads and ends a session's jobs, and remembers how far each has been read."""
 
@@ -103,28 +131,47 @@ class Jobs:
         self._box = box
         self._result_chars = result_chars
         self._jobs: dict[int, _Job] = {}
-        self._numbers = itertools.count(1)
+        self._last_number = 0
         self._starting = 0
 
     def close(self) -> None:
         while self._jobs:
             self._jobs.popitem()[1].lease.close()
 
-    async def start(self, command: str | None, pty: bool, cols: int, rows: int) -> Started:
-        script = for_bash(_INTERACTIVE_BASH if command is None else command)
+    async def start(
+        self, command: str | None, size: tuple[int, int] | None, restart: bool
+    ) -> Started:
+        """Start a job, on a terminal if it has a `size` in rows and columns."""
+        for_bash(command or "")
         await self._make_room()
-        number = next(self._numbers)
+        number = self._last_number = self._last_number + 1
         self._starting += 1
         try:
-            lease = await self._launch(number, script, [rows, cols] if pty else None)
+            saved = None
+            if restart:
+                with await self._box.open(saved_state.save_exports) as channel:
+                    saved = SavedJob(command, size, await receive_state(channel))
+            await self._launch(number, command, size, saved)
         finally:
             self._starting -= 1
-        self._jobs[number] = _Job(
-            lease,
-            command and shorten(command, _LISTED_COMMAND_CHARS),
-            Screen(self._box, number, rows, cols) if pty else None,
-        )
         return Started(number)
+
+    async def save(self, not_saved: list[str]) -> SavedJobs:
+        """Keep the running jobs that are to be restarted, and name the other running ones."""
+        kept = {}
+        for number, status in (await self._statuses() if self._jobs else {}).items():
+            job = self._jobs[number]
+            if status.has_processes and job.saved:
+                kept[number] = replace(job.saved, size=job.screen.size if job.screen else None)
+            elif status.has_processes:
+                command = (job.command or "bash")[:_NAMED_COMMAND_CHARS]
+                not_saved.append(f"job {number} ({command}), started without `restart`")
+        return SavedJobs(kept, self._last_number)
+
+    async def restore(self, saved: SavedJobs) -> None:
+        self._last_number = saved.last_number
+        for number, job in saved.jobs.items():
+            await self._launch(number, job.command, job.size, job)
 
     async def read(
         self, number: int, pattern: str | None, timeout: float, screen: bool
@@ -184,14 +231,20 @@ class Jobs:
             summaries.append(JobSummary(number, job.command, bool(job.screen), code is None, code))
         return JobList(summaries)
 
-    async def _launch(self, number: int, script: bytes, size: list[int] | None) -> Channel[None]:
+    async def _launch(
+        self, number: int, command: str | None, size: tuple[int, int] | None, saved: SavedJob | None
+    ) -> None:
+        script = for_bash(_INTERACTIVE_BASH if command is None else command)
         setup = _TERMINAL_SETUP.encode() if size else b""
-        lease = await self._box.open(jobs.keep, number, script, setup, size)
+        state = saved.state if saved else None
+        lease = await self._box.open(jobs.keep, number, script, setup, size and list(size), state)
         try:
             await lease.first_message(str)
         except BoxError as error:  # such as the shell's directory having been deleted
             raise ToolError(f"The job could not start: {error}") from None
-        return lease
+        listed = command and shorten(command, _LISTED_COMMAND_CHARS)
+        screen = Screen(self._box, number, *size) if size else None
+        self._jobs[number] = _Job(lease, listed, screen, saved)
 
     async def _make_room(self) -> None:
         """Forget the oldest job that has no process left, if there are too many."""

@@ -6,6 +6,7 @@ import anyio
 
 from sandbox.concurrency.background import import_off_loop
 from sandbox.server.backends import Backend, Box
+from sandbox.server.backends.resources.browser import saved_state
 from sandbox.server.backends.resources.browser.chromium.executable import find_chromium
 from sandbox.server.backends.resources.browser.chromium.launch import Launcher
 from sandbox.server.backends.resources.browser.chromium.pool import Pool
@@ -65,3 +66,17 @@ class BrowserBackend(TransferTools, FormTools, MouseTools, ReadingTools, Navigat
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         await session_info["actions"].window.close()
+
+    async def checkpoint(
+        self, worker_id: str, session_info: dict[str, Any], not_saved: list[str]
+    ) -> saved_state.SavedBrowser:
+        return await saved_state.save(session_info["actions"], not_saved)
+
+    async def restore(
+        self,
+        worker_id: str,
+        session_info: dict[str, Any],
+        state: saved_state.SavedBrowser,
+        box: Box,
+    ) -> None:
+        await saved_state.restore(session_info["actions"], state, box)

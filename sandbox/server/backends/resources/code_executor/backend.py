@@ -38,6 +38,12 @@ class CodeBackend(Backend):
         for interpreter in session_info.values():
             interpreter.close()
 
+    async def checkpoint(
+        self, worker_id: str, session_info: dict[str, Any], not_saved: list[str]
+    ) -> None:
+        running = (name for name, interpreter in session_info.items() if interpreter.is_running)
+        not_saved += (f"the variables and imports of {name} cells" for name in running)
+
     @tool("code:run", concurrent=True)
     async def run(
         self,

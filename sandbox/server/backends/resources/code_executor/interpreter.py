@@ -29,6 +29,10 @@ class Interpreter:
         self._restart_unreported = False
         self._lock = anyio.Lock(fast_acquire=True)
 
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
     def close(self) -> None:
         """Kill the process and all that it started."""
         if self._process:

@@ -85,6 +85,12 @@ class FileBackend(Backend):
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         session_info["uploads"].close()
 
+    async def checkpoint(
+        self, worker_id: str, session_info: dict[str, Any], not_saved: list[str]
+    ) -> None:
+        paths = session_info["uploads"].unfinished_paths
+        not_saved += (f"the unfinished upload to {path}" for path in paths)
+
     @tool("file:read", read_only=True)
     async def read(
         self,

@@ -110,6 +110,10 @@ class Uploads:
             upload.connection.on_close.discard(draft.drop)
             draft.channel.close()
 
+    @property
+    def unfinished_paths(self) -> list[str]:
+        return [upload.path for upload, draft in self._drafts.items() if not draft.channel.ended]
+
     def close(self) -> None:
         for upload in list(self._drafts):
             self.drop(upload)

@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncGenerator
 from functools import partial
+from types import NoneType
 from typing import Annotated, Any, TypeVar
 
+import anyio
 import msgspec
 from msgspec import Meta, Struct
 
@@ -81,6 +83,22 @@ class RagBackend(Backend):
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         if (process := session_info["process"]) and process.alive:
             await self._engine.call(protocol.Drop(self._target(SESSION, session_info)), Deleted)
+
+    async def checkpoint(self, worker_id: str, session_info: dict[str, Any]) -> bytes | None:
+        """Keep the session's own collection. The others are stored already."""
+        if session_info["process"] is None:
+            return None
+        async with anyio.NamedTemporaryFile() as file:
+            request = protocol.Export(self._target(SESSION, session_info), str(file.name))
+            return await file.read() if await self._engine.call(request, bool) else None
+
+    async def restore(self, worker_id: str, session_info: dict[str, Any], state: bytes) -> None:
+        session_info["process"] = await self._engine.start()
+        async with anyio.NamedTemporaryFile() as file:
+            await file.write(state)
+            await file.flush()
+            request = protocol.Import(self._target(SESSION, session_info), str(file.name))
+            await self._engine.call(request, NoneType)
 
     @tool("rag:index")
     async def index(

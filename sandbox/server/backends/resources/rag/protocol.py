@@ -100,7 +100,33 @@ class Describe(Struct, tag=True):
     session: str
 
 
-Request = Open | Index | FinishIndexing | Search | Get | Delete | Files | Drop | Describe
+class Export(Struct, tag=True):
+    """Write a collection to a file, and say whether it exists."""
+
+    target: Target
+    path: str
+
+
+class Import(Struct, tag=True):
+    """Make a session's own collection from an exported one."""
+
+    target: Target
+    path: str
+
+
+Request = (
+    Open
+    | Index
+    | FinishIndexing
+    | Search
+    | Get
+    | Delete
+    | Files
+    | Drop
+    | Describe
+    | Export
+    | Import
+)
 
 
 class Call(Struct):

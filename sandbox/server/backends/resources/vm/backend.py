@@ -73,6 +73,11 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         await session_info["teardown"].aclose()
 
+    async def checkpoint(
+        self, worker_id: str, session_info: dict[str, Any], not_saved: list[str]
+    ) -> None:
+        not_saved.append("the desktop, with its windows and programs")
+
     def _open(self, box: Box, options: VmOptions) -> AbstractAsyncContextManager[Desktop]:
         settings = self.settings
         if not settings.desktops:

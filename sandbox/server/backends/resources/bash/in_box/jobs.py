@@ -9,7 +9,7 @@ import time
 
 from sandbox.in_box import Channel, OverLimit, Record, ToolError, loop, proctable, wire
 
-from . import main_shell
+from . import main_shell, saved_state, shell_script
 from .transcript import Follower, Transcript
 
 MAX_UNREAD_INPUT = 32 * 1024 * 1024
@@ -210,15 +210,25 @@ jobs: dict[int, Job] = {}
 
 
 async def keep(
-    channel: Channel, job: int, command: bytes, setup: bytes, size: list[int] | None
+    channel: Channel,
+    job: int,
+    command: bytes,
+    setup: bytes,
+    size: list[int] | None,
+    state: bytes | None = None,
 ) -> None:
     """Start a job and say so. Closing the channel kills the job and forgets it.
 
     Args:
         setup: Commands to run first.
         size: The rows and columns of its terminal, if it is to have one.
+        state: What `saved_state.save_exports` gave, to use in place of the main shell's.
     """
-    cwd, exports = await main_shell.main_shell_state()
+    if state is None:
+        cwd, exports = await main_shell.main_shell_state()
+    else:  # if the directory has gone, the job's own output says so
+        cwd, (directory, exports) = "", saved_state.unpack(state)
+        command = b"builtin cd -- %s || builtin exit; %s" % (shell_script.quote(directory), command)
     jobs[job] = Job(command, exports + b"\n" + setup, cwd, size)
     try:
         await channel.tell("started")

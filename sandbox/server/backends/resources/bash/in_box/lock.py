@@ -6,7 +6,10 @@ from sandbox.in_box import loop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Coroutine
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
 
 
 class Lock:
@@ -35,6 +38,20 @@ class Lock:
 
         self._taken = True
         loop.start(work_to_the_end())
+
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Like `take`, and return the work's result or raise its failure."""
+        results: list[T] = []
+        failures: list[Exception] = []
+
+        async def keep_result() -> None:
+            results.append(await work)
+
+        self.take(keep_result(), on_failure=failures.append)
+        await loop.wait(lambda: results or failures)
+        if failures:
+            raise failures[0]
+        return results[0]
 
     def when_free(self, action: Callable[[], object]) -> None:
         async def wait_and_act() -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 #: Long enough for a `cd` or an `export` that was sent just before.
-_WAIT_FOR_SHELL = 0.2
+WAIT_FOR_SHELL = 0.2
 
 # The command comes in a file, as an argument may only be so long. One line, for line numbers' sake.
 _SCRIPT = (
@@ -28,7 +28,7 @@ async def main_shell_state() -> tuple[str, bytes]:
     if main is None:
         return "", b""
     if not main.lock.is_free():
-        await loop.wait(main.lock.is_free, timeout=_WAIT_FOR_SHELL)
+        await loop.wait(main.lock.is_free, timeout=WAIT_FOR_SHELL)
     if shell.shells.get("main") is not main:  # closed meanwhile
         return "", b""
     if not main.lock.is_free() or main.bash.process.has_ended():
@@ -66,17 +66,17 @@ def start_program(argv: Sequence[str], exports: bytes, stdio: Sequence[int]) -> 
 
 async def _ask_for_state(main: shell.Shell) -> bytes:
     """Ask the idle shell for its state. Its state file won't do: it may be only half written."""
-    answers: list[bytes] = []
 
-    async def ask() -> None:
+    async def ask() -> bytes:
         fd = memory_files.create()
         try:
             await main.bash.run_quietly(shell_script.listing_exports(fd))
-            answers.append(memory_files.content(fd) or memory_files.content(main.state))
+            return memory_files.content(fd)
         finally:
             os.close(fd)
 
-    # It fails if the box is out of memory.
-    main.lock.take(ask(), on_failure=lambda _: answers.append(memory_files.content(main.state)))
-    await loop.wait(lambda: answers)
-    return answers[0]
+    try:
+        answer = await main.lock.run(ask())
+    except (OSError, MemoryError):  # the box is out of memory
+        answer = b""
+    return answer or memory_files.content(main.state)

@@ -87,6 +87,16 @@ __towline_leave() {
 };
 """
 
+# Ours and bash's own are left out. Aliases come last, or they would be expanded a second time.
+_LISTING_THE_REST = b"""
+builtin unset -f __towline_save __towline_list __towline_peel __towline_leave
+builtin unset -v "${!__towline_@}" BASH BASHPID BASH_ALIASES BASH_ARGV0 BASH_CMDS BASH_COMMAND \
+    BASH_EXECUTION_STRING BASH_SUBSHELL BASH_VERSION DIRSTACK EPOCHREALTIME EPOCHSECONDS FUNCNAME \
+    GROUPS HISTCMD HOSTNAME LINENO RANDOM SECONDS SRANDOM
+builtin umask -p; builtin set +o; builtin shopt -p
+builtin declare -p; builtin declare -f; builtin alias -p; builtin echo
+"""
+
 # Bash has no way to abandon a command and live. So the interrupt sets a DEBUG trap, which runs
 # before every further step, and leaves functions, sourced files and loops one by one until it is
 # back in ours. Under `extdebug`, a trap that fails also skips the step. A compound command's
@@ -159,10 +169,14 @@ def quote(text: bytes) -> bytes:
 def restoring(state: bytes) -> bytes:
     """The command that gives a new shell the directory and variables that an old one saved."""
     directory, _, declarations = state.partition(b"\0")
+    return taking_up(directory, b"builtin unset $(builtin compgen -e)\n" + declarations)
+
+
+def taking_up(directory: bytes, declarations: bytes) -> bytes:
+    """The command that enters a directory, if it still exists, and evaluates declarations."""
     return b"\n".join(
         [
             b"builtin cd -- " + quote(directory),
-            b"builtin unset $(builtin compgen -e)",
             b"builtin eval -- " + quote(declarations),
             b"builtin shopt -u extdebug",
             b'[[ . -ef $PWD ]] || builtin cd -- "$WORKSPACE"',  # it has been deleted
@@ -178,6 +192,22 @@ def listing_exports(fd: int) -> bytes:
         f"builtin umask -p; }} >|/proc/{os.getpid()}/fd/{fd}"
     )
     return f"{listing} || ({_NO_LIMIT}; {listing})".encode()
+
+
+def listing_changes(inherited: dict[bytes, bytes], fd: int) -> bytes:
+    """The command that writes to a file of ours how the shell differs from a new one.
+
+    It writes the exported names, a NUL, and commands. A subshell can unset what is to be left out.
+    """
+    lines = [b"(", _NO_LIMIT.encode(), b"builtin compgen -e; builtin printf '\\0'"]
+    for name, value in inherited.items():
+        lines.append(
+            b'if [[ ! ${%s+set} ]]; then builtin echo "builtin unset %s"; ' % (name, name)
+            + b'elif builtin test "$%s" = %s; ' % (name, quote(value))
+            + b"then builtin unset -v %s; fi" % name
+        )
+    lines.append(b"%s) >|/proc/%d/fd/%d" % (_LISTING_THE_REST, os.getpid(), fd))
+    return b"\n".join(lines)
 
 
 def running_exit_trap(listing: bytes, status: int) -> bytes:

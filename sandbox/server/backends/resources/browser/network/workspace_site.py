@@ -27,8 +27,19 @@ class WorkspaceSite:
     def __init__(self, box: Box) -> None:
         self.host = f"workspace-{secrets.token_hex(12)}.localhost"
         self._box = box
-        self._origin = f"http://{self.host}"
         self._root = ""
+
+    @property
+    def _origin(self) -> str:
+        return f"http://{self.host}"
+
+    @property
+    def is_published(self) -> bool:
+        return bool(self._root)
+
+    async def publish_as(self, host: str) -> None:
+        """Serve under the name of an earlier site, to which its cookies and storage belong."""
+        self.host, self._root = host, await self._box.workspace()
 
     def display_url(self, url: str) -> str:
         """A URL as callers see it."""

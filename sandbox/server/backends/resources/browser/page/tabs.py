@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
 import anyio
@@ -82,7 +81,8 @@ class Window:
         self.browser: PooledBrowser = pool.take(options, self.router)
         self._pool = pool
         self._is_attached = False
-        self._ids = count(1)
+        #: The id of the newest tab. None is used twice.
+        self.last_tab_id = 0
         self._opening = anyio.Lock(fast_acquire=True)
         self._adopting: set[pw.Page] = set()
 
@@ -149,7 +149,7 @@ class Window:
         self.changed.notify()
 
     def _add(self, tab: Tab) -> None:
-        tab.id = next(self._ids)
+        tab.id = self.last_tab_id = self.last_tab_id + 1
         self.tabs[tab.id] = tab
         page = tab.page
         page.on("close", lambda _: self._remove(tab))

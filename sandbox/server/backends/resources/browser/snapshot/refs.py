@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from itertools import count
 
 from sandbox.server.backends import InvalidParams, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
@@ -26,16 +25,23 @@ class FramePath:
 
 
 class Refs:
-    """The prefixes of a session's refs, and the document that each belongs to."""
+    """The prefixes of a session's refs, and the document that each belongs to.
 
-    def __init__(self) -> None:
+    Args:
+        issued: How many prefixes the session had before a checkpoint. They stay stale.
+    """
+
+    def __init__(self, issued: int = 0) -> None:
+        self.issued = issued
         self._paths: dict[str, FramePath] = {}
-        self._numbers = count(1)
-        self._unused = [""]
+        self._unused: list[str] = []
 
     def offer(self) -> str:
         """A prefix for a document that may need one."""
-        return self._unused.pop() if self._unused else f"f{next(self._numbers)}"
+        if self._unused:
+            return self._unused.pop()
+        self.issued += 1
+        return f"f{self.issued - 1}" if self.issued > 1 else ""
 
     def record(self, offered: str, prefix: str | None, path: FramePath) -> None:
         """Note the prefix that a document has, after it was offered one."""

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import anyio
 from anyio.abc import TaskGroup
 
 from schemas.errors import ToolError, Unavailable
@@ -15,7 +16,7 @@ from .models.embedder import Embedder, load_reranker
 from .models.onnx import OnnxModel
 from .search.searcher import Searcher
 from .storage import metadata
-from .storage.collection import Collection
+from .storage.collection import Collection, read_export
 from .storage.snapshot import as_indexed
 from .storage.store import Location, Store
 
@@ -56,6 +57,12 @@ class Service:
                 return await self.delete(request)
             case protocol.Drop():
                 return await self.drop(request.target)
+            case protocol.Export():
+                if collection := await self._find_existing(request.target):
+                    await collection.export(request.path)
+                return collection is not None
+            case protocol.Import():
+                return await self.import_(request)
         # A read is tried twice, as maintenance or a drop may remove files under it.
         with suppress(ExceptionGroup, OSError, RuntimeError, ValueError):
             return await self._read(request)
@@ -132,6 +139,13 @@ class Service:
         documents = await collection.table.count_rows("chunk = 0")
         await self._store.drop(location)
         return Deleted(documents)
+
+    async def import_(self, request: protocol.Import) -> None:
+        rows = await anyio.to_thread.run_sync(read_export, request.path, request.target.session)
+        location = await self._store.locate_writable(request.target)
+        collection = await self._store.find(location, create=rows.schema)
+        assert collection is not None
+        await collection.add(rows)
 
     async def describe(self, request: protocol.Describe) -> list[CollectionInfo]:
         described = []

@@ -190,6 +190,19 @@ class Collection:
             await advance(len(chunks) * (at + len(texts)) // len(new))
         return np.array([known[chunk] for chunk in chunks])
 
+    async def export(self, path: str) -> None:
+        """Write the rows and the manifest to an Arrow file, which `read_export` reads."""
+        rows = await (await self.snapshot()).table.query().to_arrow()
+        await anyio.to_thread.run_sync(_write_export, path, rows, self._schema)
+
+    async def add(self, rows: pa.Table) -> None:
+        """Append rows that were exported."""
+        if len(rows):
+            async with self.writing:
+                await self.table.add(rows)
+                self.maintenance.changed(len(rows))
+            await self.maintenance.flush(fully=False)
+
     async def delete(self, condition: Expr | str) -> int:
         """Remove the documents that meet `condition`, and return how many there were."""
         async with self.writing:
@@ -209,3 +222,24 @@ class Collection:
         stale = {row["source"] async for row in rows if row["digest"] != digests[row["source"]]}
         for path in stale:
             await self.delete((col("source") == path) & (col("digest") != digests[path]))
+
+
+def read_export(path: str, writer: str | None) -> pa.Table:
+    """The rows of an exported collection, as if `writer` had indexed them."""
+    with pa.ipc.open_file(path) as file:
+        rows = file.read_all()
+    return _written_by(writer, rows)
+
+
+def _write_export(path: str, rows: pa.Table, schema: pa.Schema) -> None:
+    # The same rows give the same bytes in every fork, which checkpoints then store once.
+    rows = _written_by(None, rows.cast(schema)).sort_by(
+        [("id", "ascending"), ("chunk", "ascending")]
+    )
+    with pa.ipc.new_file(path, schema) as file:
+        file.write_table(rows.combine_chunks())
+
+
+def _written_by(writer: str | None, rows: pa.Table) -> pa.Table:
+    writers = pa.array([writer] * len(rows), pa.string())
+    return rows.set_column(rows.schema.get_field_index("writer"), "writer", writers)
