@@ -1,4 +1,4 @@
-"""`towline cp SOURCE TARGET`: a file or a folder, to or from a live session."""
+"""`towline cp SOURCE TARGET`: a file or a folder, to or from a live session or a workspace."""
 
 import asyncio
 import os
@@ -17,7 +17,9 @@ _IN_BOX = re.compile(r"(\w{2,}|):(.*)", re.DOTALL)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", help="a local path, or SESSION:PATH, or with --session :PATH")
+    parser.add_argument(
+        "source", help="a local path, or SESSION:PATH, or with an option below :PATH"
+    )
     parser.add_argument(
         "target", help="the other kind. The source goes inside a folder that exists"
     )
@@ -33,8 +35,12 @@ def run(arguments: Namespace) -> int:
         )
         return FAILED
     arguments.session, path = in_box[1] or arguments.session, in_box[2] or "."
-    if not arguments.session:
-        print_error("Name a live session, as SESSION:PATH. `towline sessions` lists them.")
+    # What is copied into a mere fork would be gone with it.
+    if not (arguments.session or arguments.workspace or (source and arguments.checkpoint)):
+        print_error(
+            "Name a live session, as SESSION:PATH, or a --workspace. "
+            "`towline sessions` lists the live ones."
+        )
         return FAILED
     return run_in_session(arguments, partial(_download if source else _upload, path))
 

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from gateway.cli.config_option import PACKAGED_CONFIG
 from gateway.cli.output import FAILED, print_error
-from gateway.cli.remote import open_session
+from gateway.cli.remote import add_origin_options, open_session, origin_options
 from gateway.client import Session, connect
+from gateway.client.session import Options
 from gateway.mcp.server import serve_stdio
 from gateway.server import Server
 from gateway.telemetry.logs import logging_to_stderr
@@ -32,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="for the private gateway (default: the packaged one)",
     )
+    add_origin_options(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -39,12 +41,13 @@ def run(arguments: Namespace) -> int:
 
 
 async def _bridge(arguments: Namespace) -> int:
+    origin = origin_options(arguments)
     try:
         async with AsyncExitStack() as stack:
             if url := arguments.url or os.environ.get("TOWLINE_URL"):
-                session = await open_session(url, label="mcp", linger=_LINGER)
+                session = await open_session(url, **origin | {"label": "mcp", "linger": _LINGER})
             else:
-                session = await _start_private_gateway(arguments.config, stack)
+                session = await _start_private_gateway(arguments.config, origin, stack)
             await serve_stdio(await stack.enter_async_context(session))
     except ConnectionError as error:
         print_error(error)
@@ -52,7 +55,7 @@ async def _bridge(arguments: Namespace) -> int:
     return 0
 
 
-async def _start_private_gateway(config: Path, stack: AsyncExitStack) -> Session:
+async def _start_private_gateway(config: Path, options: Options, stack: AsyncExitStack) -> Session:
     """Run a gateway in this process, which it can't outlive, and return a session of it."""
     file, token = load_config(config), secrets.token_urlsafe(24)
     server = replace(file.config.server, host="127.0.0.1", port=0, tls=None, tokens={})
@@ -60,4 +63,4 @@ async def _start_private_gateway(config: Path, stack: AsyncExitStack) -> Session
     keep_secret([*file.secrets, token])
     stack.enter_context(logging_to_stderr(server.log))
     port = await stack.enter_async_context(Server(file, token).listening())
-    return await connect(f"ws://127.0.0.1:{port}", token)
+    return await connect(f"ws://127.0.0.1:{port}", token, **options)

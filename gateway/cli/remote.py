@@ -18,9 +18,27 @@ def add_connection_options(parser: ArgumentParser, *, joins: bool = False) -> No
         help="default: $TOWLINE_URL, else ws://127.0.0.1:8765. "
         "The token is its ?token=, else $TOWLINE_TOKEN",
     )
-    parser.set_defaults(session=None)
+    parser.set_defaults(session=None, checkpoint=None, workspace=None, if_held=None)
     if joins:
         parser.add_argument("--session", metavar="ID", help="join this live session")
+        add_origin_options(parser)
+
+
+def add_origin_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--checkpoint", metavar="ID", help="start from this checkpoint, or name")
+    parser.add_argument("--workspace", metavar="NAME", help="keep the files under this name")
+    parser.add_argument(
+        "--if-held",
+        choices=["refuse", "join", "take_over"],
+        help="what to do if another session holds the workspace (default: refuse)",
+    )
+
+
+def origin_options(arguments: Namespace) -> Options:
+    """What `add_origin_options` has read, as options of `connect`."""
+    return Options(
+        checkpoint=arguments.checkpoint, workspace=arguments.workspace, if_held=arguments.if_held
+    )
 
 
 async def open_session(url: str | None, **options: Unpack[Options]) -> Session:
@@ -40,8 +58,8 @@ def run_in_session(
     """Run a command in a session, and return its exit code."""
 
     async def connect_and_work() -> int:
-        session = await open_session(arguments.url, session=arguments.session, label="cli")
-        async with session:
+        options = origin_options(arguments) | {"session": arguments.session, "label": "cli"}
+        async with await open_session(arguments.url, **options) as session:
             return await work(session, arguments)
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # the box wrote UTF-8, whatever the locale here

@@ -1,6 +1,7 @@
 """Opening sockets to one gateway."""
 
 import asyncio
+import copy
 import os
 import random
 import time
@@ -16,6 +17,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from .errors import ConnectionFailed, Refused
 
 DEFAULT_URL = "ws://127.0.0.1:8765"
+_ORIGIN_OPTIONS = ("session", "checkpoint", "workspace", "if_held")
 
 
 def _split(url: str) -> SplitResult:
@@ -40,6 +42,13 @@ class Connector:
         self._url = f"{scheme}://{parts.netloc}{parts.path or '/'}"
         self._is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
         self._tls = {"ssl": ssl} if ssl else {}
+
+    def for_fork(self, token: str) -> "Connector":
+        """The same gateway, without what its URL chose for the first session to start from."""
+        other = copy.copy(self)
+        other.token = token
+        other._query = {k: v for k, v in self._query.items() if k not in _ORIGIN_OPTIONS}
+        return other
 
     async def connect(
         self, token: str, query: Mapping[str, object], retry_for: float

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Any, TypedDict, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast, overload
 
 from . import folders, transfers
 from .calls import Dispatcher, Stream
@@ -32,6 +33,12 @@ class Options(TypedDict, total=False):
     session: str | None
     #: The replica that holds that session, or that minted the ticket.
     replica: str | None
+    #: The id or name of a checkpoint, to open a fork of it.
+    checkpoint: str | None
+    #: The name under which the session's files are kept, for later sessions.
+    workspace: str | None
+    #: What to do if another session holds that workspace. The default is to refuse.
+    if_held: Literal["refuse", "join", "take_over"] | None
     label: str
     max_frame: int
     #: Seconds to keep trying while the gateway is full.
@@ -44,8 +51,11 @@ class Session:
 
     #: What `connect(session=…)` and `--session` take to join it.
     id: str
+    #: What `session:info` returned on connecting.
+    _info: dict[str, Any]
 
-    def __init__(self, transport: FrameTransport) -> None:
+    def __init__(self, transport: FrameTransport, connector: Connector, options: Options) -> None:
+        self._connector, self._options = connector, options
         self._transport = transport
         self._dispatcher = Dispatcher(transport)
         self._tasks = [
@@ -82,6 +92,34 @@ class Session:
     def stream(self, method: str, /, **params: Any) -> Stream:
         """Return a call to iterate over. It starts at first use."""
         return Stream(self._dispatcher, method, params)
+
+    async def checkpoint(self, name: str | None = None) -> str:
+        """Save the session, and return the checkpoint's id. With a name, it stays until deleted."""
+        return str((await self.call("session:checkpoint", name=name))["checkpoint"])
+
+    async def restore(self, checkpoint: str) -> None:
+        """Go back to a checkpoint, by its id or name."""
+        await self.call("session:restore", checkpoint=checkpoint)
+
+    def fork(self, checkpoint: str | None = None, **options: Unpack[Options]) -> Connecting:
+        """Open a new session from a checkpoint, by default one made now. Use it like `connect`.
+
+        It has this session's `linger`, `max_frame` and `wait`, unless `options` say otherwise.
+        """
+        _check_names("fork", options)
+        return Connecting(partial(self._prepare_fork, checkpoint, options))
+
+    async def _prepare_fork(
+        self, checkpoint: str | None, options: Options
+    ) -> tuple[Connector, Options]:
+        """Do this session's part of `fork`, and return how to connect."""
+        checkpoint = checkpoint or await self.checkpoint()
+        inherited = {k: v for k, v in self._options.items() if k in ("linger", "max_frame", "wait")}
+        options = cast(Options, inherited) | {"replica": self._info["replica"]} | options
+        if self._info["forks_by_ticket"]:
+            ticket = (await self.call("ticket:fork", checkpoint=checkpoint))["ticket"]
+            return self._connector.for_fork(ticket), options
+        return self._connector.for_fork(self._connector.token), options | {"checkpoint": checkpoint}
 
     async def upload(
         self, source: LocalPath | bytes, target: str, *, copy_mode: bool = False
@@ -132,12 +170,16 @@ class Session:
 
 
 class Connecting:
-    """What `connect` returns. Await it for a session to close yourself, or use `async with`."""
+    """What `connect` returns. Await it for a session to close yourself, or use `async with`.
+
+    Args:
+        prepare: Says where to connect, and with which options.
+    """
 
     _session: Session
 
-    def __init__(self, url: str | None, token: str | None, options: Options) -> None:
-        self._url, self._token, self._options = url, token, options
+    def __init__(self, prepare: Callable[[], Awaitable[tuple[Connector, Options]]]) -> None:
+        self._prepare = prepare
 
     def __await__(self) -> Generator[Any, None, Session]:
         return self._open().__await__()
@@ -149,13 +191,18 @@ class Connecting:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
+    async def prepared(self) -> Connecting:
+        """Do the preparing now, so that another event loop can do the rest."""
+        return Connecting(partial(asyncio.sleep, 0, await self._prepare()))
+
     async def _open(self) -> Session:
-        query = self._options.copy()
-        connector = Connector(self._url, self._token, query.pop("ssl", None))
+        connector, options = await self._prepare()
+        query = options.copy()
+        query.pop("ssl", None)
         timeout = query.pop("wait", DEFAULT_WAIT)
         socket = await connector.connect(connector.token, query, timeout)
         transport = FrameTransport(connector, socket)
-        session = Session(transport)
+        session = Session(transport, connector, options)
         greeting = session.stream("session:info")
         late = ConnectionFailed("The gateway accepted, and then didn't answer.")
         timer = asyncio.get_running_loop().call_later(GREETING_TIMEOUT, greeting.end, None, late)
@@ -166,7 +213,7 @@ class Connecting:
             raise
         finally:
             timer.cancel()
-        session.id = info["id"]
+        session.id, session._info = info["id"], info
         if query.get("linger"):
             transport.enable_resume(info)
         return session
@@ -180,6 +227,14 @@ def connect(
     The URL defaults to `TOWLINE_URL`, then the local gateway. The token defaults to one in the URL,
     then `TOWLINE_TOKEN`.
     """
+    _check_names("connect", options)
+
+    async def prepare() -> tuple[Connector, Options]:
+        return Connector(url, token, options.get("ssl")), options
+
+    return Connecting(prepare)
+
+
+def _check_names(function: str, options: Options) -> None:
     for unknown in options.keys() - Options.__optional_keys__:
-        raise TypeError(f"connect() has no option {unknown!r}")
-    return Connecting(url, token, options)
+        raise TypeError(f"{function}() has no option {unknown!r}")

@@ -131,6 +131,16 @@ class SyncSession:
     def stream(self, method: str, /, **params: Any) -> SyncStream:
         return SyncStream(self._thread, self._session.stream(method, **params))
 
+    def checkpoint(self, name: str | None = None) -> str:
+        return self._thread.run(self._session.checkpoint(name))
+
+    def restore(self, checkpoint: str) -> None:
+        self._thread.run(self._session.restore(checkpoint))
+
+    def fork(self, checkpoint: str | None = None, **options: Unpack[Options]) -> SyncSession:
+        # It gets a thread of its own, as it may outlive this session.
+        return SyncSession(self._thread.run(self._session.fork(checkpoint, **options).prepared()))
+
     def upload(
         self, source: LocalPath | bytes, target: str, *, copy_mode: bool = False
     ) -> dict[str, Any]:

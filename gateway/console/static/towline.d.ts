@@ -12,6 +12,12 @@ export interface ConnectOptions {
   label?: string;
   /** The id of a live session to join, in place of opening one. */
   join?: string;
+  /** The id or name of a checkpoint, to open a fork of it. */
+  checkpoint?: string;
+  /** The name under which the session's files are kept, for later sessions. */
+  workspace?: string;
+  /** What to do if another session holds that workspace. `refuse` by default. */
+  ifHeld?: "refuse" | "join" | "take_over";
   /** The replica that `ticket:create` or `session:info` named. */
   replica?: string | null;
   /** The largest frame that the gateway may send, in bytes. 1 MiB by default. */
@@ -42,6 +48,8 @@ export interface SessionInfo {
   linger: number;
   resume_key: string | null;
   read_only: boolean;
+  /** Whether a fork needs `ticket:fork`, as this socket came with a ticket or joined. */
+  forks_by_ticket: boolean;
 }
 
 export interface StreamEvent {
@@ -83,6 +91,15 @@ export class Session {
 
   /** Call a tool, and iterate over its events. */
   stream<Result = any>(method: string, params?: object, options?: Abortable): Stream<Result>;
+
+  /** Save the session, and return the checkpoint's id. With a name, it stays until deleted. */
+  checkpoint(name?: string): Promise<string>;
+
+  /** Go back to a checkpoint, by its id or name. */
+  restore(checkpoint: string): Promise<void>;
+
+  /** Open a new session from a checkpoint, by default one made now, with this one's limits. */
+  fork(checkpoint?: string, options?: ConnectOptions): Promise<Session>;
 
   /** Write a file in the box, in pieces: all of it or nothing. A string is saved as UTF-8. */
   upload(

@@ -6,6 +6,9 @@
 const AT_CAPACITY = [429, 503];
 const MAX_DEPTH = 500;
 const MAX_UNREAD = 256 * 1024 * 1024;
+/** The options that a fork takes from its parent, and what it leaves out of the parent's URL. */
+const INHERITED = ["token", "linger", "maxFrame", "maxUnread", "retryFor", "timeout", "WebSocket"];
+const ORIGIN_PARAMETERS = ["session", "checkpoint", "workspace", "if_held"];
 
 export async function connect(url, options = {}) {
   const { signal, retryFor = 30 } = options;
@@ -27,6 +30,7 @@ export class Session {
   info;
   closed;
   #line;
+  #url;
   #options;
   #calls = new Map();
   #lastId = 0;
@@ -61,6 +65,7 @@ export class Session {
   }
 
   constructor(url, options) {
+    this.#url = url;
     this.#options = options;
     this.closed = new Promise((resolve) => (this.#announceClosed = resolve));
     this.#line = new Line(url, options, {
@@ -81,6 +86,26 @@ export class Session {
     const throttle = (behind) => this.#line.throttle(behind && this.#calls.size === 1);
     const start = (onEvent) => this.#start(method, params, { signal, onEvent });
     return new Stream(start, throttle, limit, method.endsWith(":watch"));
+  }
+
+  async checkpoint(name) {
+    return (await this.call("session:checkpoint", { name })).checkpoint;
+  }
+
+  async restore(checkpoint) {
+    await this.call("session:restore", { checkpoint });
+  }
+
+  async fork(checkpoint, options = {}) {
+    checkpoint ??= await this.checkpoint();
+    const url = new URL(this.#url, globalThis.location?.href);
+    for (const name of ORIGIN_PARAMETERS) url.searchParams.delete(name);
+    const inherited = Object.entries(this.#options).filter(([name]) => INHERITED.includes(name));
+    const origin = this.info.forks_by_ticket
+      ? { token: (await this.call("ticket:fork", { checkpoint })).ticket }
+      : { checkpoint };
+    const { replica } = this.info;
+    return connect(url, { ...Object.fromEntries(inherited), replica, ...origin, ...options });
   }
 
   upload(path, data, options) {
@@ -352,7 +377,9 @@ class Line {
 
   async open() {
     const { token, linger, label, join, replica, maxFrame } = this.#options;
+    const { checkpoint, workspace, ifHeld } = this.#options;
     const query = { linger, label, session: join, replica, max_frame: maxFrame };
+    Object.assign(query, { checkpoint, workspace, if_held: ifHeld });
     await this.#dial(token, Object.fromEntries(Object.entries(query).filter(([, v]) => v)));
     this.#ready = true;
   }
@@ -475,7 +502,7 @@ class Line {
 
 // ---- Opening one socket, in a browser or with the `ws` package, and letting go of it.
 
-/** The subprotocol that a full gateway chooses, if offered. It then closes with 4000 + status. */
+/** The subprotocol for refusals that a page must see. The gateway closes it with 4000 + status. */
 const BUSY = "towline.busy";
 
 function createSocket(Implementation, url, secret, query) {
@@ -515,7 +542,7 @@ function opening(socket, seconds) {
       socket.onerror = () => {}; // `close` follows, and says more
       if (socket.protocol !== BUSY) return resolve();
       socket.onclose = ({ code, reason }) =>
-        fail(reason || "The gateway is full.", { status: code === 4429 ? 429 : 503 });
+        fail(reason || "The gateway is full.", { status: code > 4000 ? code - 4000 : 503 });
     };
     socket.onerror = ({ error }) => {
       const why = error?.message || error?.code || "it is down, or refused the token or origin";
