@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import formatdate
 from http import HTTPStatus
+from http.client import responses
 from urllib.parse import parse_qsl
 
 import anyio
@@ -32,6 +33,8 @@ RESPONSE_TIMEOUT = 60
 CLOSE_TIMEOUT = 10
 
 _HEAD_TOO_LARGE = f"A request's head may have {MAX_HEAD_BYTES} bytes and {MAX_HEADERS} headers."
+
+Header = tuple[str | bytes, str | bytes]
 
 
 @dataclass
@@ -86,6 +89,7 @@ class Request:
     """A request whose head has arrived. If its body goes unread, the connection closes after it."""
 
     def __init__(self, head: h11.Request, exchange: "Exchange") -> None:
+        self.head = head
         self.method = head.method.decode()
         self.version = f"HTTP/{head.http_version.decode()}"
         self.path, _, query = head.target.decode().partition("?")
@@ -94,6 +98,7 @@ class Request:
         self.headers = Headers()
         for name, value in head.headers.raw_items():
             self.headers[name.decode()] = value.decode("latin-1")
+        self.host = self.headers.get("Host", "")
         self.peer = exchange.connection.peer
         #: The body's length in bytes, or None if it comes in chunks.
         self.length = (
@@ -153,8 +158,7 @@ class Exchange:
             return False
         try:
             answer = await self._answer(handler)
-            if surplus := self._h11.trailing_data[0]:  # the next request, or the new protocol's
-                self.connection.unread(surplus)
+            self._give_back_surplus()
             if isinstance(answer, Upgrade):
                 self.connection.write([answer.head])
                 return answer
@@ -176,9 +180,16 @@ class Exchange:
         event = await self._next_event(deadline)
         return bytes(event.data) if isinstance(event, h11.Data) else b""
 
-    async def send_head(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
-        """Start a streamed response. Without a Content-Length it is sent in chunks."""
-        await self._send(self._head(status, headers))
+    async def send_head(self, status: int, headers: Iterable[Header]) -> None:
+        """Start a streamed response. Without a Content-Length it is sent in chunks.
+
+        After status 101, the rest of `connection` is the caller's to read and write.
+        """
+        if status == HTTPStatus.SWITCHING_PROTOCOLS:
+            self._give_back_surplus()
+            await self._send(h11.InformationalResponse(status_code=status, headers=[*headers]))
+        else:
+            await self._send(self._head(status, headers))
 
     async def send_piece(self, data: bytes) -> None:
         """Send more of a streamed response, waiting for a slow client. May raise ClientGone."""
@@ -191,7 +202,8 @@ class Exchange:
             if not isinstance(answer, StreamedResponse):
                 return answer
             await answer.produce(self)
-            await self._send(h11.EndOfMessage())
+            if self._h11.our_state is not h11.SWITCHED_PROTOCOL:
+                await self._send(h11.EndOfMessage())
             return None
         except ClientGone:
             raise
@@ -224,11 +236,16 @@ class Exchange:
             self._h11.next_event()  # the end of the message
         return request
 
-    def _head(self, status: int, headers: Iterable[tuple[str, str]]) -> h11.Response:
+    def _give_back_surplus(self) -> None:
+        """Return what h11 has read of the next request, or of the new protocol."""
+        if surplus := self._h11.trailing_data[0]:
+            self.connection.unread(surplus)
+
+    def _head(self, status: int, headers: Iterable[Header]) -> h11.Response:
         headers = [("Date", formatdate(usegmt=True)), *headers]
         if self._h11.their_state in (h11.IDLE, h11.SEND_BODY, h11.ERROR):
             headers.append(("Connection", "close"))  # the rest of this request is not the next one
-        return h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
+        return h11.Response(status_code=status, headers=headers, reason=responses.get(status, ""))
 
     def _data(self, data: bytes) -> h11.Data | None:
         return h11.Data(data) if data and not self._head_only else None  # an empty chunk is the end

@@ -82,6 +82,13 @@ class WebSocket:
         if self._unflushed_bytes >= _FLUSH_BYTES:
             self._flush()
 
+    async def send_bytes(self, data: bytes) -> None:
+        """Send a binary message, as `send_frame` sends text."""
+        await self.connection.drain()
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_binary(data)
+            self._flush()
+
     def ping(self, on_pong: Callable[[], None]) -> None:
         """Call `on_pong` when the client has received every frame so far.
 

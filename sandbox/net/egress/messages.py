@@ -105,8 +105,13 @@ def rewrite_response(
     response: h11.Response | h11.InformationalResponse,
 ) -> h11.Response | h11.InformationalResponse:
     """A server's response head, as it is passed to the client."""
-    headers = end_to_end(response) + _upgrade(response)
+    headers = headers_to_forward(response)
     return type(response)(status_code=response.status_code, reason=response.reason, headers=headers)
+
+
+def headers_to_forward(head: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+    """The headers that a proxy passes on, an offer or an acceptance of an upgrade included."""
+    return end_to_end(head) + _upgrade(head)
 
 
 def _destination(match: re.Match[bytes]) -> Destination:
