@@ -141,8 +141,13 @@ class Gateway:
     def log(self):
         return (self.directory / "gateway.log").read_text()
 
-    def descendants(self):
+    def processes(self):
+        """All that the gateway has started."""
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def descendants(self):
+        """All but the helper that sets up boxes' networks, which belongs to no session."""
+        return [process for process in self.processes() if not is_network_helper(process)]
 
     def find(self, matches):
         """The live descendants that match. One that ends while we look at it is left out."""
@@ -163,6 +168,12 @@ class Gateway:
                 process.name() in names and any(p.name() == "bwrap" for p in process.parents())
             )
         )
+
+
+def is_network_helper(process):
+    with suppress(psutil.Error):
+        return any(word.endswith("capture_program.py") for word in process.cmdline())
+    return False
 
 
 def towline_command(*arguments):

@@ -140,6 +140,17 @@ class Box:
         running = await self._get_running()
         return await running.place.limits.reached(running.link, output)
 
+    async def network_errors(self, failed_work: str = "") -> list[str]:
+        """Say why the last few connections of its programs failed, since this was last asked.
+
+        A program itself sees little more than "connection refused". It costs no round trip.
+
+        Args:
+            failed_work: The code and the output of work that went wrong. If they name a port of
+                `localhost` that is open on the gateway's host, that mix-up is explained too.
+        """
+        return (await self._get_running()).outgoing.take_failures(failed_work)
+
     async def spawn(
         self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None
     ) -> Process:

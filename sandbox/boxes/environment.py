@@ -12,6 +12,8 @@ DEFAULT_ENV = {
     "GIT_TERMINAL_PROMPT": "0",
     "DEBIAN_FRONTEND": "noninteractive",
     "PIP_NO_INPUT": "1",
+    # Git commits as this, unless it has been given a `user.email`.
+    "EMAIL": "agent@localhost",
     # Output should arrive as it is printed, though it goes to a pipe.
     "PYTHONUNBUFFERED": "1",
     # The system's Python is read-only or the box's own, so pip may install into the home directory.

@@ -9,21 +9,20 @@ from anyio.abc import TaskGroup
 
 from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxLost
-from sandbox.boxes.link import Channel, Link
+from sandbox.boxes.link import Link
+from sandbox.boxes.network.outgoing import Outgoing
 from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.supervisor import relay, setup
+from sandbox.boxes.supervisor import setup
 from sandbox.concurrency.background import Background
 from sandbox.context import current_session_id
-from sandbox.net.egress import Egress, serve_proxy
+from sandbox.net.egress import Egress
 from schemas.errors import InvalidParams, NotPermitted, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 
 #: Seconds for a supervisor to answer, once its provider has made the place.
 START_TIMEOUT = 60
-#: Further clients of a box's proxy wait in its listen queue.
-MAX_PROXY_CONNECTIONS = 256
 
 
 class RunningBox:
@@ -44,6 +43,7 @@ class RunningBox:
         self._provider = provider
         #: The session that takes a spare replaces this with its own.
         self.egress = egress
+        self.outgoing = Outgoing(lambda: self.egress)
         self._failure: Exception = BoxLost("it was destroyed")
         self._settled = anyio.Event()
         self._task = background.start(self._live, options)
@@ -98,9 +98,12 @@ class RunningBox:
             self._settled.set()
 
     async def _serve(self, options: BoxOptions, tasks: TaskGroup) -> None:
+        background = Background(tasks)
+        captured = self.outgoing.start_capture(self.place.capture, background)
         try:
             with anyio.fail_after(START_TIMEOUT):
                 await self._set_up(options)
+                await captured.wait()
         except (ToolError, TimeoutError) as error:
             cause = error.cause if isinstance(error, BoxLost) else str(error)
             kind = type(error) if isinstance(error, InvalidParams | NotPermitted) else Unavailable
@@ -109,21 +112,9 @@ class RunningBox:
             return
         self.ready = True
         self._settled.set()
-        background = Background(tasks)
         if self.place.monitor:
             background.start(self.place.monitor)
-        await self._serve_proxy(background)
-
-    async def _serve_proxy(self, background: Background) -> None:
-        room = anyio.Semaphore(MAX_PROXY_CONNECTIONS)
-        while True:
-            await room.acquire()
-            try:
-                client = self.link.open(relay.accept)
-                await client.message(str)
-            except ToolError:
-                return
-            background.start(self._serve_proxy_client, client, room)
+        await self.outgoing.serve_proxy(self.link, background)
 
     async def _set_up(self, options: BoxOptions) -> None:
         place, config = self.place, self._provider.config
@@ -139,12 +130,6 @@ class RunningBox:
             default_env=DEFAULT_ENV | place.env,
             env=config.env | (options.env or {}),
         )
-
-    async def _serve_proxy_client(self, client: Channel, room: anyio.Semaphore) -> None:
-        try:
-            await serve_proxy(client, self.egress.connect)
-        finally:
-            room.release()
 
 
 def _enter(directory: str, path: str | None) -> str:

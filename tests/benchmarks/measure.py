@@ -133,7 +133,7 @@ def p99(values):
 def memory_mb(gateway):
     """The proportional set size of the gateway and all its descendants."""
     total = 0
-    for process in [psutil.Process(gateway.process.pid), *gateway.descendants()]:
+    for process in [psutil.Process(gateway.process.pid), *gateway.processes()]:
         with suppress(psutil.Error):
             total += process.memory_full_info().pss
     return total / 1e6

@@ -64,7 +64,7 @@ def calls(url):
 
 def kill_a_box(gateway, chance):
     boxes = []
-    for process in gateway.descendants():
+    for process in gateway.processes():
         with suppress(psutil.Error):
             if process.name() == "python3" and process.cmdline()[-1:] == ["towline-supervisor"]:
                 boxes.append(process)
@@ -115,7 +115,7 @@ def holdings(gateway):
     time.sleep(20)  # for idle threads and kept connections to time out
     with gateway.connect() as client:
         inside = client.call("probe")
-    process, others = psutil.Process(gateway.process.pid), alive(gateway.descendants())
+    process, others = psutil.Process(gateway.process.pid), alive(gateway.processes())
     files = [p for p in gateway.directory.rglob("*") if p.is_file() and p.name != "gateway.log"]
     return inside | {
         "descriptors": process.num_fds(),

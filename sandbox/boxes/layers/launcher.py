@@ -22,7 +22,7 @@ from sandbox.boxes.bundle import LOADER_ARGV, bundle
 from sandbox.boxes.layers.ids import IdRange, format_map
 from sandbox.boxes.layers.in_box import runtime, zygote
 from sandbox.boxes.limits import FILES_PER_MB
-from sandbox.boxes.linux.jail import IDENTITY_FILES, SHARED_MEMORY_SHARE, Jail
+from sandbox.boxes.linux.jail import IDENTITY_FILES, SHARED_MEMORY_SHARE, STANDARD_DIRECTORIES, Jail
 from sandbox.boxes.linux.local_process import LocalProcess, open_stdio, run_locally
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.concurrency.background import Background
@@ -154,10 +154,11 @@ class LayerLauncher:
         else:
             user, owner = jail.user, self._default_owner
             uid_map, gid_map = [(user[0], owner[0], 1)], [(user[1], owner[1], 1)]
-            directories = _DIRECTORIES | {"/var/tmp": 0o755}
+            directories = _DIRECTORIES | dict.fromkeys(STANDARD_DIRECTORIES, 0o755)
             bound = jail.host.bound_paths
             mounts = [*((path, path, False) for path in bound), *mounts]
             links = {path: jail.host.links[path] for path in jail.host.paths if path not in bound}
+            links |= jail.standard_links
         base = (stack.is_image, *mounts)
         if base not in self._bases:
             self._bases[base] = self._folder / f"base-{next(self._numbers)}"

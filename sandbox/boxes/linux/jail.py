@@ -6,6 +6,7 @@ from typing import Self
 import msgspec
 
 from sandbox.boxes.linux.survey import survey
+from sandbox.boxes.network.resolver import RESOLV_CONF
 from schemas.config import Mount
 from schemas.errors import Unavailable
 
@@ -30,20 +31,51 @@ SYSTEM_PATTERNS = (
     "/etc/crypto-policies",
     "/etc/fonts",
     "/etc/xdg/openbox",
+    "/etc/groff",
+    "/etc/manpath.config",
     "/etc/java*",
+    "/etc/maven/m2.conf",  # not the whole folder: settings.xml holds passwords
+    "/etc/maven/logging",
+    "/etc/nginx/mime.types",
+    "/etc/nginx/fastcgi_params",
+    "/etc/ImageMagick-*",
+    "/etc/php/*/cli/conf.d",  # links that load PHP's extensions
+    "/etc/php/*/mods-available",
+    "/etc/R/Renviron",
+    "/etc/R/ldpaths",
+    "/etc/R/Makeconf",
+    "/etc/texmf",
+    "/var/lib/texmf",
     "/etc/matplotlibrc",
     "/etc/mime.types",
     "/etc/os-release",
     "/etc/protocols",
     "/etc/services",
     "/var/cache/fontconfig",  # without it, every box scans every font anew
+    "/sys/devices/system/cpu",  # where lscpu and numerical libraries count cores and caches
 )
 
-#: What the supervisor writes, so that the box's user and host have names.
+#: Empty directories that programs expect, the last three because Debian builds them in.
+STANDARD_DIRECTORIES = (
+    "/etc",
+    "/var/tmp",
+    "/run/lock",
+    "/run/postgresql",
+    "/var/log/nginx",
+    "/var/lib/nginx",
+)
+_STANDARD_LINKS = {"/var/run": "../run", "/var/lock": "../run/lock"}
+
+#: What the supervisor writes, so that users and hosts have names.
 IDENTITY_FILES = {
-    "/etc/passwd": "agent:x:1000:1000::/home/agent:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
-    "/etc/group": "agent:x:1000:\nnogroup:x:65534:\n",
+    "/etc/passwd": (
+        "root:x:0:0:root:/root:/bin/bash\n"
+        "agent:x:1000:1000:agent:/home/agent:/bin/bash\n"  # git takes the author's name from here
+        "nobody:x:65534:65534::/:/bin/false\n"
+    ),
+    "/etc/group": "root:x:0:\nagent:x:1000:\nnogroup:x:65534:\n",
     "/etc/hosts": "127.0.0.1 localhost box\n::1 localhost\n",
+    "/etc/resolv.conf": RESOLV_CONF,
 }
 IDENTITY_ENV = {"USER": "agent", "LOGNAME": "agent"}
 
@@ -126,6 +158,12 @@ class Jail(msgspec.Struct, frozen=True, kw_only=True):
     #: A descriptor from which bubblewrap reads a system call filter.
     seccomp_fd: int | None = None
 
+    @property
+    def standard_links(self) -> dict[str, str]:
+        """The links that programs expect, by path, except where a mount is to be."""
+        taken = {mount.target or mount.source for mount in self.mounts}
+        return {path: to for path, to in _STANDARD_LINKS.items() if path not in taken}
+
     def argv(self) -> list[str]:
         """The bubblewrap command. Raises Unavailable if the host has no bubblewrap."""
         argv = [self.host.require_bwrap(), "--unshare-all", "--unshare-user", "--die-with-parent"]
@@ -148,8 +186,11 @@ class Jail(msgspec.Struct, frozen=True, kw_only=True):
         argv = ["--bind", self.root, "/"] if self.root else _tmpfs("/", self.tmpfs_mb)
         argv += ["--proc", "/proc", "--dev", "/dev"]
         argv += _tmpfs("/dev/shm", self.tmpfs_mb and self.tmpfs_mb / SHARED_MEMORY_SHARE)
-        argv += ["--remount-ro", "/dev", "--dir", "/etc", "--dir", "/var/tmp"]
-        argv += ["--perms", "1777", "--dir", "/tmp"]
+        argv += ["--remount-ro", "/dev", "--perms", "1777", "--dir", "/tmp"]
+        for path in STANDARD_DIRECTORIES:
+            argv += ["--dir", path]
+        for path, destination in self.standard_links.items():
+            argv += ["--symlink", destination, path]
         for path, size_mb in self.tmpfs_mounts.items():
             argv += _tmpfs(path, size_mb)
         bound = self.host.bound_paths

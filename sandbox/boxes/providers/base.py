@@ -14,6 +14,7 @@ from msgspec import Struct
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.link import Link
 from sandbox.boxes.linux.host_limits import HostLimits
+from sandbox.boxes.network.capture import Capture
 from sandbox.boxes.options import BoxOptions
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
@@ -50,6 +51,8 @@ class Place:
     startup_error: Callable[[], Awaitable[str]] = _no_error
     #: Runs once the supervisor has answered. It is cancelled before the place is destroyed.
     monitor: Callable[[], Awaitable[None]] | None = None
+    #: Sets its network up for programs that ignore the proxy, if it is on the gateway's host.
+    capture: Capture | None = None
     #: The channels to the supervisor. Set before `monitor` runs.
     link: Link = field(init=False)
 

@@ -29,6 +29,7 @@ from sandbox.boxes.linux.launcher import Launcher, can_stage
 from sandbox.boxes.linux.local_process import LocalProcess, find_program, run_locally
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.linux.seccomp import compile_filter
+from sandbox.boxes.network.capture import Capturer
 from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.mounts import identify, local_mounts, paths_in_box, secret_files
@@ -70,6 +71,7 @@ class BubblewrapProvider(Provider):
     _disks: BoxDisks
     _layers: LayerLauncher
     _launcher: Launcher
+    _capturer: Capturer
     _seccomp_filter = b""
     #: What all boxes' jails have in common.
     _jail: Jail
@@ -105,6 +107,7 @@ class BubblewrapProvider(Provider):
         return [
             *user,
             f"system calls: {calls}",
+            self._capturer.describe(),
             *self._disks.describe(),
             *self.host_limits.describe(),
         ]
@@ -142,6 +145,7 @@ class BubblewrapProvider(Provider):
                     stream=process.stream, limits=group.limits, startup_error=startup_error
                 )
                 place.changes = root / "upper" if stack else root
+                place.capture = partial(self._capturer.capture, process.pid)
                 if not stack:
                     place.monitor = partial(self._shared_memory_quota.cover, process.pid)
                 if not (stack and stack.is_image):
@@ -191,6 +195,8 @@ class BubblewrapProvider(Provider):
     def _set_up(self, background: Background) -> None:
         host = HostFacts.local(self.settings.user)
         bwrap = host.require_bwrap()
+        self._capturer = Capturer()
+        self._prepared.callback(self._capturer.close)
         ids = host.unprivileged_ids("box.providers.bubblewrap.user")
         storage = self.file.storage_directory
         if ids and not can_stage() and not self.file.config.storage.path:

@@ -49,7 +49,9 @@ def gateway(request):
 
 
 def test_the_hosts_private_files_are_absent(gateway, client):
-    paths = [Path.home(), "/root", "/etc/shadow", "/etc/ssl/private", "/run", gateway.directory]
+    paths = [Path.home(), "/root", "/etc/shadow", "/etc/ssl/private", gateway.directory]
+    paths += ["/etc/maven/settings.xml", "/etc/nginx/nginx.conf", "/sys/class"]
+    assert client.sh("find /run ! -type d") == ""
     assert client.sh(f"ls -d {' '.join(map(str, paths))} 2>/dev/null; ls /home") == "agent\n"
     assert "Read-only" in client.bash("touch /usr/bin/x")["stderr"]
 
@@ -76,6 +78,11 @@ def test_the_gateways_environment_and_port_are_out_of_reach(gateway, client):
         f"curl -s --noproxy '' -w '%{{http_code}}' http://127.0.0.1:{gateway.port}/healthz"
     )
     assert client.sh(through_proxy).endswith("403")
+
+
+def test_a_program_that_ignores_the_proxy_meets_the_same_policy(gateway, client):
+    assert client.sh("getent hosts host.internal").startswith("198.18.")
+    assert "refused" in client.bash(f"echo >/dev/tcp/host.internal/{gateway.port}")["stderr"]
 
 
 def test_sessions_see_nothing_of_each_other(gateway, client):

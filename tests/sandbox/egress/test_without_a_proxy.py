@@ -1,0 +1,162 @@
+"""Programs that ignore `http_proxy`, in a real box, against servers on the gateway's host."""
+
+import hashlib
+import os
+import socket
+import subprocess
+import threading
+
+import psutil
+import pytest
+
+from tests.harness import is_network_helper, wait_for
+from tests.rigs import needs
+from tests.rigs.sshd import sshd
+from tests.sandbox.egress.origin import Origin
+
+BLOB = os.urandom(20_000_000)
+CONNECT = """
+import socket, sys
+try: socket.create_connection((sys.argv[1], int(sys.argv[2])))
+except OSError as error: sys.exit(type(error).__name__)
+"""
+
+
+def respond(request):
+    if request.command == "PUT":
+        request.reply(hashlib.sha256(request.body()).hexdigest().encode())
+    else:
+        request.reply(BLOB if request.path == "/blob" else b"ahoy")
+
+
+@pytest.fixture(scope="module")
+def origin():
+    with Origin(respond) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def url(origin):
+    return f"http://host.internal:{origin.port}"
+
+
+@pytest.fixture(scope="module")
+def config():
+    network = {"mode": "allowlist", "allow": ["localhost", "listed.test:1"]}
+    return {"resources": {"bash": {}, "code": {}}, "box": {"network": network}}
+
+
+@pytest.fixture
+def client(client):
+    client.sh("unset {http,https,no}_proxy {HTTP,HTTPS,NO}_PROXY")
+    return client
+
+
+def connect(client, host, port):
+    return client.bash(f"python3 - {host} {port}", stdin=CONNECT)
+
+
+#: Each has a resolver or a way of connecting of its own.
+CLIENTS = {
+    "node": ("nodejs", "node -e 'fetch(process.argv[1]).then(r => r.text()).then(console.log)' $u"),
+    "curl": ("curl", "curl -4sS $u"),
+}
+
+
+@pytest.mark.parametrize("program", CLIENTS)
+def test_a_client_reaches_an_allowed_host(client, url, program):
+    package, command = CLIENTS[program]
+    needs.program(program, package)
+    assert client.sh(f"u={url}; {command}").strip() == "ahoy"
+
+
+def test_git_works_over_ssh(client, tmp_path):
+    subprocess.run(["git", "init", "-q", "--bare", tmp_path / "repo.git"], check=True)
+    with sshd(tmp_path / "sshd") as server:
+        remote = f"ssh://{server.target['user']}@host.internal:{server.port}{tmp_path}/repo.git"
+        client.sh(
+            "cat > ~/key; chmod 600 ~/key", stdin=(server.directory / "client_key").read_text()
+        )
+        client.sh("export GIT_SSH_COMMAND='ssh -i ~/key -o StrictHostKeyChecking=accept-new'")
+        client.sh(
+            f"git init -q && git commit -qm a --allow-empty && git push -q {remote} HEAD:tide"
+        )
+        assert "refs/heads/tide" in client.sh(f"git ls-remote {remote}")
+
+
+def test_a_large_file_moves_both_ways(client, url):
+    echoed = client.sh(f"curl -fsSO {url}/blob && curl -fsS -T - {url}/up < blob")
+    assert echoed == hashlib.sha256(BLOB).hexdigest()
+
+
+def test_more_connections_than_the_limit_wait_their_turn(client, url):
+    options = "-sS -H 'Connection: close' --parallel --parallel-immediate --parallel-max 300"
+    assert client.sh(f"curl {options} '{url}/[1-300]'") == "ahoy" * 300
+
+
+def test_the_boxs_own_servers_keep_their_ports(client, origin, url):
+    script = f"""
+import socket, urllib.request
+servers = [socket.create_server(("", port)) for port in (53, 80, 443, {origin.port})]
+names = socket.socket(type=socket.SOCK_DGRAM)
+names.bind(("", 53))
+print(urllib.request.urlopen("{url}").read())
+for server in servers:
+    socket.create_connection(("app.localhost", server.getsockname()[1]))
+    server.accept()
+socket.socket(type=socket.SOCK_DGRAM).sendto(b"mine", ("127.0.0.1", 53))
+print(names.recv(99))
+"""
+    assert client.sh("python3", stdin=script) == "b'ahoy'\nb'mine'\n"
+
+
+def test_a_server_may_speak_first_and_a_client_may_half_close(client):
+    def serve():
+        with listener.accept()[0] as connection, connection.makefile("rb") as received:
+            connection.sendall(b"hello ")
+            connection.sendall(received.read())
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        script = f"""
+import socket
+connection = socket.create_connection(("host.internal", {listener.getsockname()[1]}))
+connection.sendall(connection.recv(6).upper())
+connection.shutdown(socket.SHUT_WR)
+print(connection.makefile().read())
+"""
+        assert client.sh("python3", stdin=script) == "HELLO \n"
+
+
+def test_narrowing_or_a_drop_ends_a_connection(gateway, serve):
+    def connections():
+        opened = psutil.Process(gateway.process.pid).net_connections()
+        return [c for c in opened if c.raddr == ("127.0.0.1", silent.port)]
+
+    silent = serve(lambda request: request.rfile.read())
+    command = f"curl --noproxy '*' host.internal:{silent.port}"
+    with gateway.connect() as client:
+        call = client.start("bash:run", command=command)
+        wait_for(lambda: silent.seen)
+        client.call("session:network", mode="none")
+        assert client.finish(call)["exit_code"] == 52  # an empty reply
+        client.call("session:network", mode="allowlist")
+        client.start("bash:run", command=command)
+        wait_for(connections)
+        client.drop()
+    wait_for(lambda: not connections())
+
+
+def test_each_box_has_its_own_names(gateway, client):
+    lookup = "getent hosts {} | cut -d' ' -f1"
+    with gateway.connect() as other:
+        assert client.sh(lookup.format("listed.test")) == other.sh(lookup.format("host.internal"))
+
+
+def test_boxes_are_served_after_the_helper_has_been_killed(gateway, url):
+    (helper,) = filter(is_network_helper, psutil.Process(gateway.process.pid).children())
+    helper.kill()
+    wait_for(lambda: helper.status() == psutil.STATUS_ZOMBIE)
+    for _ in "spare", "new":
+        with gateway.connect() as client:
+            assert client.sh(f"curl -sS --noproxy '*' {url}") == "ahoy"
