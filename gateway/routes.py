@@ -1,4 +1,4 @@
-"""What each request gets: a session's socket, health, metrics or a file of the console."""
+"""What each request gets: a session's socket, a preview, health, metrics or the console."""
 
 import logging
 from functools import partial
@@ -6,11 +6,12 @@ from http import HTTPStatus
 
 from gateway.auth.admission import admit, authenticate
 from gateway.console import console_file
+from gateway.ports.relay import relay
 from gateway.state import GatewayState
 from gateway.telemetry import metrics
 from gateway.transport import dead_peers, handshake
 from gateway.transport.handshake import Handshake
-from gateway.transport.http import Rejection, Request, Response, Upgrade
+from gateway.transport.http import Answer, Rejection, Request, Response, StreamedResponse
 from gateway.transport.websocket import WebSocket
 
 logger = logging.getLogger(__name__)
@@ -18,10 +19,15 @@ logger = logging.getLogger(__name__)
 _RETRYABLE = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-async def route(state: GatewayState, request: Request) -> Response | Upgrade:
+async def route(state: GatewayState, request: Request) -> Answer:
     """Answer a request. A WebSocket may be opened on any path."""
+    if state.previews.label_in(request.host):
+        return StreamedResponse(partial(relay, state.previews, request))
     opening = None
     try:
+        pages = *request.headers.get_all("Origin"), *request.headers.get_all("Referer")
+        if any(map(state.previews.label_in, pages)):  # an agent wrote that page
+            raise Rejection(HTTPStatus.FORBIDDEN, "A preview may not reach the gateway.")
         if not handshake.wants_websocket(request):
             return await _answer(state, request)
         opening = Handshake(request)  # first, so that a faulty one spends no ticket

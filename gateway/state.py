@@ -4,6 +4,7 @@ from collections import Counter
 
 from gateway.auth.credentials import Credentials, digest
 from gateway.auth.throttle import Guesses
+from gateway.ports.previews import Previews
 from gateway.sessions.live import LiveSession
 from gateway.telemetry.audit import AuditLog
 from gateway.telemetry.metrics import Metrics
@@ -21,6 +22,7 @@ class GatewayState:
         self.credentials = Credentials(file, main_token)
         self.guesses = Guesses(file)
         self.dead_peers = DeadPeerMonitor(self.config.dead_peer_timeout)
+        self.previews = Previews(self.config)
         self.audit = AuditLog(file) if self.config.audit_log else None
         #: In order of opening. A session stays here until its cleanup has finished.
         self.sessions: dict[LiveSession, None] = {}
@@ -39,6 +41,7 @@ class GatewayState:
 
     def remove(self, live: LiveSession) -> None:
         del self.sessions[live]
+        self.previews.forget(live)
         if live.resumable:
             del self._resumable[digest(live.resumable.key)]
 

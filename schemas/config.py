@@ -10,6 +10,7 @@ Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
 #: How long a tool may be asked to wait: up to a week.
 Timeout = Annotated[float, Meta(gt=0, le=604_800)]
+WildcardUrl = Annotated[str, Meta(pattern=r"^https?://\*(\.[a-z0-9-]+)+(:[0-9]+)?$")]
 
 
 class Section(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -85,6 +86,8 @@ class ServerConfig(Section, frozen=True):
     tokens: dict[str, TokenConfig] = {}
     #: Web pages that may connect, beside loopback ones and the gateway's own. `*` allows any.
     allowed_origins: tuple[str, ...] = ()
+    #: The address of previews, with `*` for a preview's name. None is a name under `localhost`.
+    preview_url: WildcardUrl | None = None
     tls: TlsConfig | None = None
     log: LogConfig = LogConfig()
     #: The path of a file that records every call. None keeps no record.

@@ -1,10 +1,12 @@
-"""Admission: whether a request may open a session, join one or resume its own."""
+"""Admission: whether a request may open a session, join one, reach its ports or resume its own."""
 
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 
 from gateway.auth.credentials import MAX_LABEL_CHARS, Grant
+from gateway.ports.forward import serve_forward
+from gateway.rpc.methods import METHODS
 from gateway.sessions.lifecycle import serve_guest, serve_owner
 from gateway.sessions.live import LiveSession
 from gateway.state import GatewayState
@@ -35,7 +37,9 @@ async def admit(state: GatewayState, request: Request) -> SocketHandler:
         received = handshake.whole_number(query, "received", at_least=0)
         live = await state.guesses.look_up(request, secret, state.find_resumable)
         return _resume(live, received)
-    grant = await authenticate(state, request)
+    grant = replace(await authenticate(state, request), gateway_host=request.host)
+    if "port" in query:
+        return _forward(state, grant, query)
     joins = grant.views or "session" in query
     handler = _join(state, grant, query) if joins else _open(state, grant, query)
     state.credentials.spend(secret, grant)
@@ -94,10 +98,24 @@ def _with_box_options(grant: Grant, query: dict[str, str]) -> Grant:
         raise Rejection(HTTPStatus.BAD_REQUEST, str(error)) from None
 
 
-def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHandler:
+def _find_session(state: GatewayState, grant: Grant, query: dict[str, str]) -> LiveSession:
     live = state.find_session(query.get("session") or grant.views or "")
     if live is None or not (grant.reaches(live.grant) or grant.views == live.session.id):
         raise Rejection(HTTPStatus.NOT_FOUND, "This credential reaches no session with that id.")
+    return live
+
+
+def _forward(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHandler:
+    live = _find_session(state, grant, query)
+    if not grant.allows(METHODS["port:expose"]):
+        raise Rejection(HTTPStatus.FORBIDDEN, "Forwarding needs the right to call port:expose.")
+    if (port := handshake.whole_number(query, "port", at_least=1)) > 65535:
+        raise Rejection(HTTPStatus.BAD_REQUEST, "port must be at most 65535.")
+    return partial(serve_forward, state.previews, live, port)
+
+
+def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHandler:
+    live = _find_session(state, grant, query)
     if len(live.participants) > MAX_GUESTS:
         raise Rejection(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_GUESTS} sockets have joined already.")
     return partial(serve_guest, state, grant, handshake.wanted_max_frame(query), live)

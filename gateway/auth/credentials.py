@@ -34,6 +34,8 @@ class Grant:
     label: str | None = None
     #: What its ticket and its URL chose for the session's box. `session:reset` keeps it.
     box_options: BoxOptions = NO_OPTIONS
+    #: The Host header with which the socket reached the gateway.
+    gateway_host: str = ""
 
     @property
     def token(self) -> str:

@@ -19,6 +19,7 @@ COMMANDS = {
     "doctor": "say what works on this host, and the cure for what doesn't",
     "call": "call one tool, streaming its output",
     "cp": "copy a file or a folder to or from a live session",
+    "forward": "serve a port of a live session's box on this machine",
     "tools": "list a gateway's tools",
     "shell": "open a terminal in a new session",
     "sessions": "list a gateway's live sessions",

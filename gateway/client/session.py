@@ -76,6 +76,10 @@ class Session:
         self._closing = self._closing or asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
+    async def wait_closed(self) -> None:
+        """Wait until the session has ended, whoever ends it."""
+        await asyncio.wait(self._tasks[:1])
+
     async def _close(self) -> None:
         for task in self._tasks:
             task.cancel()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from email.utils import formatdate
 from http import HTTPStatus
 from http.client import responses
+from typing import Any
 from urllib.parse import parse_qsl
 
 import anyio
@@ -34,7 +35,8 @@ CLOSE_TIMEOUT = 10
 
 _HEAD_TOO_LARGE = f"A request's head may have {MAX_HEAD_BYTES} bytes and {MAX_HEADERS} headers."
 
-Header = tuple[str | bytes, str | bytes]
+#: A name and a value, as ASCII text or as bytes.
+Header = tuple[Any, Any]
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import json
 from contextlib import ExitStack, contextmanager
 
+from tests.gateway.ports.visiting import seen, start_app, visit
 from tests.harness import TIMEOUT, Gateway, wait_for
 
 
@@ -53,3 +54,13 @@ class RoutingSuite:
                     with front.connect(f"replica={replica}", token=ticket["ticket"]) as watcher:
                         event = watcher.next_event(watcher.start("session:watch"))
                         assert event == {"type": "ready", "data": {"session": id}}
+
+    def test_a_preview_finds_its_replica_and_streams(self, front):
+        with session_on_each_replica(front) as clients:
+            for client in clients.values():
+                [url] = start_app(client, 3000)
+                for _ in range(3):
+                    request = seen(url, "/?replica=other", "POST", body=bytes(5_000_000))
+                    assert request["path"] == "/?replica=other"
+                with visit(url, "/events") as response:
+                    assert response.readline() == b"first\n"

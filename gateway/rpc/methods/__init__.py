@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gateway.rpc.methods import discovery, own_session, sharing
+from gateway.rpc.methods import discovery, own_session, ports, sharing
 from sandbox.server.core.tool import Tool
 
 _method = partial(Tool, supplied={"caller", "call"}, for_models=False)
@@ -21,5 +21,8 @@ METHODS = {
         _method("session:list", sharing.list_sessions, read_only=True, audited=False),
         _method("session:watch", sharing.watch, read_only=True, endless=True, viewable=True),
         _method("ticket:create", sharing.create_ticket),
+        _method("port:expose", ports.expose),
+        _method("port:list", ports.list_ports, read_only=True),
+        _method("port:close", ports.close),
     )
 }

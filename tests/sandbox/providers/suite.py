@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
+from tests.gateway.ports.visiting import seen, start_app
 from tests.harness import alive, run_gateway, wait_for
 
 RESOURCES = {"bash": {}, "file": {}, "code": {}}
@@ -140,6 +141,10 @@ class ProviderSuite:
         shared.call("file:write", path="bin/greet", content="#!/bin/sh\necho 测试 > ~/said\n")
         shared.sh("chmod +x bin/greet && bin/greet && cp ~/said /tmp/said")
         assert shared.call("file:read", path="/tmp/said")["content"] == "测试\n"
+
+    def test_a_preview_leads_to_a_server_in_the_box(self, shared):
+        [url] = start_app(shared, 3999)
+        assert seen(url, "/a/b")["path"] == "/a/b"
 
     def test_an_archive_of_someone_elses_files_unpacks(self, shared):
         shared.sh("touch theirs; tar -cf theirs.tar --owner=4321 --remove-files theirs")

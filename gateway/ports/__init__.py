@@ -1,0 +1,1 @@
+"""Reaching a box's servers from outside: previews over HTTP, and forwarded TCP ports."""

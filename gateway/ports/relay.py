@@ -1,0 +1,127 @@
+"""Relaying one request for a preview into its box, and the answer back."""
+
+from contextlib import suppress
+from http import HTTPStatus
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+
+from gateway.ports.headers import headers_for_visitor, request_for_app
+from gateway.ports.previews import Preview, Previews
+from gateway.transport.connection import Connection
+from gateway.transport.http import BODY_TIMEOUT, ClientGone, Exchange, Rejection, Request
+from sandbox.net.egress.streams import STREAM_ERRORS, HttpPeer, splice
+from schemas.errors import ToolError
+
+
+async def relay(previews: Previews, request: Request, exchange: Exchange) -> None:
+    """Answer a request whose host has the form of a preview's."""
+    preview = previews.find(request.host)
+    if preview is None:
+        raise Rejection(HTTPStatus.NOT_FOUND, "This preview has ended, or there never was one.")
+    if not request.path.startswith("/") or request.method == "CONNECT":
+        raise Rejection(HTTPStatus.BAD_REQUEST, "A preview is not a proxy.")
+    head = request_for_app(request, preview, previews)
+    with previews.connection_to(preview.live), anyio.CancelScope() as scope:
+        preview.scopes.add(scope)
+        try:
+            with await preview.live.session.box.connect(preview.port) as channel:
+                await _Relay(previews, preview, request, exchange, channel).run(head)
+        except ToolError as error:
+            message = f"Nothing answers on port {preview.port} of the box: {error}"
+            raise Rejection(HTTPStatus.BAD_GATEWAY, message) from None
+        finally:
+            preview.scopes.remove(scope)
+    if scope.cancelled_caught:
+        raise ClientGone  # so that a response which was cut short doesn't look whole
+
+
+class _Relay:
+    """A visitor's request, and a connection to the app that is to answer it."""
+
+    def __init__(
+        self,
+        previews: Previews,
+        preview: Preview,
+        request: Request,
+        exchange: Exchange,
+        app: ByteStream,
+    ) -> None:
+        self._previews = previews
+        self._preview = preview
+        self._request = request
+        self._exchange = exchange
+        self._app = HttpPeer(app, h11.CLIENT)
+        #: What to raise unless the whole response is relayed.
+        self._failure: Exception | None = ClientGone()
+
+    async def run(self, head: h11.Request) -> None:
+        # Both ways at once: an app may answer before it has read the body.
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._send_request, head, tasks.cancel_scope)
+            try:
+                await self._relay_response()
+                self._failure = None
+            except ClientGone:
+                pass
+            except (h11.ProtocolError, *STREAM_ERRORS):
+                message = f"The server on port {self._preview.port} gave no whole HTTP response."
+                self._failure = Rejection(HTTPStatus.BAD_GATEWAY, message)
+            tasks.cancel_scope.cancel()
+        if self._failure:
+            raise self._failure
+        if self._app.http.their_state is h11.SWITCHED_PROTOCOL:
+            self._exchange.connection.write([self._app.unread])
+            await splice(_ConnectionStream(self._exchange.connection), self._app.stream)
+
+    async def _send_request(self, head: h11.Request, scope: anyio.CancelScope) -> None:
+        """Pass the request on, then end the exchange if the visitor leaves."""
+        try:
+            with suppress(anyio.BrokenResourceError):  # the app's answer may say why
+                await self._app.send(head)
+                while self._request.has_body and (
+                    piece := await self._exchange.read_piece(anyio.current_time() + BODY_TIMEOUT)
+                ):
+                    await self._app.send(h11.Data(piece))
+                await self._app.send(h11.EndOfMessage())
+            await self._exchange.connection.wait_for_eof()
+        except (Rejection, ClientGone) as failure:
+            self._failure = failure
+        scope.cancel()
+
+    async def _relay_response(self) -> None:
+        while self._app.http.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY, h11.IDLE):
+            event = await self._app.receive()
+            if isinstance(event, h11.Data):
+                await self._exchange.send_piece(event.data)
+            elif isinstance(event, h11.Response | h11.InformationalResponse):
+                # Other interim responses, such as early hints, can be done without.
+                if event.status_code >= 200 or event.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+                    exposed = self._previews.of(self._preview.live)
+                    headers = headers_for_visitor(event, self._request, exposed)
+                    await self._exchange.send_head(event.status_code, headers)
+            elif isinstance(event, h11.ConnectionClosed):
+                raise anyio.BrokenResourceError
+
+
+class _ConnectionStream(ByteStream):
+    """A visitor's connection after an upgrade. The listener closes it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def receive(self, max_bytes: int = 65536) -> bytes:
+        if data := await self._connection.receive():
+            return data
+        raise anyio.BrokenResourceError  # no protocol that upgrades HTTP closes one direction
+
+    async def send(self, item: bytes) -> None:
+        self._connection.write([item])
+        await self._connection.drain()
+
+    async def send_eof(self) -> None:
+        self._connection.close(BODY_TIMEOUT)
+
+    async def aclose(self) -> None:
+        self._connection.abort()
