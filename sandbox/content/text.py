@@ -44,6 +44,8 @@ class Excerpt:
         self._limit = limit
         self._head = self._tail = ""
         self._length = 0
+        #: Where to find what was cut.
+        self._advice = ""
 
     @property
     def truncated(self) -> bool:
@@ -60,7 +62,12 @@ class Excerpt:
     def __str__(self) -> str:
         if not self.truncated:
             return self._head + self._tail
-        return f"{self._head}\n[… {self._length - self._limit} characters omitted …]\n{self._tail}"
+        return self._head + omission(self._length - self._limit, self._advice) + self._tail
+
+
+def omission(characters: int, advice: str = "") -> str:
+    """The line that stands where text was cut."""
+    return f"\n[… {characters} characters omitted{advice} …]\n"
 
 
 def shorten(text: str, limit: int = RESULT_CHARS) -> str:

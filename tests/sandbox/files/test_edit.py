@@ -152,3 +152,11 @@ def test_a_long_old_is_not_worked_on_by_the_supervisor_itself(client, disk):
     before = peak_kb()
     assert "is not in" in client.error("file:edit", path="a", old="x\n" * 30_000, new="").message
     assert peak_kb() - before < 15_000
+
+
+def test_an_edit_shows_its_outcome(client):
+    client.sh("seq 101 120 > n")
+    edited = client.call("file:edit", path="n", old="105", new="a\nb")
+    assert edited["snippet"] == "3: 103\n4: 104\n5: a\n6: b\n7: 106\n8: 107"
+    lines = client.call("file:edit", path="n", old="120", new="x\n" * 500)["snippet"].split("\n")
+    assert len(lines) <= 13 and "…" in lines and lines[0] == "19: 118"

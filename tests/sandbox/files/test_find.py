@@ -68,7 +68,9 @@ def test_a_search_says_which_directories_it_left_out(client):
     found = client.call("file:search", pattern="needle")
     paths = [match["path"] for match in found["matches"]]
     assert paths == [".hidden", "a.py", "b.js", "src/c.py", "src/deep/d.ts"]
-    assert {item["path"]: item["reason"] for item in found["skipped"]} == {
+    assert found["skipped"] == [{"path": "locked", "reason": "Permission denied"}]
+    nothing = client.call("file:search", pattern="haystack")
+    assert {item["path"]: item["reason"] for item in nothing["skipped"]} == {
         ".git": "generated",
         "env": "generated",
         "node_modules": "generated",
@@ -240,3 +242,14 @@ def test_an_accent_is_found_in_either_form(client, disk):
     assert [line for _, line in places(client, "CAFÉ!", ignore_case=True, glob="*é")] == [1, 2]
     for pattern in "f[èé]!", "(?<=é)!":
         assert [line for _, line in places(client, pattern)] == [1]
+
+
+def test_a_search_gives_each_line_of_context_once(client):
+    client.sh("seq 20000 | sed 's/$/\\r/' > n")
+    found = client.call("file:search", pattern="^(1|2|5|20000)$", context=2)["matches"]
+    assert [(match.get("before"), match["text"], match.get("after")) for match in found] == [
+        (None, "1", None),
+        (None, "2", ["3", "4"]),
+        (None, "5", ["6", "7"]),
+        (["19998", "19999"], "20000", None),
+    ]

@@ -211,3 +211,13 @@ def test_no_link_or_dots_reach_the_host(client, tmp_path):
 def test_reading_past_the_end_names_the_last_line(client, content):
     client.call("file:write", path="a", content=content)
     assert client.error("file:read", path="a", offset=9).message.endswith("at line 2.")
+
+
+def test_lines_can_be_numbered(client, disk):
+    for data, content in [(b"a\nb\rc\r\nd", "2: b\rc\r\n3: d"), (b"a\rb\rc\r", "2: b\r3: c\r")]:
+        disk["f"] = data
+        assert client.call("file:read", path="f", offset=2, line_numbers=True)["content"] == content
+    client.sh("yes '' | head -n 100000 > blank")
+    page = client.call("file:read", path="blank", limit=10**6, line_numbers=True)
+    assert len(page["content"]) <= 50_000
+    assert page["content"].endswith(f"\n{page['next']['offset'] - 1}: \n")

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import anyio
 from msgspec import Meta, Struct
 
-from sandbox.content.text import RESULT_CHARS, Output, ResultChars
+from sandbox.content.command_output import CommandOutput
+from sandbox.content.text import RESULT_CHARS, ResultChars
 from sandbox.server.backends import (
     NOT_FOR_MODELS,
     Backend,
@@ -70,17 +71,23 @@ class Shells:
         self._locks: dict[str, anyio.Lock] = {}
 
     async def run(
-        self, name: str, command: str, stdin: str | None, timeout: float, emit: Emit | None
+        self,
+        name: str,
+        command: str,
+        stdin: str | None,
+        timeout: float,
+        emit: Emit | None,
+        raw: bool,
     ) -> RunResult:
         script, given = for_bash(command), None if stdin is None else stdin.encode()
-        stdout = Output("stdout", emit, self._result_chars)
-        stderr = Output("stderr", emit, self._result_chars)
+        stdout = CommandOutput("stdout", emit, self._result_chars, raw)
+        stderr = CommandOutput("stderr", emit, self._result_chars, raw)
         async with self._lock(name):
             with await self._box.open(shell.run, name, script, given, timeout) as channel:
                 await receive_output(channel, stdout, stderr)
                 ending = await channel.result()
-            await stdout.write(b"", final=True)
-            await stderr.write(b"", final=True)
+            await stdout.finish(self._box)
+            await stderr.finish(self._box)
             printed, errors, limit = str(stdout), str(stderr), None
             if ending.exit_code or errors:
                 # After `2>&1`, the reason for a failure is on stdout.
@@ -166,27 +173,28 @@ class BashBackend(Backend):
         timeout: Timeout | None = None,
         stdin: str | None = None,
         shell: Annotated[str, Meta(min_length=1, max_length=64)] = "main",
-        stream: bool = True,
+        stream: Annotated[bool, NOT_FOR_MODELS] = True,
+        raw: Annotated[bool, NOT_FOR_MODELS] = False,
         *,
         session_info: dict[str, Any],
         emit: Emit,
     ) -> RunResult:
         """Run a command in a persistent bash, and return its output and exit code.
 
-        The directory, variables and functions carry over to the next command. There is no
-        terminal, and stdin is empty unless given. Long output is cut to its head and tail.
+        The directory, variables and functions carry over. There is no terminal. Long output is cut,
+        and saved in a file.
 
         Args:
-            command: What to run, as for `bash -c`. It may have many lines.
-            timeout: Seconds until the command's processes are killed, by default 120. The shell
-                and earlier background jobs live on.
-            stdin: Text for the command to read.
-            shell: Which shell to use. Each has its own state, and they run side by side.
+            command: As for `bash -c`. It may have many lines.
+            timeout: Seconds until its processes are killed, by default 120. The shell lives on.
+            stdin: Text for it to read. By default there is none.
+            shell: Each name has its own state, and they run side by side.
             stream: Whether to send `stdout` and `stderr` events as the output comes.
+            raw: Keep colour codes and redrawn lines in the result.
         """
         shells: Shells = session_info["shells"]
         timeout = timeout or self.settings.default_timeout
-        return await shells.run(shell, command, stdin, timeout, emit if stream else None)
+        return await shells.run(shell, command, stdin, timeout, emit if stream else None, raw)
 
     @tool("bash:start", concurrent=True)
     async def start(
@@ -201,15 +209,14 @@ class BashBackend(Backend):
     ) -> Started:
         """Start a job in the background, such as a server or an interactive program.
 
-        It begins in the main shell's directory, with its exported variables. Follow it with
-        bash:read, type into it with bash:input, and end it with bash:stop.
+        It has the main shell's directory and exported variables. Follow it with bash:read.
 
         Args:
-            command: What to run, as for `bash -c`. Without it, an interactive bash.
-            pty: Whether to give it a terminal, which REPLs, editors and password prompts need.
-                By default only the interactive bash has one.
-            cols: The terminal's width in characters.
-            rows: The terminal's height in lines.
+            command: By default an interactive bash.
+            pty: Give it a terminal, as REPLs, editors and prompts need. Only the interactive bash
+                has one by default.
+            cols: The terminal's width.
+            rows: Its height.
             restart: Start it again in forks, and after session:restore.
         """
         pty = command is None if pty is None else pty
@@ -225,20 +232,16 @@ class BashBackend(Backend):
         *,
         session_info: dict[str, Any],
     ) -> JobOutput:
-        """Return what a job has printed since the last bash:read, and whether it still runs.
+        """Return what a job has printed since the last read, and whether it still runs.
 
-        It waits until the pattern appears, the job ends or the timeout passes. A terminal's output
-        is all in `stdout`, without escape sequences. `dropped` counts older characters that were
-        no longer kept.
+        It waits until the pattern appears, the job ends or the timeout passes. `dropped` counts
+        older characters that were no longer kept.
 
         Args:
             job: What bash:start returned.
-            pattern: A Python regular expression to wait for in the unread output. `^` and `$`
-                match at each line. `.` waits for any output.
-            timeout: Seconds to wait at most: by default 30 with a pattern, and otherwise 0.
-                The job runs on afterwards.
-            screen: Whether to return as well what its terminal shows now, as plain text. Use it
-                for full-screen programs such as vim, less and top.
+            pattern: A Python regular expression, in which `^` and `$` match at each line.
+            timeout: Seconds: by default 30 with a pattern, and otherwise 0.
+            screen: Also return what its terminal shows now, for programs such as vim and top.
         """
         if timeout is None:
             timeout = PATTERN_TIMEOUT if pattern else 0
@@ -264,14 +267,14 @@ class BashBackend(Backend):
 
         Args:
             job: What bash:start returned.
-            data: The exact text, so end a line with "\n". On a terminal, Enter is "\r", Ctrl-C is
-                "\u0003", Escape is "\u001b" and the up arrow is "\u001b[A".
-            eof: Whether to end the input after it, as Ctrl-D does.
+            data: Exact text, so end a line with "\n". On a terminal, Enter is "\r", Ctrl-C "\u0003"
+                and the up arrow "\u001b[A".
+            eof: End the input, as Ctrl-D does.
         """
         await _jobs(session_info).write(job, data, eof)
         return {}
 
-    @tool("bash:resize", concurrent=True)
+    @tool("bash:resize", concurrent=True, for_models=False)
     async def resize(
         self, job: int, cols: Cols, rows: Rows, *, session_info: dict[str, Any]
     ) -> dict[str, Any]:
@@ -288,8 +291,6 @@ class BashBackend(Backend):
     @tool("bash:stop", concurrent=True)
     async def stop(self, job: int, *, session_info: dict[str, Any]) -> Stopped:
         """End a job and the processes that it started. Its output can still be read.
-
-        They are sent SIGTERM, and SIGKILL if they are still there 2 seconds later.
 
         Args:
             job: What bash:start returned.

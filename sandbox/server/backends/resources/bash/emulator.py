@@ -9,7 +9,7 @@ from typing import Any
 
 import pyte
 
-from sandbox.server.backends.resources.bash.in_box import escapes
+from sandbox.content.in_box import escapes
 
 #: pyte misreads sequences of other shapes. Those, and colours (`m`), don't change the text.
 _UNDERSTOOD = re.compile(r"\x1b(\[[\d;]*[@-ln-z]|\[\?[\d;]*[hlJK]|[()#].|[78DEHMc])")

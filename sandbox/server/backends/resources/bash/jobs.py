@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
+from sandbox.content.command_output import CommandOutput
 from sandbox.content.text import Output, shorten
 from sandbox.in_box import wire
 from sandbox.server.backends import (
@@ -178,13 +179,15 @@ class Jobs:
     ) -> JobOutput:
         job = self._find(number)
         terminal = self._terminal(number) if screen else None
-        stdout = Output("stdout", None, self._result_chars)
-        stderr = Output("stderr", None, self._result_chars)
+        stdout = CommandOutput("stdout", None, self._result_chars)
+        stderr = CommandOutput("stderr", None, self._result_chars)
         with await self._box.open(
             job_output.read, number, job.position, pattern, timeout, settle=screen
         ) as channel:
             await receive_output(channel, stdout, stderr)
             reading = await channel.result()
+        await stdout.finish(self._box)
+        await stderr.finish(self._box)
         picture = await terminal.text() if terminal else None
         running = reading.exit_code is None
         limit = None

@@ -53,6 +53,8 @@ class Interpreter:
                 self.close()
                 self._restart_unreported = True
                 status = await self._execute(code, timeout, builder)
+            await builder.stdout.finish(self._box)
+            await builder.stderr.finish(self._box)
             if status.exit_code is not None:
                 self.close()
                 builder.error = self._exit_error(status, builder)

@@ -3,8 +3,9 @@
 import msgspec
 from msgspec import Struct
 
+from sandbox.content.command_output import CommandOutput
 from sandbox.content.images import fit_image, fit_together
-from sandbox.content.text import Excerpt, Output
+from sandbox.content.text import Excerpt
 from sandbox.in_box import MESSAGE, STDERR
 from sandbox.server.backends import Emit, Image, LimitName, ToolError
 from sandbox.server.backends.resources.code_executor.side_channel import MAX_NOTE_BYTES, NoteParser
@@ -47,8 +48,8 @@ class ResultBuilder:
     """Collects a cell's output, value, error and images, and streams them if asked to."""
 
     def __init__(self, emit: Emit, stream: bool, result_chars: int) -> None:
-        self.stdout = Output("stdout", emit if stream else None, result_chars)
-        self.stderr = Output("stderr", emit if stream else None, result_chars)
+        self.stdout = CommandOutput("stdout", emit if stream else None, result_chars)
+        self.stderr = CommandOutput("stderr", emit if stream else None, result_chars)
         self.error: CodeError | None = None
         self.truncated = False
         self._emit = emit

@@ -1,5 +1,6 @@
 """The `file:*` tools. The work is done in the box, so no link or `..` can reach the host."""
 
+import io
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -24,6 +25,7 @@ from sandbox.server.backends import (
 )
 from sandbox.server.backends.resources.files.in_box import edit, listing, read, search, upload
 from sandbox.server.backends.resources.files.in_box.edit import Edited
+from sandbox.server.backends.resources.files.in_box.patch import Patched, apply_patch
 from sandbox.server.backends.resources.files.in_box.search import Matches
 from sandbox.server.backends.resources.files.uploads import Upload, Uploads
 
@@ -39,8 +41,8 @@ Offset = Annotated[int, Meta(ge=0, le=2**53)]
 
 class FileSettings(Section, frozen=True):
     #: The most text in one result of `file:read`, `file:list` or `file:search`.
-    result_chars: ResultChars = 80_000
-    #: Seconds that an edit, a listing or a search may take.
+    result_chars: ResultChars = 50_000
+    #: Seconds that an edit, a patch, a listing or a search may take.
     timeout: Timeout = 30
     #: Seconds that an unfinished upload is kept while no piece of it comes.
     upload_timeout: Timeout = 600
@@ -99,31 +101,40 @@ class FileBackend(Backend):
         limit: Ordinal = 2000,
         column: Ordinal = 1,
         encoding: Encoding | None = None,
+        line_numbers: bool = False,
         *,
         box: Box,
         emit: Emit,
     ) -> Page:
-        """Read a text file, a page at a time, or look at a PNG, JPEG, GIF or WebP image.
-
-        If there is more, the result's `next` holds the `offset` and `column` to read on from.
+        """Read a page of a text file, or look at an image. To read on, pass the result's `next`.
 
         Args:
             path: Absolute, or from the workspace.
-            offset: The first line to read, counting from 1.
-            limit: The most lines to read.
-            column: The character of the first line to start at, for a line too long for a page.
-            encoding: Such as cp1252 or shift_jis, for a file that is not UTF-8.
+            offset: The first line, from 1.
+            limit: The most lines.
+            column: Where to start in a very long line.
+            encoding: Such as cp1252, if it is not UTF-8.
+            line_numbers: Begin each line with `N: `.
         """
         max_chars = self.settings.result_chars
+        if line_numbers:  # they get up to half of the page
+            width = len(f"{offset + min(limit, max_chars)}: ")
+            limit = min(limit, max_chars // 2 // width)
+            max_chars -= limit * width
         found = await box.call(read.read, path, encoding, offset, column, limit, max_chars)
         if found.is_image:
             data = await box.read_file(found.path, max_bytes=MAX_IMAGE_BYTES)
-            return Page(found.path, found.size, "", image=await fit_image(data, emit.max_frame))
+            return Page(
+                found.path,
+                found.size,
+                "",
+                image=await fit_image(data, emit.max_frame, emit.for_model),
+            )
         if found.text is None:
             advice = (
                 'To read a PDF, give it to rag:index with collection "session", then to rag:get.'
                 if found.path.lower().endswith(".pdf")
-                else "Use file:download, or if it is text, pass its `encoding`."
+                else "If it is, pass its `encoding`."
             )
             raise ToolError(f"{found.path} is not text ({found.size} bytes). {advice}")
         note = None
@@ -133,7 +144,8 @@ class FileBackend(Backend):
                 "encoding, such as cp1252, pass it as `encoding`."
             )
         truncated = found.next is not None
-        return Page(found.path, found.size, found.text, found.next, truncated, found.encoding, note)
+        content = _numbered(found.text, offset, found.cr_ends_lines) if line_numbers else found.text
+        return Page(found.path, found.size, content, found.next, truncated, found.encoding, note)
 
     @tool("file:write")
     async def write(self, path: Path, content: str, *, box: Box) -> Written:
@@ -141,7 +153,7 @@ class FileBackend(Backend):
 
         Args:
             path: Absolute, or from the workspace.
-            content: The whole text. It is saved exactly, as UTF-8.
+            content: The whole text.
         """
         data = content.encode()
         return Written(await box.write_file(path, data), len(data))
@@ -157,18 +169,27 @@ class FileBackend(Backend):
         *,
         box: Box,
     ) -> Edited:
-        """Replace a piece of text in a file, and leave the rest as it is.
+        """Replace a piece of text in a file, and show the outcome.
 
         Args:
             path: Absolute, or from the workspace.
-            old: The exact text to replace, with enough around it to occur only once. Plain
-                newlines do for a file with CRLF or CR line ends.
+            old: The exact text, with enough around it to occur only once.
             new: What to put in its place.
             replace_all: Replace every occurrence.
-            encoding: Such as cp1252 or shift_jis, for a file that is not UTF-8.
+            encoding: Such as cp1252, if it is not UTF-8.
         """
         async with self._time_limit(box, "Try a shorter `old`."):
             return await box.call(edit.edit, path, old, new, replace_all, encoding)
+
+    @tool("file:patch")
+    async def patch(self, patch: str, *, box: Box) -> Patched:
+        """Add, change, move and delete files by a patch. If any part fails, nothing changes.
+
+        Args:
+            patch: A unified diff, or the `*** Begin Patch` form.
+        """
+        async with self._time_limit(box, "Try a smaller `patch`."):
+            return await box.call(apply_patch, patch)
 
     @tool("file:list", read_only=True)
     async def list(
@@ -182,17 +203,15 @@ class FileBackend(Backend):
         *,
         box: Box,
     ) -> listing.Listing:
-        """List a directory in order of name, or find files by name below it.
-
-        It doesn't go down into .git, node_modules, caches or virtual environments.
+        """List a directory, or find files by name. It doesn't enter .git, node_modules or caches.
 
         Args:
-            path: The directory. By default, the workspace.
-            depth: How many levels to list. By default one, or all if there is a `glob`.
+            path: Absolute, or from the workspace.
+            depth: By default 1, or all levels with a `glob`.
             glob: Only names that match, such as `*.py` or `src/**/*.{js,ts}`.
-            offset: How many entries to skip, to go on after a `truncated` result.
-            limit: The most entries to return.
-            skip_ignored: Leave out what .gitignore names, rather than mark it `ignored`.
+            offset: Entries to skip, to go on after a `truncated` result.
+            limit: The most to return.
+            skip_ignored: Leave out what .gitignore names.
         """
         advice = "Try a narrower `path`, a smaller `depth`, or `skip_ignored`."
         async with self._time_limit(box, advice):
@@ -218,23 +237,21 @@ class FileBackend(Backend):
         limit: Ordinal = 200,
         encoding: Encoding | None = None,
         skip_ignored: bool = False,
+        context: Annotated[int, Meta(ge=0, le=50)] = 0,
         *,
         box: Box,
     ) -> Matches:
-        """Find the lines of text files that match a regular expression, as grep does.
-
-        It skips .git, node_modules, caches and virtual environments, unless `path` is in one.
-        Matches in files that .gitignore names come last, marked `ignored`.
+        """Find matching lines in files, as grep does. It skips .git, node_modules and caches.
 
         Args:
-            pattern: A regular expression in Python's syntax, tried on each line.
-            path: A file or a directory. By default, the workspace.
-            glob: Only files whose names match, such as `*.py` or `src/**/*.{js,ts}`.
+            pattern: A Python regular expression, tried on each line.
+            path: Absolute, or from the workspace.
+            glob: Only names that match, such as `*.py` or `src/**/*.{js,ts}`.
             literal: Take `pattern` as plain text.
-            ignore_case: Match upper and lower case alike.
-            limit: The most lines to return.
-            encoding: Such as cp1252 or shift_jis, for files that are not UTF-8.
-            skip_ignored: Leave out what .gitignore names, such as a large build or data directory.
+            limit: The most to return.
+            encoding: Such as cp1252, if it is not UTF-8.
+            skip_ignored: Leave out what .gitignore names.
+            context: Lines to add before and after each match.
         """
         advice = (
             "Try a narrower `path`, `skip_ignored`, or a `pattern` without nested repeats: (a+)+."
@@ -249,11 +266,12 @@ class FileBackend(Backend):
                 glob=glob,
                 skip_ignored=skip_ignored,
                 encoding=encoding,
+                context=context,
                 limit=limit,
                 max_chars=self.settings.result_chars,
             )
 
-    @tool("file:upload")
+    @tool("file:upload", for_models=False)
     async def upload(
         self,
         path: Path,
@@ -303,7 +321,7 @@ class FileBackend(Backend):
             return Written(path, 0)
         return Written(await uploads.add(box, key, offset, data, mode), offset + len(data))
 
-    @tool("file:download", read_only=True)
+    @tool("file:download", read_only=True, for_models=False)
     async def download(self, path: Path, *, box: Box, emit: Emit) -> Downloaded:
         """Stream a file's bytes as `chunk` events, in base64, and return its size and checksum.
 
@@ -322,3 +340,8 @@ class FileBackend(Backend):
             yield
         if scope.cancelled_caught:
             raise TimedOut(f"It was stopped after {self.settings.timeout:g} s. {advice}")
+
+
+def _numbered(text: str, first: int, cr_ends_lines: bool) -> str:
+    lines = io.StringIO(text, newline="" if cr_ends_lines else "\n")
+    return "".join(f"{number}: {line}" for number, line in enumerate(lines, first))

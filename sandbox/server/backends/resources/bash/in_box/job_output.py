@@ -6,10 +6,10 @@ import re
 import signal
 import time
 
+from sandbox.content.in_box import escapes
 from sandbox.in_box import Channel, InvalidParams, Record, loop, wire
 from sandbox.server.backends.resources.files.in_box import regexes
 
-from . import escapes
 from .jobs import RESIZED, Job, jobs
 from .transcript import Follower, send_pieces
 
@@ -54,7 +54,7 @@ async def read(
         text = "".join(text for kind, text in pieces if kind != RESIZED)
         whole = text if source.has_ended() else escapes.finished(text)
         end -= _unfinished_length(pieces, len(text) - len(whole))
-        pieces = [(wire.DATA, escapes.plain(whole))]
+        pieces = [(wire.DATA, escapes.plain(escapes.resolve(whole)))]
     reading = Reading(end, max(0, transcript.start - position), matched, source.exit_code)
     await send_pieces(channel, pieces)
     return reading

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 128 * 1024 * 1024
 
 _SHOWN_MATCHES, _SHOWN_LINES, _SHOWN_CHARS = 5, 12, 200
+_CONTEXT_LINES = 2
 #: How far a near miss is looked for.
 _COMPARED_LINES = 200_000
 #: Where counting stops, for an `old` that had to occur only once.
@@ -33,6 +34,8 @@ class Edited(Record):
     replacements: int
     #: Where the first one begins.
     line: int
+    #: The lines around the first one, as they are now, with their numbers.
+    snippet: str
 
 
 async def edit(
@@ -42,7 +45,7 @@ async def edit(
     path = files.resolve(path)
     size = os.stat(path).st_size
 
-    def work() -> tuple[int, int]:
+    def work() -> tuple[int, int, str]:
         return _edit(path, old, new, replace_all, encoding, in_fork=not is_quick)
 
     is_small = len(old) <= size <= _QUICK_BYTES and size * len(old) <= _QUICK_COMPARISONS
@@ -52,16 +55,16 @@ async def edit(
 
 def _edit(
     path: str, old: str, new: str, replace_all: bool, encoding: str | None, in_fork: bool
-) -> tuple[int, int]:
-    """Return the number of replacements, and the line of the first."""
+) -> tuple[int, int, str]:
+    """Return the number of replacements, and the line and the snippet of the first."""
     with TextFile(path, encoding) as file:
         if file.size > MAX_BYTES:
             raise OverLimit(f"An edit takes files of up to {MAX_BYTES >> 20} MB. Use sed.")
         if file.is_binary:
             raise ToolError(f"{path} is not text. If it is, pass its `encoding`.")
         body = file.body()
-    text, errors = _decode_reversibly(body, file.encoding, path)
-    if not encoding and not (old + new).isascii() and not _is_valid(body, file.encoding):
+    text, errors = decode_reversibly(body, file.encoding, path)
+    if not encoding and not (old + new).isascii() and not is_valid(body, file.encoding):
         raise ToolError(
             f"{path} is not {file.encoding}, so characters beyond ASCII can't be found or written "
             f"in it. Pass its `encoding`: cp1252, say, or {file.encoding} if it is only damaged."
@@ -74,15 +77,16 @@ def _edit(
     found = _spans(find, overlapping=not replace_all)
     spans = list(itertools.islice(found, None if replace_all else _COUNTED_MATCHES))
     if not spans:
-        raise ToolError(f"`old` is not in {path}. {_nearest_lines(lined, old)}")
+        raise ToolError(f"`old` is not in {path}. {nearest_lines(lined, old, '`old`')}")
     if len(spans) > 1 and not replace_all:
         count = f"at least {len(spans)}" if len(spans) == _COUNTED_MATCHES else len(spans)
         raise ToolError(
             f"`old` is in {path} {count} times. Add lines around it to single one out, or "
             f"set `replace_all`.\n{_matching_lines(lined, spans)}"
         )
+    edited = _splice(text, lined, spans, new, lenient)
     try:
-        content = _splice(text, lined, spans, new, lenient).encode(file.encoding, errors)
+        content = edited.encode(file.encoding, errors)
     except UnicodeEncodeError as error:
         raise ToolError(f"{file.encoding} has no {error.object[error.start]!r}.") from None
 
@@ -92,10 +96,31 @@ def _edit(
         replacement.write(file.mark)
         replacement.write(content)
         files.require_unchanged(file.status, os.stat(path), path)  # or another's write is lost
-    return len(spans), _line_at(lined, spans[0][0])
+    start, line = spans[0][0], _line_at(lined, spans[0][0])
+    return len(spans), line, _snippet(file.with_lf(edited), start, line, new.count("\n"))
 
 
-def _decode_reversibly(body: bytes, encoding: str, path: str) -> tuple[str, str]:
+def _snippet(text: str, start: int, line: int, new_lines: int) -> str:
+    """Show a replacement between its neighbours. Of a long one, only where it joins them."""
+    line_start = at = text.rfind("\n", 0, start) + 1
+    first = max(line - _CONTEXT_LINES, 1)
+    for _ in range(line - first):
+        at = text.rfind("\n", 0, at - 1) + 1
+    last, shown = line + new_lines + _CONTEXT_LINES, []
+    for number in range(first, last + 1):
+        if at >= len(text):
+            break
+        end = text.find("\n", at) + 1 or len(text)
+        if min(number - first, last - number) < _SHOWN_LINES // 2:
+            left = max(at, start - _SHOWN_CHARS // 2) if at == line_start else at
+            shown.append(_numbered(number, text[left : min(end, left + _SHOWN_CHARS)]))
+        elif shown[-1] != "…":
+            shown.append("…")
+        at = end
+    return "\n".join(shown)
+
+
+def decode_reversibly(body: bytes, encoding: str, path: str) -> tuple[str, str]:
     """Return text, and the error handler with which it encodes to these very bytes."""
     errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
     try:
@@ -107,7 +132,7 @@ def _decode_reversibly(body: bytes, encoding: str, path: str) -> tuple[str, str]
     raise ToolError(f"Editing {path} as {encoding} would change other bytes of it.")
 
 
-def _is_valid(body: bytes, encoding: str) -> bool:
+def is_valid(body: bytes, encoding: str) -> bool:
     try:
         body.decode(encoding)
     except UnicodeError:
@@ -162,7 +187,7 @@ def _matching_lines(text: str, spans: list[Span]) -> str:
     return "\n".join(shown)
 
 
-def _nearest_lines(text: str, old: str) -> str:
+def nearest_lines(text: str, old: str, name: str) -> str:
     """Show the lines most like `old`. Each similar line votes for where `old` would begin."""
     lines = text.split("\n", _COMPARED_LINES)[:_COMPARED_LINES]
     wanted = [line.strip() for line in old.split("\n")]
@@ -185,7 +210,7 @@ def _nearest_lines(text: str, old: str) -> str:
     shown = "\n".join(_numbered(start + 1 + index, line) for index, line in enumerate(nearest))
     unseen = sorted(filter(_is_hard_to_see, set(shown).difference(old, "\n")))[:_SHOWN_MATCHES]
     codes = ", ".join("a tab" if each == "\t" else f"U+{ord(each):04X}" for each in unseen)
-    hint = f", which unlike `old` hold {codes}" if unseen else ""
+    hint = f", which unlike {name} hold {codes}" if unseen else ""
     return f"It must match exactly, indentation included. The nearest lines{hint}:\n{shown}"
 
 

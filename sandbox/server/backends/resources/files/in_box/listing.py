@@ -71,8 +71,9 @@ class Walk:
     """A tree's entries in order of name. Links aren't followed."""
 
     def __init__(self, glob: str | None, skip_ignored: bool) -> None:
-        #: What was left out, and why.
-        self.skipped: list[Skipped] = []
+        self._skipped: list[Skipped] = []
+        #: The first generated directory of each name.
+        self._generated: dict[str, Skipped] = {}
         #: Advice for the caller, for as long as no name has matched its glob.
         self.note = _GLOB_ADVICE if glob else None
         self._wanted = glob_matcher(glob) if glob else bool
@@ -82,8 +83,12 @@ class Walk:
         return self._below(_children(root), depth, "", Rules.above(root))
 
     def skip(self, path: str, reason: str | None) -> None:
-        if len(self.skipped) < _SKIPPED_SHOWN:
-            self.skipped.append(Skipped(shown(path)[:_SKIPPED_CHARS], reason or ""))
+        if len(self._skipped) < _SKIPPED_SHOWN:
+            self._skipped.append(_skipped(path, reason or ""))
+
+    def skipped(self, found: bool) -> list[Skipped]:
+        """What was left out, and why. Generated directories matter only if nothing was `found`."""
+        return [*self._skipped, *([] if found else self._generated.values())][:_SKIPPED_SHOWN]
 
     def _below(
         self, children: dict[str, os.DirEntry[str]], depth: int, prefix: str, rules: Rules | None
@@ -115,10 +120,14 @@ class Walk:
                 children = _children(directory.path)
                 if children.keys().isdisjoint(MARKS_OF_GENERATED):
                     return children
-            self.skip(directory.path, "generated")
+            self._generated.setdefault(directory.name, _skipped(directory.path, "generated"))
         except OSError as error:
             self.skip(directory.path, error.strerror)
         return None
+
+
+def _skipped(path: str, reason: str) -> Skipped:
+    return Skipped(shown(path)[:_SKIPPED_CHARS], reason)
 
 
 def _children(directory: str) -> dict[str, os.DirEntry[str]]:
@@ -151,7 +160,8 @@ def list_entries(
             yield facts, len(name) + len(target or "")
 
     entries, truncated = take(described(), limit, max_chars)
-    return Listing(path, os.stat(path).st_mode & 0o777, entries, truncated, walk.skipped, walk.note)
+    skipped = walk.skipped(found=bool(glob and entries))
+    return Listing(path, os.stat(path).st_mode & 0o777, entries, truncated, skipped, walk.note)
 
 
 def take(items: Iterator[tuple[T, int]], limit: int, max_chars: int) -> tuple[list[T], bool]:

@@ -44,6 +44,7 @@ class Content(Record):
     is_image: bool = False
     text: str | None = None
     next: Position | None = None
+    cr_ends_lines: bool = False
 
 
 async def read(
@@ -72,7 +73,14 @@ async def read(
     if length < len(text):
         whole = lined.count("\n", 0, length)
         following = Position(offset + whole, 1 if whole else column + length)
-    return Content(path, file.size, file.encoding, text=text[:length], next=following)
+    return Content(
+        path,
+        file.size,
+        file.encoding,
+        text=text[:length],
+        next=following,
+        cr_ends_lines=file.ends_lines_with_cr,
+    )
 
 
 async def _blocks_from(file: TextFile, path: str, line: int, column: int) -> Iterator[str]:

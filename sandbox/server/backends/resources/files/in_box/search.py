@@ -25,6 +25,9 @@ class Match(Record, omit_defaults=True):
     text: str
     #: Whether a .gitignore names its file.
     ignored: bool = False
+    #: The lines around it, short of those that another match has.
+    before: list[str] | None = None
+    after: list[str] | None = None
 
 
 class Matches(Record):
@@ -43,6 +46,7 @@ def search(
     glob: str | None,
     skip_ignored: bool,
     encoding: str | None,
+    context: int,
     limit: int,
     max_chars: int,
 ) -> Matches:
@@ -64,10 +68,16 @@ def search(
                 if not is_tree:
                     raise ToolError(f"{path} is not text. If it is, pass its `encoding`.")
                 return
-            for number, match in _matching_lines(file, regex, may_match):
+            found = _matching_lines(file, regex, may_match)
+            for number, match, before, after in _with_context(found, path, encoding, context):
                 start = max(min(match.start() - 100, len(match.string) - _LINE_CHARS), 0)
                 name, text = listing.shown(path), match.string[start : start + _LINE_CHARS]
-                yield Match(name, number, match.start() + 1, text, ignored), len(name) + len(text)
+                size = len(name) + len(text) + sum(len(line) + 3 for line in before + after)
+                column = match.start() + 1
+                yield (
+                    Match(name, number, column, text, ignored, before or None, after or None),
+                    size,
+                )
             if file.is_garbled and not pattern.isascii():
                 walk.skip(path, f"not all {file.encoding}: pass its `encoding`")
 
@@ -81,7 +91,7 @@ def search(
     found = in_tree() if is_tree else in_file(path, ignored=False)
     matches, truncated = listing.take(found, limit, max_chars)
     note = None if matches else walk.note or regexes.likely_mistake(pattern, literal)
-    return Matches(matches, truncated, walk.skipped, note)
+    return Matches(matches, truncated, walk.skipped(found=bool(matches)), note)
 
 
 def _files_ignored_last(walk: listing.Walk, root: str) -> Iterator[tuple[str, bool]]:
@@ -104,12 +114,43 @@ def _matching_lines(
     for text in _whole_lines(file):
         number, passed = number + passed.count("\n"), text  # so the last is never counted
         if may_match(text):
-            lines = text.replace("\r\n", "\n").split("\n")
-            if not lines[-1]:
-                lines.pop()
+            lines = _split(text)
             for index in itertools.compress(itertools.count(), map(regex.search, lines)):
                 if match := regex.search(lines[index]):
                     yield number + index, match
+
+
+def _with_context(
+    found: Iterator[tuple[int, re.Match[str]]], path: str, encoding: str | None, context: int
+) -> Iterator[tuple[int, re.Match[str], list[str], list[str]]]:
+    """Add the lines before and after each match. Only a file that has one is read again."""
+    if not context:
+        yield from ((number, match, [], []) for number, match in found)
+        return
+    if not (following := next(found, None)):
+        return
+    with TextFile(path, encoding) as file:
+        lines = itertools.chain.from_iterable(map(_split, _whole_lines(file)))
+        position = 1
+
+        def between(start: int, stop: int) -> list[str]:
+            nonlocal position
+            taken = itertools.islice(lines, max(start - position, 0), stop - position)
+            position = stop
+            return [line[:_LINE_CHARS] for line in taken]
+
+        while following:
+            (number, match), following = following, next(found, None)
+            stop = number + 1 + context
+            stop = min(stop, following[0]) if following else stop
+            yield number, match, between(number - context, number), between(number + 1, stop)
+
+
+def _split(text: str) -> list[str]:
+    lines = text.replace("\r\n", "\n").split("\n")
+    if not lines[-1]:
+        lines.pop()
+    return lines
 
 
 def _whole_lines(file: TextFile) -> Iterator[str]:

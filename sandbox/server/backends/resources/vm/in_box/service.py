@@ -87,6 +87,10 @@ async def wait_for_window_manager(channel: Channel) -> None:
     await input_sync.wait_for_window_manager(_state.display)
 
 
+async def pointer_position(channel: Channel) -> tuple[int, int]:
+    return _state.display.pointer_position()
+
+
 async def provide_keys(channel: Channel, keysyms: list[int], held: list[int]) -> Provided:
     await input_sync.wait_for_window_manager(_state.display)
     return await _state.keymap.provide(keysyms, held)

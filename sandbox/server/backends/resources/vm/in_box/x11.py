@@ -162,6 +162,11 @@ class Display:
         """Make a key give one keysym, shifted or not."""
         self.send(_CHANGE_KEYBOARD_MAPPING, 1, struct.pack("<BBxxII", keycode, 2, keysym, keysym))
 
+    def pointer_position(self) -> tuple[int, int]:
+        reply = self.ask(_QUERY_POINTER, 0, struct.pack("<I", self.root))
+        x, y = struct.unpack_from("<hh", reply, 16)
+        return x, y
+
     def _pointer(self) -> tuple[int, int]:
         reply = self.ask(_QUERY_POINTER, 0, struct.pack("<I", self.root))
         window, mask = struct.unpack_from("<I8xH", reply, 12)

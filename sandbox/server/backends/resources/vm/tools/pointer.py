@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from sandbox.server.backends import tool
 from sandbox.server.backends.resources.vm.desktop import Desktop
+from sandbox.server.backends.resources.vm.in_box import service
 from sandbox.server.backends.resources.vm.input.keys import Chord, keysyms_of_chord
 from sandbox.server.backends.resources.vm.input.pointer import Button
 from sandbox.server.backends.resources.vm.screenshots import Coordinate
@@ -86,8 +87,12 @@ class PointerTools:
 
     @tool("vm:cursor_position", read_only=True)
     async def cursor_position(self, *, session_info: dict[str, Any]) -> Point:
-        """Return where the pointer was last moved to."""
-        pointer = desktop_of(session_info).pointer
+        """Return where the pointer is."""
+        desktop = desktop_of(session_info)
+        pointer = desktop.pointer
+        if desktop.helper:  # a program may have moved it
+            await desktop.vnc.flush()
+            pointer.x, pointer.y = await desktop.helper.call(service.pointer_position)
         return Point(pointer.x, pointer.y)
 
     @tool("vm:drag")
