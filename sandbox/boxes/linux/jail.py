@@ -31,13 +31,11 @@ SYSTEM_PATTERNS = (
     "/etc/crypto-policies",
     "/etc/fonts",
     "/etc/xdg/openbox",
-    "/etc/groff",
     "/etc/manpath.config",
     "/etc/java*",
     "/etc/maven/m2.conf",  # not the whole folder: settings.xml holds passwords
     "/etc/maven/logging",
     "/etc/nginx/mime.types",
-    "/etc/nginx/fastcgi_params",
     "/etc/ImageMagick-*",
     "/etc/php/*/cli/conf.d",  # links that load PHP's extensions
     "/etc/php/*/mods-available",

@@ -26,16 +26,19 @@ import signal
 import socket
 import struct
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.001
+_POLL_MILLISECONDS = 1
 _SEND_BUFFER_BYTES = 256 * 1024  # this memory is the gateway's, and not the box's
 _LOOPBACK = socket.inet_aton("127.0.0.1")
+_OWN_NAMESPACE = "/proc/thread-self/ns/net"
 _LO, _TABLE = 1, 100
+_CAPABILITIES = {"NET_ADMIN": 12, "NET_RAW": 13, "SYS_PTRACE": 19, "SYS_ADMIN": 21}
 
 # Linux's numbers, from linux/{nsfs,sockios,netlink,rtnetlink,fib_rules}.h and linux/netfilter/.
 _NS_GET_USERNS, _SIOCGIFFLAGS, _IFF_UP, _NETLINK_NETFILTER = 0xB701, 0x8913, 1, 12
@@ -51,42 +54,55 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=0)
+    is_privileged = _is_privileged()
     while True:
         pid, descriptors, _, _ = socket.recv_fds(requests, 16, 1)
         if not pid:
             return
-        # If the fork fails, the gateway sees the socket close.
-        with socket.socket(fileno=descriptors[0]) as answer, suppress(OSError):
+        answer = socket.socket(fileno=descriptors[0])
+        if is_privileged:  # a thread is enough then, and costs far less than a fork
+            threading.Thread(target=_serve, args=(pid.decode(), answer, _join), daemon=True).start()
+            continue
+        with answer, suppress(OSError):  # if the fork fails, the gateway sees the socket close
             if os.fork() == 0:  # there is no way back from a user namespace
                 try:
-                    _serve(pid.decode(), answer)
+                    _serve(pid.decode(), answer, _join_as_owner)
                 finally:
                     os._exit(0)
 
 
-def _serve(pid: str, answer: socket.socket) -> None:
+def _is_privileged() -> bool:
+    with open("/proc/self/status") as status:
+        capabilities = next(int(line.split()[1], 16) for line in status if "CapEff:" in line)
+    return all(capabilities >> bit & 1 for bit in _CAPABILITIES.values())
+
+
+def _serve(pid: str, answer: socket.socket, join: Callable[[str], None]) -> None:
     def when(find: Callable[[], T | None]) -> T:
         """Poll, as this runs while the box is being built. Leave if the gateway has hung up."""
+        hang_up = select.poll()
+        hang_up.register(answer, select.POLLIN)
         while not (found := find()):
-            if select.select([answer], [], [], _POLL_SECONDS)[0]:
+            if hang_up.poll(_POLL_MILLISECONDS):
                 sys.exit()
         # It hangs up when the box ends, after which the pid may become another process's.
-        if select.select([answer], [], [], 0)[0]:
+        if hang_up.poll(0):
             sys.exit()
         return found
 
-    try:
-        outside = os.stat("/proc/self/ns/net")
-        _enter(when(lambda: _process_inside(pid)))
-        if os.path.samestat(outside, os.stat("/proc/self/ns/net")):
-            raise OSError("the box has no network namespace of its own")
-        _open_low_ports()
-        listener = socket.socket()
-        when(lambda: _is_loopback_up(listener))
-        sockets = _capture(listener)
-        socket.send_fds(answer, [b"."], [one.fileno() for one in sockets])
-    except OSError as error:
-        answer.send(str(error).encode())
+    with answer, suppress(BrokenPipeError):
+        try:
+            outside = os.stat(_OWN_NAMESPACE)
+            join(when(lambda: _process_inside(pid)))
+            if os.path.samestat(outside, os.stat(_OWN_NAMESPACE)):
+                raise OSError("the box has no network namespace of its own")
+            _open_low_ports()
+            listener = socket.socket()
+            when(lambda: _is_loopback_up(listener))
+            sockets = _capture(listener)
+            socket.send_fds(answer, [b"."], [one.fileno() for one in sockets])
+        except OSError as error:
+            answer.send(str(error).encode())
 
 
 def _process_inside(pid: str) -> str | None:
@@ -100,18 +116,20 @@ def _process_inside(pid: str) -> str | None:
     return None
 
 
-def _enter(pid: str) -> None:
-    path = f"/proc/{pid}/ns/net"
-    try:
-        _setns(os.open(path, os.O_RDONLY))
-    except PermissionError:  # an ordinary user, or root in a container
-        if os.geteuid() == 0:
-            owner = os.stat(f"/proc/{pid}")
-            os.setgid(owner.st_gid)
-            os.setuid(owner.st_uid)
-        network = os.open(path, os.O_RDONLY)
-        _setns(fcntl.ioctl(network, _NS_GET_USERNS))
-        _setns(network)
+def _join(pid: str) -> None:
+    with open(f"/proc/{pid}/ns/net", "rb", buffering=0) as network:
+        _setns(network.fileno())
+
+
+def _join_as_owner(pid: str) -> None:
+    """Join by way of the user namespace, in which its owner has every capability."""
+    if os.geteuid() == 0:  # as in a container
+        owner = os.stat(f"/proc/{pid}")
+        os.setgid(owner.st_gid)
+        os.setuid(owner.st_uid)
+    network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
+    _setns(fcntl.ioctl(network, _NS_GET_USERNS))
+    _setns(network)
 
 
 def _setns(namespace: int) -> None:
