@@ -24,6 +24,7 @@ COMMANDS = {
     "shell": "open a terminal in a new session",
     "sessions": "list a gateway's live sessions",
     "mcp": "serve the tools to an MCP host, over stdio",
+    "image": "pull, import, build, list or remove the images that boxes start from",
     "index": "load files into a retrieval collection",
 }
 

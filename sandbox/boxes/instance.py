@@ -126,7 +126,7 @@ class RunningBox:
             home=place.home,
             scratch=place.scratch,
             files=place.files,
-            fallbacks={},
+            fallbacks=place.fallbacks,
             default_env=DEFAULT_ENV | place.env,
             env=config.env | (options.env or {}),
         )

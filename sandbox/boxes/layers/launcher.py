@@ -55,6 +55,7 @@ _CAPABILITIES = {
 }
 _RLIMITS = {"-d": resource.RLIMIT_DATA, "-f": resource.RLIMIT_FSIZE, "-u": resource.RLIMIT_NPROC}
 _DIRECTORIES = {"/dev": 0o755, "/proc": 0o555, "/etc": 0o755, "/tmp": 0o1777}
+_CPUS = "/sys/devices/system/cpu"
 #: The files of an image that describe the machine which built it.
 _NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
 
@@ -145,8 +146,11 @@ class LayerLauncher:
         mounts = [(m.source, m.target or m.source, m.writable) for m in jail.mounts]
         files: dict[str, str] = {}
         links: dict[str, str] = {}
+        mapped = {m.source: (0, 0) for m in jail.mounts if m.map_root}
         if stack.is_image:
             user, owner = (0, 0), (self._ids.offset, self._ids.offset)
+            mapped = {m.source: self._default_owner for m in jail.mounts} | mapped
+            mounts = [*((path, path, False) for path in jail.host.paths if path == _CPUS), *mounts]
             uid_map = gid_map = self._ids.image_map
             directories = _DIRECTORIES | {"/sys": 0o555}
             files = {path: IDENTITY_FILES.get(path, "") for path in _NETWORK_FILES}
@@ -180,11 +184,12 @@ class LayerLauncher:
             "directories": directories,
             "links": links,
             "mounts": mounts,
+            "mapped_owners": mapped if self._ids.is_privileged else {},
             "hidden": list(hidden),
             "files": files,
             "shared_memory_options": f"size={shared_bytes},nr_inodes={shared_files}",
             "hostname": jail.hostname,
-            "id_maps": {"uid_map": format_map(uid_map), "gid_map": format_map(gid_map)},
+            "user_maps": {"uid_map": format_map(uid_map), "gid_map": format_map(gid_map)},
             "user": user,
             "owner": owner,
             "capabilities": sum(1 << bit for bit in _CAPABILITIES.values() if stack.is_image),

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 from anyio.abc import ByteStream
 from msgspec import Struct
 
+from sandbox.boxes.images.names import matches
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.link import Link
 from sandbox.boxes.linux.host_limits import HostLimits
@@ -43,6 +44,10 @@ class Place:
     #: that is root in its box, with the capabilities to set ids, can act as another user.
     user: str | None = None
     cwd: str | None = None
+    #: The id of its image, if that is one of the gateway's own store.
+    image: str | None = None
+    #: Commands that stand in for programs which the image lacks, by the programs' names.
+    fallbacks: dict[str, list[str]] = field(default_factory=dict)
     #: The directory on the gateway's host that gets all that the box writes, if there is one.
     changes: Path | None = None
     #: What the provider enforces here, so that a call which meets a limit can name it.
@@ -121,8 +126,8 @@ _IMAGES_LISTED = 20
 
 
 def chosen_image(wanted: str | None, default: str, others: Sequence[str], provider: str) -> str:
-    """The image for a session that asked for `wanted`. Raises NotPermitted if it isn't listed."""
-    if not wanted or wanted == default or wanted in others:
+    """The image for a session that asked for `wanted`. Raises NotPermitted if it isn't allowed."""
+    if not wanted or wanted == default or wanted in others or matches(wanted, others):
         return wanted or default
     offered = list(dict.fromkeys((default, *others)))
     choices = ", ".join(offered[:_IMAGES_LISTED]) + (", …" if len(offered) > _IMAGES_LISTED else "")

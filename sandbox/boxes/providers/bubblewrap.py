@@ -6,16 +6,18 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
 import anyio
-from msgspec import Meta
 from msgspec.structs import replace
 
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.disk.folders import BoxDisks
 from sandbox.boxes.disk.inode_quota import FileQuota
-from sandbox.boxes.layers.ids import DEFAULT_FIRST_ID, IdRange
+from sandbox.boxes.images.library import ImageLibrary
+from sandbox.boxes.images.settings import ImageSettings
+from sandbox.boxes.images.store import Image, ImageStore
+from sandbox.boxes.layers.ids import IdRange
+from sandbox.boxes.layers.in_box.runtime import HOST_PROGRAMS
 from sandbox.boxes.layers.launcher import LayerLauncher, Stack
 from sandbox.boxes.limits import FILES_PER_MB, tmpfs_mb
 from sandbox.boxes.linux.jail import (
@@ -36,7 +38,7 @@ from sandbox.boxes.providers.mounts import identify, local_mounts, paths_in_box,
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
 from sandbox.in_box import SYSTEM_PATH
-from schemas.config import LimitsConfig, Mount, Section
+from schemas.config import LimitsConfig, Mount
 from schemas.errors import Unavailable
 
 _NAMESPACE_ADVICE = (
@@ -49,23 +51,23 @@ _NAMESPACE_ADVICE = (
 _OPEN_STORAGE = Path("/var/lib/towline")
 
 
-class BubblewrapSettings(Section, frozen=True):
+class BubblewrapSettings(ImageSettings, frozen=True):
     #: Whom boxes run as when the gateway is root.
     user: str = "nobody"
     #: Whether system calls are filtered.
     seccomp: bool = True
-    #: The first of 65,536 unused ids for the users of images, when the gateway is root.
-    first_id: Annotated[int, Meta(ge=65_536, le=2**32 - 2**17)] = DEFAULT_FIRST_ID
 
 
 class BubblewrapProvider(Provider):
     Settings = BubblewrapSettings
-    supported_options = frozenset({"limits", "mounts"})
+    supported_options = frozenset({"image", "limits", "mounts"})
     try_at_start = True
     default_spares = 1
 
-    #: These two are set by `prepare`.
+    settings: BubblewrapSettings
+    #: These three are set by `prepare`.
     id_range: IdRange
+    images: ImageLibrary
     storage: Path
 
     _disks: BoxDisks
@@ -104,25 +106,52 @@ class BubblewrapProvider(Provider):
     def describe(self) -> list[str]:
         user = [f"boxes run as {self.settings.user}"] if os.geteuid() == 0 else []
         calls = "filtered by seccomp" if self._seccomp_filter else "not filtered"
+        problem = self._layers.problem(self._jail.host.kernel)
         return [
             *user,
             f"system calls: {calls}",
             self._capturer.describe(),
             *self._disks.describe(),
             *self.host_limits.describe(),
+            f"images: {problem}" if problem else self.images.describe(),
         ]
 
     async def fingerprint(self) -> object:
-        return await anyio.to_thread.run_sync(identify, self._mounted)
+        mounted = await anyio.to_thread.run_sync(identify, self._mounted)
+        image = self.settings.image
+        return mounted, image and await self.images.id_of(image)
+
+    def open_image_store(self) -> ImageStore:
+        """The store, for which the provider need not be prepared. Close its `ids`. This blocks."""
+        storage = self.file.storage_directory
+        if os.geteuid() == 0 and not can_stage() and not self.file.config.storage.path:
+            storage = _OPEN_STORAGE
+        ids = IdRange(find_program("bwrap", "bubblewrap"), self.settings.first_id)
+        return ImageStore(storage, ids)
 
     @asynccontextmanager
     async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
+        options = replace(options, image=options.image or self.settings.image)
         async with self.open_on(None, options) as place:
             yield place
 
     @asynccontextmanager
     async def open_on(self, stack: Stack | None, options: BoxOptions) -> AsyncIterator[Place]:
-        """Make a place on these layers, or a plain one."""
+        """Make a place on these layers and the options' image. With neither, it is a plain one."""
+        if not options.image:
+            async with self._open(stack, options) as place:
+                place.files, place.env = IDENTITY_FILES, IDENTITY_ENV
+                yield place
+            return
+        async with self.images.using(options.image) as image:
+            above = stack or Stack()
+            stack = Stack(lowers=[*above.lowers, *image.layers], is_image=True, top=above.top)
+            async with self._open(stack, options) as place:
+                _apply_image(image, place)
+                yield place
+
+    @asynccontextmanager
+    async def _open(self, stack: Stack | None, options: BoxOptions) -> AsyncIterator[Place]:
         limits = options.limits_within(self.config.limits)
         mounts = options.mounts_among(self._mounts)
         async with (
@@ -148,8 +177,6 @@ class BubblewrapProvider(Provider):
                 place.capture = partial(self._capturer.capture, process.pid)
                 if not stack:
                     place.monitor = partial(self._shared_memory_quota.cover, process.pid)
-                if not (stack and stack.is_image):
-                    place.files, place.env = IDENTITY_FILES, IDENTITY_ENV
                 yield place
 
     def _hidden_sources(self, mounts: list[Mount]) -> list[str]:
@@ -194,14 +221,13 @@ class BubblewrapProvider(Provider):
 
     def _set_up(self, background: Background) -> None:
         host = HostFacts.local(self.settings.user)
-        bwrap = host.require_bwrap()
         self._capturer = Capturer()
         self._prepared.callback(self._capturer.close)
         ids = host.unprivileged_ids("box.providers.bubblewrap.user")
-        storage = self.file.storage_directory
-        if ids and not can_stage() and not self.file.config.storage.path:
-            storage = _OPEN_STORAGE
-        self.storage, self.id_range = storage, IdRange(bwrap, self.settings.first_id)
+        store = self.open_image_store()
+        self.images = ImageLibrary(store, self.settings, self.file.config.storage.reserve_mb)
+        self.id_range = store.ids
+        self.storage = storage = store.folder.parent
         self._prepared.callback(self.id_range.close)
         try:
             self._disks = BoxDisks(self.file, storage, ids, [] if ids else self.id_range.prefix)
@@ -229,6 +255,16 @@ class BubblewrapProvider(Provider):
             *(source for hidden in self._hidden_files.values() for source in hidden.values()),
         ]
         self._jail = Jail(host=host, command=SUPERVISOR_ARGV)
+
+
+def _apply_image(image: Image, place: Place) -> None:
+    defaults = image.defaults
+    place.image, place.fallbacks = image.id, HOST_PROGRAMS
+    place.user = defaults.user or "root"
+    if defaults.cwd and defaults.cwd != "/":  # which builders write for an image with no WORKDIR
+        place.cwd = os.path.join("/", defaults.cwd)
+    variables = (variable.partition("=") for variable in defaults.env or ())
+    place.env = {name: value for name, _, value in variables if name}
 
 
 def _with_advice(stderr: str) -> str:

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
         links: dict[str, str]
         #: For each mount: its source, its target, and whether it is writable.
         mounts: list[tuple[str, str, bool]]
+        #: By source: the ids whose files are to be `owner`'s there, if the source is one of them.
+        mapped_owners: dict[str, tuple[int, int]]
         #: What to hide, wherever a mount would show it.
         hidden: list[str]
         #: The content of files that cover those of the layers, by target.
@@ -46,7 +48,7 @@ if TYPE_CHECKING:
         shared_memory_options: str
         hostname: str
         #: The content of its `uid_map` and `gid_map`.
-        id_maps: dict[str, str]
+        user_maps: dict[str, str]
         #: The uid and gid of process 1, in the box and as the zygote sees them.
         user: tuple[int, int]
         owner: tuple[int, int]
@@ -68,15 +70,24 @@ _READ_ONLY_IN_PROC = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bu
 _SIOCSIFFLAGS, _LOOPBACK_UP = 0x8914, b"lo".ljust(16, b"\0") + b"\1\1".ljust(24, b"\0")
 
 
-def enter(plan: Plan, wait_for_ids: Callable[[], None]) -> None:
+def make_id_maps(plan: Plan) -> dict[str, int]:
+    """Return what shows the plan's `mapped_owners`, by source. Call it outside the box."""
+    return {
+        source: syscalls.new_id_map(ids, plan["owner"])
+        for source, ids in plan["mapped_owners"].items()
+        if os.stat(source).st_uid == ids[0]
+    }
+
+
+def enter(plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None]) -> None:
     """Confine this process, which is the first of its namespace. It keeps descriptors 0 to 2.
 
     Args:
-        wait_for_ids: Returns once our new user namespace has been given the plan's `id_maps`.
+        wait_for_ids: Returns once our new user namespace has been given the plan's `user_maps`.
     """
     os.setsid()
     settings = os.open("/proc/sys", os.O_PATH)  # the box's own will be read-only
-    _switch_to_layers(plan)
+    _switch_to_layers(plan, id_maps)
     with suppress(PermissionError):  # an ordinary user with no subordinate ids keeps its groups
         os.setgroups([])
     # The mount namespace stays the zygote's user's, so the box has no say over any mount.
@@ -102,7 +113,7 @@ def write_file(path: str, content: str, directory: int | None = None) -> None:
         os.close(descriptor)
 
 
-def _switch_to_layers(plan: Plan) -> None:
+def _switch_to_layers(plan: Plan, id_maps: dict[str, int]) -> None:
     syscalls.separate_mounts()
     dev = syscalls.clone_mounts(".", READ_ONLY | NO_SUID)  # the zygote lives in the template
     proc = syscalls.new_proc()
@@ -111,7 +122,13 @@ def _switch_to_layers(plan: Plan) -> None:
     is_directory.update((target, os.path.isdir(source)) for source, target, _ in plan["mounts"])
     if not os.path.exists(plan["base"]):
         _make_base(plan, is_directory)
+    mapped = {}
+    for source in sorted(id_maps):
+        with suppress(OSError):  # not every filesystem can map ids
+            mapped[os.path.realpath(source)] = syscalls.clone_mounts(source, 0, id_maps[source])
     _mount_overlay(plan)
+    for source, tree in mapped.items():
+        syscalls.attach(tree, source)
     # Hidden at the source: in the box, a link could lead the cover astray.
     for path in filter(os.path.exists, plan["hidden"]):
         if os.path.isdir(path):

@@ -68,17 +68,18 @@ def _monitor(loader: CodeType, control: int, stream: int, stderr: int) -> None:
     for path in plan["cgroups"]:
         container.write_file(path, "0")
 
+    id_maps = container.make_id_maps(plan)
     ours, theirs = (end.detach() for end in socket.socketpair())
     syscalls.unshare(syscalls.CLONE_NEWPID)
     if (pid := os.fork()) == 0:
         os.close(ours)
         os.close(_CONTROL)
-        _exit_after(lambda: _become_supervisor(plan, theirs, loader))
+        _exit_after(lambda: _become_supervisor(plan, id_maps, theirs, loader))
     try:
         syscalls.prctl(syscalls.PR_SET_NAME, "towline-monitor")
         os.close(theirs)
         if os.read(ours, 1):  # only a process outside a user namespace can give it many ids
-            for name, lines in plan["id_maps"].items():
+            for name, lines in plan["user_maps"].items():
                 container.write_file(f"/proc/{pid}/{name}", lines)
             os.write(ours, b"\n")
         os.closerange(0, _CONTROL)
@@ -88,7 +89,7 @@ def _monitor(loader: CodeType, control: int, stream: int, stderr: int) -> None:
         os.waitpid(pid, 0)
 
 
-def _become_supervisor(plan: Plan, monitor: int, loader: CodeType) -> None:
+def _become_supervisor(plan: Plan, id_maps: dict[str, int], monitor: int, loader: CodeType) -> None:
     def wait_for_ids() -> None:
         os.write(monitor, b"\n")
         if not os.read(monitor, 1):
@@ -96,7 +97,7 @@ def _become_supervisor(plan: Plan, monitor: int, loader: CodeType) -> None:
 
     # While we have privileges, nothing may be imported: the path might lead into the box's files.
     path, sys.path = sys.path, []
-    container.enter(plan, wait_for_ids)
+    container.enter(plan, id_maps, wait_for_ids)
     sys.path = path
     syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
     exec(loader, {"__name__": "__main__"})
