@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 from anyio.abc import UNIXSocketStream
@@ -115,7 +115,7 @@ class LayerLauncher:
         """
         if problem := self.problem(jail.host.kernel):
             raise Unavailable(problem)
-        plan = marshal.dumps(self._plan(jail, stack, group, hidden), 4)
+        plan = marshal.dumps(cast(Any, self._plan(jail, stack, group, hidden)), 4)
         async with AsyncExitStack() as ours:
             with ExitStack() as theirs:
                 try:

@@ -80,7 +80,7 @@ class ResourceGroup:
 
 def joining(join_files: Sequence[Path | str]) -> list[str]:
     """A prefix by which a child joins cgroups itself: before it can fork, with nobody waiting."""
-    return ["/bin/sh", "-c", _JOIN, "sh", *map(os.fspath, join_files), "--"] if join_files else []
+    return ["/bin/sh", "-c", _JOIN, "sh", *map(str, join_files), "--"] if join_files else []
 
 
 def process_memory(pid: int) -> int:

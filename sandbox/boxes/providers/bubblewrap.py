@@ -260,11 +260,11 @@ class BubblewrapProvider(Provider):
 def _apply_image(image: Image, place: Place) -> None:
     defaults = image.defaults
     place.image, place.fallbacks = image.id, HOST_PROGRAMS
-    place.user = defaults.user or "root"
+    place.user = defaults.user or "0"
     if defaults.cwd and defaults.cwd != "/":  # which builders write for an image with no WORKDIR
         place.cwd = os.path.join("/", defaults.cwd)
     variables = (variable.partition("=") for variable in defaults.env or ())
-    place.env = {name: value for name, _, value in variables if name}
+    place.env = {"PATH": SYSTEM_PATH} | {name: value for name, _, value in variables if name}
 
 
 def _with_advice(stderr: str) -> str:

@@ -41,12 +41,16 @@ async def setup(
             _become(account, owning=[home, workspace])
     os.makedirs(home, exist_ok=True)
 
-    for name, value in {"NPM_CONFIG_PREFIX": f"{home}/.local", **default_env}.items():
+    if "PATH" in default_env:  # an image's, whose programs are to be found as its author meant
+        path = f"{default_env['PATH']}:{home}/.local/bin"
+    else:
+        path = f"{home}/.local/bin:{os.environ.get('PATH', SYSTEM_PATH)}"
+        default_env.setdefault("NPM_CONFIG_PREFIX", f"{home}/.local")
+    for name, value in default_env.items():
         os.environ.setdefault(name, value)
     proxy = f"http://127.0.0.1:{relay.listen_for_proxy_clients()}"
     for name, value in ("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", _OWN_ADDRESSES):
         os.environ[name] = os.environ[name.upper()] = value
-    path = f"{home}/.local/bin:{os.environ.get('PATH', SYSTEM_PATH)}"
     await enter(channel, workspace, {"HOME": home, "PATH": path, **env})
     os.makedirs(os.environ.get("TMPDIR", "."), exist_ok=True)
     return bytes(LOADER.magic)
