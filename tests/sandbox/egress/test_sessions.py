@@ -25,7 +25,11 @@ def origins():
 def config(origins):
     allow = [origins[0], origins[1].replace("host.internal", "localhost"), "127.0.0.2"]
     network = {"mode": "allowlist", "allow": allow}
-    return {"resources": {"bash": {}}, "apis": {"visit": {}}, "box": {"network": network}}
+    return {
+        "resources": {"bash": {}, "browser": {}},
+        "apis": {"visit": {}},
+        "box": {"network": network},
+    }
 
 
 def get(client, host):
@@ -45,6 +49,15 @@ def test_set_up_has_the_network_and_the_agent_does_not(gateway, client, origins)
     assert client.call("session:network")["mode"] == "none"
     client.call("session:network", mode="allowlist")
     assert get(client, origins[0]) == "ahoy"
+
+
+def test_the_browser_reaches_the_gateways_host_while_the_session_may(client, origins):
+    url = f"http://{origins[0]}/"
+    assert "ahoy" in str(client.call("browser:navigate", url=url))
+    mistaken = url.replace("host.internal", "localhost")
+    assert origins[0] in client.error("browser:navigate", url=mistaken).message
+    client.call("session:network", mode="none")
+    assert "no network" in client.error("browser:navigate", url=f"{url}again").message
 
 
 def test_a_box_opens_with_a_narrower_network(client, origins):

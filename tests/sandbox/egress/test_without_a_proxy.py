@@ -9,12 +9,14 @@ import threading
 import psutil
 import pytest
 
-from tests.harness import is_network_helper, wait_for
+from tests.harness import is_network_helper, run_gateway, wait_for
 from tests.rigs import needs
+from tests.rigs.daemon import free_port
 from tests.rigs.sshd import sshd
 from tests.sandbox.egress.origin import Origin
 
 BLOB = os.urandom(20_000_000)
+FAR_ADDRESS = "192.0.2.7"
 CONNECT = """
 import socket, sys
 try: socket.create_connection((sys.argv[1], int(sys.argv[2])))
@@ -42,8 +44,23 @@ def url(origin):
 
 @pytest.fixture(scope="module")
 def config():
-    network = {"mode": "allowlist", "allow": ["localhost", "listed.test:1"]}
+    network = {"mode": "allowlist", "allow": ["localhost", "listed.test:1", FAR_ADDRESS]}
     return {"resources": {"bash": {}, "code": {}}, "box": {"network": network}}
+
+
+@pytest.fixture(scope="module")
+def gateway(config, tmp_path_factory):
+    """It has a company's proxy, which stands in for every host beyond loopback."""
+
+    def name_the_target(request):
+        request.wfile.write(f"HTTP/1.1 200 OK\r\n\r\n{request.path}".encode())
+        request.close_connection = True
+
+    with Origin(name_the_target) as proxy:
+        env = {name: None for name in os.environ if name.lower().endswith("_proxy")}
+        env["all_proxy"] = proxy.url
+        with run_gateway(tmp_path_factory.mktemp("gateway"), config, env=env) as running:
+            yield running
 
 
 @pytest.fixture
@@ -70,6 +87,10 @@ def test_a_client_reaches_an_allowed_host(client, url, program):
     assert client.sh(f"u={url}; {command}").strip() == "ahoy"
 
 
+def test_a_client_reaches_an_allowed_address(client):
+    assert client.sh(f"cat < /dev/tcp/{FAR_ADDRESS}/5432") == f"{FAR_ADDRESS}:5432"
+
+
 def test_git_works_over_ssh(client, tmp_path):
     subprocess.run(["git", "init", "-q", "--bare", tmp_path / "repo.git"], check=True)
     with sshd(tmp_path / "sshd") as server:
@@ -92,6 +113,36 @@ def test_a_large_file_moves_both_ways(client, url):
 def test_more_connections_than_the_limit_wait_their_turn(client, url):
     options = "-sS -H 'Connection: close' --parallel --parallel-immediate --parallel-max 300"
     assert client.sh(f"curl {options} '{url}/[1-300]'") == "ahoy" * 300
+
+
+def test_a_failure_is_a_failure_to_connect_and_is_explained(client):
+    closed = free_port()
+    for host, port, error, cause in [
+        ("host.internal", closed, "ConnectionRefusedError", f"{closed}: connection refused"),
+        ("listed.test", 2, "ConnectionRefusedError", 'add "listed.test:2" to box.network.allow'),
+        ("192.0.2.8", 2, "ConnectionRefusedError", "192.0.2.8:2 is blocked"),
+        ("unlisted.test", 1, "gaierror", 'add "unlisted.test" to box.network.allow'),
+    ]:
+        result = connect(client, host, port)
+        assert result["stderr"] == f"{error}\n"
+        assert len(result["network_errors"]) == 1
+        assert cause in result["network_errors"][0]
+    assert "network_errors" not in client.bash("false")
+
+
+def test_a_cell_and_a_job_are_told_why_too(client):
+    cell = client.call("code:run", code="import socket; socket.gethostbyname('cell.test')")
+    assert "cell.test is blocked" in cell["network_errors"][0]
+    job = client.call("bash:start", command="getent hosts job.test")["job"]
+    assert (
+        "job.test is blocked" in client.call("bash:read", job=job, timeout=60)["network_errors"][0]
+    )
+
+
+def test_localhost_is_the_boxs_own_and_the_error_names_the_hosts(client, origin):
+    result = client.bash(f"curl -s localhost:{origin.port}")
+    assert result["exit_code"] == 7
+    assert f"host.internal:{origin.port}" in result["network_errors"][0]
 
 
 def test_the_boxs_own_servers_keep_their_ports(client, origin, url):
@@ -140,6 +191,7 @@ def test_narrowing_or_a_drop_ends_a_connection(gateway, serve):
         wait_for(lambda: silent.seen)
         client.call("session:network", mode="none")
         assert client.finish(call)["exit_code"] == 52  # an empty reply
+        assert "this session has no network" in client.bash(command)["network_errors"][0]
         client.call("session:network", mode="allowlist")
         client.start("bash:run", command=command)
         wait_for(connections)

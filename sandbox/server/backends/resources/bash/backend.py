@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import anyio
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from sandbox.content.command_output import CommandOutput
 from sandbox.content.text import RESULT_CHARS, ResultChars
@@ -55,6 +55,8 @@ class RunResult(Struct):
     restarted: bool
     #: The limit of the box that was met, if one was.
     limit: LimitName | None
+    #: Why connections out of the box have failed. Absent if none has.
+    network_errors: list[str] | UnsetType = UNSET
 
 
 class SavedBash(Struct):
@@ -93,6 +95,8 @@ class Shells:
                 # After `2>&1`, the reason for a failure is on stdout.
                 output = printed + errors if ending.exit_code else errors
                 limit = await self._box.limit_reached(output)
+            failed_work = f"{command}\n{errors}" if ending.exit_code else ""
+            network_errors = await self._box.network_errors(failed_work)
         return RunResult(
             stdout=printed,
             stderr=errors,
@@ -102,6 +106,7 @@ class Shells:
             truncated=stdout.truncated or stderr.truncated,
             restarted=ending.restarted,
             limit=limit,
+            network_errors=network_errors or UNSET,
         )
 
     async def save(self, not_saved: list[str]) -> dict[str, bytes]:

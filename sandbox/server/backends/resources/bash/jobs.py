@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from sandbox.content.command_output import CommandOutput
@@ -56,6 +56,8 @@ class JobOutput(Struct):
     truncated: bool
     screen: str | None
     limit: LimitName | None
+    #: Why connections out of the box have failed. Absent if none has.
+    network_errors: list[str] | UnsetType = UNSET
 
 
 class Stopped(Struct):
@@ -193,6 +195,7 @@ class Jobs:
         limit = None
         if str(stderr) or (reading.exit_code and not job.end_was_read):
             limit = await self._box.limit_reached(str(stdout if job.screen else stderr))
+        network_errors = await self._box.network_errors(str(stderr) if reading.exit_code else "")
         job.position = max(job.position, reading.position)
         job.end_was_read |= not running
         return JobOutput(
@@ -206,6 +209,7 @@ class Jobs:
             truncated=stdout.truncated or stderr.truncated,
             screen=picture,
             limit=limit,
+            network_errors=network_errors or UNSET,
         )
 
     async def attach(self, number: int, emit: Emit) -> jobs.Attached:

@@ -64,6 +64,7 @@ class Interpreter:
                 timed_out=status.timed_out,
                 restarted=self._restart_unreported,
                 limit=await self._limit_reached(builder),
+                network_errors=await self._box.network_errors(code if builder.error else ""),
             )
             self._restart_unreported = False
             return result

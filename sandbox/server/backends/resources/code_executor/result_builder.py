@@ -1,7 +1,7 @@
 """The result of `code:run`, built from a cell's output so that it fits one frame."""
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from sandbox.content.command_output import CommandOutput
 from sandbox.content.images import fit_image, fit_together
@@ -32,6 +32,8 @@ class CodeResult(Struct):
     truncated: bool
     restarted: bool
     limit: LimitName | None
+    #: Why connections out of the box have failed. Absent if none has.
+    network_errors: list[str] | UnsetType = UNSET
 
 
 class _NoteText(Excerpt):
@@ -81,7 +83,12 @@ class ResultBuilder:
             await self._leave_out(f"It is over the limit of {MAX_NOTE_BYTES >> 20} MiB.")
 
     async def result(
-        self, *, timed_out: bool, restarted: bool, limit: LimitName | None
+        self,
+        *,
+        timed_out: bool,
+        restarted: bool,
+        limit: LimitName | None,
+        network_errors: list[str],
     ) -> CodeResult:
         result = CodeResult(
             stdout=str(self.stdout),
@@ -93,6 +100,7 @@ class ResultBuilder:
             truncated=self.truncated or self.stdout.truncated or self.stderr.truncated,
             restarted=restarted,
             limit=limit,
+            network_errors=network_errors or UNSET,
         )
         if self._images:
             room = self._emit.max_frame - len(msgspec.json.encode(result))

@@ -9,6 +9,7 @@ import h11
 from anyio.abc import ByteStream
 
 from sandbox.net.egress import Destination, Response
+from sandbox.net.egress.addresses import GATEWAY_HOST
 from sandbox.server.backends import Box, BoxError, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.localhost_guard import (
@@ -76,9 +77,11 @@ class Router:
         try:
             return await self._box.connect(port)
         except BoxError as error:
+            cure = "Start the server there, and wait until it listens."
+            if self._box.egress.opens_gateway_port(port):
+                cure += f" The gateway's host is at {GATEWAY_HOST}:{port}."
             raise ToolError(
-                f"Could not connect to port {port} in the session's box: {error}. "
-                "Start the server there, and wait until it listens."
+                f"Could not connect to port {port} in the session's box: {error}. {cure}"
             ) from None
 
     def _on_request(self, request: pw.Request) -> None:
