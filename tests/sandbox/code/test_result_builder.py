@@ -30,5 +30,5 @@ async def test_a_cell_that_shows_many_large_figures_holds_only_a_few_frames_of_t
     finally:
         tracemalloc.stop()
     assert max(held) < 5 * FRAME
-    result = await builder.result(timed_out=False, restarted=False, limit=None)
+    result = await builder.result(timed_out=False, restarted=False, limit=None, network_errors=[])
     assert (len(result.images), result.truncated) == (MAX_IMAGES, False)
