@@ -175,6 +175,10 @@ class StorageConfig(Section, frozen=True):
     path: str | None = None
     #: MiB of free space that boxes leave to the host. At most a tenth of the disk is kept.
     reserve_mb: Annotated[int, Meta(ge=0)] = 1024
+    #: MiB of checkpoints and workspaces that each owner may have.
+    max_owner_mb: Count = 51_200
+    #: The same for all the owners under one token. None is ten times `max_owner_mb`.
+    max_token_mb: Count | None = None
 
 
 class Config(Section, frozen=True):

@@ -10,6 +10,7 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, overload
 import anyio
 
 from sandbox.boxes.bundle import compile_in_thread
+from sandbox.boxes.checkpoints.box_files import Origin
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.limits import LimitName
@@ -124,6 +125,9 @@ class Box:
     ) -> Channel[T]:
         """Start an `async` function as `call` does, and return the channel to stream through."""
         running = await self._get_running()
+        if running.files.lock.locked():
+            async with running.files.lock:
+                pass
         if (disk := running.place.limits.checked_disk) and disk.full:
             await disk.before_call()
         await compile_in_thread(function.__module__)
@@ -251,6 +255,8 @@ class SessionBox(Box):
         self.owner = owner
         #: What the box runs with, or will start with.
         self.options = self._initial_options = options
+        #: The stored files that it starts with, which the session holds. Set it before the start.
+        self.origin: Origin | None = None
         self._obtain = obtain
         self._running: RunningBox | None = None
         self._destroyed = False

@@ -7,6 +7,7 @@ from typing import Self
 import anyio
 from anyio.abc import TaskGroup
 
+from sandbox.boxes.checkpoints.box_files import BoxFiles
 from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.link import Link
@@ -35,11 +36,17 @@ class RunningBox:
     cwd: str
 
     def __init__(
-        self, provider: Provider, options: BoxOptions, egress: Egress, background: Background
+        self,
+        provider: Provider,
+        options: BoxOptions,
+        files: BoxFiles,
+        egress: Egress,
+        background: Background,
     ) -> None:
         self.ready = False
         #: For the log. A spare was started by no session.
         self.session_id: str | None = None
+        self.files = files
         self._provider = provider
         #: The session that takes a spare replaces this with its own.
         self.egress = egress
@@ -75,7 +82,7 @@ class RunningBox:
 
     async def _live(self, options: BoxOptions) -> None:
         try:
-            async with self._provider.open(options) as self.place:
+            async with self.files.open(self._provider, options) as self.place:
                 limits = self.place.limits
                 self.link = Link(self.place.stream, lambda: limits.eviction, limits.explain)
                 self.place.link = self.link
@@ -104,6 +111,7 @@ class RunningBox:
             with anyio.fail_after(START_TIMEOUT):
                 await self._set_up(options)
                 await captured.wait()
+            await self.files.fill()
         except (ToolError, TimeoutError) as error:
             cause = error.cause if isinstance(error, BoxLost) else str(error)
             kind = type(error) if isinstance(error, InvalidParams | NotPermitted) else Unavailable

@@ -11,6 +11,8 @@ import anyio
 
 from sandbox.boxes.box import Box, SessionBox
 from sandbox.boxes.bundle import compile_ahead
+from sandbox.boxes.checkpoints.box_files import BoxFiles, Origin
+from sandbox.boxes.checkpoints.store import Store
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.boxes.options import NO_OPTIONS, BoxOptions
@@ -121,6 +123,7 @@ class BoxManager:
         self.readiness = Readiness("box")
         self.spares = Spares()
         self.host_limits = HostLimits(config.limits)
+        self.store = Store(file.config.storage, self._chosen_provider)
         self._file = file
         self._candidates = _AUTO if config.provider == "auto" else (config.provider,)
         # Made now, so that a mistake in their settings stops the start.
@@ -137,30 +140,42 @@ class BoxManager:
             async with open_background() as self._background:
                 self._background.keep_running(self.host_limits.guard_memory)
                 self._background.start(self.readiness.settle, self._choose_provider)
+                self.store.start(self._background)
                 yield
         finally:
             with anyio.CancelScope(shield=True):
+                await self.store.aclose()
                 for provider in self._providers.values():
                     await provider.aclose()
                 await self.host_limits.aclose()
 
-    async def _obtain(self, session_box: SessionBox, options: BoxOptions) -> RunningBox:
+    async def _chosen_provider(self) -> Provider:
         await self.readiness.wait()
-        provider = self.provider
+        return self.provider
+
+    async def _obtain(self, session_box: SessionBox, options: BoxOptions) -> RunningBox:
+        provider = await self._chosen_provider()
+        origin = (session_box.owner, session_box.origin) if session_box.origin else None
         chosen = options.chosen.keys()
         if refused := chosen - _COMMON_OPTIONS - provider.supported_options:
             raise InvalidParams(
                 f"Boxes from the {provider.name} provider have no option `{min(refused)}`."
             )
-        spare = None if chosen - _LATE_OPTIONS else await self.spares.take(provider)
+        spare = None if origin or chosen - _LATE_OPTIONS else await self.spares.take(provider)
         if spare:
             await spare.adapt(options)
-        box = spare or self._start(provider, options)
+        box = spare or self._start(provider, options, origin)
         box.session_id, box.egress = current_session_id.get(), session_box.egress
         return box
 
-    def _start(self, provider: Provider, options: BoxOptions = NO_OPTIONS) -> RunningBox:
-        return RunningBox(provider, options, self.egress, self._background)
+    def _start(
+        self,
+        provider: Provider,
+        options: BoxOptions = NO_OPTIONS,
+        origin: tuple[Owner, Origin] | None = None,
+    ) -> RunningBox:
+        files = BoxFiles(self.store, origin)
+        return RunningBox(provider, options, files, self.egress, self._background)
 
     async def _choose_provider(self) -> None:
         await anyio.to_thread.run_sync(compile_ahead)

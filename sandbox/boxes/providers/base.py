@@ -50,6 +50,10 @@ class Place:
     fallbacks: dict[str, list[str]] = field(default_factory=dict)
     #: The directory on the gateway's host that gets all that the box writes, if there is one.
     changes: Path | None = None
+    #: Whether that is the top layer of an overlay, and not the box's whole root.
+    is_overlay: bool = False
+    #: If it starts with an image's files and has no `changes`: the mount points of its own disk.
+    own_mounts: Sequence[str] | None = None
     #: What the provider enforces here, so that a call which meets a limit can name it.
     limits: Limits = field(default_factory=Limits)
     #: Says why the supervisor never answered: usually what was printed on stderr.
@@ -90,15 +94,26 @@ class Provider(ABC):
     default_spares: ClassVar[int] = 0
     #: For providers whose boxes run on the gateway's own host. Set before `prepare`.
     host_limits: HostLimits
+    #: What to put before a command on this host, to give it rights over the files of boxes.
+    file_rights: Sequence[str] = ()
+    #: How the names of overlayfs's attributes begin, in the layers that `open_layers` takes.
+    overlay_prefix = ""
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         """Read the settings, and raise ConfigError at a mistake. Slow work belongs in `prepare`."""
         self.name = name
         self.file = file
         self.config = file.config.box
+        #: The storage folder. `prepare` may choose another.
+        self.storage = file.storage_directory
         self.settings: Any = file.convert(
             self.config.providers.get(name, {}), self.Settings, ("box", "providers", name)
         )
+
+    @property
+    def default_image(self) -> str | None:
+        """The image of a session that names none, if sessions may name one."""
+        return self.settings.image if "image" in self.supported_options else None
 
     async def prepare(self, background: Background) -> None:  # noqa: B027 (optional)
         """Check the host and sweep up after dead gateways. Unavailable says what to fix."""
@@ -120,6 +135,21 @@ class Provider(ABC):
 
         The block usually ends by cancellation, so shield the teardown, under a deadline.
         """
+
+    async def layers_problem(self) -> str | None:
+        """Why `open_layers` can't be used, if so. Checkpoints are then archives."""
+        return f"They need the bubblewrap provider, and boxes come from {self.name}."
+
+    def open_layers(
+        self, lowers: Sequence[Path], top: Path | None, options: BoxOptions
+    ) -> AbstractAsyncContextManager[Place]:
+        """Like `open`, on layers that lie over the image. An `image` of "" asks for no image.
+
+        Args:
+            lowers: The topmost first.
+            top: A directory that keeps the box's own changes after it has ended.
+        """
+        raise NotImplementedError
 
 
 _IMAGES_LISTED = 20

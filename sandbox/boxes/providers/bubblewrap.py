@@ -2,8 +2,8 @@
 
 import os
 import socket
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.disk.folders import BoxDisks
 from sandbox.boxes.disk.inode_quota import FileQuota
+from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.images.library import ImageLibrary
 from sandbox.boxes.images.settings import ImageSettings
 from sandbox.boxes.images.store import Image, ImageStore
@@ -20,6 +21,7 @@ from sandbox.boxes.layers.ids import IdRange
 from sandbox.boxes.layers.in_box.runtime import HOST_PROGRAMS
 from sandbox.boxes.layers.launcher import LayerLauncher, Stack
 from sandbox.boxes.limits import FILES_PER_MB, tmpfs_mb
+from sandbox.boxes.link import Link
 from sandbox.boxes.linux.jail import (
     IDENTITY_ENV,
     IDENTITY_FILES,
@@ -32,10 +34,11 @@ from sandbox.boxes.linux.local_process import LocalProcess, find_program, run_lo
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.linux.seccomp import compile_filter
 from sandbox.boxes.network.capture import Capturer
-from sandbox.boxes.options import BoxOptions
+from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.boxes.providers.mounts import identify, local_mounts, paths_in_box, secret_files
-from sandbox.concurrency.background import Background
+from sandbox.boxes.supervisor import setup
+from sandbox.concurrency.background import Background, open_background
 from sandbox.config import ConfigFile
 from sandbox.in_box import SYSTEM_PATH
 from schemas.config import LimitsConfig, Mount
@@ -65,10 +68,9 @@ class BubblewrapProvider(Provider):
     default_spares = 1
 
     settings: BubblewrapSettings
-    #: These three are set by `prepare`.
+    #: These two are set by `prepare`.
     id_range: IdRange
     images: ImageLibrary
-    storage: Path
 
     _disks: BoxDisks
     _layers: LayerLauncher
@@ -88,6 +90,8 @@ class BubblewrapProvider(Provider):
         super().__init__(name, file)
         self._prepared = ExitStack()
         self._mounts = local_mounts(file)
+        #: Whether a box has run on layers, which the storage folder's filesystem may not allow.
+        self._layers_work = False
 
     async def prepare(self, background: Background) -> None:
         for program in ("python3", "bash"):
@@ -135,6 +139,29 @@ class BubblewrapProvider(Provider):
         async with self.open_on(None, options) as place:
             yield place
 
+    async def layers_problem(self) -> str | None:
+        if self._layers_work:
+            return None
+        try:
+            async with self._open(Stack(), NO_OPTIONS) as place, open_background() as background:
+                link = Link(place.stream)
+                background.start(link.run)
+                with suppress(BoxLost):
+                    await link.call(setup.enter, "/", {})
+                    self._layers_work = True
+                    return None
+                cause = await place.startup_error()
+        except Unavailable as error:
+            cause = str(error)
+        return f"They need overlayfs to work in the storage folder: {cause.rstrip('.')}."
+
+    def open_layers(
+        self, lowers: Sequence[Path], top: Path | None, options: BoxOptions
+    ) -> AbstractAsyncContextManager[Place]:
+        if options.image is None:
+            options = replace(options, image=self.settings.image)
+        return self.open_on(Stack(lowers=lowers, top=top), options)
+
     @asynccontextmanager
     async def open_on(self, stack: Stack | None, options: BoxOptions) -> AsyncIterator[Place]:
         """Make a place on these layers and the options' image. With neither, it is a plain one."""
@@ -173,7 +200,7 @@ class BubblewrapProvider(Provider):
                 place = Place(
                     stream=process.stream, limits=group.limits, startup_error=startup_error
                 )
-                place.changes = root / "upper" if stack else root
+                place.changes, place.is_overlay = root / "upper" if stack else root, bool(stack)
                 place.capture = partial(self._capturer.capture, process.pid)
                 if not stack:
                     place.monitor = partial(self._shared_memory_quota.cover, process.pid)
@@ -227,6 +254,7 @@ class BubblewrapProvider(Provider):
         store = self.open_image_store()
         self.images = ImageLibrary(store, self.settings, self.file.config.storage.reserve_mb)
         self.id_range = store.ids
+        self.file_rights, self.overlay_prefix = store.ids.prefix, store.ids.xattr_prefix
         self.storage = storage = store.folder.parent
         self._prepared.callback(self.id_range.close)
         try:

@@ -144,6 +144,7 @@ class DockerProvider(Provider):
                 place = Place(
                     stream=attachment,
                     env=CONTAINER_ENV,
+                    own_mounts=list({*plan.volumes} - {*plan.mounted}),
                     limits=limits,
                     startup_error=attachment.stderr.text,
                 )

@@ -100,6 +100,7 @@ class KubernetesProvider(Provider):
             yield Place(
                 stream=stream,
                 env=CONTAINER_ENV,
+                own_mounts=[Place.workspace, Place.home, "/tmp"],
                 limits=limits,
                 startup_error=stream.stderr.text,
                 monitor=stream.keep_alive,

@@ -131,6 +131,7 @@ class QemuProvider(Provider):
                     stream=watchdog,
                     home="/root",
                     env=_ENV,
+                    own_mounts=["/tmp"],
                     limits=Limits(disk_mb=limits.disk_mb),
                     startup_error=watchdog.startup_error,
                 )

@@ -1,0 +1,90 @@
+"""A program that deletes the store's unused items, and outlives a killed gateway to do so.
+
+Usage: collector.py STORE
+
+Each line on stdin names a token's folder and an owner's. An empty line on stdout says that the
+owner's unused items no longer count. At its start, and when stdin ends, it does every owner.
+"""
+
+import fcntl
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+#: An item's name: its owner's key, its number in hexadecimal, and its size in bytes.
+ITEM = re.compile(r"([0-9a-f]{32})-([0-9a-f]{15})-(\d+)")
+_DISCARDED = "discarded-"
+#: Seconds for a dead gateway's locks to be released, and its boxes and copies to end.
+_SETTLE_SECONDS = 0.1
+
+
+def main(store: str) -> None:
+    # A service manager may signal every process of the gateway's, and there is work to do after.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    if os.fork():  # so that whoever kills the gateway's descendants leaves us be
+        return
+    with ThreadPoolExecutor(1) as deleter, suppress(BrokenPipeError):
+        for token in _discard_all(store):
+            deleter.submit(_delete_discarded, store, token)
+        for line in sys.stdin:
+            token, owner = line.split()
+            with suppress(FileNotFoundError):
+                _discard_unused(store, token, owner)
+                deleter.submit(_delete_discarded, store, token)
+            os.write(1, b"\n")
+    time.sleep(_SETTLE_SECONDS)
+    for token in _discard_all(store):
+        _delete_discarded(store, token)
+
+
+def _discard_all(store: str) -> list[str]:
+    tokens = [name for name in os.listdir(store) if os.path.isdir(f"{store}/{name}/items")]
+    for token in tokens:
+        items = map(ITEM.fullmatch, os.listdir(f"{store}/{token}/items"))
+        for owner in {item[1] for item in items if item}:
+            _discard_unused(store, token, owner)
+    return tokens
+
+
+def _discard_unused(store: str, token: str, owner: str) -> None:
+    """Set aside an owner's items that no record names and no gateway has locked.
+
+    Whoever writes a record holds its items' locks until then, so records are read after locking.
+    """
+    items, records = f"{store}/{token}/items", f"{store}/{token}/{owner}"
+    named, unused = _named_items(records), set()
+    with open(f"{store}/locks", "r+b") as locks:
+        for item in map(ITEM.fullmatch, os.listdir(items)):
+            if item and item[1] == owner and item[0] not in named:
+                with suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(item[2], 16))
+                    unused.add(item[0])
+        for name in unused and unused - _named_items(records):
+            with suppress(FileNotFoundError):
+                os.rename(f"{items}/{name}", f"{items}/{_DISCARDED}{os.urandom(8).hex()}")
+
+
+def _named_items(records: str) -> set[str]:
+    """Found by pattern, so that a record in a later release's format keeps its items too."""
+    found: set[str] = set()
+    for name in os.listdir(records) if os.path.exists(records) else ():
+        with suppress(FileNotFoundError), open(f"{records}/{name}", encoding="latin-1") as file:
+            found.update(item[0] for item in ITEM.finditer(file.read()))
+    return found
+
+
+def _delete_discarded(store: str, token: str) -> None:
+    items = f"{store}/{token}/items"
+    names = [name for name in os.listdir(items) if name.startswith(_DISCARDED)]
+    for start in range(0, len(names), 1000):
+        subprocess.run(["rm", "-rf", "--", *names[start : start + 1000]], cwd=items)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

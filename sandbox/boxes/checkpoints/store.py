@@ -1,0 +1,270 @@
+"""The store that all of a gateway's sessions share: its items, quotas and two helper processes."""
+
+import errno
+import logging
+import os
+import secrets
+import subprocess
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+
+from sandbox.boxes.bundle import LOADER_ARGV, bundle
+from sandbox.boxes.checkpoints import collector
+from sandbox.boxes.checkpoints.in_box import layers
+from sandbox.boxes.checkpoints.locks import ITEM_NUMBERS, Holds, Locks
+from sandbox.boxes.checkpoints.records import (
+    Checkpoint,
+    Files,
+    OwnerFolder,
+    item_number,
+    store_path,
+    sync,
+)
+from sandbox.boxes.errors import BoxError, BoxLost
+from sandbox.boxes.link import Link
+from sandbox.boxes.linux.local_process import run_locally
+from sandbox.boxes.providers.base import Provider
+from sandbox.concurrency.background import Background
+from sandbox.in_box import SYSTEM_PATH
+from sandbox.owner import Owner
+from schemas.config import MIB, StorageConfig
+from schemas.errors import OverLimit, ToolError, Unavailable
+
+if TYPE_CHECKING:
+    from sandbox.boxes.checkpoints.holder import Holder
+
+logger = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+#: What an item counts for at least, so that a quota bounds their number too.
+_SMALLEST_ITEM = 16 * 1024
+#: Seconds to gather owners, so that sessions which end together share one collection.
+_GATHER_SECONDS = 0.05
+
+
+class Store:
+    """The checkpoints and workspaces of all owners. It touches no disk until one is wanted.
+
+    Args:
+        get_provider: Waits until the provider has been chosen.
+    """
+
+    #: These are set once it is open.
+    provider: Provider
+    locks: Locks
+
+    _background: Background
+
+    def __init__(
+        self, config: StorageConfig, get_provider: Callable[[], Awaitable[Provider]]
+    ) -> None:
+        #: The checkpoints that sessions here have made or found, by owner and id, and who they are.
+        self.held: dict[Owner, dict[str, tuple[Checkpoint, set[Holder]]]] = {}
+        #: Keeps two forks from making the same merged layer at once.
+        self.merging: WeakValueDictionary[int, anyio.Lock] = WeakValueDictionary()
+        self._config, self._get_provider = config, get_provider
+        self._is_open = False
+        self._opening = anyio.Lock(fast_acquire=True)
+        self._collector: subprocess.Popen[bytes] | None = None
+        self._collecting = threading.Lock()
+        self._due: set[tuple[str, str]] = set()
+        self._copier: Link | None = None
+        self._starting_copier = anyio.Lock(fast_acquire=True)
+
+    def holder(self, owner: Owner) -> "Holder":
+        """A new session's way to what its owner has stored."""
+        from sandbox.boxes.checkpoints.holder import Holder
+
+        return Holder(self, owner)
+
+    def start(self, background: Background) -> None:
+        self._background = background
+        background.start(self._sweep)
+
+    async def aclose(self) -> None:
+        """Wait until what this gateway's sessions held has been deleted."""
+        if self._is_open:
+            self.locks.close()
+            await anyio.to_thread.run_sync(self._stop_collector)
+
+    async def folder(self, owner: Owner) -> OwnerFolder:
+        """Open the store if need be, and return an owner's part of it."""
+        if not self._is_open:
+            async with self._opening:
+                if not self._is_open:
+                    self.provider = await self._get_provider()
+                    with self.explaining():
+                        await anyio.to_thread.run_sync(self._open)
+        return OwnerFolder(self.provider.storage, owner)
+
+    async def new_item(self, folder: OwnerFolder, holds: Holds) -> str:
+        """Make an empty item. It counts for nothing until `finish_item`."""
+        item = folder.item_name(secrets.randbelow(ITEM_NUMBERS))
+        await holds.add([item])
+        await anyio.to_thread.run_sync(partial((folder.items / item).mkdir, parents=True))
+        return item
+
+    def finish_item(
+        self, folder: OwnerFolder, item: str, size: int, number: int | None = None
+    ) -> str:
+        """Count an item in its owner's quota, and return its new name. This blocks.
+
+        It is counted before the check, so that two at once can't both have the last of the room.
+        """
+        finished = folder.item_name(number or item_number(item), max(size, _SMALLEST_ITEM))
+        os.rename(folder.items / item, folder.items / finished)
+        self.room(folder)
+        return finished
+
+    def quota_left(self, folder: OwnerFolder) -> tuple[int, str]:
+        """The bytes that an owner may add, and what to say when they are used up. This blocks."""
+        config, (own, together) = self._config, folder.usage()
+        token_mb = config.max_token_mb or 10 * config.max_owner_mb
+        cure = "Delete some checkpoints or workspaces, or files in the box."
+        return min(
+            (
+                config.max_owner_mb * MIB - own,
+                f"An owner may store {config.max_owner_mb} MB (storage.max_owner_mb). {cure}",
+            ),
+            (
+                token_mb * MIB - together,
+                f"A token's owners may store {token_mb} MB in all (storage.max_token_mb). {cure}",
+            ),
+        )
+
+    def room(self, folder: OwnerFolder) -> tuple[int, str]:
+        """Like `quota_left`, within the disk's reserve too. Raises OverLimit if there is none."""
+        disk = os.statvfs(store_path(self.provider.storage))
+        reserve = min(self._config.reserve_mb * MIB, disk.f_blocks * disk.f_frsize // 10)
+        room, refusal = min(
+            self.quota_left(folder), (disk.f_bavail * disk.f_frsize - reserve, _DISK_IS_FULL)
+        )
+        if room < 0:
+            raise OverLimit(refusal)
+        return room, refusal
+
+    async def make_durable(self, folder: OwnerFolder, files: Files) -> None:
+        """Wait until layers are safely on disk."""
+        items = [folder.items / layer for layer in files.layers]
+        if files.overlay:
+            await self.call(layers.sync, list(map(str, items)))
+        else:
+            await anyio.to_thread.run_sync(sync, *(item / "archive" for item in items), *items)
+
+    async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an in-box function in the copier: a process with rights over what boxes wrote."""
+        async with self._starting_copier:
+            if self._copier is None or self._copier.loss:
+                await anyio.to_thread.run_sync(bundle, layers.main)
+                started = anyio.Event()
+                self._background.start(self._run_copier, started)
+                await started.wait()
+        if self._copier is None:
+            raise Unavailable("The process that copies files could not start. See the log.")
+        plain: Any = function
+        try:
+            result: T = await self._copier.call(plain, *args, **kwargs)
+        except BoxLost:
+            raise ToolError("The process that copies files has ended. Try again.") from None
+        return result
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turn the kernel's refusals into errors for the caller."""
+        try:
+            yield
+        except (OSError, BoxError) as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise OverLimit(_DISK_IS_FULL) from None
+            if isinstance(error, BoxError):
+                raise
+            logger.warning("The store of checkpoints failed: %s", error)
+            raise Unavailable(f"The storage folder can't be used: {error.strerror}.") from None
+
+    async def collect(self, folder: OwnerFolder) -> None:
+        """Delete an owner's unused items. They have left its quota when this returns."""
+        await anyio.to_thread.run_sync(self._ask_collector, folder.token, folder.key)
+
+    def collect_soon(self, folder: OwnerFolder) -> None:
+        if not self._due:
+            self._background.start(self._collect_due)
+        self._due.add((folder.token, folder.key))
+
+    async def _collect_due(self) -> None:
+        await anyio.sleep(_GATHER_SECONDS)
+        due, self._due = self._due, set()
+        for token, owner in due:
+            await anyio.to_thread.run_sync(self._ask_collector, token, owner)
+
+    async def _sweep(self) -> None:
+        """Collect what a crash of the host has left."""
+        with suppress(ToolError):
+            provider = await self._get_provider()
+            if await anyio.Path(store_path(provider.storage)).exists():
+                await self.folder(Owner(""))
+
+    def _open(self) -> None:
+        path = store_path(self.provider.storage)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.mkdir(0o700, exist_ok=True)  # boxes can make set-uid programs
+        self.locks = Locks(path)
+        self._start_collector()
+        self._is_open = True
+
+    def _start_collector(self) -> "subprocess.Popen[bytes]":
+        program = [sys.executable, "-I", "-S", collector.__file__]
+        self._collector = subprocess.Popen(
+            [*self.provider.file_rights, *program, store_path(self.provider.storage)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            cwd="/",
+            env={"PATH": SYSTEM_PATH},
+            start_new_session=True,
+        )
+        self._collector.wait()  # it carries on in a child
+        return self._collector
+
+    def _ask_collector(self, token: str, owner: str) -> None:
+        with self._collecting:
+            for _ in range(2):  # somebody may have killed it
+                process = self._collector or self._start_collector()
+                assert process.stdin and process.stdout
+                with suppress(BrokenPipeError):
+                    process.stdin.write(f"{token} {owner}\n".encode())
+                    if process.stdout.read(1):
+                        return
+                process.communicate()
+                self._collector = None
+
+    def _stop_collector(self) -> None:
+        with self._collecting:
+            if self._collector:
+                self._collector.communicate()
+
+    async def _run_copier(self, started: anyio.Event) -> None:
+        self._copier = None
+        argv = [*self.provider.file_rights, *LOADER_ARGV, "towline-copier"]
+        try:
+            async with run_locally(argv, exit_timeout=1) as process:
+                self._copier = Link(process.stream, main=layers.main)
+                started.set()
+                await self._copier.run()
+        finally:
+            started.set()
+
+
+_DISK_IS_FULL = (
+    "The disk of the storage folder is full, or down to its reserve (storage.reserve_mb). "
+    "What was saved before is safe."
+)
