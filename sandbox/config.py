@@ -57,6 +57,12 @@ class ConfigFile:
                 )
         return None
 
+    def holds_secret(self, value: object) -> bool:
+        """Whether a part of the file has a secret in it. Flags such as `false` don't count."""
+        if isinstance(value, dict | list):
+            return any(map(self.holds_secret, value.values() if isinstance(value, dict) else value))
+        return any(len(secret) > len("false") and secret in str(value) for secret in self.secrets)
+
     def resolve(self, path: str) -> Path:
         """Find a path that the file names: relative ones start beside the file."""
         return self.path.parent / Path(path).expanduser()

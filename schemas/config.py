@@ -120,6 +120,8 @@ class ServerConfig(Section, frozen=True):
     drain_timeout: Annotated[float, Meta(ge=0)] = 5
     #: Seconds without a call after which a session ends. None is no limit.
     idle_timeout: Seconds | None = None
+    #: Seconds that a session at /mcp outlives its last request, as its host can leave unnoticed.
+    mcp_idle_timeout: Seconds = 1800
     #: Seconds after which a session ends, however busy. None is no limit.
     max_lifetime: Seconds | None = None
     #: The most seconds that a session may wait to be resumed. 0 turns resuming off.
@@ -166,6 +168,8 @@ class ResourceConfig(Section, frozen=True):
     backend_class: str | None = None
     description: str | None = None
     config: dict[str, Any] = {}
+    #: An MCP server to serve the tools of, in place of `backend_class` and `config`.
+    mcp: dict[str, Any] | None = None
 
 
 class StorageConfig(Section, frozen=True):

@@ -1,6 +1,7 @@
 """`Backend`, the base of every tool that holds resources."""
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
@@ -52,6 +53,8 @@ class Backend:
     background: Background
     #: Holds programs that run on the gateway's host to a box's limits. Set before `warmup`.
     host_limits: HostLimits
+    #: Gives a box of no session's, for an `async with` block. Set before `warmup`.
+    temporary_box: Callable[[], AbstractAsyncContextManager[Box]]
 
     async def add_tool(
         self,

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -60,14 +61,15 @@ def _add_backend(registry: Registry, key: str, resource: ResourceConfig, file: C
 
     # Made in two steps, so that a plugin's `__init__` takes no arguments and has its settings.
     backend = backend_class.__new__(backend_class)
-    backend.config, backend.config_directory = resource.config, file.path.parent
+    section = "config" if resource.mcp is None else "mcp"
+    backend.config, backend.config_directory = getattr(resource, section), file.path.parent
     backend.storage_directory = file.storage_directory
     backend.storage_reserve_mb = file.config.storage.reserve_mb
     if resource.description:
         backend.description = resource.description
     if problem is None:
         shape = backend_class.Settings
-        backend.settings = shape and file.convert(resource.config, shape, (*where, "config"))
+        backend.settings = shape and file.convert(backend.config, shape, (*where, section))
         try:
             backend_class.__init__(backend)
         except Exception as error:
@@ -83,6 +85,8 @@ def _add_backend(registry: Registry, key: str, resource: ResourceConfig, file: C
 
 
 def _find_class(key: str, resource: ResourceConfig, file: ConfigFile) -> type[Backend]:
+    if resource.mcp is not None:
+        return _mcp_class(key, resource, file)
     where = ("resources", key, "backend_class")
     path = resource.backend_class or BUILT_IN_RESOURCES.get(key)
     if path is None:
@@ -95,6 +99,23 @@ def _find_class(key: str, resource: ResourceConfig, file: ConfigFile) -> type[Ba
     if not (isinstance(found, type) and issubclass(found, Backend)):
         raise file.error(where, f"{module} has no Backend class named {name}")
     return found
+
+
+def _mcp_class(key: str, resource: ResourceConfig, file: ConfigFile) -> type[Backend]:
+    from sandbox.server.backends.resources.mcp import McpBackend
+
+    where, section = ("resources", key, "mcp"), resource.mcp or {}
+    if resource.backend_class or resource.config:
+        raise file.error(where, "it takes the place of `backend_class` and `config`")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,31}", key):
+        raise file.error(where, "name it with a letter, and up to 31 more letters, digits, _ or -")
+    if section.get("scope") == "box" and file.holds_secret(section):
+        raise file.error(
+            where,
+            "this holds a secret, which any program in the box could read. "
+            "Leave `scope` out, to run the server on the gateway's host",
+        )
+    return type("McpBackend", (McpBackend,), {"name": key})
 
 
 def _add_api_tools(registry: Registry, file: ConfigFile) -> None:

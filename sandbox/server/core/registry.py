@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from sandbox.concurrency.notifier import Notifier
 from sandbox.server.core.tool import Tool
 from schemas.errors import ConfigError, InvalidParams, UnknownTool
 
@@ -48,7 +49,14 @@ class Registry:
     def __init__(self) -> None:
         self.entries: list[RegisteredTool] = []
         self.hosts: dict[str, BackendHost] = {}
+        #: Counts the changes to the tools, and to which of them are available.
+        self.version = 0
+        self.changed = Notifier()
         self._by_name: dict[str, RegisteredTool] = {}
+
+    def note_change(self) -> None:
+        self.version += 1
+        self.changed.notify()
 
     def add_host(self, host: "BackendHost") -> None:
         if host.name in RESERVED_RESOURCES:
@@ -67,11 +75,13 @@ class Registry:
             )
         self.entries.append(entry)
         self._by_name[tool.name] = self._by_name[tool.alias] = entry
+        self.note_change()
 
     def remove(self, name: str) -> None:
         if entry := self._by_name.pop(name, None):
             del self._by_name[entry.tool.alias]
             self.entries.remove(entry)
+            self.note_change()
 
     def find(self, name: str, others: Iterable[str] = ()) -> RegisteredTool:
         """Look a tool up by name or alias. `others` are further names worth suggesting."""

@@ -5,9 +5,12 @@ from contextlib import asynccontextmanager
 
 import anyio
 
+from sandbox.boxes.box import Box
 from sandbox.boxes.manager import BoxManager
 from sandbox.concurrency.background import Background, open_background
+from sandbox.concurrency.readiness import Readiness
 from sandbox.config import ConfigFile
+from sandbox.owner import MAIN_TOKEN_NAME, Owner
 from sandbox.server.core.loader import load_registry
 from sandbox.server.core.registry import RegisteredTool
 
@@ -48,7 +51,10 @@ class Runtime:
                 async with open_background() as warmups, open_background() as self.hooks:
                     for host in hosts:
                         host.backend.host_limits = self.boxes.host_limits
+                        host.backend.temporary_box = self._temporary_box
                         warmups.start(host.warm_up, backend_tasks)
+                    for readiness in self.warming:
+                        warmups.start(self._note_settling, readiness)
                     yield
                     with anyio.move_on_after(self.cleanup_timeout):
                         await self.hooks.wait_until_idle()
@@ -56,3 +62,16 @@ class Runtime:
                 for host in reversed(hosts):
                     if host.readiness.attempted and not host.readiness.problem:
                         await host.finish("shutdown", timeout=self.cleanup_timeout)
+
+    async def _note_settling(self, readiness: Readiness) -> None:
+        await readiness.settled.wait()
+        self.registry.note_change()
+
+    @asynccontextmanager
+    async def _temporary_box(self) -> AsyncIterator[Box]:
+        box = self.boxes.new_box(Owner.new_anonymous(MAIN_TOKEN_NAME))
+        try:
+            yield box
+        finally:
+            with anyio.CancelScope(shield=True):
+                await box.destroy()
