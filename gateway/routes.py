@@ -1,4 +1,4 @@
-"""What each request gets: a session's socket, a preview, health, metrics or the console."""
+"""What each request gets: a session's socket, MCP, a preview, health, metrics or the console."""
 
 import logging
 from functools import partial
@@ -6,6 +6,7 @@ from http import HTTPStatus
 
 from gateway.auth.admission import admit, authenticate
 from gateway.console import console_file
+from gateway.mcp.endpoint import McpEndpoint
 from gateway.ports.relay import relay
 from gateway.state import GatewayState
 from gateway.telemetry import metrics
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 _RETRYABLE = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-async def route(state: GatewayState, request: Request) -> Answer:
+async def route(state: GatewayState, mcp: McpEndpoint, request: Request) -> Answer:
     """Answer a request. A WebSocket may be opened on any path."""
     if state.previews.label_in(request.host):
         return StreamedResponse(partial(relay, state.previews, request))
@@ -29,7 +30,8 @@ async def route(state: GatewayState, request: Request) -> Answer:
         if any(map(state.previews.label_in, pages)):  # an agent wrote that page
             raise Rejection(HTTPStatus.FORBIDDEN, "A preview may not reach the gateway.")
         if not handshake.wants_websocket(request):
-            return await _answer(state, request)
+            is_mcp = request.path in ("/mcp", "/mcp/")
+            return await (mcp.answer(request) if is_mcp else _answer(state, request))
         opening = Handshake(request)  # first, so that a faulty one spends no ticket
         proxy_socket = dead_peers.proxy_socket(request.headers)
         serve = partial(state.dead_peers.watch, await admit(state, request), proxy_socket)

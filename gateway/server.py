@@ -7,6 +7,7 @@ from functools import partial
 import anyio
 from websockets import CloseCode
 
+from gateway.mcp.endpoint import McpEndpoint
 from gateway.routes import route
 from gateway.sessions.lifecycle import end_expired_sessions
 from gateway.state import GatewayState
@@ -30,13 +31,15 @@ class Server:
     async def listening(self) -> AsyncIterator[int]:
         """Serve, and yield the port. At the end, sessions are cleaned up and then the backends."""
         state = self.state
-        listener = Listener(partial(route, state))
+        mcp = McpEndpoint(state)
+        listener = Listener(partial(route, state, mcp))
         await listener.bind(state.config.host, state.config.port, self._tls)
         async with (
             state.audit.writing() if state.audit else nullcontext(),
             state.runtime.running(),
             open_background() as background,
         ):
+            mcp.background = background
             background.keep_running(state.dead_peers.run)
             background.keep_running(end_expired_sessions, state)
             try:

@@ -1,5 +1,6 @@
 """Admission: whether a request may open a session, join one, reach its ports or resume its own."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
@@ -12,7 +13,7 @@ from gateway.sessions.live import LiveSession
 from gateway.state import GatewayState
 from gateway.transport import handshake
 from gateway.transport.http import Rejection, Request
-from gateway.transport.websocket import SocketHandler, WebSocket
+from gateway.transport.websocket import ClientHandler, ClientSocket, SocketHandler
 from sandbox.boxes.options import QUERY_OPTIONS, BoxOptions
 from schemas.errors import ToolError
 
@@ -27,29 +28,39 @@ async def admit(state: GatewayState, request: Request) -> SocketHandler:
     """
     query = request.query
     handshake.check_origin(request, state.config.allowed_origins)
-    if query.get("replica", state.config.replica) != state.config.replica:
+    check_replica(state, request)
+    if "received" in query:
+        secret = handshake.presented_token(request)
+        received = handshake.whole_number(query, "received", at_least=0)
+        live = await state.guesses.look_up(request, secret, state.find_resumable)
+        return _resume(live, received)
+    grant = await authenticate(state, request)
+    return _forward(state, grant, query) if "port" in query else enter(state, request, grant)
+
+
+def check_replica(state: GatewayState, request: Request) -> None:
+    if request.query.get("replica", state.config.replica) != state.config.replica:
         raise Rejection(
             HTTPStatus.MISDIRECTED_REQUEST,
             "This is another replica. Its own has gone, or `replica` isn't routed by.",
         )
-    secret = handshake.presented_token(request)
-    if "received" in query:
-        received = handshake.whole_number(query, "received", at_least=0)
-        live = await state.guesses.look_up(request, secret, state.find_resumable)
-        return _resume(live, received)
-    grant = replace(await authenticate(state, request), gateway_host=request.host)
-    if "port" in query:
-        return _forward(state, grant, query)
+
+
+def enter(state: GatewayState, request: Request, grant: Grant) -> ClientHandler:
+    """Do the rest of `admit` for an authenticated request: open a session, or join one."""
+    query, grant = request.query, replace(grant, gateway_host=request.host)
     joins = grant.views or "session" in query
     handler = _join(state, grant, query) if joins else _open(state, grant, query)
-    state.credentials.spend(secret, grant)
+    state.credentials.spend(handshake.presented_token(request), grant)
     return handler
 
 
-async def authenticate(state: GatewayState, request: Request) -> Grant:
+async def authenticate(
+    state: GatewayState, request: Request, find: Callable[[str], Grant | None] | None = None
+) -> Grant:
     """Return what the request's token or ticket allows, or raise Rejection."""
     secret = handshake.presented_token(request)
-    if grant := await state.guesses.look_up(request, secret, state.credentials.find):
+    if grant := await state.guesses.look_up(request, secret, find or state.credentials.find):
         return grant
     raise Rejection(
         HTTPStatus.UNAUTHORIZED,
@@ -58,7 +69,7 @@ async def authenticate(state: GatewayState, request: Request) -> Grant:
     )
 
 
-def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHandler:
+def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> ClientHandler:
     config = state.config
     if state.draining:
         raise Rejection(HTTPStatus.SERVICE_UNAVAILABLE, "The gateway is stopping.")
@@ -78,7 +89,7 @@ def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHan
     grant = _with_box_options(grant, query)
     state.places[grant.token] += 1
 
-    async def serve(socket: WebSocket) -> None:
+    async def serve(socket: ClientSocket) -> None:
         try:
             await serve_owner(state, grant, max_frame, linger, label, socket)
         finally:
@@ -114,7 +125,7 @@ def _forward(state: GatewayState, grant: Grant, query: dict[str, str]) -> Socket
     return partial(serve_forward, state.previews, live, port)
 
 
-def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> SocketHandler:
+def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> ClientHandler:
     live = _find_session(state, grant, query)
     if len(live.participants) > MAX_GUESTS:
         raise Rejection(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_GUESTS} sockets have joined already.")

@@ -6,12 +6,11 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from .errors import Cancelled, ConnectionLost, InvalidParams, OverLimit, error_from
-from .transport import FrameTransport
 
 #: With this much unread and nobody waiting, we stop reading, and so the producers pause.
 PAUSE_BYTES = 4 * 1024 * 1024
@@ -152,10 +151,22 @@ class Stream:
             self._dispatcher.add_waiters(-1)
 
 
+class Transport(Protocol):
+    """What a dispatcher needs of a `FrameTransport`."""
+
+    sent: int
+
+    @property
+    def has_dropped(self) -> bool: ...
+    async def send(self, frame: bytes) -> None: ...
+    async def receive(self) -> bytes: ...
+    def confirm(self, count: int) -> None: ...
+
+
 class Dispatcher:
     """Sends a session's requests, and routes each frame that arrives to its call."""
 
-    def __init__(self, transport: FrameTransport) -> None:
+    def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._streams: dict[object, Stream] = {}
         self._loss: ConnectionLost | None = None

@@ -13,7 +13,7 @@ from gateway.rpc.methods import METHODS
 from gateway.sessions.live import LiveSession
 from gateway.state import GatewayState
 from gateway.transport.resumable import ResumableLine
-from gateway.transport.websocket import WebSocket
+from gateway.transport.websocket import ClientSocket, WebSocket
 from sandbox.context import current_session_id
 
 logger = logging.getLogger(__name__)
@@ -25,18 +25,19 @@ async def serve_owner(
     max_frame: int,
     linger: float,
     label: str | None,
-    socket: WebSocket,
+    socket: ClientSocket,
 ) -> None:
     """Hold a new session from its opening to the end of its cleanup."""
-    resumable = ResumableLine(linger, state.config.replay_buffer_bytes) if linger else None
+    lingers = linger and isinstance(socket, WebSocket)  # nothing else can drop
+    resumable = ResumableLine(linger, state.config.replay_buffer_bytes) if lingers else None
     live = LiveSession(state.runtime, grant, label, resumable)
     caller = Caller(state, METHODS, live, grant, max_frame, is_owner=True)
     owner = RpcConnection(caller, resumable or socket)
     current_session_id.set(live.session.id)
-    logger.info("Session opened from %s, with the token %s", socket.connection.peer, grant.token)
+    logger.info("Session opened from %s, with the token %s", socket.peer, grant.token)
     state.add(live)
     try:
-        if resumable is None:
+        if resumable is None or not isinstance(socket, WebSocket):
             await owner.run()
             await socket.close(*owner.goodbye)
             return
@@ -50,7 +51,7 @@ async def serve_owner(
 
 
 async def serve_guest(
-    state: GatewayState, grant: Grant, max_frame: int, live: LiveSession, socket: WebSocket
+    state: GatewayState, grant: Grant, max_frame: int, live: LiveSession, socket: ClientSocket
 ) -> None:
     """Serve a socket that has joined a session, until either of them ends."""
     guest = RpcConnection(Caller(state, METHODS, live, grant, max_frame, is_owner=False), socket)

@@ -76,10 +76,11 @@ def presented_token(request: Request) -> str:
     return request.query.get("token", "")
 
 
-def check_origin(request: Request, allowed: Collection[str]) -> None:
+def check_origin(request: Request, allowed: Collection[str], *, own_pages: bool = True) -> None:
     """Refuse a web page, unless it is on loopback, is the gateway's own or is in `allowed`."""
+    own_hosts = request.headers.get_all("Host") if own_pages else []
     for origin in request.headers.get_all("Origin"):
-        if not _is_allowed(origin.lower(), request.headers.get_all("Host"), allowed):
+        if not _is_allowed(origin.lower(), own_hosts, allowed):
             raise Rejection(
                 HTTPStatus.FORBIDDEN,
                 "This page's origin may not connect. Add it to server.allowed_origins.",

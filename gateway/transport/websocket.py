@@ -37,6 +37,19 @@ class FrameTransport(Protocol):
         """Deliver a frame, waiting while the client is slow. Does nothing once it has left."""
 
 
+class ClientSocket(FrameTransport, Protocol):
+    """What a client is served on: a WebSocket, or a pipe from inside the gateway."""
+
+    #: The client's IP address.
+    peer: str
+
+    async def close(self, code: int, reason: str) -> None:
+        """Tell the client why it is no longer served."""
+
+
+ClientHandler = Callable[[ClientSocket], Awaitable[None]]
+
+
 class WebSocket:
     """A connection after its upgrade.
 
@@ -46,6 +59,7 @@ class WebSocket:
 
     def __init__(self, connection: Connection, max_size: int, ping_interval: float) -> None:
         self.connection = connection
+        self.peer = connection.peer
         self._protocol = ServerProtocol(state=State.OPEN, max_size=max_size)
         self._loop = asyncio.get_running_loop()
         self._unflushed_bytes = 0

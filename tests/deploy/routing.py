@@ -3,6 +3,7 @@
 import json
 from contextlib import ExitStack, contextmanager
 
+from tests.gateway.mcp.hosts import PlainHost
 from tests.gateway.ports.visiting import seen, start_app, visit
 from tests.harness import TIMEOUT, Gateway, wait_for
 
@@ -29,6 +30,23 @@ def session_on_each_replica(front, query=""):
 
 
 class RoutingSuite:
+    def test_an_mcp_session_finds_its_replica(self, front):
+        with PlainHost(front) as host:
+            host.initialize()
+            host.call("bash_run", command="name=kept")
+            for _ in range(6):  # or luck could have found it
+                assert "kept" in host.call("bash_run", command="echo $name")
+            assert host.ask("ping", {"_meta": {"padding": "x" * 2_000_000}}).is_success
+            # Progress arrives while the command runs, so nothing buffers it.
+            call = {"name": "bash_run", "arguments": {"command": "echo begun; sleep 200"}}
+            request = {"jsonrpc": "2.0", "id": 2, "method": "tools/call"}
+            request["params"] = call | {"_meta": {"progressToken": 1}}
+            with host.stream("POST", host.url, json=request) as response:
+                assert any("begun" in line for line in response.iter_lines())
+            assert host.delete(host.url).is_success
+        with PlainHost(front, "name=a") as host:
+            assert "&replica=" in host.ask("ping").text
+
     def test_a_resume_finds_its_replica(self, front):
         with session_on_each_replica(front, "linger=60") as clients:
             for replica, client in clients.items():

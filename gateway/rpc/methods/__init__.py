@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gateway.rpc.methods import discovery, own_session, ports, sharing
+from gateway.rpc.methods import changes, discovery, own_session, ports, sharing
 from sandbox.server.core.tool import Tool
 
 _method = partial(Tool, supplied={"caller", "call"}, for_models=False)
@@ -11,6 +11,7 @@ METHODS = {
     method.name: method
     for method in (
         _method("tools:list", discovery.list_tools, read_only=True),
+        _method("tools:watch", changes.watch_tools, read_only=True, endless=True, audited=False),
         _method("rpc.discover", discovery.discover, read_only=True),
         _method("call:cancel", own_session.cancel_call),
         _method("session:info", own_session.describe, read_only=True),
