@@ -3,13 +3,15 @@
 import asyncio
 import io
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Awaitable, Callable
-from typing import Unpack
+from typing import Unpack, cast
 
 from gateway.cli.output import FAILED, discard_stdout, print_error
 from gateway.client import Refused, RpcError, Session, connect
 from gateway.client.session import DEFAULT_WAIT, Options
+
+_ORIGIN_OPTIONS = ("image", "checkpoint", "workspace", "if_held", "cwd", "user", "env", "mounts")
 
 
 def add_connection_options(parser: ArgumentParser, *, joins: bool = False) -> None:
@@ -18,13 +20,14 @@ def add_connection_options(parser: ArgumentParser, *, joins: bool = False) -> No
         help="default: $TOWLINE_URL, else ws://127.0.0.1:8765. "
         "The token is its ?token=, else $TOWLINE_TOKEN",
     )
-    parser.set_defaults(session=None, checkpoint=None, workspace=None, if_held=None)
+    parser.set_defaults(session=None, **dict.fromkeys(_ORIGIN_OPTIONS))
     if joins:
         parser.add_argument("--session", metavar="ID", help="join this live session")
         add_origin_options(parser)
 
 
 def add_origin_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--image", metavar="NAME", help="start the box from this image")
     parser.add_argument("--checkpoint", metavar="ID", help="start from this checkpoint, or name")
     parser.add_argument("--workspace", metavar="NAME", help="keep the files under this name")
     parser.add_argument(
@@ -32,13 +35,27 @@ def add_origin_options(parser: ArgumentParser) -> None:
         choices=["refuse", "join", "take_over"],
         help="what to do if another session holds the workspace (default: refuse)",
     )
+    parser.add_argument("--cwd", metavar="DIR", help="where programs start, in the box")
+    parser.add_argument("--user", metavar="NAME", help="whom they run as, in a box from an image")
+    parser.add_argument(
+        "--env", action="append", type=_variable, metavar="NAME=VALUE", help="a variable for them"
+    )
+    parser.add_argument(
+        "--mount", action="append", dest="mounts", metavar="NAME", help="a named one of box.mounts"
+    )
 
 
 def origin_options(arguments: Namespace) -> Options:
     """What `add_origin_options` has read, as options of `connect`."""
-    return Options(
-        checkpoint=arguments.checkpoint, workspace=arguments.workspace, if_held=arguments.if_held
-    )
+    options = cast(Options, {name: getattr(arguments, name) for name in _ORIGIN_OPTIONS})
+    return options | {"env": dict(arguments.env or ())}
+
+
+def _variable(word: str) -> tuple[str, str]:
+    name, equals, value = word.partition("=")
+    if not equals:
+        raise ArgumentTypeError("write NAME=VALUE")
+    return name, value
 
 
 async def open_session(url: str | None, **options: Unpack[Options]) -> Session:

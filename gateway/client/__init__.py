@@ -16,11 +16,13 @@ from .errors import (
     Unavailable,
     UnknownTool,
 )
+from .programs import Completed
 from .session import Session, connect
 from .sync import SyncSession, SyncStream, connect_sync
 
 __all__ = [
     "Cancelled",
+    "Completed",
     "ConnectionFailed",
     "ConnectionLost",
     "Event",

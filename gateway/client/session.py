@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from . import folders, transfers
 from .calls import Dispatcher, Stream
 from .connector import Connector
 from .errors import ConnectionFailed, ToolError
+from .programs import Completed, ExecOptions, execute
 from .transport import FrameTransport
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 DEFAULT_WAIT = 60
 #: Seconds for the answer to `session:info`, which every session starts with.
 GREETING_TIMEOUT = 15
+#: The options of the box that a URL can't carry.
+_OPENING_OPTIONS = ("env", "limits", "network", "mounts")
 
 LocalPath = str | PathLike[str]
 
@@ -33,6 +36,20 @@ class Options(TypedDict, total=False):
     session: str | None
     #: The replica that holds that session, or that minted the ticket.
     replica: str | None
+    #: The image that the box starts from.
+    image: str | None
+    #: Where programs and relative paths start.
+    cwd: str | None
+    #: Whom they run as: a name or a number, with an optional `:group`.
+    user: str | None
+    #: Variables for them.
+    env: dict[str, str] | None
+    #: Lower limits than the operator's: `memory_mb`, `disk_mb`, `processes` and `cpu_weight`.
+    limits: dict[str, int] | None
+    #: A narrower policy than the operator's: `mode` and `allow`.
+    network: dict[str, Any] | None
+    #: Which of the operator's named mounts the box gets.
+    mounts: list[str] | None
     #: The id or name of a checkpoint, to open a fork of it.
     checkpoint: str | None
     #: The name under which the session's files are kept, for later sessions.
@@ -91,7 +108,20 @@ class Session:
         result = await Stream(self._dispatcher, method, params).result()
         if method == "session:reset":
             self.id = result["id"]
+            await self._open_box()
         return result
+
+    async def _open_box(self) -> None:
+        options = {k: v for k, v in self._options.items() if k in _OPENING_OPTIONS and v}
+        if options:
+            await self.call("session:open", resource="box", options=options)
+
+    async def exec(self, command: Sequence[str] | str, **options: Unpack[ExecOptions]) -> Completed:
+        """Run a program to its end, apart from the session's shells. A string is run by `bash -c`.
+
+        Cancelling kills it, with all that it started.
+        """
+        return await execute(self._dispatcher, command, options)
 
     def stream(self, method: str, /, **params: Any) -> Stream:
         """Return a call to iterate over. It starts at first use."""
@@ -201,9 +231,8 @@ class Connecting:
 
     async def _open(self) -> Session:
         connector, options = await self._prepare()
-        query = options.copy()
-        query.pop("ssl", None)
-        timeout = query.pop("wait", DEFAULT_WAIT)
+        query = {k: v for k, v in options.items() if k not in ("ssl", "wait", *_OPENING_OPTIONS)}
+        timeout = options.get("wait", DEFAULT_WAIT)
         socket = await connector.connect(connector.token, query, timeout)
         transport = FrameTransport(connector, socket)
         session = Session(transport, connector, options)
@@ -212,6 +241,8 @@ class Connecting:
         timer = asyncio.get_running_loop().call_later(GREETING_TIMEOUT, greeting.end, None, late)
         try:
             info = await greeting.result()
+            timer.cancel()
+            await session._open_box()
         except BaseException:
             await session.close()
             raise

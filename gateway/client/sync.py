@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import SimpleQueue
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from .calls import Event, Stream
 from .errors import ConnectionLost
+from .programs import Completed, ExecOptions
 from .session import Connecting, LocalPath, Options, Session, connect
 
 if TYPE_CHECKING:
@@ -130,6 +131,9 @@ class SyncSession:
 
     def stream(self, method: str, /, **params: Any) -> SyncStream:
         return SyncStream(self._thread, self._session.stream(method, **params))
+
+    def exec(self, command: Sequence[str] | str, **options: Unpack[ExecOptions]) -> Completed:
+        return self._thread.run(self._session.exec(command, **options))
 
     def checkpoint(self, name: str | None = None) -> str:
         return self._thread.run(self._session.checkpoint(name))

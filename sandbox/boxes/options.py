@@ -9,15 +9,9 @@ from msgspec.structs import asdict, replace
 from sandbox.options import check_options
 from schemas.config import LimitsConfig, Mount, Section
 from schemas.errors import InvalidParams, NotPermitted
+from schemas.programs import Environment, PathName, UserName
 
 Name = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*\Z")]
-PathName = Annotated[str, Meta(min_length=1, max_length=4095, pattern=r"^[^\x00]*\Z")]
-#: Linux passes a program no longer string.
-Argument = Annotated[str, Meta(max_length=131_071, pattern=r"^[^\x00]*\Z")]
-Environment = Annotated[
-    dict[Annotated[str, Meta(max_length=1024, pattern=r"^[^\x00=]+\Z")], Argument],
-    Meta(max_length=1024),
-]
 
 
 class LimitsOptions(Section, frozen=True):
@@ -46,8 +40,7 @@ class BoxOptions(Section, frozen=True):
     env: Environment | None = None
     #: Where programs and relative paths start.
     cwd: PathName | None = None
-    #: A name or a number, with an optional `:group`.
-    user: Name | None = None
+    user: UserName | None = None
     limits: LimitsOptions | None = None
     network: NetworkOptions | None = None
     #: Which of the named entries in `box.mounts` it gets.

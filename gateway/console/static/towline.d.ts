@@ -12,6 +12,20 @@ export interface ConnectOptions {
   label?: string;
   /** The id of a live session to join, in place of opening one. */
   join?: string;
+  /** The image that the box starts from. */
+  image?: string;
+  /** Where programs and relative paths start. */
+  cwd?: string;
+  /** Whom they run as: a name or a number, with an optional `:group`. */
+  user?: string;
+  /** Variables for them. */
+  env?: Record<string, string>;
+  /** Lower limits than the operator's. */
+  limits?: { memory_mb?: number; disk_mb?: number; processes?: number; cpu_weight?: number };
+  /** A narrower policy than the operator's. */
+  network?: { mode?: "none" | "public" | "allowlist"; allow?: string[] };
+  /** Which of the operator's named mounts the box gets. */
+  mounts?: string[];
   /** The id or name of a checkpoint, to open a fork of it. */
   checkpoint?: string;
   /** The name under which the session's files are kept, for later sessions. */
@@ -69,6 +83,32 @@ export interface Stream<Result = any> extends AsyncIterable<StreamEvent> {
   cancel(): void;
 }
 
+export interface ExecOptions extends Abortable {
+  /** Absolute, or from the session's. */
+  cwd?: string;
+  /** Variables to add to the box's. */
+  env?: Record<string, string>;
+  user?: string;
+  stdin?: string | ArrayBuffer | ArrayBufferView;
+  /** How long until it is killed, with all that it started. By default there is no limit. */
+  timeout?: number;
+  /** How many bytes to keep, of stdout and of stderr each. 256 MiB by default. */
+  maxOutput?: number;
+}
+
+/** A program that has run to its end. */
+export interface Completed {
+  stdout: Uint8Array<ArrayBuffer>;
+  stderr: Uint8Array<ArrayBuffer>;
+  /** 128 + N after signal N, 124 after a timeout, and 126 or 127 if it could not be started. */
+  exit_code: number;
+  timed_out: boolean;
+  /** Whether it printed more than `maxOutput`. */
+  truncated: boolean;
+  /** The limit of the box that was met, if one was. */
+  limit: "memory" | "processes" | "disk" | null;
+}
+
 declare global {
   interface SymbolConstructor {
     readonly asyncDispose: unique symbol;
@@ -91,6 +131,9 @@ export class Session {
 
   /** Call a tool, and iterate over its events. */
   stream<Result = any>(method: string, params?: object, options?: Abortable): Stream<Result>;
+
+  /** Run a program, apart from the session's shells. A string is run by `bash -c`. */
+  exec(command: string[] | string, options?: ExecOptions): Promise<Completed>;
 
   /** Save the session, and return the checkpoint's id. With a name, it stays until deleted. */
   checkpoint(name?: string): Promise<string>;

@@ -9,6 +9,8 @@ const MAX_UNREAD = 256 * 1024 * 1024;
 /** The options that a fork takes from its parent, and what it leaves out of the parent's URL. */
 const INHERITED = ["token", "linger", "maxFrame", "maxUnread", "retryFor", "timeout", "WebSocket"];
 const ORIGIN_PARAMETERS = ["session", "checkpoint", "workspace", "if_held"];
+/** The options of the box that a URL can't carry. */
+const OPENING_OPTIONS = ["env", "limits", "network", "mounts"];
 
 export async function connect(url, options = {}) {
   const { signal, retryFor = 30 } = options;
@@ -53,6 +55,7 @@ export class Session {
       session.info = await info.catch((cause) => {
         throw new ConnectionFailed("The gateway accepted, and then didn't answer.", { cause });
       });
+      await session.#openBox(signal);
       if (signal?.aborted) throw cancelled(signal);
     } catch (error) {
       opened.then(() => session.close()).catch(() => {});
@@ -77,7 +80,13 @@ export class Session {
   }
 
   call(method, params = {}, options = {}) {
-    return this.#start(method, params, options).result;
+    const { result } = this.#start(method, params, options);
+    if (method !== "session:reset") return result;
+    return result.then((info) => this.#openBox(options.signal).then(() => info));
+  }
+
+  exec(command, options) {
+    return exec(this, (...call) => this.#start(...call), command, options);
   }
 
   stream(method, params = {}, { signal } = {}) {
@@ -126,6 +135,12 @@ export class Session {
     return this.close();
   }
 
+  async #openBox(signal) {
+    const chosen = OPENING_OPTIONS.filter((name) => this.#options[name]);
+    const options = Object.fromEntries(chosen.map((name) => [name, this.#options[name]]));
+    if (chosen.length) await this.call("session:open", { resource: "box", options }, { signal });
+  }
+
   #start(method, params, { signal, onEvent }) {
     let id;
     const cancel = (error) => {
@@ -149,7 +164,7 @@ export class Session {
       signal?.addEventListener("abort", abort);
       this.#calls.set(id, { settle, cancel, onEvent });
     });
-    return { result, cancel };
+    return { id, result, cancel };
   }
 
   #send(method, params) {
@@ -323,7 +338,11 @@ async function download(session, path, { signal, onProgress } = {}) {
     onProgress?.(size);
   };
   await session.call("file:download", { path }, { signal, onEvent });
-  const bytes = new Uint8Array(size);
+  return concatenate(pieces);
+}
+
+function concatenate(pieces) {
+  const bytes = new Uint8Array(pieces.reduce((size, piece) => size + piece.length, 0));
   pieces.reduce((offset, piece) => (bytes.set(piece, offset), offset + piece.length), 0);
   return bytes;
 }
@@ -344,6 +363,40 @@ export function fromBase64(text) {
   if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
   if (globalThis.Buffer) return Buffer.from(text, "base64");
   return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+}
+
+// ---- Running one program, with exact bytes of any size both ways.
+
+const MAX_OUTPUT = 256 * 1024 * 1024;
+
+async function exec(session, start, command, options = {}) {
+  const { cwd, env, user, timeout, maxOutput = MAX_OUTPUT, signal } = options;
+  const stdin = snapshot(options.stdin ?? "");
+  const output = { stdout: [], stderr: [] };
+  const params = {
+    argv: typeof command === "string" ? ["bash", "-c", command] : command,
+    ...{ cwd, env, user, timeout, max_output: maxOutput, encoding: "base64", stream: true },
+    stdin: toBase64(stdin.subarray(0, UPLOAD_PIECE)),
+    more_stdin: stdin.length > UPLOAD_PIECE,
+  };
+  const onEvent = ({ type, data }) => output[type]?.push(fromBase64(data));
+  const call = start("bash:exec", params, { signal, onEvent });
+  if (params.more_stdin && call.id) feed(session, call.id, stdin).catch(call.cancel);
+  const result = await call.result;
+  return { ...result, stdout: concatenate(output.stdout), stderr: concatenate(output.stderr) };
+}
+
+/** Send all but the first piece of a program's input, until it stops reading. */
+async function feed(session, call, stdin) {
+  const underway = [];
+  for (let offset = UPLOAD_PIECE; offset < stdin.length; offset += UPLOAD_PIECE) {
+    const end = offset + UPLOAD_PIECE;
+    const data = toBase64(stdin.subarray(offset, end));
+    const piece = session.call("bash:feed", { call, data, eof: end >= stdin.length });
+    piece.catch(() => {}); // it is awaited in its turn
+    if (underway.push(piece) === UPLOAD_WINDOW && !(await underway.shift()).open) return;
+  }
+  await Promise.all(underway);
 }
 
 // ---- A session's frames, in order, over as many sockets as it takes.
@@ -377,9 +430,9 @@ class Line {
 
   async open() {
     const { token, linger, label, join, replica, maxFrame } = this.#options;
-    const { checkpoint, workspace, ifHeld } = this.#options;
+    const { image, checkpoint, workspace, ifHeld, cwd, user } = this.#options;
     const query = { linger, label, session: join, replica, max_frame: maxFrame };
-    Object.assign(query, { checkpoint, workspace, if_held: ifHeld });
+    Object.assign(query, { image, checkpoint, workspace, if_held: ifHeld, cwd, user });
     await this.#dial(token, Object.fromEntries(Object.entries(query).filter(([, v]) => v)));
     this.#ready = true;
   }

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import subprocess
 import threading
 import time
 import uuid
@@ -226,10 +227,35 @@ def playwright_mcp(directory):
         }
 
 
+SANDLOCK_SCRIPT = """
+import os, statistics, sys, time
+from sandlock import Sandbox
+
+readable = [path for path in ("/usr", "/bin", "/lib", "/lib64", "/etc") if os.path.exists(path)]
+sandbox, times = Sandbox(fs_readable=readable, fs_writable=[sys.argv[1]]), []
+for _ in range(200):
+    began = time.perf_counter()
+    result = sandbox.run(["/bin/echo", "hi"])
+    times.append(time.perf_counter() - began)
+    assert result.stdout == b"hi\\n", result
+print(statistics.median(times) * 1000)
+"""
+
+
+def sandlock(directory):
+    """It is a library, so it is timed in its own process, with no socket between."""
+    directory.mkdir()
+    python = environment("sandlock==0.9.*") / "python"
+    return {
+        work.PROCESS: float(subprocess.check_output([python, "-c", SANDLOCK_SCRIPT, directory]))
+    }
+
+
 PEERS = {
     "OpenEnv": openenv,
     "SWE-ReX": swe_rex,
     "OpenHands": openhands,
     "Jupyter": jupyter,
+    "sandlock": sandlock,
     "Playwright MCP": playwright_mcp,
 }

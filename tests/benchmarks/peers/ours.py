@@ -45,6 +45,7 @@ def towline(directory):
         return {
             work.ECHO: median(3000, "bash:run", command="echo hi"),
             work.PYTHON: median(3000, "code:run", code="x=1"),
+            work.PROCESS: median(500, "bash:exec", argv=["/bin/echo", "hi"]),
             work.OUTPUT: median(5, "bash:run", command=FIFTY_MB),
             work.FRESH_SHELL: fresh_session_ms(gateway, "bash:run", command="echo hi"),
             work.FRESH_PYTHON: fresh_session_ms(gateway, "code:run", code="x=1"),

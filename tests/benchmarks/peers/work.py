@@ -6,6 +6,7 @@ from tests.rigs import chromium
 
 ECHO = "`echo hi`"
 PYTHON = "`x=1`"
+PROCESS = "one isolated process"
 FRESH_SHELL = "fresh shell session"
 FRESH_PYTHON = "fresh Python session"
 COLD_SHELL = "… shell, with no spare box"
@@ -22,6 +23,7 @@ PIPELINED_CALLS = "the same, 16 in flight each"
 TARGETS = {
     ECHO: 5,
     PYTHON: 5,
+    PROCESS: 4,
     FRESH_SHELL: 20,
     FRESH_PYTHON: 10,
     COLD_SHELL: None,

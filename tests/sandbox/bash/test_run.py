@@ -73,6 +73,24 @@ def test_a_command_behaves_as_under_bash_c(client, command):
 
 
 @pytest.mark.parametrize(
+    "command",
+    [
+        "echo one; break; echo two",
+        "echo 'one'\nfalse || continue\necho two",
+        "for n in one; do echo $n; done; if true; then break; fi; echo two",
+        "for n in one more; do echo $n; break 2; done; echo two",
+        "while :; do echo one; break; done; declare two=two",
+        "python3 -c 'for n in [1]:\n print(\"one\")\n break'; declare two=two",
+    ],
+)
+def test_a_break_ends_no_more_than_its_own_loops(client, command):
+    assert (
+        client.sh(f"{command}; cd /tmp") + client.sh('[ -z "$two" ] || echo $two') == "one\ntwo\n"
+    )
+    assert client.sh("pwd") == "/tmp\n"
+
+
+@pytest.mark.parametrize(
     ("command", "complaint"),
     [('echo "abc', "unexpected EOF"), ("if then", "syntax error"), ("echo $(if", "unexpected")],
 )

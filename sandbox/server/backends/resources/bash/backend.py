@@ -18,6 +18,12 @@ from sandbox.server.backends import (
     Timeout,
     tool,
 )
+from sandbox.server.backends.resources.bash.execution import (
+    Command,
+    Encoding,
+    ExecResult,
+    Executions,
+)
 from sandbox.server.backends.resources.bash.in_box import saved_state, shell
 from sandbox.server.backends.resources.bash.in_box.jobs import Attached
 from sandbox.server.backends.resources.bash.jobs import (
@@ -32,6 +38,9 @@ from sandbox.server.backends.resources.bash.jobs import (
     receive_state,
 )
 from sandbox.server.backends.resources.bash.screen import MAX_COLS, MAX_ROWS
+from sandbox.server.backends.resources.bash.stray_break import without_our_loop
+from schemas.programs import Argument, Environment, PathName, UserName
+from schemas.rpc import Id
 
 MAX_SHELLS = 64
 PATTERN_TIMEOUT = 30
@@ -81,7 +90,10 @@ class Shells:
         emit: Emit | None,
         raw: bool,
     ) -> RunResult:
-        script, given = for_bash(command), None if stdin is None else stdin.encode()
+        script, given = (
+            for_bash(without_our_loop(command)),
+            None if stdin is None else stdin.encode(),
+        )
         stdout = CommandOutput("stdout", emit, self._result_chars, raw)
         stderr = CommandOutput("stderr", emit, self._result_chars, raw)
         async with self._lock(name):
@@ -154,6 +166,7 @@ class BashBackend(Backend):
         return {
             "shells": Shells(box, self.settings.result_chars),
             "jobs": Jobs(box, self.settings.result_chars),
+            "executions": Executions(box),
             "lease": await box.open(shell.keep),
         }
 
@@ -200,6 +213,74 @@ class BashBackend(Backend):
         shells: Shells = session_info["shells"]
         timeout = timeout or self.settings.default_timeout
         return await shells.run(shell, command, stdin, timeout, emit if stream else None, raw)
+
+    @tool("bash:exec", concurrent=True, secret_input=("env", "stdin"), for_models=False)
+    async def exec(
+        self,
+        argv: Annotated[list[Argument], Meta(min_length=1)],
+        cwd: PathName | None = None,
+        env: Environment | None = None,
+        user: UserName | None = None,
+        stdin: str = "",
+        timeout: Timeout | None = None,
+        encoding: Encoding = "utf-8",
+        stream: bool = False,
+        max_output: Annotated[int, Meta(ge=0)] | None = None,
+        more_stdin: bool = False,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> ExecResult:
+        """Run one program, with no shell and nothing of the shells' state.
+
+        What it leaves running in the background lives on. A program that can't be started has the
+        exit code 127 if it is missing, and otherwise 126.
+
+        Args:
+            argv: The program, which is looked for on PATH, and its arguments.
+            cwd: Absolute, or from the session's.
+            env: Variables to add to the box's.
+            user: A name or a number, with an optional `:group`. By default, the session's.
+            stdin: Its input.
+            timeout: Seconds until it is killed, with all that it started. By default, no limit.
+            encoding: How `stdin` and the output are written. With base64, any bytes pass exactly.
+            stream: Send the output as `stdout` and `stderr` events instead, so that it need not
+                fit a frame.
+            max_output: How many bytes to keep, of stdout and of stderr each.
+            more_stdin: Keep its input open after `stdin`, for bash:feed.
+        """
+        executions: Executions = session_info["executions"]
+        return await executions.run(
+            Command(argv, cwd, env or {}, user, timeout),
+            emit,
+            stdin=stdin,
+            more_stdin=more_stdin,
+            encoding=encoding,
+            stream=stream,
+            max_output=max_output,
+        )
+
+    @tool("bash:feed", concurrent=True, secret_input=("data",), for_models=False)
+    async def feed(
+        self,
+        call: Id,
+        data: str = "",
+        eof: bool = False,
+        *,
+        session_info: dict[str, Any],
+        emit: Emit,
+    ) -> dict[str, bool]:
+        """Give more input to a bash:exec. `open` is false if that had stopped taking any.
+
+        It waits while the program is behind. Pieces keep their order, so several may be in flight.
+
+        Args:
+            call: The id of a bash:exec with `more_stdin`, on this socket.
+            data: The next piece, in that call's `encoding`.
+            eof: Whether it is the last.
+        """
+        executions: Executions = session_info["executions"]
+        return {"open": await executions.feed(emit.connection, call, data, eof)}
 
     @tool("bash:start", concurrent=True)
     async def start(

@@ -42,7 +42,10 @@ class Bash:
             if users.acting:
                 held = [self._orders_end, command, self._reports_end, state]
                 self._holder = Holder(held, self._orders)
+            #: The directory in which bash opens them.
+            self.descriptors = f"/proc/{self._holder.pid if self._holder else os.getpid()}/fd"
             script = shell_script.script(
+                descriptors=self.descriptors,
                 orders=self._orders_end,
                 command=command,
                 reports=self._reports_end,
@@ -99,12 +102,21 @@ class Bash:
                 self.read_report()
         return self.is_done()
 
-    async def run_quietly(self, command: bytes) -> None:
-        """Run a command that should be quick, without its output."""
+    async def run_quietly(self, command: bytes, stdout: int = 1) -> None:
+        """Run a command that should be quick. By default its output is dropped."""
         if not self.process.has_ended():
-            self.begin(command)
+            self.begin(command, stdout=stdout)
             if not await self.finish(10):
                 await self._kill()
+
+    async def output_of(self, command: bytes) -> bytes:
+        """Run a command that should be quick, and return its stdout."""
+        fd = memory_files.create()
+        try:
+            await self.run_quietly(command, fd)
+            return memory_files.content(fd)
+        finally:
+            os.close(fd)
 
     async def interrupt(self, pipes: list[int]) -> None:
         """End the command and its processes. Bash and earlier jobs live on if they can."""

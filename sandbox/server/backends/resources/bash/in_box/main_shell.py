@@ -66,17 +66,8 @@ def start_program(argv: Sequence[str], exports: bytes, stdio: Sequence[int]) -> 
 
 async def _ask_for_state(main: shell.Shell) -> bytes:
     """Ask the idle shell for its state. Its state file won't do: it may be only half written."""
-
-    async def ask() -> bytes:
-        fd = memory_files.create()
-        try:
-            await main.bash.run_quietly(shell_script.listing_exports(fd))
-            return memory_files.content(fd)
-        finally:
-            os.close(fd)
-
     try:
-        answer = await main.lock.run(ask())
+        answer = await main.lock.run(main.bash.output_of(shell_script.listing_exports()))
     except (OSError, MemoryError):  # the box is out of memory
         answer = b""
     return answer or memory_files.content(main.state)

@@ -75,12 +75,8 @@ def _own_folder() -> bytes:
 
 async def _list(listed: shell.Shell, directory: str) -> bytes:
     inherited = {n: v for n, v in os.environb.items() if os.fsdecode(n).isidentifier()}
-    fd = memory_files.create()
-    try:
-        await listed.bash.run_quietly(shell_script.listing_changes(inherited, fd))
-        exported, _, commands = memory_files.content(fd).partition(b"\0")
-    finally:
-        os.close(fd)
+    listing = await listed.bash.output_of(shell_script.listing_changes(inherited))
+    exported, _, commands = listing.partition(b"\0")
     if listed.bash.report is None or listed.bash.report.status:
         raise ToolError("A shell could not list its state. The box may be at one of its limits.")
     if unexported := inherited.keys() - exported.split():

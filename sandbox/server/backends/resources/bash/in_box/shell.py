@@ -49,7 +49,8 @@ class Shell:
         state = memory_files.content(self.state)
         old, self.bash = self.bash, self._start_bash()
         old.close()
-        if state:
+        if state:  # which has our functions, and they name the descriptors
+            state = state.replace(old.descriptors.encode(), self.bash.descriptors.encode())
             await self.bash.run_quietly(shell_script.restoring(state))
         return True
 

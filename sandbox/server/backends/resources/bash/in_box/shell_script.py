@@ -23,8 +23,6 @@ that failed for that reason is repeated in a subshell, which lifts the limit for
 
 from __future__ import annotations
 
-import os
-
 #: Tells bash to abandon the command. A real-time signal, which no script thinks to trap.
 INTERRUPT_SIGNAL = 62
 #: Our EXIT trap, and how `trap -p` prints it.
@@ -145,11 +143,11 @@ done; done
 """
 
 
-def script(*, orders: int, command: int, reports: int, state: int) -> str:
+def script(*, descriptors: str, orders: int, command: int, reports: int, state: int) -> str:
     """Return the script as one line, so that errors count a command's lines from 1."""
     text = " ".join((_SAVING + _SERVING).split())
     for name, value in {
-        "FD": f"/proc/{os.getpid()}/fd",
+        "FD": descriptors,
         "ORDERS": orders,
         "COMMAND": command,
         "REPORTS": reports,
@@ -185,19 +183,19 @@ def taking_up(directory: bytes, declarations: bytes) -> bytes:
     )
 
 
-def listing_exports(fd: int) -> bytes:
-    """The command that writes to a file of ours what a child of the shell would inherit."""
+def listing_exports() -> bytes:
+    """The command that prints what a child of the shell would inherit."""
     listing = (
         "{ builtin printf '%s\\0' \"${PWD-}\"; builtin export -p; builtin export -pf; "
-        f"builtin umask -p; }} >|/proc/{os.getpid()}/fd/{fd}"
+        "builtin umask -p; } >|/proc/self/fd/1"  # opened anew, so that a second try starts afresh
     )
     return f"{listing} || ({_NO_LIMIT}; {listing})".encode()
 
 
-def listing_changes(inherited: dict[bytes, bytes], fd: int) -> bytes:
-    """The command that writes to a file of ours how the shell differs from a new one.
+def listing_changes(inherited: dict[bytes, bytes]) -> bytes:
+    """The command that prints how the shell differs from a new one.
 
-    It writes the exported names, a NUL, and commands. A subshell can unset what is to be left out.
+    It prints the exported names, a NUL, and commands. A subshell can unset what is to be left out.
     """
     lines = [b"(", _NO_LIMIT.encode(), b"builtin compgen -e; builtin printf '\\0'"]
     for name, value in inherited.items():
@@ -206,7 +204,7 @@ def listing_changes(inherited: dict[bytes, bytes], fd: int) -> bytes:
             + b'elif builtin test "$%s" = %s; ' % (name, quote(value))
             + b"then builtin unset -v %s; fi" % name
         )
-    lines.append(b"%s) >|/proc/%d/fd/%d" % (_LISTING_THE_REST, os.getpid(), fd))
+    lines.append(_LISTING_THE_REST + b")")
     return b"\n".join(lines)
 
 
