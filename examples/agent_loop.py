@@ -11,45 +11,64 @@ from typing import Any
 
 from anthropic import Anthropic
 from towline import RpcError, SyncSession, connect_sync
-from towline.images import replace_images
+from towline.results import render
 
 MAX_TURNS = 50
+#: A request may have 100 pictures and 32 MB.
+MAX_PICTURES, MAX_PICTURE_CHARS = 90, 24_000_000
+CUT_OFF = "This call was cut off at the limit of tokens, and not run. Do it in smaller steps."
 
 
-def use_tool(session: SyncSession, request: Any) -> dict[str, Any]:
+def use_tool(session: SyncSession, request: Any, is_cut_off: bool) -> dict[str, Any]:
     """Run one of the model's tool calls. Pictures go back as pictures, and errors as errors."""
     print(f"→ {request.name} {json.dumps(request.input)}", file=sys.stderr)
     answer = {"type": "tool_result", "tool_use_id": request.id}
-    images = []
-
-    def attach(mime: str, data: str) -> str:
-        images.append(
-            {"type": "image", "source": {"type": "base64", "media_type": mime, "data": data}}
-        )
-        return "attached"
-
+    if is_cut_off:
+        return answer | {"content": [{"type": "text", "text": CUT_OFF}], "is_error": True}
     try:
-        result = replace_images(session.call(request.name, **request.input), attach)
+        text, pictures = render(session.call(request.name, **request.input))
     except RpcError as error:
-        return answer | {"content": str(error), "is_error": True}
-    return answer | {"content": [{"type": "text", "text": json.dumps(result)}, *images]}
+        return answer | {"content": [{"type": "text", "text": str(error)}], "is_error": True}
+    images = [
+        {"type": "image", "source": {"type": "base64", "media_type": mime, "data": data}}
+        for mime, data in pictures
+    ]
+    return answer | {"content": [{"type": "text", "text": text}, *images]}
+
+
+def drop_old_pictures(results: list[dict[str, Any]]) -> None:
+    """Replace the pictures that no longer fit a request, oldest first."""
+    images = [block for each in results for block in each["content"] if block["type"] == "image"]
+    chars = 0
+    for count, image in enumerate(reversed(images), 1):
+        chars += len(image["source"]["data"])
+        if count > MAX_PICTURES or chars > MAX_PICTURE_CHARS:
+            del image["source"]
+            image.update(type="text", text="[An old picture was here.]")
 
 
 def main(model: str, task: str) -> None:
     api = Anthropic()
     messages: list[Any] = [{"role": "user", "content": task}]
+    all_results: list[dict[str, Any]] = []
     with connect_sync(label="agent") as session:
         tools = session.call("tools:list", format="anthropic")["tools"]
         for _ in range(MAX_TURNS):
             reply = api.messages.create(
-                model=model, max_tokens=4096, tools=tools, messages=messages
+                model=model, max_tokens=8000, tools=tools, messages=messages
             )
-            results = [use_tool(session, b) for b in reply.content if b.type == "tool_use"]
-            if not results:
+            if reply.stop_reason == "end_turn":
                 print("".join(block.text for block in reply.content if block.type == "text"))
                 return
+            requests = [block for block in reply.content if block.type == "tool_use"]
+            if not requests or reply.stop_reason not in ("tool_use", "max_tokens"):
+                sys.exit(f"The model stopped without an answer: {reply.stop_reason}")
+            cut_off = reply.content[-1] if reply.stop_reason == "max_tokens" else None
+            results = [use_tool(session, request, request is cut_off) for request in requests]
             messages.append({"role": "assistant", "content": reply.content})
             messages.append({"role": "user", "content": results})
+            all_results += results
+            drop_old_pictures(all_results)
     sys.exit(f"No answer after {MAX_TURNS} turns")
 
 

@@ -1,30 +1,29 @@
-import json
-import os
 import re
 import shlex
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import import_module
 from operator import attrgetter
 
 import pytest
 
+from tests.gateway.client.model_api import LAST_MESSAGE, message, model_api, tool_uses
 from tests.harness import ROOT, run_gateway, towline, towline_environment
 from tests.test_docs import blocks
 
 PAGE = ROOT / "docs/clients.md"
+MODELS_PAGE = ROOT / "docs/models.md"
+AGENT_LOOP = ROOT / "examples/agent_loop.py"
 
 
-def python(gateway, directory, *arguments, **env):
+def python(gateway, directory, *arguments, program=sys.executable, **env):
     """Run Python where `towline` is the client. tests/test_install.py really installs it."""
     (packages := directory / "packages").mkdir(exist_ok=True)
     if not (packages / "towline").exists():
         (packages / "towline").symlink_to(ROOT / "gateway/client")
     env |= {"TOWLINE_URL": gateway.url, "PYTHONPATH": f"{packages}:{ROOT}"}
     env = towline_environment(directory, env)
-    command = [sys.executable, *arguments]
+    command = [program, *arguments]
     done = subprocess.run(command, cwd=directory, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -50,47 +49,37 @@ def test_rollouts_through_a_gateway_with_room_for_half(tmp_path):
         assert python(gateway, tmp_path, ROOT / "examples/rollouts.py") == "25 of 100 passed\n"
 
 
-class MessagesApi(BaseHTTPRequestHandler):
-    """Stands in for the paid model: it calls two tools, and then repeats what they answered."""
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        assert self.path == "/v1/messages" and "stand-in" in str(self.headers)
-        for tool in request["tools"]:
-            assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool["name"])
-            assert tool["input_schema"]["type"] == "object"
-        if len(request["messages"]) == 1:
-            inputs = [{"code": "6 * 7"}, {"oops": 1}]
-            content = [
-                {"type": "tool_use", "id": f"toolu_{n}", "name": "code_run", "input": input}
-                for n, input in enumerate(inputs)
-            ]
-        else:
-            content = [{"type": "text", "text": json.dumps(request["messages"][-1]["content"])}]
-        message = {"id": "msg_1", "type": "message", "role": "assistant", "content": content}
-        message |= {"model": request["model"], "usage": {"input_tokens": 1, "output_tokens": 1}}
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(message).encode())
+def test_the_manuals_first_model_example(gateway, tmp_path):
+    source = blocks(MODELS_PAGE, "python")[0]
+    assert "hi\n" in python(gateway, tmp_path, "-c", source + "print(text)")
 
 
 def test_the_agent_loop(gateway, tmp_path):
-    with HTTPServer(("127.0.0.1", 0), MessagesApi) as api:
-        threading.Thread(target=api.serve_forever, daemon=True).start()
-        env = {name: None for name in os.environ if name.startswith("ANTHROPIC_")}
-        env |= {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{api.server_port}", "no_proxy": "*"}
-        env |= {"ANTHROPIC_API_KEY": "stand-in"}
-        try:
-            said = python(
-                gateway, tmp_path, ROOT / "examples/agent_loop.py", "model", "task", **env
-            )
-        finally:
-            api.shutdown()
-    answer, mistake = json.loads(said)
-    assert answer["tool_use_id"] == "toolu_0"
-    assert json.loads(answer["content"][0]["text"])["value"] == "42"
-    assert mistake["is_error"] and "oops" in mistake["content"]
+    whole = tool_uses(("code_run", {"code": "6 * 7"}), ("code_run", {"oops": 1}))
+    cut_off = tool_uses(("file_write", {"path": "a", "content": "half"}))
+    look = tool_uses(("file_read", {"path": "a"}))
+    replies = (
+        message("tool_use", *whole),
+        message("max_tokens", *cut_off),
+        message("tool_use", *look),
+    )
+    with model_api(*replies, LAST_MESSAGE) as api:
+        assert python(gateway, tmp_path, AGENT_LOOP, "model", "task", **api.env) == "Done.\n"
+    for tool in api.requests[0]["tools"]:
+        assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool["name"])
+        assert tool["input_schema"]["type"] == "object"
+    answer, *mistakes = (b for turn in api.requests[-1]["messages"][2::2] for b in turn["content"])
+    assert answer["tool_use_id"] == "toolu_0" and '"42"' in answer["content"][0]["text"]
+    for mistake, cause in zip(mistakes, ["oops", "cut off", "No such file"], strict=True):
+        assert mistake["is_error"] and cause in mistake["content"][0]["text"]
+
+
+def test_the_agent_loop_takes_no_cut_off_text_for_an_answer(gateway, tmp_path):
+    with (
+        model_api(message("max_tokens", {"type": "text", "text": "The ans"})) as api,
+        pytest.raises(AssertionError, match="without an answer: max_tokens"),
+    ):
+        python(gateway, tmp_path, AGENT_LOOP, "model", "task", **api.env)
 
 
 #: Each import that the manual of 0.2.0 shows, and the attributes that it uses of them.
