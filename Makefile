@@ -32,10 +32,11 @@ soak: setup ## Ten minutes of mixed use and abuse, after which nothing may have 
 	$(BIN)/python -m tests.benchmarks.soak
 
 fuzz: NEEDS := test
-fuzz: setup ## A minute each on the listener, the frame parser and the stream from a box
+fuzz: setup ## A minute each on the listener, the frame and patch parsers, and the stream from a box
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python -m tests.benchmarks.fuzz http
 	$(BIN)/python -m tests.benchmarks.fuzz frames
+	$(BIN)/python -m tests.benchmarks.fuzz patch
 	$(BIN)/python -m tests.benchmarks.fuzz supervisor
 
 generate: NEEDS := test

@@ -1,11 +1,12 @@
-"""Coverage-guided fuzzing of what strangers write: a connection's bytes, frames, a box's stream.
+"""Coverage-guided fuzzing of what strangers write: HTTP, frames, patches and a box's stream.
 
-Usage: python -m tests.benchmarks.fuzz http|frames|supervisor [SECONDS]
+Usage: python -m tests.benchmarks.fuzz http|frames|patch|supervisor [SECONDS]
 """
 
 import logging
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -18,8 +19,9 @@ with atheris.instrument_imports(include=["gateway", "sandbox", "h11", "websocket
     from gateway.rpc import jsonrpc
     from gateway.rpc.methods import METHODS
     from sandbox.in_box import wire
+    from sandbox.server.backends.resources.files.in_box import hunks, patch_format
     from schemas.config import ServerConfig
-    from schemas.errors import InvalidParams
+    from schemas.errors import InvalidParams, ToolError
     from tests.gateway.transport.in_memory import UPGRADE, answer_to, masked
     from tests.sandbox.boxes.test_wire import encode, outcome_of
 
@@ -41,6 +43,12 @@ SEEDS = {
         + masked(Opcode.CLOSE),
     ],
     "frames": [REQUEST, b"[%s,7]" % REQUEST, b'{"jsonrpc":"2.0","method":"m","params":[null,{}]}'],
+    "patch": [
+        b'a\r\nb\0diff --git a/f b/g\nrename to g\n--- a/f\n+++ "b/\\303\\251"\n'
+        b"@@ -1,2 +1,2 @@\n a\n-b\n\\ No newline\n+c\n",
+        b"a\nb\n\0*** Begin Patch\n*** Update File: f\n*** Move to: g\n@@ a\n-b\n+c\n"
+        b"*** End of File\n*** Add File: h\n+a\n*** Delete File: i\n*** End Patch\n",
+    ],
     "supervisor": [
         encode([(0, wire.DATA, b"a"), (0, wire.CREDIT, bytes(4)), (0, wire.RESULT, wire.pack(1))]),
         encode([(0, wire.FAILURE, wire.pack({"errno": 2, "message": "m"}))]),
@@ -74,6 +82,15 @@ def frames(data):
                 jsonrpc.failure(member.id or None, error)
 
 
+def patch(data):
+    """Every patch leads to a text or a ToolError. What comes before a NUL is the file."""
+    text, _, source = data.decode(errors="replace").partition("\0")
+    with suppress(ToolError):
+        for change in patch_format.parse(source):
+            assert change.source or change.target
+            hunks.apply_hunks(text, change, "file")
+
+
 def supervisor(data):
     """Every stream leads to a result or a ToolError."""
     anyio.run(outcome_of, data)
@@ -85,7 +102,7 @@ def main(target, seconds="60"):
         Path(corpus, str(number)).write_bytes(seed)
     options = [f"-max_total_time={seconds}", f"-artifact_prefix={corpus}/", corpus]
     logging.getLogger().addHandler(RaiseErrors(logging.ERROR))
-    targets = {"http": http, "frames": frames, "supervisor": supervisor}
+    targets = {"http": http, "frames": frames, "patch": patch, "supervisor": supervisor}
     atheris.Setup([sys.argv[0], *options], targets[target])
     atheris.Fuzz()
 

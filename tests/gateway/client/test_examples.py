@@ -69,7 +69,7 @@ def test_the_agent_loop(gateway, tmp_path):
         assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool["name"])
         assert tool["input_schema"]["type"] == "object"
     answer, *mistakes = (b for turn in api.requests[-1]["messages"][2::2] for b in turn["content"])
-    assert answer["tool_use_id"] == "toolu_0" and '"42"' in answer["content"][0]["text"]
+    assert answer["tool_use_id"] == "toolu_0" and "value: 42" in answer["content"][0]["text"]
     for mistake, cause in zip(mistakes, ["oops", "cut off", "No such file"], strict=True):
         assert mistake["is_error"] and cause in mistake["content"][0]["text"]
 

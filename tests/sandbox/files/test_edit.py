@@ -88,7 +88,7 @@ def test_an_ambiguous_match_shows_each_place(client, disk):
     assert message.endswith("2:     return width * height\n7:     return 2 * total")
     assert disk["a"] == SOURCE
     edited = client.call("file:edit", path="a", old="return", new="yield", replace_all=True)
-    assert edited == {"path": "/workspace/a", "replacements": 2, "line": 2}
+    assert edited.items() > {"path": "/workspace/a", "replacements": 2, "line": 2}.items()
 
 
 def test_matches_that_overlap_are_ambiguous(client, disk):

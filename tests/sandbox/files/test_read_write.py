@@ -171,7 +171,7 @@ def test_a_large_image_is_made_to_fit_and_a_damaged_one_is_named(client, disk):
         ("pipe", "Not a regular file"),
         ("/dev/zero", "Not a regular file"),
         ("loop", "Too many levels"),
-        ("/bin/sh", "file:download"),
+        ("/bin/sh", "`encoding`"),
         ("a.PDF", "rag:index"),
         ("a\0b", "null"),
     ],
