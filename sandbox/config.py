@@ -154,12 +154,13 @@ def _expand(value: object, where: JsonPath, file: ConfigFile, environ: Mapping[s
 
     text = _REFERENCE.sub(substitute, value)
     if where and where != ("server", "tls", "key"):
-        note_secret(where[-1], text)
+        is_for_boxes = where[-3::2] == ("secrets", "value")
+        note_secret("secret" if is_for_boxes else where[-1], text)
     return text
 
 
 def _is_comment(key: str, where: JsonPath) -> bool:
-    if where == ("box", "env") and _VARIABLE_NAME.fullmatch(key):
+    if (where == ("box", "env") or where[-1:] == ("secrets",)) and _VARIABLE_NAME.fullmatch(key):
         return False  # _JAVA_OPTIONS is a variable
     return key.startswith(("_", "$"))
 

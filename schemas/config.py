@@ -62,6 +62,22 @@ class LogConfig(Section, frozen=True):
     format: Literal["text", "json"] = "text"
 
 
+class Secret(Section, frozen=True):
+    """A value that a box's requests to some hosts get, and that the box itself never does."""
+
+    #: It goes into a header. Blanking a shorter one out of responses would garble them.
+    value: Annotated[str, Meta(max_length=16_384, pattern=r"^\s*[!-~][ -~]{6,}[!-~]\s*\Z")]
+    #: Names, `*.wildcards` and addresses, each with an optional `:port`.
+    hosts: Annotated[tuple[str, ...], Meta(min_length=1, max_length=64)]
+
+    def __repr__(self) -> str:
+        return f"Secret(hosts={self.hosts})"
+
+
+#: By the name of the variable that holds each one's placeholder.
+SecretsByName = dict[Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}\Z")], Secret]
+
+
 class TokenConfig(Section, frozen=True):
     """A named token, and what its sessions may do."""
 
@@ -72,6 +88,8 @@ class TokenConfig(Section, frozen=True):
     max_sessions: Count | None = None
     #: Whether it may list and join other tokens' sessions.
     admin: bool = False
+    #: What its sessions and its tickets' get, beside `box.secrets`.
+    secrets: SecretsByName = {}
 
 
 class ServerConfig(Section, frozen=True):
@@ -154,6 +172,8 @@ class BoxConfig(Section, frozen=True):
     mounts: tuple[Mount, ...] = ()
     #: Environment variables for every program in a box.
     env: dict[str, str] = {}
+    #: What every session gets.
+    secrets: SecretsByName = {}
     #: Where programs and relative paths start. By default, the image's WORKDIR or /workspace.
     cwd: Annotated[str, Meta(pattern=r"^/[^\x00]*\Z")] | None = None
     #: Settings by provider name. Each provider checks its own.

@@ -18,6 +18,7 @@ from sandbox.boxes.supervisor import setup
 from sandbox.concurrency.background import Background
 from sandbox.context import current_session_id
 from sandbox.net.egress import Egress
+from sandbox.net.secrets.placeholders import Secrets
 from schemas.errors import InvalidParams, NotPermitted, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,8 @@ class RunningBox:
         self._provider = provider
         #: The session that takes a spare replaces this with its own.
         self.egress = egress
+        #: The session's, set before the box has been set up.
+        self.secrets = Secrets()
         self.outgoing = Outgoing(lambda: self.egress)
         self._failure: Exception = BoxLost("it was destroyed")
         self._settled = anyio.Event()
@@ -62,15 +65,16 @@ class RunningBox:
             raise self._failure
         return self
 
-    async def adapt(self, options: BoxOptions) -> None:
-        """Give a spare box a session's `cwd` and `env`. If that fails, it is destroyed."""
-        if options.cwd or options.env:
-            self.cwd = _enter(self.cwd, options.cwd)
-            try:
+    async def adapt(self, options: BoxOptions, secrets: Secrets) -> None:
+        """Give a spare box a session's `cwd`, `env` and secrets. A failure destroys it."""
+        try:
+            if options.cwd or options.env:
+                self.cwd = _enter(self.cwd, options.cwd)
                 await self.link.call(setup.enter, self.cwd, options.env or {})
-            except BaseException:
-                self.discard()
-                raise
+            await self.outgoing.use_secrets(secrets, self.link)
+        except BaseException:
+            self.discard()
+            raise
 
     def discard(self) -> None:
         """Destroy it without waiting."""
@@ -110,6 +114,7 @@ class RunningBox:
         try:
             with anyio.fail_after(START_TIMEOUT):
                 await self._set_up(options)
+                await self.outgoing.use_secrets(self.secrets, self.link)
                 await captured.wait()
             await self.files.fill()
         except (ToolError, TimeoutError) as error:

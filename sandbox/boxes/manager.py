@@ -23,7 +23,9 @@ from sandbox.concurrency.readiness import Readiness
 from sandbox.config import ConfigFile
 from sandbox.context import current_session_id
 from sandbox.net.egress import Egress
+from sandbox.net.secrets.placeholders import Secrets
 from sandbox.owner import Owner
+from schemas.config import SecretsByName
 from schemas.errors import ConfigError, InvalidParams, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -120,6 +122,11 @@ class BoxManager:
             self.egress = Egress(config.network)
         except ConfigError as error:
             raise file.error(("box", "network"), str(error)) from None
+        self._secrets = _read_secrets(file, Secrets(), ("box",), config.secrets)
+        self._secrets_by_token = {
+            name: _read_secrets(file, self._secrets, ("server", "tokens", name), token.secrets)
+            for name, token in file.config.server.tokens.items()
+        }
         self.readiness = Readiness("box")
         self.spares = Spares()
         self.host_limits = HostLimits(config.limits)
@@ -132,7 +139,9 @@ class BoxManager:
         }
 
     def new_box(self, owner: Owner, options: BoxOptions = NO_OPTIONS) -> SessionBox:
-        return SessionBox(self._obtain, self.egress.for_session(), owner, options)
+        box = SessionBox(self._obtain, self.egress.for_session(), owner, options)
+        box.secrets = self._secrets_by_token.get(owner.token, self._secrets)
+        return box
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -163,9 +172,10 @@ class BoxManager:
             )
         spare = None if origin or chosen - _LATE_OPTIONS else await self.spares.take(provider)
         if spare:
-            await spare.adapt(options)
+            await spare.adapt(options, session_box.secrets)
         box = spare or self._start(provider, options, origin)
         box.session_id, box.egress = current_session_id.get(), session_box.egress
+        box.secrets = session_box.secrets
         return box
 
     def _start(
@@ -213,3 +223,12 @@ class BoxManager:
         provider = provider_class(name, self._file)
         provider.host_limits = self.host_limits
         return provider
+
+
+def _read_secrets(
+    file: ConfigFile, earlier: Secrets, where: tuple[str, ...], secrets: SecretsByName
+) -> Secrets:
+    try:
+        return earlier.plus(secrets)
+    except InvalidParams as error:
+        raise file.error((*where, "secrets"), str(error)) from None

@@ -9,10 +9,11 @@ from anyio.abc import ByteStream
 from sandbox.boxes.link import Channel, Link
 from sandbox.boxes.network.capture import Capture
 from sandbox.boxes.network.interceptor import Interceptor
-from sandbox.boxes.supervisor import relay
+from sandbox.boxes.supervisor import relay, trust
 from sandbox.concurrency.background import Background
 from sandbox.net.egress import Egress, serve_proxy
 from sandbox.net.egress.addresses import GATEWAY_HOST
+from sandbox.net.secrets.placeholders import Secrets
 from schemas.errors import ToolError
 
 #: Further ones wait their turn.
@@ -28,15 +29,33 @@ class Outgoing:
         egress: Returns the box's present `Egress`, which changes when a session takes a spare.
     """
 
+    _background: Background  # set by `start_capture`
+
     def __init__(self, egress: Callable[[], Egress]) -> None:
         self._egress = egress
         self._room = anyio.Semaphore(MAX_CONNECTIONS)
         self._failures: list[str] = []
+        self._secrets = Secrets()
+
+    async def use_secrets(self, secrets: Secrets, link: Link) -> None:
+        """Give the box its placeholders, and open its TLS to the hosts that get the values."""
+        if secrets:
+            authority, public = await anyio.to_thread.run_sync(_load_authority)
+            await link.call(trust.trust, authority, public, secrets.variables)
+            self._secrets = secrets
 
     async def connect(self, host: str, port: int) -> ByteStream:
         """Connect for a program in the box, to the host by the name that the program used."""
+        egress = self._egress()
         try:
-            return await self._egress().connect(host, port)
+            if self._secrets:
+                from sandbox.net.secrets.interception import Interception
+
+                parsed = egress.check_host(host, port)
+                if values := self._secrets.for_host(parsed, port):
+                    interception = Interception(egress.connect, parsed, port, values)
+                    return await interception.start(self._background)
+            return await egress.connect(host, port)
         except ToolError as error:
             self._remember(error)
             raise
@@ -65,7 +84,7 @@ class Outgoing:
 
     def start_capture(self, capture: Capture | None, background: Background) -> anyio.Event:
         """Serve the programs that ignore the proxy. They may start once the event is set."""
-        settled = anyio.Event()
+        self._background, settled = background, anyio.Event()
         if capture:
             background.start(self._intercept, capture, settled)
         else:
@@ -95,3 +114,10 @@ class Outgoing:
     def _remember(self, error: ToolError) -> None:
         earlier = [text for text in self._failures if text != str(error)]
         self._failures = [*earlier, str(error)][-_MAX_FAILURES_KEPT:]
+
+
+def _load_authority() -> tuple[bytes, bytes]:
+    """Import what opens TLS, which most gateways never need, and return its certificates."""
+    from sandbox.net.secrets import authority, interception  # noqa: F401
+
+    return authority.certificates()

@@ -29,19 +29,13 @@ async def serve_proxy(client: ByteStream, connect: Connect, route: Route | None 
     `route` also sees plain HTTP inside tunnels, which is how browsers open WebSockets. With it, the
     client must be the first to speak in a tunnel.
     """
-    connection = _ProxyConnection(client, connect, route)
-    try:
-        with suppress(*_PEER_ERRORS):
-            await connection.serve()
-    finally:
-        await connection.drop_origin()
-        await client.aclose()
+    await ProxyConnection(client, connect, route).run()
 
 
-class _ProxyConnection:
+class ProxyConnection:
     """A client's connection, and the one to the server of its last request (the origin)."""
 
-    def __init__(self, client: ByteStream, connect: Connect, route: Route | None) -> None:
+    def __init__(self, client: ByteStream, connect: Connect, route: Route | None = None) -> None:
         self._client = HttpPeer(client, h11.SERVER)
         self._connect = connect
         self._route = route
@@ -50,7 +44,15 @@ class _ProxyConnection:
         #: The `http://host` of the tunnel whose requests are being routed, if there is one.
         self._tunnel_base = b""
 
-    async def serve(self) -> None:
+    async def run(self) -> None:
+        try:
+            with suppress(*_PEER_ERRORS):
+                await self._serve()
+        finally:
+            await self._drop_origin()
+            await self._client.stream.aclose()
+
+    async def _serve(self) -> None:
         request = None
         try:
             while request := await self._next_request():
@@ -75,7 +77,7 @@ class _ProxyConnection:
         else:
             await self._tunnel(destination, request)
 
-    async def drop_origin(self) -> None:
+    async def _drop_origin(self) -> None:
         origin, self._origin = self._origin, None
         if origin:
             with suppress(*STREAM_ERRORS):
@@ -87,7 +89,7 @@ class _ProxyConnection:
         async def watch(origin: HttpPeer) -> None:
             with suppress(*_PEER_ERRORS):
                 await origin.read_ahead()
-            await self.drop_origin()
+            await self._drop_origin()
 
         event: h11.Event | Exception
         async with anyio.create_task_group() as group:
@@ -105,7 +107,7 @@ class _ProxyConnection:
         return event if isinstance(event, h11.Request) else None
 
     async def _open(self, destination: Destination) -> HttpPeer:
-        await self.drop_origin()
+        await self._drop_origin()
         self._origin = HttpPeer(await self._connect(destination.host, destination.port), h11.CLIENT)
         self._destination = destination
         return self._origin
@@ -149,7 +151,7 @@ class _ProxyConnection:
         elif origin.reusable and not origin.unread:
             origin.http.start_next_cycle()
         else:
-            await self.drop_origin()
+            await self._drop_origin()
         # When a kept connection dies, ours ends unanswered too: clients know when to retry that.
         if origin_failed and not reused and self._client.http.our_state is h11.SEND_RESPONSE:
             raise ToolError(f"{destination.host}:{destination.port} did not answer in HTTP.")
@@ -189,6 +191,7 @@ class _ProxyConnection:
         await self._client.send(*response.events(method))
         # Closing on unread bytes resets the connection, and the client would lose the answer.
         with anyio.move_on_after(_LINGER):
-            await self._client.stream.send_eof()
+            with suppress(NotImplementedError):  # TLS can't close one direction
+                await self._client.stream.send_eof()
             async for _ in self._client.stream:
                 pass

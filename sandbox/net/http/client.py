@@ -11,7 +11,6 @@ from contextlib import aclosing
 from typing import Any, cast
 
 import anyio
-import certifi
 import httpcore2
 import httpx2
 from anyio.abc import ByteStream, SocketAttribute
@@ -28,7 +27,7 @@ from sandbox.net.http.fetch import (
     TooLarge,
     TooManyRedirects,
 )
-from sandbox.net.tls import client_context
+from sandbox.net.tls import public_context
 from schemas.errors import InvalidParams, ToolError
 
 # The library would log every URL, and URLs can hold secrets.
@@ -39,9 +38,7 @@ _BROKEN = (httpcore2.RemoteProtocolError, anyio.EndOfStream, *STREAM_ERRORS)
 _MAX_IDLE_CONNECTIONS = 32
 _IDLE_SECONDS = 30
 
-# The system's authorities include a company's own; certifi's serve where the system has none.
-_TLS = client_context()
-_TLS.load_verify_locations(certifi.where())
+_TLS = public_context()
 
 
 async def exchange(egress: Egress, request: Request) -> Reply:
