@@ -66,10 +66,10 @@ def resolve(text: str) -> str:
 
 def drop_redraws(text: str) -> str:
     """Shorten a piece of output quickly, by leaving out states of lines that `resolve` would."""
-    if "\r" not in text or not _is_redrawn(text):
+    if "\r" not in text:
         return text
     *lines, rest = text.split("\n", _SHORTENED_LINES)
-    if "\n" in rest:  # short lines, with little to gain
+    if "\n" in rest or not _is_redrawn(text):  # of many short lines, there is little to gain
         return text
     return "\n".join(map(_first_and_last_states, [*lines, rest]))
 

@@ -92,3 +92,11 @@ def test_saved_output_takes_little_of_the_disk(client):
     assert int(client.sh("cat /tmp/stdout-* | wc -c")) <= 8 * 2**20
     client.sh("chmod a-w /tmp")
     assert "characters omitted …" in client.sh("seq 50000")
+
+
+def test_a_line_that_wraps_on_a_terminal_is_not_taken_for_a_redrawn_one(client):
+    job = client.call("bash:start", cols=40)["job"]
+    client.call("bash:read", job=job, pattern=r"\$ ")
+    client.call("bash:input", job=job, data=f": first {'x' * 100} last; exit\r")
+    text = client.call("bash:read", job=job, timeout=60)["stdout"]
+    assert "first" in text and text.count("x") >= 100

@@ -144,3 +144,12 @@ def test_a_doubtful_patch_is_refused():
     ]:
         with pytest.raises(ToolError, match=cause):
             patched("a\na\n", patch)
+
+
+def test_copies_and_what_diff_writes_of_two_folders(client):
+    patch = client.sh(
+        "mkdir a b; echo 1 | tee a/gone gone b/new > /dev/null; diff -ruN a b; rm -r a b; seq 3 > f"
+    )
+    patch += "--- a/f\n+++ b/f\n@@ -1 +1 @@\n-1\n+0\ndiff --git a/f b/g\ncopy from f\ncopy to g\n"
+    client.call("file:patch", patch=patch)
+    assert client.sh("ls; head -qn1 f g") == "f\ng\nnew\n0\n1\n"

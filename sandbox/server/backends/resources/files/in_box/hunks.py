@@ -30,7 +30,7 @@ def apply_hunks(text: str, change: Change, path: str, cr_ends_lines: bool = Fals
     else:
         ends.append(ends[-1] if ends else "\n")
     spells_ends = any(line.endswith("\r") for hunk in change.hunks for line in hunk.lines)
-    finder = _Finder(lines, any_indentation=change.dialect == "openai")
+    finder = _Finder(lines, is_openai=change.dialect == "openai")
     output: list[str] = []  # a line, its end, the next line and so on
     done = shift = 0
     for number, hunk in enumerate(change.hunks, 1):
@@ -54,15 +54,18 @@ def apply_hunks(text: str, change: Change, path: str, cr_ends_lines: bool = Fals
 class _Finder:
     """Finds where hunks belong: by their exact lines, or else by ignoring some spaces."""
 
-    def __init__(self, lines: list[str], any_indentation: bool) -> None:
+    def __init__(self, lines: list[str], is_openai: bool) -> None:
         self._lines = lines
-        self._ways = [_without_cr, str.rstrip, *([str.strip] if any_indentation else [])]
+        self._is_openai = is_openai
+        self._ways: list[Callable[[str], str]] = [_without_cr, str.rstrip]
+        if is_openai:
+            self._ways.append(str.strip)
         self._indexes: dict[Callable[[str], str], _Index] = {}
 
     def find(self, hunk: Hunk, first: int, shift: int, name: str) -> int:
         """The index of the hunk's first line, which is `first` or later."""
         old, count = hunk.old_lines(), len(self._lines)
-        must_be_unique = hunk.start is None and len(self._ways) < 3
+        must_be_unique = hunk.start is None and not self._is_openai
         for anchor in hunk.anchors:
             if (found := self._index(str.strip).after([anchor], first)) is not None:
                 first = found + (not old or old[0].strip() != anchor)
@@ -70,7 +73,8 @@ class _Finder:
                 must_be_unique |= self._index(str.strip).after([anchor], 0) is None
         wanted = first if hunk.start is None else max(hunk.start + shift, first)
         if hunk.at_end:
-            wanted = first = max(count - len(old), first)
+            wanted = max(count - len(old), first)
+            first = first if self._is_openai else wanted  # there it is only a hint
         if not old:
             if wanted > count:
                 raise ToolError(f"{name} goes after line {wanted}, and the file has {count}.")

@@ -50,7 +50,8 @@ class _File:
 
     def patched(self, change: Change) -> bytes:
         """Its content with a change's hunks applied."""
-        content = self.new or b""
+        # Git copies a file as it was before the patch.
+        content = (self.old if change.is_copy else self.new) or b""
         if not change.hunks:
             return content
         if self.is_binary and content:
@@ -81,7 +82,7 @@ class _Plan:
                 source, target = None, change.target  # as `diff -N` writes a new file
         old = self._file(source, follow_link=source == target or change.is_copy) if source else None
         new = self._file(target) if target else None
-        if old and old.new is None:
+        if old and (old.old if change.is_copy else old.new) is None:
             raise ToolError(f"There is no {old.path}, so no file was changed.")
         if new and new is not old and new.new is not None:
             raise ToolError(f"{new.path} exists, so no file was changed. Update or delete it.")

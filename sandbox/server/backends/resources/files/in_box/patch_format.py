@@ -11,6 +11,8 @@ _RANGES = re.compile(r"@@ -(\d{1,15})(?:,(\d{1,15}))? \+\d+(?:,(\d{1,15}))? @@")
 _OPENAI_HEADER = re.compile(r"\*\*\* (Add|Update|Delete) File: *(\S.*)")
 _GIT_HEADER = re.compile(r"(new file mode|deleted file mode|new mode|(?:rename|copy) \w+) (.+)")
 _NO_FILE = "/dev/null"
+#: The date that `diff -N` gives a file that isn't there, in any time zone.
+_EPOCH = re.compile(r"\t(1970-01-01|1969-12-31) ")
 
 
 class Hunk:
@@ -68,7 +70,8 @@ class _Reader:
 
     def openai(self) -> list[Change]:
         changes: list[Change] = []
-        for self._at, line in enumerate(self.lines):  # noqa: B020 (for errors to name the line)
+        for at, line in enumerate(self.lines):
+            self._at = at
             if line.rstrip() == "*** End Patch":
                 if any(map(_OPENAI_HEADER.match, self.lines[self._at :])):
                     raise self._error("ends the patch, and yet more files follow")
@@ -130,6 +133,8 @@ class _Reader:
                 changes[-1].source, changes[-1].target = _without_prefixes(old, new)
                 git = None
                 self._at += 1
+                if _EPOCH.search(self.lines[self._at]) and " +0,0 " in self._line(self._at + 1):
+                    changes[-1].target = None
             elif line.startswith(("Binary files ", "GIT binary patch")):
                 raise self._error("is about a binary file, which a patch here can't change")
             elif git:
