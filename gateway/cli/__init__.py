@@ -25,6 +25,7 @@ COMMANDS = {
     "sessions": "list a gateway's live sessions",
     "mcp": "serve the tools to an MCP host, over stdio",
     "image": "pull, import, build, list or remove the images that boxes start from",
+    "export": "write a named checkpoint as an OCI image",
     "index": "load files into a retrieval collection",
 }
 

@@ -11,9 +11,9 @@ from tqdm import tqdm
 
 from gateway.cli.config_option import add_config_option, chosen_config
 from gateway.cli.output import print_error
+from gateway.cli.owner_options import add_owner_options, chosen_owner
 from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
-from sandbox.owner import MAIN_TOKEN_NAME, Owner, OwnerName
 from sandbox.server.backends.resources.rag.client import Engine
 from sandbox.server.backends.resources.rag.in_box.corpus import walk
 from sandbox.server.backends.resources.rag.indexing import File, IndexJob, Progress
@@ -31,15 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--prune", action="store_true", help="remove the files that those folders no longer hold"
     )
-    parser.add_argument(
-        "--token",
-        default=MAIN_TOKEN_NAME,
-        metavar="NAME",
-        help=f"the name of the token that owns the collection (default: {MAIN_TOKEN_NAME})",
-    )
-    parser.add_argument(
-        "--owner", type=_owner_name, metavar="NAME", help="an owner under it, as in ticket:create"
-    )
+    add_owner_options(parser, "collection")
     add_config_option(parser)
 
 
@@ -52,11 +44,9 @@ def run(arguments: Namespace) -> int:
         return 1
     config = chosen_config(arguments)
     settings = _settings(config)
-    if arguments.token not in (tokens := [MAIN_TOKEN_NAME, *config.config.server.tokens]):
-        # The value isn't repeated, as it may be the secret itself.
-        print_error(f"--token takes a token's name: {', '.join(tokens)}.")
+    if not (owner := chosen_owner(arguments, config)):
         return 1
-    target = Target(arguments.collection, Owner(arguments.token, arguments.owner))
+    target = Target(arguments.collection, owner)
     files = [File(*entry) for entry in walk(arguments.paths)]
     indexed = anyio.run(_index, settings, config.config.storage.reserve_mb, target, files, pruned)
     if isinstance(indexed, RpcError):
@@ -141,13 +131,6 @@ def _shows_its_content(folder: str) -> bool:
             return any(os.path.lexists(entry.path) for entry in entries)
     except OSError as error:
         return isinstance(error, NotADirectoryError)
-
-
-def _owner_name(name: str) -> str:
-    try:
-        return str(msgspec.convert(name, OwnerName))
-    except (msgspec.ValidationError, UnicodeError):
-        raise ArgumentTypeError("use 1 to 256 characters") from None
 
 
 def _collection(name: str) -> str:

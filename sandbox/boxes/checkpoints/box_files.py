@@ -283,6 +283,4 @@ def _check_fit(files: Files, provider: Provider, options: BoxOptions) -> None:
             f"These files were saved on the {files.provider} provider, and boxes now come from "
             f"{provider.name}."
         )
-    if files.overlay not in ("", provider.overlay_prefix):
-        was = "as" if files.overlay.startswith("trusted") else "without being"
-        raise Unavailable(f"These files were saved by a gateway that ran {was} the host's root.")
+    files.check_overlay(provider.overlay_prefix)

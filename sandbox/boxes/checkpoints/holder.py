@@ -199,7 +199,7 @@ class Holder:
     async def _look_up(self, reference: str) -> Checkpoint:
         if (held := self._held.get(reference)) and held[0].name is None:
             return held[0]
-        key = id[1] if (id := _ID.fullmatch(reference)) else name_key(reference)
+        key = match[1] if (match := _ID.fullmatch(reference)) else name_key(reference)
         with self._store.explaining():
             found = await anyio.to_thread.run_sync(partial(self._folder.read, Checkpoint, key))
         if found is None or reference not in (found.id, found.name):

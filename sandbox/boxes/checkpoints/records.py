@@ -44,6 +44,15 @@ class Files(msgspec.Struct, frozen=True, kw_only=True):
     #: How the names of overlayfs's attributes begin in the layers. Empty if they are archives.
     overlay: str = ""
 
+    def check_overlay(self, ours: str) -> None:
+        """Raise Unavailable if the layers are for a gateway with other rights."""
+        if self.overlay not in ("", ours):
+            was = "as" if self.overlay.startswith("trusted") else "without the rights of"
+            raise Unavailable(
+                f"These files were saved by a gateway that ran {was} the host's root, on the "
+                "bubblewrap provider. They open only on such a gateway."
+            )
+
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     kind: ClassVar[str]

@@ -158,7 +158,7 @@ class Store:
         if files.overlay:
             await self.call(layers.sync, list(map(str, items)))
         else:
-            await anyio.to_thread.run_sync(sync, *(item / "archive" for item in items), *items)
+            await anyio.to_thread.run_sync(sync, *[item / "archive" for item in items] + items)
 
     async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run an in-box function in the copier: a process with rights over what boxes wrote."""

@@ -11,6 +11,7 @@ import anyio
 from msgspec.structs import replace
 
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
+from sandbox.boxes.checkpoints.records import images_in_use
 from sandbox.boxes.disk.folders import BoxDisks
 from sandbox.boxes.disk.inode_quota import FileQuota
 from sandbox.boxes.errors import BoxLost
@@ -131,7 +132,9 @@ class BubblewrapProvider(Provider):
         if os.geteuid() == 0 and not can_stage() and not self.file.config.storage.path:
             storage = _OPEN_STORAGE
         ids = IdRange(find_program("bwrap", "bubblewrap"), self.settings.first_id)
-        return ImageStore(storage, ids)
+        self.storage, self.id_range = storage, ids
+        self.file_rights, self.overlay_prefix = ids.prefix, ids.xattr_prefix
+        return ImageStore(storage, ids, partial(images_in_use, storage))
 
     @asynccontextmanager
     async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
@@ -253,9 +256,7 @@ class BubblewrapProvider(Provider):
         ids = host.unprivileged_ids("box.providers.bubblewrap.user")
         store = self.open_image_store()
         self.images = ImageLibrary(store, self.settings, self.file.config.storage.reserve_mb)
-        self.id_range = store.ids
-        self.file_rights, self.overlay_prefix = store.ids.prefix, store.ids.xattr_prefix
-        self.storage = storage = store.folder.parent
+        storage = self.storage
         self._prepared.callback(self.id_range.close)
         try:
             self._disks = BoxDisks(self.file, storage, ids, [] if ids else self.id_range.prefix)

@@ -77,7 +77,8 @@ class Scan:
                 names += len(path)
                 if len(path) > MAX_DEPTH or names > _MAX_NAMES:
                     raise OverLimit(
-                        f"The directories in /{'/'.join(path[:4])} are nested too deep."
+                        f"The directories in /{'/'.join(path[:3])} are nested too deep to be "
+                        f"saved. The limit is {MAX_DEPTH} levels, and less for very many."
                     )
                 try:
                     entries = _list(cursor.move(path))
@@ -107,7 +108,7 @@ class Scan:
 
 
 def _list(directory: int) -> dict[str, Signature]:
-    entries = {}
+    entries: dict[str, Signature] = {}
     for name in os.listdir(directory):
         try:
             s = os.lstat(name, dir_fd=directory)

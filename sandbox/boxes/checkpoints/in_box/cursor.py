@@ -8,6 +8,8 @@ from sandbox.in_box import ToolError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Self
+
     #: The names that lead from a tree's root to a directory. No such path is too long to use.
     Path = tuple[str, ...]
 
@@ -29,7 +31,7 @@ class Cursor:
         #: For each name in `path`: its parent's status, and the mode to leave it with, if any.
         self._levels: list[tuple[os.stat_result, int | None]] = []
 
-    def __enter__(self) -> Cursor:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
