@@ -13,6 +13,7 @@ PACKAGED_CONFIG = Path(__file__).parent.parent / "config.json"
 
 #: What tells our config.json from another program's.
 _OUR_SECTIONS = re.compile(rb'"(box|resources|apis)"\s*:\s*\{')
+_UNUSED_WHEN_PRIVATE = ("host", "token", "tokens", "tls")
 
 
 def add_config_option(parser: ArgumentParser) -> None:
@@ -55,8 +56,10 @@ def _additions(config: Config, packaged: Config) -> list[tuple[str, ...]]:
     if config.box.provider in ("bubblewrap", "docker"):
         harmless.add(("box", "provider"))
     harmless |= {("resources", name) for name, it in config.resources.items() if not it.enabled}
-    harmless |= {("server", name) for name in config.server.__struct_fields__} - {
-        ("server", "audit_log")
+    harmless |= {
+        ("server", name)
+        for name, value in msgspec.structs.asdict(config.server).items()
+        if name in _UNUSED_WHEN_PRIVATE or type(value) in (int, float)  # a limit or a timeout
     }
 
     def compare(ours: object, theirs: object, where: tuple[str, ...]) -> list[tuple[str, ...]]:

@@ -9,12 +9,11 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from gateway.cli.config_option import PACKAGED_CONFIG
+from gateway.cli.config_option import unasked_config
 from gateway.cli.output import FAILED, print_error
 from gateway.cli.project import add_project_option, use_project
 from gateway.cli.remote import add_origin_options, open_session, origin_options
-from gateway.client import RpcError, Session, connect
-from gateway.client.session import Options
+from gateway.client import RpcError, Session
 from gateway.mcp.server import serve_stdio
 from gateway.server import Server
 from gateway.telemetry.logs import logging_to_stderr
@@ -27,13 +26,11 @@ _LINGER = 60
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--url", help="default: $TOWLINE_URL, else a private gateway is started")
-    # Never ./config.json: hosts start us in whatever folder is open, and plugins are code.
     parser.add_argument(
         "--config",
         type=Path,
-        default=PACKAGED_CONFIG,
         metavar="FILE",
-        help="for the private gateway (default: the packaged one)",
+        help="for the private gateway (default: ./config.json, else the packaged one)",
     )
     add_project_option(parser)
     add_origin_options(parser)
@@ -46,29 +43,34 @@ def run(arguments: Namespace) -> int:
 
 
 async def _bridge(arguments: Namespace) -> int:
-    origin = origin_options(arguments)
+    options = origin_options(arguments) | {"label": "mcp"}
     try:
         async with AsyncExitStack() as stack:
             if url := arguments.url or os.environ.get("TOWLINE_URL"):
-                session = await open_session(url, **origin | {"label": "mcp", "linger": _LINGER})
+                options["linger"] = _LINGER
             else:
-                session = await _start_private_gateway(arguments, origin, stack)
-            await serve_stdio(await stack.enter_async_context(session))
+                url = await _start_private_gateway(arguments, stack)
+            latest = await stack.enter_async_context(AsyncExitStack())
+
+            async def open_next() -> Session:
+                await latest.aclose()
+                return await latest.enter_async_context(await open_session(url, **options))
+
+            await serve_stdio(await open_next(), open_next)
     except (ConnectionError, RpcError) as error:
         print_error(error)
         return FAILED
     return 0
 
 
-async def _start_private_gateway(
-    arguments: Namespace, options: Options, stack: AsyncExitStack
-) -> Session:
-    """Run a gateway in this process, which it can't outlive, and return a session of it."""
-    file, token = load_config(arguments.config), secrets.token_urlsafe(24)
+async def _start_private_gateway(arguments: Namespace, stack: AsyncExitStack) -> str:
+    """Run a gateway in this process, which it can't outlive. Return its URL, with the token."""
+    file = load_config(arguments.config) if arguments.config else unasked_config()
+    token = secrets.token_urlsafe(24)
     use_project(file, arguments.project)
     server = replace(file.config.server, host="127.0.0.1", port=0, tls=None, tokens={})
     file.config = replace(file.config, server=server)
     keep_secret([*file.secrets, token])
     stack.enter_context(logging_to_stderr(server.log))
     port = await stack.enter_async_context(Server(file, token).listening())
-    return await connect(f"ws://127.0.0.1:{port}", token, **options)
+    return f"ws://127.0.0.1:{port}/?token={token}"

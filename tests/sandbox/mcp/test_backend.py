@@ -9,7 +9,8 @@ import pytest
 from sandbox.config import load_config
 from sandbox.server.core.loader import load_registry
 from schemas.errors import ConfigError
-from tests.harness import TOKEN, alive, run_gateway, wait_for
+from tests.harness import TOKEN, alive, run_gateway, towline_command, wait_for
+from tests.rigs.daemon import free_port
 from tests.sandbox.mcp.servers import notes, tools_of, wait_for_tools
 
 KEY = "key-for-the-notes"
@@ -159,6 +160,28 @@ def test_by_url_each_session_has_its_own(gateway, client, tmp_path):
             assert "mine" not in two.call("far:own_notes_list")["text"]
             wait_for(lambda: len(far_sessions()) == 2)
         wait_for(lambda: not far_sessions())
+
+
+@pytest.mark.slow
+def test_by_url_a_server_that_restarts_or_is_away_comes_back(tmp_path):
+    port = free_port()
+    on_port = ["sh", "-c", f'exec "$@" --port {port}', "-", *towline_command()]
+    url = f"http://127.0.0.1:{port}/mcp?token=${{TOWLINE_TOKEN}}"
+
+    def far():
+        return run_gateway(tmp_path / "far", {"resources": {"bash": {}}}, command=on_port)
+
+    config = {"resources": {"far": {"mcp": {"url": url}}}}
+    with run_gateway(tmp_path / "near", config) as near, near.connect() as client:
+        for _ in range(2):
+            with far():
+                wait_for_tools(near, "far:bash_jobs")
+                assert "new session" in client.call("far:bash_jobs")["text"]
+        for _ in range(2):
+            assert "can't be reached" in client.error("far:bash_jobs").message
+        with far():
+            assert "new session" in client.call("far:bash_jobs")["text"]
+        assert TOKEN not in near.log
 
 
 @pytest.mark.parametrize(

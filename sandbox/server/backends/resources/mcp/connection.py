@@ -37,6 +37,8 @@ T = TypeVar("T")
 MAX_TOOLS = 1000
 #: Seconds for a server to show that it still answers, after a call has run out of time.
 _PROBE_TIMEOUT = 3
+_WAITING_REPORTS = 16
+_REPORT_CHARS = 2000
 
 
 class _Run:
@@ -90,14 +92,24 @@ class Connection:
         return tools
 
     async def call(self, tool: str, arguments: dict[str, Any], emit: Emit) -> types.CallToolResult:
-        async def relay(progress: float, total: float | None, message: str | None) -> None:
-            amount = f"{progress:g} of {total:g}" if total else f"{progress:g}"
-            await emit("progress", {"message": (message or amount)[:2000]})
+        """Call a tool. A client that is slow misses progress, and never holds the server up."""
+        reports, waiting = anyio.create_memory_object_stream[str](_WAITING_REPORTS)
 
-        return await self._request(
-            lambda client: client.call_tool(tool, arguments, progress_callback=relay),
-            self._settings.timeout,
-        )
+        async def note(progress: float, total: float | None, message: str | None) -> None:
+            amount = f"{progress:g} of {total:g}" if total else f"{progress:g}"
+            with suppress(anyio.WouldBlock, anyio.ClosedResourceError, anyio.BrokenResourceError):
+                reports.send_nowait((message or amount)[:_REPORT_CHARS])
+
+        async def relay() -> None:
+            async for message in waiting:
+                await emit("progress", {"message": message})
+
+        async with waiting, anyio.create_task_group() as tasks, reports:
+            tasks.start_soon(relay)
+            return await self._request(
+                lambda client: client.call_tool(tool, arguments, progress_callback=note),
+                self._settings.timeout,
+            )
 
     async def close(self) -> None:
         if run := self._run:
