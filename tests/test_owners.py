@@ -16,6 +16,7 @@ from sandbox.server.core.loader import BUILT_IN_APIS, BUILT_IN_RESOURCES
 from tests.harness import RpcFailure
 from tests.rigs import needs
 from tests.rigs.chromium import SITE_ADDRESS, executable, serve_site
+from tests.sandbox.mcp.servers import notes
 
 #: Groups of methods that keep nothing from one call to the next.
 STATELESS = {"call", "rpc", "tools", "translate"}
@@ -55,6 +56,17 @@ class Shell(Feature):
 
     def look(self):
         return self.client.bash("env; cat ~/mark /tmp/mark /dev/shm/mark")
+
+
+class McpServers(Feature):
+    groups = ("on_host", "in_box")
+
+    def store(self, mark):
+        for server in self.groups:
+            self.call(f"{server}:add", note=mark)
+
+    def look(self):
+        return [self.call(f"{server}:notes_list") for server in self.groups]
 
 
 class Jobs(Feature):
@@ -286,7 +298,8 @@ def config(site):
         "server": {"tokens": {name: {"token": f"secret-of-{name}"} for name in ("a", "A", "shop")}},
         "box": {"network": {"mode": "allowlist", "allow": [SITE_ADDRESS]}},
         "resources": {name: {} for name in BUILT_IN_RESOURCES}
-        | {"rag": {"config": {"embedder": None}}},
+        | {"rag": {"config": {"embedder": None}}}
+        | {"on_host": notes(), "in_box": notes(scope="box")},
         "apis": {name: {} for name in BUILT_IN_APIS}
         | {
             "websearch": {"provider": "searxng", "url": site.origin},

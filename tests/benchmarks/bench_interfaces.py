@@ -120,7 +120,7 @@ def print_row(tool, size, times, at_a_tenth):
     flags = [
         f"{name} grows {times[name] / before:.0f}x"
         for name, before in at_a_tenth.items()
-        if before and times[name] > GROWTH * before
+        if before and (times[name] or 0) > GROWTH * before
     ] + [f"{name} adds much" for name in laggards(times)]
     cells = (f"{ms:7.{2 if ms < 10 else 0}f}" if ms else f"{'-':>7}" for ms in times.values())
     print(f"  {tool:21} {size:18}", *cells, *(f" FLAG {flag}" for flag in flags), flush=True)

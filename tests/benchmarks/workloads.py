@@ -69,7 +69,7 @@ def bash(call, site, n):
     yield Work("bash:read", lambda: job("cat text") | {"timeout": 30}, size)
     yield Work("bash:attach", ended_job, size, without=("mcp",))
     yield Work("bash:input", job("cat > /dev/null") | {"data": text}, size)
-    yield Work("bash:resize", job("cat", pty=True) | {"cols": 100, "rows": 30})
+    yield Work("bash:resize", job("cat", pty=True) | {"cols": 100, "rows": 30}, without=("mcp",))
     yield Work("bash:stop", lambda: job("sleep 600"))
     yield Work("bash:jobs", {})
 
@@ -88,7 +88,8 @@ def file(call, site, n):
     data = base64.b64encode(random.randbytes(7000 * n)).decode()
     yield Work("file:upload", {"path": "bytes", "data": data}, size)
     call("bash:run", command=f"head -c {500_000 * n} /dev/urandom > bytes")
-    yield Work("file:download", {"path": "bytes"}, f"{500 * n} kB")
+    too_large_for = ("mcp",) if n > 1 else ()
+    yield Work("file:download", {"path": "bytes"}, f"{500 * n} kB", without=too_large_for)
 
 
 def code(call, site, n):
