@@ -90,5 +90,9 @@ class Capturer:
         self._requests.setblocking(False)
         with theirs:
             self._process = subprocess.Popen(
-                _PROGRAM, stdin=theirs, stdout=subprocess.DEVNULL, env={}, start_new_session=True
+                _PROGRAM,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env={},
+                start_new_session=True,
             )

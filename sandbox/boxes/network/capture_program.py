@@ -168,6 +168,8 @@ def _capture(listener: socket.socket) -> list[socket.socket]:
 
 
 def _ruleset(port: int) -> bytes:
+    """The batch that loads the rules. Its numbers are the NFTA_* of linux/netfilter/nf_tables.h."""
+
     def expression(name: str, fields: dict[int, object]) -> bytes:
         return _attributes({1: {1: name, 2: fields}})
 
@@ -204,8 +206,9 @@ def _ruleset(port: int) -> bytes:
     changes: list[tuple[int, dict[int, object]]] = [
         (_NFT_NEWTABLE, {1: name}),
         (_NFT_NEWCHAIN, {1: name, 3: name, 4: prerouting, 7: "filter"}),
-        *((_NFT_NEWRULE, {1: name, 2: name, 4 | _NESTED: rule}) for rule in rules),
     ]
+    for rule in rules:
+        changes.append((_NFT_NEWRULE, {1: name, 2: name, 4 | _NESTED: rule}))
     batch = [
         _message(kind, _netfilter_header() + _attributes(fields), _CREATE | _APPEND | _ACK)
         for kind, fields in changes
@@ -217,6 +220,7 @@ def _ruleset(port: int) -> bytes:
 
 
 def _add_routes() -> None:
+    """Route TCP and DNS to loopback. The numbers are those of RTA_*, FRA_* and IFA_*."""
     routing = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
 
     def add(kind: int, header: bytes, fields: dict[int, object]) -> None:

@@ -21,7 +21,7 @@ from sandbox.net.egress.streams import STREAM_ERRORS, splice
 from schemas.errors import ToolError
 
 #: Seconds for a program to finish its handshake. It does so at once, unless it has given up.
-_HANDSHAKE_TIMEOUT = 2
+_HANDSHAKE_TIMEOUT = 10
 
 
 @dataclass
@@ -90,11 +90,12 @@ class Interceptor:
                         await attempt.accepted.wait()
                     if attempt.client:
                         async with await SocketStream.from_socket(attempt.client) as client:
+                            attempt.client = None  # the stream closes it
                             await splice(client, server)
         finally:
             if attempt.client:
                 attempt.client.close()
-            else:
+            if not attempt.accepted.is_set():
                 del self._attempts[ends]
             self._room.release()
 

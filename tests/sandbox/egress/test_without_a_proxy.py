@@ -5,10 +5,13 @@ import os
 import socket
 import subprocess
 import threading
+from contextlib import closing
 
+import anyio
 import psutil
 import pytest
 
+from sandbox.boxes.network.capture import Capturer
 from tests.harness import is_network_helper, run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.daemon import free_port
@@ -212,3 +215,18 @@ def test_boxes_are_served_after_the_helper_has_been_killed(gateway, url):
     for _ in "spare", "new":
         with gateway.connect() as client:
             assert client.sh(f"curl -sS --noproxy '*' {url}") == "ahoy"
+
+
+async def test_a_kernel_that_refuses_the_rules_is_named_and_leaves_no_route():
+    nft, ip = needs.program("nft", "nftables"), needs.program("ip", "iproute2")
+    clash = "table ip towline { chain towline { type filter hook output priority 0; }; }"
+    script = f"{ip} link set lo up; {nft} '{clash}'; echo; read _; {ip} route show table all"
+    async with await anyio.open_process(["unshare", "-Urn", "sh", "-c", script]) as box:
+        await box.stdout.receive()
+        with closing(Capturer()) as capturer:
+            async with capturer.capture(box.pid) as network:
+                assert network is None
+        await box.stdin.aclose()
+        routes = await box.stdout.receive()
+    assert "have no network, as the kernel refused nf_tables" in capturer.describe()
+    assert b"127.0.0.1" in routes and b"default" not in routes
