@@ -133,6 +133,12 @@ class ProviderSuite:
         assert shared.failure(call).code == -32800
         assert shared.sh("echo ok") == "ok\n"
 
+    def test_a_program_runs_apart_from_the_shell(self, shared):
+        shared.sh("cd /tmp; export V=shell")
+        argv = ["sh", "-c", 'cat; echo "$PWD $V"; exit 3']
+        result = shared.call("bash:exec", argv=argv, stdin="in ", env={"V": "own"})
+        assert (result["stdout"], result["exit_code"]) == ("in /workspace own\n", 3)
+
     def test_terminals_can_be_opened(self, shared):
         program = "import os; print(os.ttyname(os.openpty()[1]))"
         assert shared.sh(f"python3 -c '{program}'").startswith("/dev/pts/")

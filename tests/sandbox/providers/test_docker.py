@@ -95,6 +95,28 @@ def test_a_user_other_than_root_owns_its_directories(session):
         assert client.sh("stat -c %U:%G /workspace ~") == "nobody:nogroup\n" * 2
 
 
+def test_a_session_chooses_its_user_limits_and_mounts(session, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/set").write_text("rows\n")
+    with session({"mounts": [{"source": "data", "target": "/data", "name": "data"}]}) as client:
+        assert client.bash("ls /data")["exit_code"]
+        assert "SETUID" in client.error("bash:exec", argv=["id"], user="nobody").message
+        client.call("session:reset")
+        options = {"user": "nobody", "cwd": "task", "mounts": ["data"], "limits": SMALL_LIMITS}
+        client.call("session:open", resource="box", options=options)
+        assert client.sh("id -un; pwd; cat /data/set") == "nobody\n/workspace/task\nrows\n"
+        assert_small_limits_hold(client)
+
+
+def test_the_operator_decides_which_users_there_are(session):
+    with session(user="root", capabilities=["SETUID", "SETGID", "KILL"]) as client:
+        refusal = client.error("session:open", resource="box", options={"user": "nobody"})
+        assert "box.providers.docker.user" in refusal.message
+        client.call("session:reset")
+        assert client.call("bash:exec", argv=["id", "-un"], user="nobody")["stdout"] == "nobody\n"
+        assert client.call("bash:exec", argv=["sleep", "60"], user="1", timeout=0.1)["timed_out"]
+
+
 def test_files_are_on_disk_and_may_exceed_memory(session):
     with session({"limits": {"memory_mb": 100, "disk_mb": 400}}) as client:
         client.sh("V=kept; for d in /workspace ~ /tmp; do head -c 50M /dev/zero > $d/big; done")

@@ -34,6 +34,11 @@ class WorkspaceSite:
         return f"http://{self.host}"
 
     @property
+    def _prefix(self) -> str:
+        """What the paths of its files start with, before a slash. The workspace may be `/`."""
+        return self._root.rstrip("/")
+
+    @property
     def is_published(self) -> bool:
         return bool(self._root)
 
@@ -44,7 +49,7 @@ class WorkspaceSite:
     def display_url(self, url: str) -> str:
         """A URL as callers see it."""
         if url.startswith(self._origin):
-            url = f"file://{quote(self._root)}{url.removeprefix(self._origin)}"
+            url = f"file://{quote(self._prefix)}{url.removeprefix(self._origin)}"
         return clean(url, MAX_URL_CHARS)
 
     async def publish(self, file_url: str) -> str:
@@ -52,9 +57,9 @@ class WorkspaceSite:
         parts = urlsplit(file_url)
         self._root = await self._box.workspace()
         path = posixpath.normpath(posixpath.join(self._root, unquote(parts.path)))
-        if parts.netloc not in ("", "localhost") or not f"{path}/".startswith(f"{self._root}/"):
+        if parts.netloc not in ("", "localhost") or not f"{path}/".startswith(f"{self._prefix}/"):
             raise NotPermitted(f"Only files under {self._root} can be opened. Copy it there.")
-        inner = quote(path.removeprefix(self._root)) + "/" * parts.path.endswith("/")
+        inner = quote(path.removeprefix(self._prefix)) + "/" * parts.path.endswith("/")
         return self._origin + parts._replace(scheme="", netloc="", path=inner or "/").geturl()
 
     async def serve(self, request: h11.Request) -> Response:
@@ -63,7 +68,7 @@ class WorkspaceSite:
             return Response(403, b"Other sites may not read the workspace.", headers=_HEADERS)
         path = unquote(urlsplit(request.target.decode()).path)
         try:
-            path, body = await self._read(self._root + posixpath.normpath(path))
+            path, body = await self._read(self._prefix + posixpath.normpath(path))
         except ToolError as error:
             return Response(404, str(error).encode(), headers=_HEADERS)
         kind = mimetypes.guess_type(path)[0] or "text/plain"
