@@ -55,26 +55,64 @@ class Child:
         variables = {**os.environ, "PWD": os.path.realpath(cwd or "."), **(env or {})}
         # Another user may find what the session's user can't, so that search is left to the fork.
         found = None if user else _find(argv, variables["PATH"])
-        # Not posix_spawn: Pythons built for old systems, as conda's are, lack its `setsid`.
-        failure, failure_end = os.pipe()
-        try:
-            try:
-                self.pid = os.fork()
-                if self.pid == 0:
-                    _become(found, argv, stdio, variables, cwd, user, failure_end)
-            finally:
-                os.close(failure_end)
-            errno, _, path = os.read(failure, 8192).partition(b" ")  # empty once it has started
-        finally:
-            os.close(failure)
-        if user and errno == _USER_REFUSED:
-            raise users.refusal(user)
-        if errno:
-            raise OSError(int(errno), os.strerror(int(errno)), os.fsdecode(path))
+        spawned = found and not users.acting and _spawn(found, stdio, variables, cwd)
+        self.pid = spawned or _fork(found, argv, stdio, variables, cwd, user)
         _unreaped[self.pid] = self
 
     def has_ended(self) -> bool:
         return self.exit_code is not None
+
+
+def _spawn(
+    found: tuple[str, list[str]],
+    stdio: Sequence[int | str],
+    env: Mapping[str, str],
+    cwd: str | None,
+) -> int | None:
+    """Start a program on three pipes without copying this process, or return None if we can't."""
+    pipes = [fd for fd in stdio if isinstance(fd, int) and fd > 2]
+    if not len(stdio) == len(pipes) == 3:
+        return None
+    moves = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(pipes)]
+    os.chdir(cwd or ".")
+    try:
+        pid = os.posix_spawn(
+            *found, env, file_actions=moves, setsid=True, setsigdef=_IGNORED_SIGNALS
+        )
+    except NotImplementedError:  # Pythons built for old systems, as conda's are, lack `setsid`
+        return None
+    finally:
+        if cwd:
+            enter_workspace()
+    prefer_for_oom_kill(pid)
+    return pid
+
+
+def _fork(
+    found: tuple[str, list[str]] | None,
+    argv: Sequence[str],
+    stdio: Sequence[int | str],
+    env: Mapping[str, str],
+    cwd: str | None,
+    user: users.User | None,
+) -> int:
+    """Start a program from a fork, which can take a terminal or change its user first."""
+    failure, failure_end = os.pipe()
+    try:
+        try:
+            pid = os.fork()
+            if pid == 0:
+                _become(found, argv, stdio, env, cwd, user, failure_end)
+        finally:
+            os.close(failure_end)
+        errno, _, path = os.read(failure, 8192).partition(b" ")  # empty once it has started
+    finally:
+        os.close(failure)
+    if user and errno == _USER_REFUSED:
+        raise users.refusal(user)
+    if errno:
+        raise OSError(int(errno), os.strerror(int(errno)), os.fsdecode(path))
+    return pid
 
 
 def _become(
