@@ -17,7 +17,7 @@ SCRIPTS = {
         "python3 -Ic 'import ssl; print(ssl.create_default_context().cert_store_stats())'",
     ),
     "services": ("getent", "libc-bin", "getent services https; getent protocols tcp"),
-    "maven": ("mvn", "maven", "mvn -B -v"),
+    "maven": ("mvn", "maven", "mvn -B -v | grep -o 'Maven.*'"),
     "processors": ("lscpu", "util-linux", "lscpu --parse=cpu,core"),
     "root's name": ("getent", "libc-bin", "id -u root; getent group 0 | cut -d: -f1"),
 }
