@@ -36,6 +36,7 @@ class Server:
         await listener.bind(state.config.host, state.config.port, self._tls)
         async with (
             state.audit.writing() if state.audit else nullcontext(),
+            state.histories.recording(),
             state.runtime.running(),
             open_background() as background,
         ):

@@ -4,11 +4,13 @@ from collections import Counter
 
 from gateway.auth.credentials import Credentials, digest
 from gateway.auth.throttle import Guesses
+from gateway.history.memory import Histories
 from gateway.ports.previews import Previews
 from gateway.sessions.live import LiveSession
 from gateway.telemetry.audit import AuditLog
 from gateway.telemetry.metrics import Metrics
 from gateway.transport.dead_peers import DeadPeerMonitor
+from sandbox.boxes.usage.meter import UsageMeter
 from sandbox.config import ConfigFile
 from sandbox.server.core.runtime import Runtime
 
@@ -24,11 +26,13 @@ class GatewayState:
         self.dead_peers = DeadPeerMonitor(self.config.dead_peer_timeout)
         self.previews = Previews(self.config)
         self.audit = AuditLog(file) if self.config.audit_log else None
+        self.histories = Histories(file)
+        self.usage = UsageMeter()
         #: In order of opening. A session stays here until its cleanup has finished.
         self.sessions: dict[LiveSession, None] = {}
         #: Sessions by token name, counted from admission, which is before they are in `sessions`.
         self.places: Counter[str] = Counter()
-        self.metrics = Metrics(self.sessions, self.runtime)
+        self.metrics = Metrics(self.sessions, self.runtime, self.histories.recorder)
         #: While this is set, neither sessions nor calls are accepted.
         self.draining = False
         self._resumable: dict[bytes, LiveSession] = {}
@@ -41,6 +45,7 @@ class GatewayState:
 
     def remove(self, live: LiveSession) -> None:
         del self.sessions[live]
+        self.histories.remove(live)
         self.previews.forget(live)
         if live.resumable:
             del self._resumable[digest(live.resumable.key)]

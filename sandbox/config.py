@@ -81,7 +81,7 @@ def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> ConfigFi
         document = _expand(_parse(file), (), file, environ)
     except RecursionError:
         raise ConfigError(f"{file.path}: nested too deeply") from None
-    for section in ("server", "box", "storage", "plugins"):
+    for section in ("server", "box", "storage", "history", "plugins"):
         if advice := file.missing_variable(section):
             raise ConfigError(f"{file.path}: {advice}")
     # msgspec reports a mistake inside a dict without its key, so entries are checked one by one.

@@ -205,12 +205,29 @@ class StorageConfig(Section, frozen=True):
     max_token_mb: Count | None = None
 
 
+class HistoryConfig(Section, frozen=True):
+    """What is kept of sessions' calls, in memory and on disk."""
+
+    #: The ended calls that a session keeps in memory, and as many again of sockets that joined it.
+    max_calls: Annotated[int, Meta(ge=0)] = 1000
+    #: MiB of memory, for one session and for all together.
+    session_mb: Count = 16
+    total_mb: Count = 256
+    #: Whether to keep what a session's own socket types. A joined socket's is never kept.
+    keep_secret_input: bool = False
+    #: Whether every session is also written to the storage folder.
+    record: bool = False
+    #: MiB of recordings for each token.
+    quota_mb: Count = 10_240
+
+
 class Config(Section, frozen=True):
     """The whole file."""
 
     server: ServerConfig = ServerConfig()
     box: BoxConfig = BoxConfig()
     storage: StorageConfig = StorageConfig()
+    history: HistoryConfig = HistoryConfig()
     #: Modules to import at start, for the tools that they register.
     plugins: tuple[str, ...] = ()
     #: Backends, by the prefix of their tools.

@@ -31,6 +31,8 @@ class Grant:
     is_ticket: bool = False
     #: The session that a ticket may view, read-only.
     views: str | None = None
+    #: A view sees no call that had ended by this cursor of the session's history.
+    history_from: int = 0
     label: str | None = None
     #: What its ticket and its URL chose for the session's box. `session:reset` keeps it.
     box_options: BoxOptions = NO_OPTIONS

@@ -21,7 +21,18 @@ async def _list(session: Session, arguments: Namespace) -> int:
     found: list[dict[str, Any]] = []
     while page := (await session.call("session:list", offset=len(found)))["sessions"]:
         found += page
-    heading = ["ID", "TOKEN", "LABEL", "AGE", "IDLE", "RESOURCES", "RUNNING"]
+    heading = [
+        "ID",
+        "TOKEN",
+        "LABEL",
+        "AGE",
+        "IDLE",
+        "MEMORY",
+        "CPU",
+        "DISK",
+        "RESOURCES",
+        "RUNNING",
+    ]
     print_table([heading, *(_row(live) for live in found if live["id"] != session.id)])
     return 0
 
@@ -30,4 +41,9 @@ def _row(live: dict[str, Any]) -> list[str]:
     running = ",".join(live["running"]) + ("" if live["connected"] else " (lingering)")
     times = [str(timedelta(seconds=int(live[name]))) for name in ("age", "idle")]
     names = [live["id"], live["token"], live["label"] or ""]
-    return [*names, *times, ",".join(live["resources"]), running]
+    usage = live["usage"] or {}
+    amounts = [
+        "" if usage.get(name) is None else f"{usage[name]:.0f} {unit}"
+        for name, unit in (("memory_mb", "MB"), ("cpu_seconds", "s"), ("disk_mb", "MB"))
+    ]
+    return [*names, *times, *amounts, ",".join(live["resources"]), running]

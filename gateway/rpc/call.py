@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import anyio
@@ -41,8 +41,11 @@ logger = logging.getLogger(__name__)
 MAX_LIVE_VIEWS = 8
 #: The further seconds for which a guest that has stopped reading may hold a shell, say, or a turn.
 _GUEST_GRACE = 5
+#: The size up to which history keeps a request whole.
+MAX_KEPT_REQUEST = 256 * 1024
 
 _arrivals = itertools.count(1)
+_guests = itertools.count(1)
 
 
 @dataclass(eq=False)
@@ -56,6 +59,11 @@ class Caller:
     grant: Grant
     max_frame: int
     is_owner: bool
+    #: 0 for the owner, and otherwise a number that no other guest has.
+    guest: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.guest = 0 if self.is_owner else next(_guests)
 
 
 class Call:
@@ -69,8 +77,11 @@ class Call:
         size: int,
         connection: "RpcConnection",
         batch: Batch | None = None,
+        frame: bytes = b"",
     ) -> None:
         self.size = size
+        #: The request as it was sent, if it came alone and history may keep it.
+        self.frame = frame if size <= MAX_KEPT_REQUEST else b""
         self.connection = connection
         self.caller = connection.caller
         self.max_frame = self.caller.max_frame
@@ -121,7 +132,7 @@ class Call:
                 self._check_permission(tool)
                 self.permitted = True
             finally:
-                for observer in self.connection.observers():
+                for observer in self.connection.observers:
                     observer.call_started(self, tool)
         except Exception as error:
             self._fail(error)
@@ -178,7 +189,7 @@ class Call:
         frame = jsonrpc.stream_event(self.id, type, data)
         if len(frame) < self.max_frame:
             self.largest_frame = max(self.largest_frame, len(frame))
-            for observer in self.connection.observers():
+            for observer in self.connection.observers:
                 observer.event_sent(self, self.tool, frame)
             if self.answered:
                 flow = self.connection.flow
@@ -249,6 +260,11 @@ class Call:
             self.largest_frame = len(response)
         if self.begun:
             self.caller.live.forget(self)
-            for observer in self.connection.observers():
+            for observer in self.connection.observers:
                 observer.call_ended(self)
-        self.params = {}  # tasks that the call started hold on to it, through their context
+        else:
+            self.began_at = self.ended_at
+            for observer in self.connection.observers:
+                observer.call_refused(self)
+        # Tasks that the call started hold on to it, through their context.
+        self.params, self.frame = {}, b""

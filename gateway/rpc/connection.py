@@ -1,7 +1,7 @@
 """JSON-RPC over one connection: frames come in, calls run, and responses go out."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from itertools import islice
 
 import anyio
@@ -42,7 +42,9 @@ class RpcConnection(Connection):
         self.goodbye: tuple[int, str] = (CloseCode.NORMAL_CLOSURE, "")
         self._transport = transport
         self._audit = state.audit
-        self._observers = (state.metrics, state.audit) if state.audit else (state.metrics,)
+        self.observers: list[CallObserver] = [state.metrics, state.histories.of(caller.live)]
+        if state.audit:
+            self.observers.append(state.audit)
         self._is_serving_queue = False
 
     async def run(self) -> None:
@@ -62,10 +64,6 @@ class RpcConnection(Connection):
                 del live.participants[self._hang_up]
                 if self.caller.is_owner:
                     await live.end()
-
-    def observers(self) -> Sequence[CallObserver]:
-        watchers = self.caller.live.watchers
-        return (*self._observers, *watchers) if watchers else self._observers
 
     def _hang_up(self, code: int, reason: str) -> None:
         self.goodbye = (code, reason)
@@ -87,7 +85,7 @@ class RpcConnection(Connection):
         if isinstance(parsed, list):
             self._enqueue_batch(parsed, size)
             return None
-        call = Call(parsed, size, self)
+        call = Call(parsed, size, self, None, frame)
         if call.is_urgent or (not self._audit and self.flow.may_start(call)):
             return call
         self._enqueue(call)

@@ -1,4 +1,4 @@
-"""`CallObserver`, through which watchers, the audit log and metrics follow calls."""
+"""`CallObserver`, through which history, the audit log and metrics follow calls."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -27,9 +27,17 @@ class CallObserver:
     def call_ended(self, call: "Call") -> None:
         """A call has its `response` and `code`. Its `tool` is None if there was no such tool."""
 
+    def call_refused(self, call: "Call") -> None:
+        """A call has ended before it began: it was malformed, over a limit, or cancelled."""
 
-def hide_secrets(tool: Tool, params: Params) -> Params:
-    """Return a call's params, with `[hidden]` for what its tool declares as `secret_input`."""
+
+def hide_secrets(tool: Tool | None, params: Params) -> Params:
+    """Return a call's params, with `[hidden]` for what its tool declares as `secret_input`.
+
+    With no tool, the call may have misspelt the name of one that takes a password.
+    """
+    if tool is None:
+        return _hide_values(params, _PUBLIC_NAMES) if isinstance(params, dict) else []
     secret = tool.traits["secret_input"]
     if not secret:
         return params

@@ -9,7 +9,6 @@ from websockets import CloseCode
 
 from gateway.auth.credentials import Grant
 from gateway.rpc.call import Call
-from gateway.sessions.watchers import Watcher
 from gateway.transport.resumable import ResumableLine
 from sandbox.concurrency.notifier import Notifier
 from sandbox.server.core.runtime import Runtime
@@ -36,7 +35,6 @@ class LiveSession:
         self.ending = False
         #: The running calls, of the owner's socket and of any that joined it.
         self.calls: set[Call] = set()
-        self.watchers: set[Watcher] = set()
         #: A way to end each socket's part, with what that socket may do.
         self.participants: dict[HangUp, Grant] = {}
         self._runtime = runtime

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +14,7 @@ import anyio
 from gateway.rpc import jsonrpc
 from gateway.rpc.call import Call
 from gateway.rpc.observer import CallObserver, hide_secrets
+from gateway.telemetry.files import append_whole
 from gateway.telemetry.redaction import redact
 from sandbox.concurrency.background import open_background
 from sandbox.config import ConfigFile
@@ -42,16 +43,7 @@ class _AppendOnlyFile:
         if self._was_moved():
             old, self._descriptor = self._descriptor, self._open()
             os.close(old)
-        written = 0
-        try:
-            while written < len(data):
-                written += os.write(self._descriptor, data[written:])
-        except OSError:
-            if written:
-                with suppress(OSError):  # a pipe can't take anything back
-                    end = os.lseek(self._descriptor, 0, os.SEEK_CUR)
-                    os.ftruncate(self._descriptor, end - written)
-            raise
+        append_whole(self._descriptor, data)
 
     def _open(self) -> int:
         return os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)

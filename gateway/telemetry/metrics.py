@@ -14,6 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from gateway.history.recorder import Recorder
 from gateway.rpc.call import Call
 from gateway.rpc.observer import CallObserver
 from gateway.sessions.live import LiveSession
@@ -26,7 +27,10 @@ _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, float("inf"))
 class Metrics(Collector, CallObserver):
     """The gateway's metrics. Calls are counted in plain dicts, as the library's locks are slow."""
 
-    def __init__(self, sessions: Collection[LiveSession], runtime: Runtime) -> None:
+    def __init__(
+        self, sessions: Collection[LiveSession], runtime: Runtime, recorder: Recorder | None
+    ) -> None:
+        self._recorder = recorder
         self._sessions = sessions
         self._runtime = runtime
         self._calls: defaultdict[tuple[str, int], int] = defaultdict(int)
@@ -62,6 +66,12 @@ class Metrics(Collector, CallObserver):
             ("spare_boxes", "Never-used boxes that are ready.", len(self._runtime.boxes.spares)),
         ):
             yield GaugeMetricFamily(f"towline_{name}", meaning, value)
+
+        if self._recorder:
+            meaning = "Calls that are missing from recordings."
+            yield CounterMetricFamily(
+                "towline_unrecorded_calls", meaning, self._recorder.missed.total()
+            )
 
         available = GaugeMetricFamily("towline_available", "1 if usable.", labels=["resource"])
         for readiness in self._runtime.warming:

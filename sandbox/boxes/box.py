@@ -264,6 +264,10 @@ class SessionBox(Box):
         self._narrow_network(options)
 
     @property
+    def running(self) -> RunningBox | None:
+        return self._running
+
+    @property
     def started(self) -> bool:
         return self._running is not None
 

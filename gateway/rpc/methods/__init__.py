@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gateway.rpc.methods import changes, discovery, own_session, ports, sharing
+from gateway.rpc.methods import changes, discovery, history, own_session, ports, recordings, sharing
 from sandbox.server.core.tool import Tool
 
 _method = partial(Tool, supplied={"caller", "call"}, for_models=False)
@@ -20,7 +20,13 @@ METHODS = {
         _method("session:reset", own_session.reset),
         _method("session:network", own_session.set_network),
         _method("session:list", sharing.list_sessions, read_only=True, audited=False),
-        _method("session:watch", sharing.watch, read_only=True, endless=True, viewable=True),
+        _method("session:watch", history.watch, read_only=True, endless=True, viewable=True),
+        _method("session:history", history.read_history, read_only=True),
+        _method("session:cancel", history.cancel_calls),
+        _method("session:end", history.end_session),
+        _method("recording:list", recordings.list_recordings, read_only=True),
+        _method("recording:read", recordings.read_recording, read_only=True),
+        _method("recording:delete", recordings.delete_recording),
         _method("ticket:create", sharing.create_ticket),
         _method("port:expose", ports.expose),
         _method("port:list", ports.list_ports, read_only=True),

@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.auth.credentials import MAX_LABEL_CHARS
-from gateway.rpc.call import Call, Caller
+from gateway.rpc.call import Caller
 from gateway.sessions.live import LiveSession
-from gateway.sessions.watchers import Watcher
+from sandbox.boxes.usage.meter import Usage
 from sandbox.owner import Owner, OwnerName
 from schemas.errors import InvalidParams, NotPermitted
 
@@ -26,6 +26,8 @@ class SessionSummary(Struct):
     resources: list[str]
     running: list[str]
     connected: bool
+    #: Its box's. None if it has none, or that can't be measured or hasn't been yet.
+    usage: Usage | None
 
 
 class SessionList(Struct):
@@ -56,25 +58,10 @@ async def list_sessions(
         for live in caller.state.sessions
         if not live.ending and (live is caller.live or caller.grant.reaches(live.grant))
     ]
-    return SessionList([_summarize(s) for s in reachable[offset : offset + limit]], len(reachable))
-
-
-async def watch(caller: Caller, call: Call) -> None:
-    """Follow the session's tool calls until cancelled. Meant for a socket that joined it.
-
-    Streams `request`, `event` and `response` events, each `{call, method, own, frame}`. A watcher
-    that falls behind gets `gap` in place of what it missed.
-    """
-    live, watcher = caller.live, Watcher(caller)
-    await call("ready", {"session": live.session.id})
-    for running in sorted(live.calls, key=lambda other: other.number):
-        if running.tool:
-            watcher.call_started(running, running.tool)
-    live.watchers.add(watcher)
-    try:
-        await watcher.relay(call)
-    finally:
-        live.watchers.remove(watcher)
+    page, meter = reachable[offset : offset + limit], caller.state.usage
+    await meter.refresh((live.session.box.running for live in page), caller.state.runtime.hooks)
+    summaries = [_summarize(live, meter.usage(live.session.box.running)) for live in page]
+    return SessionList(summaries, len(reachable))
 
 
 async def create_ticket(
@@ -84,6 +71,7 @@ async def create_ticket(
     label: Annotated[str, Meta(max_length=MAX_LABEL_CHARS)] | None = None,
     owner: OwnerName | None = None,
     inherit_owner: bool = False,
+    history: bool = False,
     *,
     caller: Caller,
 ) -> Ticket:
@@ -98,16 +86,18 @@ async def create_ticket(
             sessions with that name have stored, and nothing of this token's own.
         inherit_owner: Let the session reach what this token has stored. With neither this nor
             `owner`, it can store nothing that outlives it.
+        history: With `watch`, let the view also see the calls that ended before now.
     """
     state, grant = caller.state, caller.grant
     if grant.is_ticket:
         raise NotPermitted("A ticket can't mint tickets.")
     if (watch is not None) + (owner is not None) + inherit_owner > 1:
         raise InvalidParams("Give at most one of `watch`, `owner` and `inherit_owner`.")
-    if watch is not None and not (
-        (live := state.find_session(watch)) and grant.reaches(live.grant)
-    ):
-        raise InvalidParams("`watch` must be the id of a live session that this token reaches.")
+    history_from = 0
+    if watch is not None:
+        if not ((live := state.find_session(watch)) and grant.reaches(live.grant)):
+            raise InvalidParams("`watch` must be the id of a live session that this token reaches.")
+        history_from = 0 if history else state.histories.of(live).cursor
     narrowed = grant.tools if tools is None else (*grant.tools, tuple(tools))
     if inherit_owner:
         session_owner = grant.session_owner
@@ -122,12 +112,13 @@ async def create_ticket(
         is_ticket=True,
         tools=narrowed,
         views=watch,
+        history_from=history_from,
         label=label,
     )
     return Ticket(state.credentials.mint(ticket, ttl), ttl, state.config.replica)
 
 
-def _summarize(live: LiveSession) -> SessionSummary:
+def _summarize(live: LiveSession, usage: Usage | None) -> SessionSummary:
     now, owner = time.monotonic(), live.session.owner
     return SessionSummary(
         id=live.session.id,
@@ -139,4 +130,5 @@ def _summarize(live: LiveSession) -> SessionSummary:
         resources=live.session.open_resources,
         running=sorted({call.tool.name for call in live.calls if call.tool})[:8],
         connected=live.resumable is None or live.resumable.socket is not None,
+        usage=usage,
     )

@@ -23,7 +23,14 @@ from sandbox.server.backends import (
     ToolError,
     tool,
 )
-from sandbox.server.backends.resources.files.in_box import edit, listing, read, search, upload
+from sandbox.server.backends.resources.files.in_box import (
+    edit,
+    listing,
+    read,
+    search,
+    upload,
+    watch,
+)
 from sandbox.server.backends.resources.files.in_box.edit import Edited
 from sandbox.server.backends.resources.files.in_box.patch import Patched, apply_patch
 from sandbox.server.backends.resources.files.in_box.search import Matches
@@ -332,6 +339,31 @@ class FileBackend(Backend):
         """
         file = await box.stream_file(path, partial(emit, "chunk"))
         return Downloaded(file.path, file.size, file.sha256, file.mode)
+
+    @tool("file:watch", concurrent=True, read_only=True, endless=True)
+    async def watch(
+        self, path: Path = ".", recursive: bool = True, poll: bool = False, *, box: Box, emit: Emit
+    ) -> None:
+        """Stream the changes to a file, or below a directory, until cancelled.
+
+        `ready` comes first. Each `changes` event is a list of `{path, deleted, directory}`.
+        After `overflow`, changes were lost: list the files again.
+
+        Args:
+            path: A file or a directory. By default, the workspace.
+            recursive: Follow subdirectories, but for .git, node_modules, caches and virtual
+                environments.
+            poll: Scan for changes, for a network mount whose changes the kernel doesn't see.
+        """
+        with await box.open(watch.watch, path, recursive, poll) as channel:
+            report = await channel.message(watch.Report)
+            await emit("ready", {"polling": report.polling})
+            while True:
+                report = await channel.message(watch.Report)
+                if report.overflow:
+                    await emit("overflow", {"polling": report.polling})
+                else:
+                    await emit("changes", report.changes)
 
     @asynccontextmanager
     async def _time_limit(self, box: Box, advice: str) -> AsyncIterator[None]:

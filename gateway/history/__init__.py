@@ -1,0 +1,1 @@
+"""What sessions have done: their recent calls in memory, and recordings on disk."""

@@ -1,0 +1,1 @@
+"""What each box uses of memory, CPU and disk."""
