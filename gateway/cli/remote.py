@@ -47,8 +47,8 @@ def add_origin_options(parser: ArgumentParser) -> None:
 
 def origin_options(arguments: Namespace) -> Options:
     """What `add_origin_options` has read, as options of `connect`."""
-    options = cast(Options, {name: getattr(arguments, name) for name in _ORIGIN_OPTIONS})
-    return options | {"env": dict(arguments.env or ())}
+    options = {name: getattr(arguments, name) for name in _ORIGIN_OPTIONS}
+    return cast(Options, options | {"env": dict(arguments.env or ())})
 
 
 def _variable(word: str) -> tuple[str, str]:

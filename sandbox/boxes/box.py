@@ -93,6 +93,8 @@ class Box:
     def __init__(self, running: Callable[[], Awaitable[RunningBox]], egress: Egress) -> None:
         #: The session's network policy. Using it starts no box.
         self.egress = egress
+        #: Where the main shell was after its last command. Relative paths don't follow it.
+        self.shell_directory: str | None = None
         self._get_running = running
 
     async def workspace(self) -> str:
@@ -284,7 +286,8 @@ class SessionBox(Box):
                 if options and options.network:
                     self._narrow_network(options)
                     await self.egress.close_forbidden()
-                self._running, self.options = await self._obtain(self, wanted), wanted
+                self.options = wanted  # even if refused: no call may get a box without them
+                self._running = await self._obtain(self, wanted)
             elif options and not options.chosen.items() <= self.options.chosen.items():
                 raise ToolError(
                     "The box already runs with other options. Call session:reset first."

@@ -15,6 +15,7 @@ import shutil
 def survey(patterns: list[str], user: str) -> dict[str, object]:
     """Return the fields of `jail.HostFacts`."""
     paths = [path for pattern in patterns for path in glob.glob(pattern) if os.path.exists(path)]
+    user_ids: tuple[int, int] | None
     try:
         user_ids = pwd.getpwnam(user)[2:4]
     except KeyError:

@@ -4,7 +4,7 @@ import pytest
 
 from gateway.client import NotPermitted, connect_sync
 from schemas import errors
-from tests.harness import towline, wait_for
+from tests.harness import run_gateway, towline, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -109,5 +109,24 @@ def test_a_refusal_names_its_cause_and_the_session_may_choose_again(client, opti
     refused = refusal(client, **options)
     assert cause in refused.message
     assert error is errors.ToolError or refused.code == error.code
+    if error is not errors.InvalidParams:  # nothing runs in a box that lacks what was asked for
+        assert cause in client.error("bash:run", command="true").message
     open_box(client, cwd="/testbed")
     assert client.sh("pwd") == "/testbed\n"
+
+
+def test_a_write_that_the_shells_directory_would_have_put_elsewhere_says_so(client):
+    assert "note" not in client.call("file:write", path="project/a", content="")
+    client.sh("cd project")
+    stray = client.call("file:write", path="src/new.py", content="")
+    assert stray["note"] == "The path starts at /workspace, not at the shell's /workspace/project."
+    for path in "project/src/new.py", "/workspace/b", "~/c":
+        assert "note" not in client.call("file:write", path=path, content="")
+
+
+def test_an_option_that_the_provider_lacks_is_refused_by_name(tmp_path):
+    config = {"box": {"provider": "none"}, "resources": {"bash": {}}}
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+        assert "no option `limits`" in refusal(client, limits={"memory_mb": 100}).message
+        open_box(client, cwd="task", env={"A": "1"})
+        assert client.sh("echo $A $PWD").endswith("/workspace/task\n")

@@ -100,6 +100,8 @@ class Shells:
             with await self._box.open(shell.run, name, script, given, timeout) as channel:
                 await receive_output(channel, stdout, stderr)
                 ending = await channel.result()
+            if name == "main":
+                self._box.shell_directory = ending.cwd
             await stdout.finish(self._box)
             await stderr.finish(self._box)
             printed, errors, limit = str(stdout), str(stderr), None

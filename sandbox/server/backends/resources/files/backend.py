@@ -67,9 +67,10 @@ class Page(Struct):
     image: Image | None = None
 
 
-class Written(Struct):
+class Written(Struct, omit_defaults=True):
     path: str
     size: int
+    note: str | None = None
 
 
 class Downloaded(Struct):
@@ -163,7 +164,12 @@ class FileBackend(Backend):
             content: The whole text.
         """
         data = content.encode()
-        return Written(await box.write_file(path, data), len(data))
+        written = Written(await box.write_file(path, data), len(data))
+        if (shell := box.shell_directory) and not path.startswith(("/", "~")):
+            workspace = await box.workspace()
+            if shell != workspace and not written.path.startswith(f"{shell}/"):
+                written.note = f"The path starts at {workspace}, not at the shell's {shell}."
+        return written
 
     @tool("file:edit")
     async def edit(
