@@ -4,7 +4,7 @@ import logging
 from functools import partial
 from http import HTTPStatus
 
-from gateway.auth.admission import admit, authenticate
+from gateway.auth.admission import StorageRejection, admit, authenticate
 from gateway.console import console_file
 from gateway.mcp.endpoint import McpEndpoint
 from gateway.ports.relay import relay
@@ -18,6 +18,7 @@ from gateway.transport.websocket import WebSocket
 logger = logging.getLogger(__name__)
 
 _RETRYABLE = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
+_MAX_REASON_BYTES = 123  # of a close frame
 
 
 async def route(state: GatewayState, mcp: McpEndpoint, request: Request) -> Answer:
@@ -39,11 +40,12 @@ async def route(state: GatewayState, mcp: McpEndpoint, request: Request) -> Answ
     except Rejection as rejection:
         logger.info("Refused %s: %s", request.peer, rejection)
         state.metrics.rejections.labels(int(rejection.status)).inc()
+        tell_page = rejection.status in _RETRYABLE or isinstance(rejection, StorageRejection)
+        if tell_page and opening and handshake.BUSY_SUBPROTOCOL in opening.subprotocols:
+            reason = str(rejection).encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
+            close = partial(WebSocket.close, code=4000 + rejection.status, reason=reason)
+            return opening.accept(handshake.BUSY_SUBPROTOCOL, state.config, close)
         if rejection.status in _RETRYABLE:
-            if opening and handshake.BUSY_SUBPROTOCOL in opening.subprotocols:
-                code, reason = 4000 + rejection.status, str(rejection)
-                close = partial(WebSocket.close, code=code, reason=reason)
-                return opening.accept(handshake.BUSY_SUBPROTOCOL, state.config, close)
             rejection.response.headers["Retry-After"] = "1"
         return rejection.response
 

@@ -12,6 +12,7 @@ from gateway.telemetry.metrics import Metrics
 from gateway.transport.dead_peers import DeadPeerMonitor
 from sandbox.boxes.usage.meter import UsageMeter
 from sandbox.config import ConfigFile
+from sandbox.owner import Owner
 from sandbox.server.core.runtime import Runtime
 
 
@@ -52,6 +53,14 @@ class GatewayState:
 
     def find_session(self, id: str) -> LiveSession | None:
         return next((s for s in self.sessions if s.session.id == id and not s.ending), None)
+
+    def find_holder(self, owner: Owner, workspace: str) -> LiveSession | None:
+        """The session that holds one of an owner's workspaces. It may be ending."""
+        for live in self.sessions:
+            held = live.storage.workspace
+            if held and held.name == workspace and live.session.owner == owner:
+                return live
+        return None
 
     def find_resumable(self, key: str) -> LiveSession | None:
         live = self._resumable.get(digest(key))

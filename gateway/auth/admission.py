@@ -5,19 +5,31 @@ from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 
+import anyio
+from websockets import CloseCode
+
 from gateway.auth.credentials import MAX_LABEL_CHARS, Grant
 from gateway.ports.forward import serve_forward
 from gateway.rpc.methods import METHODS
 from gateway.sessions.lifecycle import serve_guest, serve_owner
 from gateway.sessions.live import LiveSession
 from gateway.state import GatewayState
+from gateway.telemetry.redaction import redact
 from gateway.transport import handshake
 from gateway.transport.http import Rejection, Request
 from gateway.transport.websocket import ClientHandler, ClientSocket, SocketHandler
+from sandbox.boxes.checkpoints import WorkspaceBusy
 from sandbox.boxes.options import QUERY_OPTIONS, BoxOptions
-from schemas.errors import ToolError
+from schemas.errors import InvalidParams, NotPermitted, ToolError
 
 MAX_GUESTS = 64
+#: Seconds to wait for a workspace whose holder is not among this gateway's sessions.
+_HOLDER_TIMEOUT = 1
+_STATUSES = {InvalidParams.code: HTTPStatus.NOT_FOUND, NotPermitted.code: HTTPStatus.FORBIDDEN}
+
+
+class StorageRejection(Rejection):
+    """A good credential was refused the checkpoint or the workspace that it asked for."""
 
 
 async def admit(state: GatewayState, request: Request) -> SocketHandler:
@@ -35,7 +47,7 @@ async def admit(state: GatewayState, request: Request) -> SocketHandler:
         live = await state.guesses.look_up(request, secret, state.find_resumable)
         return _resume(live, received)
     grant = await authenticate(state, request)
-    return _forward(state, grant, query) if "port" in query else enter(state, request, grant)
+    return _forward(state, grant, query) if "port" in query else await enter(state, request, grant)
 
 
 def check_replica(state: GatewayState, request: Request) -> None:
@@ -46,13 +58,13 @@ def check_replica(state: GatewayState, request: Request) -> None:
         )
 
 
-def enter(state: GatewayState, request: Request, grant: Grant) -> ClientHandler:
+async def enter(state: GatewayState, request: Request, grant: Grant) -> ClientHandler:
     """Do the rest of `admit` for an authenticated request: open a session, or join one."""
     query, grant = request.query, replace(grant, gateway_host=request.host)
-    joins = grant.views or "session" in query
-    handler = _join(state, grant, query) if joins else _open(state, grant, query)
-    state.credentials.spend(handshake.presented_token(request), grant)
-    return handler
+    with state.credentials.spending(handshake.presented_token(request), grant):
+        if grant.views or "session" in query:
+            return _join(state, grant, query)
+        return await _enter(state, _with_box_options(grant, query), query)
 
 
 async def authenticate(
@@ -69,29 +81,75 @@ async def authenticate(
     )
 
 
-def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> ClientHandler:
+async def _enter(state: GatewayState, grant: Grant, query: dict[str, str]) -> ClientHandler:
+    """Open a session, once its workspace is free, or join the session that holds that."""
+    if_held = query.get("if_held", "refuse")
+    if if_held not in ("refuse", "join", "take_over"):
+        raise Rejection(HTTPStatus.BAD_REQUEST, "if_held must be refuse, join or take_over.")
+    name, deadline = grant.box_options.workspace, anyio.current_time() + _HOLDER_TIMEOUT
+    while True:
+        holder = state.find_holder(grant.session_owner, name) if name else None
+        if holder:
+            if not holder.ending and if_held == "join":
+                return _join_holder(state, grant, query, holder)
+            if not holder.ending and if_held == "refuse":
+                raise StorageRejection(
+                    HTTPStatus.CONFLICT,
+                    f"The workspace is held by session {holder.session.id}. "
+                    "To use it, set if_held to join or take_over.",
+                )
+            if not holder.ending:
+                holder.hang_up(
+                    CloseCode.POLICY_VIOLATION, "Another session took the workspace over."
+                )
+            await holder.ended.wait()
+        _check_room(state, grant, freed=1 if holder in state.sessions else 0)
+        try:
+            return await _open(state, grant, query)
+        except WorkspaceBusy as busy:  # by another replica, or a session that is being admitted
+            if anyio.current_time() > deadline:
+                raise StorageRejection(HTTPStatus.CONFLICT, str(busy)) from None
+        except ToolError as error:
+            status = _STATUSES.get(error.code, HTTPStatus.UNPROCESSABLE_ENTITY)
+            raise StorageRejection(status, redact(str(error))) from None
+        await anyio.sleep(_HOLDER_TIMEOUT / 20)
+
+
+def _check_room(state: GatewayState, grant: Grant, freed: int) -> None:
+    """Refuse one session too many. `freed` of the token's have ended, but are still counted."""
     config = state.config
     if state.draining:
         raise Rejection(HTTPStatus.SERVICE_UNAVAILABLE, "The gateway is stopping.")
-    if state.places.total() >= config.max_sessions:
+    if state.places.total() - freed >= config.max_sessions:
         raise Rejection(
             HTTPStatus.SERVICE_UNAVAILABLE,
             f"All {config.max_sessions} sessions are in use (server.max_sessions).",
         )
-    if grant.max_sessions and state.places[grant.token] >= grant.max_sessions:
+    if grant.max_sessions and state.places[grant.token] - freed >= grant.max_sessions:
         raise Rejection(
             HTTPStatus.TOO_MANY_REQUESTS,
             f"This token has all of its {grant.max_sessions} sessions open (max_sessions).",
         )
+
+
+async def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> ClientHandler:
+    config = state.config
     linger = min(handshake.seconds(query, "linger"), config.max_linger)
     label = grant.label or query.get("label", "")[:MAX_LABEL_CHARS] or None
     max_frame = handshake.wanted_max_frame(query)
-    grant = _with_box_options(grant, query)
+    live = LiveSession(state.runtime, grant, label)
     state.places[grant.token] += 1
+    try:
+        await live.session.load()
+    except BaseException:
+        state.places[grant.token] -= 1
+        with anyio.CancelScope(shield=True):
+            await live.storage.close()
+        raise
 
     async def serve(socket: ClientSocket) -> None:
         try:
-            await serve_owner(state, grant, max_frame, linger, label, socket)
+            await serve_owner(state, live, max_frame, linger, socket)
         finally:
             state.places[grant.token] -= 1
 
@@ -104,7 +162,11 @@ def _with_box_options(grant: Grant, query: dict[str, str]) -> Grant:
     if not wanted:
         return grant
     try:
-        return replace(grant, box_options=grant.box_options.merge(BoxOptions.parse(wanted)))
+        options = BoxOptions.parse(wanted)
+        grant.require_origin(options)
+        return replace(grant, box_options=grant.box_options.merge(options))
+    except NotPermitted as error:
+        raise StorageRejection(HTTPStatus.FORBIDDEN, str(error)) from None
     except ToolError as error:
         raise Rejection(HTTPStatus.BAD_REQUEST, str(error)) from None
 
@@ -126,7 +188,25 @@ def _forward(state: GatewayState, grant: Grant, query: dict[str, str]) -> Socket
 
 
 def _join(state: GatewayState, grant: Grant, query: dict[str, str]) -> ClientHandler:
-    live = _find_session(state, grant, query)
+    if "checkpoint" in query or "workspace" in query:
+        raise Rejection(
+            HTTPStatus.BAD_REQUEST,
+            "A socket that joins a session can't choose what it starts from.",
+        )
+    return _admit_guest(state, grant, query, _find_session(state, grant, query))
+
+
+def _join_holder(
+    state: GatewayState, grant: Grant, query: dict[str, str], holder: LiveSession
+) -> ClientHandler:
+    if grant.is_ticket and not holder.grant.is_ticket:
+        raise StorageRejection(HTTPStatus.FORBIDDEN, "A ticket can't join the session of a token.")
+    return _admit_guest(state, grant, query, holder)
+
+
+def _admit_guest(
+    state: GatewayState, grant: Grant, query: dict[str, str], live: LiveSession
+) -> ClientHandler:
     if len(live.participants) > MAX_GUESTS:
         raise Rejection(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_GUESTS} sockets have joined already.")
     return partial(serve_guest, state, grant, handshake.wanted_max_frame(query), live)

@@ -2,6 +2,8 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -11,10 +13,17 @@ from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.config import ConfigFile
 from sandbox.owner import MAIN_OWNER, MAIN_TOKEN_NAME, Owner
 from sandbox.server.core.tool import Tool
-from schemas.errors import OverLimit
+from schemas.errors import NotPermitted, OverLimit
 
 MAX_TICKETS_PER_TOKEN = 10_000
 MAX_LABEL_CHARS = 200
+
+
+@dataclass
+class ForkBudget:
+    """How many more forks a ticket's session and all of its forks may open between them."""
+
+    left: int
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Grant:
     max_sessions: int | None = None
     #: A tool must match a pattern in each of these lists.
     tools: tuple[tuple[str, ...], ...] = ()
-    #: A ticket reaches no session but its own, and mints nothing.
+    #: A ticket reaches no session but its own, and mints only its `forks`.
     is_ticket: bool = False
     #: The session that a ticket may view, read-only.
     views: str | None = None
@@ -38,6 +47,8 @@ class Grant:
     box_options: BoxOptions = NO_OPTIONS
     #: The Host header with which the socket reached the gateway.
     gateway_host: str = ""
+    #: Only a ticket has one.
+    forks: ForkBudget | None = None
 
     @property
     def token(self) -> str:
@@ -47,9 +58,24 @@ class Grant:
     def allows(self, tool: Tool) -> bool:
         if self.views and not tool.traits["viewable"]:
             return False
-        return not self.tools or all(
-            any(fnmatchcase(tool.name, pattern) for pattern in patterns) for patterns in self.tools
-        )
+        return not self.tools or self._matches(tool.name)
+
+    def require(self, method: str) -> None:
+        """Raise NotPermitted for a view, or if `tools` leaves out one of the gateway's methods."""
+        if self.views:
+            raise NotPermitted(f"A read-only view may not use {method}.")
+        if not self._matches(method):
+            raise NotPermitted(f"This credential may not use {method}: its `tools` leave it out.")
+
+    def require_origin(self, options: BoxOptions) -> None:
+        """Raise NotPermitted unless it may start from the checkpoint and workspace that it asks."""
+        if options.checkpoint not in (None, self.box_options.checkpoint):
+            self.require("session:restore")
+        if options.workspace not in (None, self.box_options.workspace):
+            self.require("workspace:open")
+
+    def _matches(self, name: str) -> bool:
+        return all(any(fnmatchcase(name, each) for each in patterns) for patterns in self.tools)
 
     def reaches(self, other: "Grant") -> bool:
         """Whether it may list, watch and join the sessions that `other` opened."""
@@ -89,9 +115,17 @@ class Credentials:
                 return tickets[key][0]
         return None
 
-    def spend(self, secret: str, grant: Grant) -> None:
-        """Use a ticket up. A token is left as it is."""
-        self._tickets[grant.token].pop(digest(secret), None)
+    @contextmanager
+    def spending(self, secret: str, grant: Grant) -> Iterator[None]:
+        """Use a ticket up, and give it back if the block fails. A token is left as it is."""
+        tickets, key = self._tickets[grant.token], digest(secret)
+        ticket = tickets.pop(key, None)
+        try:
+            yield
+        except BaseException:
+            if ticket:
+                tickets[key] = ticket
+            raise
 
     def mint(self, grant: Grant, lifetime: float) -> str:
         tickets, now = self._tickets[grant.token], anyio.current_time()

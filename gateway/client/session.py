@@ -135,7 +135,7 @@ class Session:
         """Go back to a checkpoint, by its id or name."""
         await self.call("session:restore", checkpoint=checkpoint)
 
-    def fork(self, checkpoint: str | None = None, **options: Unpack[Options]) -> Connecting:
+    def fork(self, checkpoint: str | None = None, /, **options: Unpack[Options]) -> Connecting:
         """Open a new session from a checkpoint, by default one made now. Use it like `connect`.
 
         It has this session's `linger`, `max_frame` and `wait`, unless `options` say otherwise.
@@ -147,12 +147,12 @@ class Session:
         self, checkpoint: str | None, options: Options
     ) -> tuple[Connector, Options]:
         """Do this session's part of `fork`, and return how to connect."""
-        checkpoint = checkpoint or await self.checkpoint()
+        checkpoint = checkpoint or options.get("checkpoint") or await self.checkpoint()
         inherited = {k: v for k, v in self._options.items() if k in ("linger", "max_frame", "wait")}
         options = cast(Options, inherited) | {"replica": self._info["replica"]} | options
         if self._info["forks_by_ticket"]:
             ticket = (await self.call("ticket:fork", checkpoint=checkpoint))["ticket"]
-            return self._connector.for_fork(ticket), options
+            return self._connector.for_fork(ticket), options | {"checkpoint": None}
         return self._connector.for_fork(self._connector.token), options | {"checkpoint": checkpoint}
 
     async def upload(
@@ -227,7 +227,8 @@ class Connecting:
 
     async def prepared(self) -> Connecting:
         """Do the preparing now, so that another event loop can do the rest."""
-        return Connecting(partial(asyncio.sleep, 0, await self._prepare()))
+        target = await self._prepare()
+        return Connecting(lambda: asyncio.sleep(0, target))
 
     async def _open(self) -> Session:
         connector, options = await self._prepare()

@@ -141,7 +141,7 @@ class SyncSession:
     def restore(self, checkpoint: str) -> None:
         self._thread.run(self._session.restore(checkpoint))
 
-    def fork(self, checkpoint: str | None = None, **options: Unpack[Options]) -> SyncSession:
+    def fork(self, checkpoint: str | None = None, /, **options: Unpack[Options]) -> SyncSession:
         # It gets a thread of its own, as it may outlive this session.
         return SyncSession(self._thread.run(self._session.fork(checkpoint, **options).prepared()))
 

@@ -11,7 +11,9 @@ from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
+import anyio
 import msgspec
 
 from gateway.auth.admission import authenticate, check_replica, enter
@@ -52,6 +54,7 @@ class McpEndpoint:
         self._state = state
         #: By a digest of the credential with the session's id or URL, so that each needs both.
         self._sessions: dict[bytes, HttpSession] = {}
+        self._opening = WeakValueDictionary[bytes, anyio.Lock]()
         self._is_imported = False
 
     async def answer(self, request: Request) -> Response | StreamedResponse:
@@ -112,19 +115,24 @@ class McpEndpoint:
             if not self._is_imported:  # it takes a second, which most gateways never need to spend
                 await import_off_loop("gateway.mcp.http_session")
                 self._is_imported = True
-            grant = await authenticate(state, request, find)  # another may have used the ticket
-            session = self._find(key) or self._open(request, grant, key, None if is_named else id)
+            async with self._opening.setdefault(key, anyio.Lock()):
+                grant = await authenticate(state, request, find)  # another may have used the ticket
+                session = self._find(key) or await self._open(
+                    request, grant, key, None if is_named else id
+                )
         return StreamedResponse(partial(_respond, session, request, body, headers))
 
     def _find(self, key: bytes) -> "HttpSession | None":
         session = self._sessions.get(key)
         return session if session and not session.ending else None
 
-    def _open(self, request: Request, grant: Grant, key: bytes, id: str | None) -> "HttpSession":
+    async def _open(
+        self, request: Request, grant: Grant, key: bytes, id: str | None
+    ) -> "HttpSession":
         from gateway.mcp.http_session import HttpSession
 
         request.query.setdefault("label", request.query.get("name", "mcp"))
-        serve = enter(self._state, request, grant)
+        serve = await enter(self._state, request, grant)
         session = self._sessions[key] = HttpSession(id, grant, request.peer, self._state.config)
 
         async def run() -> None:

@@ -43,6 +43,8 @@ MAX_LIVE_VIEWS = 8
 _GUEST_GRACE = 5
 #: The size up to which history keeps a request whole.
 MAX_KEPT_REQUEST = 256 * 1024
+#: The ways out of a checkpoint that waits, and how clients learn that the gateway is still there.
+_PASS_THE_GATE = ("call:cancel", "session:cancel", "session:end", "session:info")
 
 _arrivals = itertools.count(1)
 _guests = itertools.count(1)
@@ -95,6 +97,8 @@ class Call:
         #: Whether the tool is one of the gateway's own methods.
         self.is_method = False
         self.begun = self.permitted = self.ended = False
+        #: Whether it is waiting for a checkpoint or a restore that came before it.
+        self.is_at_gate = False
         self.began_at = self.ended_at = 0.0
         #: The error code that it ended with, or 0.
         self.code = 0
@@ -149,6 +153,10 @@ class Call:
             return
         self._scope = scope
         try:
+            if not caller.live.gate.is_clear and self.method not in _PASS_THE_GATE:
+                self.is_at_gate = True
+                await caller.live.gate.wait()
+                self.is_at_gate = False
             if self.is_method:
                 result = await tool.run(tool.check(self.params), {"caller": caller, "call": self})
             else:

@@ -20,17 +20,12 @@ logger = logging.getLogger(__name__)
 
 
 async def serve_owner(
-    state: GatewayState,
-    grant: Grant,
-    max_frame: int,
-    linger: float,
-    label: str | None,
-    socket: ClientSocket,
+    state: GatewayState, live: LiveSession, max_frame: int, linger: float, socket: ClientSocket
 ) -> None:
     """Hold a new session from its opening to the end of its cleanup."""
-    lingers = linger and isinstance(socket, WebSocket)  # nothing else can drop
-    resumable = ResumableLine(linger, state.config.replay_buffer_bytes) if lingers else None
-    live = LiveSession(state.runtime, grant, label, resumable)
+    if linger and isinstance(socket, WebSocket):  # nothing else can drop
+        live.resumable = ResumableLine(linger, state.config.replay_buffer_bytes)
+    grant, resumable = live.grant, live.resumable
     caller = Caller(state, METHODS, live, grant, max_frame, is_owner=True)
     owner = RpcConnection(caller, resumable or socket)
     current_session_id.set(live.session.id)

@@ -2,7 +2,16 @@
 
 from functools import partial
 
-from gateway.rpc.methods import changes, discovery, history, own_session, ports, recordings, sharing
+from gateway.rpc.methods import (
+    changes,
+    checkpoints,
+    discovery,
+    history,
+    own_session,
+    ports,
+    recordings,
+    sharing,
+)
 from sandbox.server.core.tool import Tool
 
 _method = partial(Tool, supplied={"caller", "call"}, for_models=False)
@@ -19,6 +28,12 @@ METHODS = {
         _method("session:close", own_session.close_resource),
         _method("session:reset", own_session.reset),
         _method("session:network", own_session.set_network),
+        _method("session:checkpoint", checkpoints.checkpoint),
+        _method("session:restore", checkpoints.restore),
+        _method("checkpoint:list", checkpoints.list_checkpoints, read_only=True),
+        _method("checkpoint:delete", checkpoints.delete_checkpoint),
+        _method("workspace:list", checkpoints.list_workspaces, read_only=True),
+        _method("workspace:delete", checkpoints.delete_workspace),
         _method("session:list", sharing.list_sessions, read_only=True, audited=False),
         _method("session:watch", history.watch, read_only=True, endless=True, viewable=True),
         _method("session:history", history.read_history, read_only=True),
@@ -28,6 +43,7 @@ METHODS = {
         _method("recording:read", recordings.read_recording, read_only=True),
         _method("recording:delete", recordings.delete_recording),
         _method("ticket:create", sharing.create_ticket),
+        _method("ticket:fork", sharing.create_fork_ticket),
         _method("port:expose", ports.expose),
         _method("port:list", ports.list_ports, read_only=True),
         _method("port:close", ports.close),

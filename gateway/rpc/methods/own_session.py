@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.rpc.call import Call, Caller
+from sandbox.boxes.options import BoxOptions
 from sandbox.net.egress import NetworkPolicy
 from schemas.errors import NotPermitted
 from schemas.rpc import Id
@@ -19,6 +20,8 @@ class SessionInfo(Struct):
     linger: float
     resume_key: str | None
     read_only: bool
+    #: Whether a fork needs `ticket:fork`, as this socket came with a ticket or joined.
+    forks_by_ticket: bool
 
 
 async def cancel_call(id: Id, call: Call) -> dict[str, bool]:
@@ -50,6 +53,7 @@ async def describe(caller: Caller) -> SessionInfo:
         linger=resumable.linger if resumable else 0,
         resume_key=resumable.key if resumable else None,
         read_only=caller.grant.views is not None,
+        forks_by_ticket=caller.grant.is_ticket or not caller.is_owner,
     )
 
 
@@ -63,6 +67,8 @@ async def open_resource(
         options: What that resource lets a caller choose, such as a screen size.
     """
     _require_use_of(resource, caller)
+    if resource == "box" and options:
+        caller.grant.require_origin(BoxOptions.parse(options))
     await caller.live.session.open_resource(resource, options or {}, call)
     return await describe(caller)
 

@@ -4,16 +4,19 @@ import time
 from dataclasses import replace
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from gateway.auth.credentials import MAX_LABEL_CHARS
+from gateway.auth.credentials import MAX_LABEL_CHARS, ForkBudget
 from gateway.rpc.call import Caller
 from gateway.sessions.live import LiveSession
+from sandbox.boxes.options import NO_OPTIONS, Name
 from sandbox.boxes.usage.meter import Usage
 from sandbox.owner import Owner, OwnerName
 from schemas.errors import InvalidParams, NotPermitted
 
 Pattern = Annotated[str, Meta(max_length=64)]
+#: Seconds, which are enough to wait for room in a full gateway.
+_FORK_TTL = 600
 
 
 class SessionSummary(Struct):
@@ -72,6 +75,7 @@ async def create_ticket(
     owner: OwnerName | None = None,
     inherit_owner: bool = False,
     history: bool = False,
+    forks: Annotated[int, Meta(ge=0)] = 0,
     *,
     caller: Caller,
 ) -> Ticket:
@@ -87,6 +91,7 @@ async def create_ticket(
         inherit_owner: Let the session reach what this token has stored. With neither this nor
             `owner`, it can store nothing that outlives it.
         history: With `watch`, let the view also see the calls that ended before now.
+        forks: How many more sessions the session and its forks may open, with ticket:fork.
     """
     state, grant = caller.state, caller.grant
     if grant.is_ticket:
@@ -114,8 +119,42 @@ async def create_ticket(
         views=watch,
         history_from=history_from,
         label=label,
+        forks=ForkBudget(forks),
+        box_options=NO_OPTIONS,  # not those of the URL that the minting socket came by
     )
     return Ticket(state.credentials.mint(ticket, ttl), ttl, state.config.replica)
+
+
+async def create_fork_ticket(checkpoint: Name, *, caller: Caller) -> Ticket:
+    """Mint a ticket that opens a fork, with this session's owner and no more than its rights.
+
+    It is for a socket that came with a ticket or joined. A token just connects with `?checkpoint=`.
+
+    Args:
+        checkpoint: The id or name of the checkpoint that the fork starts from.
+    """
+    state, live, grant = caller.state, caller.live, caller.grant
+    grant.require("session:restore")
+    found, _ = await live.storage.load(checkpoint)
+    budget = grant.forks
+    if budget and not budget.left:
+        raise NotPermitted("This ticket has no forks left. ticket:create gives them, as `forks`.")
+    network = live.session.network if grant.is_ticket else None
+    ticket = replace(
+        grant,
+        session_owner=live.session.owner,
+        max_sessions=live.grant.max_sessions,
+        admin=False,
+        is_ticket=True,
+        forks=budget or ForkBudget(0),
+        box_options=structs.replace(
+            grant.box_options, checkpoint=found.id, workspace=None, network=network
+        ),
+    )
+    secret = state.credentials.mint(ticket, _FORK_TTL)
+    if budget:
+        budget.left -= 1
+    return Ticket(secret, _FORK_TTL, state.config.replica)
 
 
 def _summarize(live: LiveSession, usage: Usage | None) -> SessionSummary:

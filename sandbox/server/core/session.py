@@ -1,172 +1,59 @@
-"""A session: one box, and the resources that its calls have opened."""
+"""A session: one box, the resources that its calls have opened, and checkpoints of both."""
 
 import secrets
-import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import anyio
-from anyio import TaskHandle
+from msgspec.structs import replace
 
-from sandbox.boxes.options import NO_OPTIONS, BoxOptions
-from sandbox.context import Connection, Emit, current_session_id
-from sandbox.options import check_options
+from sandbox.boxes.box import SessionBox
+from sandbox.boxes.checkpoints import Checkpoint
+from sandbox.boxes.options import NO_OPTIONS, BoxOptions, NetworkOptions
+from sandbox.context import Emit, current_session_id
 from sandbox.owner import Owner
 from sandbox.server.core.backend_host import BackendHost
 from sandbox.server.core.registry import RegisteredTool
+from sandbox.server.core.resource import Resource
 from sandbox.server.core.runtime import Runtime
-from sandbox.server.core.tool import Tool
-from schemas.errors import Cancelled, InvalidParams, TimedOut, ToolError, Unavailable
+from sandbox.server.core.saved_state import SavedResource, SavedSession
+from sandbox.server.core.storage import SessionStorage
+from schemas.errors import InvalidParams, NotPermitted, ToolError, Unavailable
 from schemas.rpc import Params
-
-INITIALIZE_TIMEOUT = 600
-#: How long the end of a session waits for an `initialize` before it goes on without it.
-_INITIALIZE_GRACE = 0.5
-
-
-class Resource:
-    """One session's use of one backend: its state, and the order of its calls.
-
-    `initialize` and `cleanup` run in the background, so that a cancelled call can't cut one short.
-    The locks are first come, first served, which is what keeps calls in order of arrival.
-    """
-
-    def __init__(self, host: BackendHost, session: "Session") -> None:
-        self._host = host
-        self._worker_id, self._owner, self._box = session.id, session.owner, session.box
-        self._runtime = session.runtime
-
-        #: What `initialize` returned, for as long as a `cleanup` is owed.
-        self.info: dict[str, Any] | None = None
-        self.opened_at = 0.0
-        self._options: object = None
-        self._ended = False
-        self._hook: TaskHandle[None] | None = None
-        #: Each connection's ordered calls line up here first, so a slow client delays only itself.
-        self._lanes: WeakKeyDictionary[Connection, anyio.Lock] = WeakKeyDictionary()
-        self._turn = anyio.Lock(fast_acquire=True)  # held through an ordered call
-        self._gate = anyio.Lock(fast_acquire=True)  # held while opening or closing
-        self._concurrent_calls: dict[anyio.CancelScope, anyio.Event] = {}
-
-    async def call(self, tool: Tool, arguments: dict[str, Any], context: dict[str, Any]) -> Any:
-        """Run a tool, in its turn if it is ordered, and open the resource first if need be."""
-        emit: Emit = context["emit"]
-        if tool.ordered:
-            async with self._lane(emit.connection):
-                await emit.wait_for_room()  # or results would pile up for a slow client
-                async with self._turn:
-                    context["session_info"] = await self.open(emit)
-                    return await tool.run(arguments, context)
-        context["session_info"] = await self.open(emit)
-        with anyio.CancelScope() as scope:
-            self._concurrent_calls[scope] = anyio.Event()
-            try:
-                return await tool.run(arguments, context)
-            finally:
-                self._concurrent_calls.pop(scope).set()
-        raise Cancelled(f"The call was cancelled, as {self._host.name} was closed.")
-
-    async def open(self, emit: Emit, options: dict[str, Any] | None = None) -> dict[str, Any]:
-        """Return the session's state, making it if need be."""
-        if self.info is not None and options is None and not self._gate.locked():
-            return self.info
-        host = self._host
-        async with self._gate:
-            await host.readiness.wait()
-            await self._hook_done()
-            if self.info is not None:
-                if options and self._check(options) != self._options:
-                    raise ToolError(
-                        f"{host.name} is already open with other options. Call session:close first."
-                    )
-                return self.info
-            self._options = self._check(options or {})
-            self.opened_at = time.monotonic()
-            failures: list[Exception] = []
-            self._hook = self._runtime.hooks.start(self._initialize, emit, failures)
-            await self._hook_done()
-            if self.info is None:
-                raise failures[0] if failures else Cancelled("The session has ended.")
-            return self.info
-
-    async def close(self, connection: Connection) -> None:
-        """Clean up after the ordered calls that came earlier. Concurrent ones are cancelled."""
-        async with self._lane(connection), self._turn, self._gate:
-            for scope in self._concurrent_calls:
-                scope.cancel()
-            for finished in list(self._concurrent_calls.values()):
-                await finished.wait()
-            await self._hook_done()
-            await self._release()
-
-    async def end(self) -> None:
-        """Clean up for good, once the session's calls have been cancelled."""
-        with anyio.move_on_after(_INITIALIZE_GRACE):
-            await self._hook_done()
-        self._ended = True
-        await self._release()
-
-    def _lane(self, connection: Connection) -> anyio.Lock:
-        if connection not in self._lanes:
-            self._lanes[connection] = anyio.Lock(fast_acquire=True)
-        return self._lanes[connection]
-
-    def _check(self, options: dict[str, Any]) -> object:
-        return check_options(self._host.name, self._host.backend.Options, options)
-
-    async def _initialize(self, emit: Emit, failures: list[Exception]) -> None:
-        host = self._host
-        try:
-            with anyio.move_on_after(INITIALIZE_TIMEOUT) as deadline:
-                info = await host.call_hook(
-                    "initialize",
-                    *(self._worker_id, host.backend.config),
-                    session_owner=self._owner,
-                    box=self._box,
-                    emit=emit,
-                    options=self._options,
-                )
-            if deadline.cancelled_caught:
-                raise TimedOut(f"{host.name} did not start in {INITIALIZE_TIMEOUT} s.")
-        except Exception as error:
-            failures.append(error)
-            return
-        info = {} if info is None else info
-        if self._ended:  # nobody is left to do it
-            await self._clean_up(info)
-        else:
-            self.info = info
-
-    async def _release(self) -> None:
-        if self.info is not None:
-            info, self.info = self.info, None
-            self._hook = self._runtime.hooks.start(self._clean_up, info)
-            await self._hook_done()
-
-    async def _clean_up(self, info: dict[str, Any]) -> None:
-        timeout = self._runtime.cleanup_timeout
-        await self._host.finish("cleanup", self._worker_id, info, timeout=timeout)
-
-    async def _hook_done(self) -> None:
-        if self._hook:
-            await self._hook.wait()
-            self._hook = None
 
 
 class Session:
-    """A box and the resources opened beside it. Each starts at first need, so a new one is free."""
+    """A box and the resources opened beside it. Each starts at first need, so a new one is free.
+
+    Args:
+        storage: Whoever gives it closes it, after the session's end.
+        box_options: What was chosen for the box as the session opened.
+    """
 
     def __init__(
-        self, runtime: Runtime, owner: Owner, box_options: BoxOptions = NO_OPTIONS
+        self,
+        runtime: Runtime,
+        owner: Owner,
+        storage: SessionStorage,
+        box_options: BoxOptions = NO_OPTIONS,
     ) -> None:
         self.id = secrets.token_hex(8)
         self.owner = owner
-        self.box = runtime.boxes.new_box(owner, box_options)
         self.runtime = runtime
+        self.storage = storage
+        self.box = runtime.boxes.new_box(owner, _without_origin(box_options))
         self._resources: dict[str, Resource] = {}
         #: The `session_info` of API tools, by name.
         self._api_state: dict[str, dict[str, Any]] = {}
+        self._chosen = box_options
+        #: Whether a checkpoint or a workspace has been chosen, and has yet to be looked up.
+        self._must_load = any(_origin(box_options))
+        #: Whether calls must first wait for that, and for the backends that restore first.
+        self._must_prepare = self._must_load
+        #: Whether a tool or a resource may have been given the box.
+        self._is_used = False
+        self._preparing = anyio.Lock(fast_acquire=True)
 
     @property
     def open_resources(self) -> list[str]:
@@ -174,8 +61,110 @@ class Session:
 
     def call(self, entry: RegisteredTool, params: Params, emit: Emit) -> Awaitable[Any]:
         """Check a caller's params, and return the running tool."""
-        tool = entry.tool
-        arguments = tool.check(params)
+        arguments = entry.tool.check(params)
+        if self._must_prepare or self._preparing.locked():
+            return self._prepare_and_run(entry, arguments, emit)
+        return self._run(entry, arguments, emit)
+
+    async def open_resource(self, name: str, options: dict[str, Any], emit: Emit) -> None:
+        if name == "box":
+            await self._open_box(BoxOptions.parse(options))
+            await self._prepare(emit)
+        else:
+            host = self.runtime.registry.find_host(name)
+            await self._prepare(emit)
+            self._is_used = True
+            await self._resource(host).open(emit, options)
+
+    async def close_resource(self, name: str, emit: Emit) -> None:
+        if name == "box":
+            raise InvalidParams(
+                "The box lasts as long as its session. session:reset gives a new one."
+            )
+        await self.load()
+        await self._resource(self.runtime.registry.find_host(name)).close(emit.connection)
+
+    async def load(self) -> None:
+        """Look up and hold the chosen checkpoint and workspace, as the first call would."""
+        async with self._preparing:
+            if self._must_load:
+                await self._load(self._chosen)
+
+    async def checkpoint(self, name: str | None) -> tuple[Checkpoint, list[str]]:
+        """Save the session. Returns the checkpoint, and words for what won't come back."""
+        if name is not None:
+            self.owner.require_storage("Leave `name` out.")
+        await self.load()
+        resources: dict[str, SavedResource] = {}
+        not_saved: list[str] = []
+        for resource_name, resource in list(self._resources.items()):
+            if saved := await resource.save(not_saved):
+                resources[resource_name] = saved
+        not_saved += (f"{tool}: its session_info" for tool, info in self._api_state.items() if info)
+        # The store keeps the image with the files. The operator's policy is not the session's.
+        is_default = self.box.egress.policy == self.runtime.boxes.egress.policy
+        options = replace(
+            self.box.options, image=None, network=None if is_default else self.network
+        )
+        return await self.storage.save(self.box, name, options, resources), not_saved
+
+    async def restore(
+        self,
+        reference: str,
+        emit: Emit,
+        end_calls: Callable[[], Awaitable[None]],
+        *,
+        may_widen_network: bool,
+    ) -> Checkpoint:
+        """Go back to a checkpoint. Nothing is given up until a box has started from it.
+
+        Args:
+            end_calls: Ends the session's other calls, when the time has come.
+        """
+        await self.load()
+        checkpoint, saved = await self.storage.load(reference)
+        chosen = replace(self._chosen, image=None)
+        if not may_widen_network:
+            chosen = replace(chosen, network=self.network)
+        box = self._new_box(chosen, saved)
+        box.origin = checkpoint
+        try:
+            await box.start()
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await box.destroy()
+            raise
+        with anyio.CancelScope(shield=True):
+            await end_calls()
+            await self.end()
+            if workspace := self.storage.workspace:  # that box was only a trial
+                await box.destroy()
+                box = self._new_box(chosen, saved)
+                box.origin = workspace
+                self._adopt(box, None)  # a working session, even if the files can't be replaced
+                await workspace.reset(checkpoint)
+            self._adopt(box, saved)
+            await self.storage.note_restored(checkpoint)
+        with suppress(ToolError):  # the next call tries again, and reports it
+            await self._prepare(emit)
+        return checkpoint
+
+    async def end(self) -> None:
+        """Clean up every resource, newest first, and then the box. Cancel its calls before this."""
+        current_session_id.set(self.id)
+        for resource in sorted(self._resources.values(), key=lambda r: -r.opened_at):
+            await resource.end()
+        self._api_state.clear()
+        await self.box.destroy()
+
+    @property
+    def network(self) -> NetworkOptions:
+        """The present network policy, as the option that would give it to another box."""
+        policy = self.box.egress.policy
+        return NetworkOptions(mode=policy.mode, allow=policy.allow)
+
+    def _run(self, entry: RegisteredTool, arguments: dict[str, Any], emit: Emit) -> Awaitable[Any]:
+        tool, self._is_used = entry.tool, True
         context = {
             "worker_id": self.id,
             "box": self.box,
@@ -190,28 +179,92 @@ class Session:
             context["session_info"] = self._api_state.setdefault(tool.name, {})
         return tool.run(arguments, context)
 
-    async def open_resource(self, name: str, options: dict[str, Any], emit: Emit) -> None:
-        if name == "box":
-            await self.box.start(BoxOptions.parse(options) if options else None)
-        else:
-            await self._resource(self.runtime.registry.find_host(name)).open(emit, options)
+    async def _prepare_and_run(
+        self, entry: RegisteredTool, arguments: dict[str, Any], emit: Emit
+    ) -> Any:
+        await self._prepare(emit)
+        return await self._run(entry, arguments, emit)
 
-    async def close_resource(self, name: str, emit: Emit) -> None:
-        if name == "box":
-            raise InvalidParams(
-                "The box lasts as long as its session. session:reset gives a new one."
+    async def _prepare(self, emit: Emit) -> None:
+        """Do what must come before a fork's first call. The lock keeps waiting calls in order."""
+        async with self._preparing:
+            if self._must_load:
+                await self._load(self._chosen)
+            for name, resource in list(self._resources.items()):
+                if resource.saved and self.runtime.registry.hosts[name].backend.restores_first:
+                    self._is_used = True
+                    await resource.open(emit)
+            self._must_prepare = False
+
+    async def _open_box(self, options: BoxOptions) -> None:
+        async with self._preparing:
+            if any(_origin(self._chosen) + _origin(options)):
+                wanted = self._chosen.merge(options)
+                if not self._is_used and not self.box.started:
+                    await self._load(wanted)
+                    options = NO_OPTIONS
+                elif _origin(wanted) != _origin(self._chosen):
+                    raise ToolError(
+                        "A checkpoint or a workspace must be chosen before the session's first "
+                        "tool call. Call session:reset first, or session:restore."
+                    )
+            options = _without_origin(options)
+            await self.box.start(options if options.chosen else None)
+
+    async def _load(self, chosen: BoxOptions) -> None:
+        """Put a box that starts from the checkpoint or workspace in the unused one's place."""
+        checkpoint = saved = None
+        if chosen.checkpoint:
+            checkpoint, saved = await self.storage.load_origin(chosen.checkpoint)
+        box = self._new_box(chosen, saved)
+        # It may have been narrowed already.
+        self._narrow(box, self.network, or_else_close=False)
+        await self.storage.use_workspace(chosen.workspace, self.id, checkpoint)
+        box.origin = self.storage.workspace or checkpoint
+        self._chosen, self._must_load = chosen, False
+        self._adopt(box, saved)
+
+    def _new_box(self, chosen: BoxOptions, saved: SavedSession | None) -> SessionBox:
+        """A box with a checkpoint's options, but for those that this session has chosen."""
+        options, network = _without_origin(chosen), None
+        if saved:
+            earlier, network = saved.box_options, saved.box_options.network
+            env = (earlier.env or {}) | (options.env or {})
+            options = replace(
+                earlier, **options.chosen | {"env": env or None, "network": options.network}
             )
-        await self._resource(self.runtime.registry.find_host(name)).close(emit.connection)
+        box = self.runtime.boxes.new_box(self.owner, options)
+        if network:
+            self._narrow(box, network, or_else_close=chosen.network is None)
+        return box
 
-    async def end(self) -> None:
-        """Clean up every resource, newest first, and then the box. Cancel its calls before this."""
-        current_session_id.set(self.id)
-        for resource in sorted(self._resources.values(), key=lambda r: -r.opened_at):
-            await resource.end()
-        self._api_state.clear()
-        await self.box.destroy()
+    @staticmethod
+    def _narrow(box: SessionBox, network: NetworkOptions, *, or_else_close: bool) -> None:
+        """Give a box a policy, unless that would open something which it has closed."""
+        try:
+            box.egress.set_policy(network.mode, network.allow, may_widen=False)
+        except NotPermitted:
+            if or_else_close:
+                box.egress.set_policy("none", None, may_widen=False)
+
+    def _adopt(self, box: SessionBox, saved: SavedSession | None) -> None:
+        """Go on with this box, and with resources that take up their saved state as they open."""
+        self.box, self._resources, self._must_prepare = box, {}, True
+        hosts = self.runtime.registry.hosts
+        for name, state in saved.resources.items() if saved else ():
+            if name in hosts:
+                self._resource(hosts[name]).saved = state
 
     def _resource(self, host: BackendHost) -> Resource:
         if host.name not in self._resources:
             self._resources[host.name] = Resource(host, self)
         return self._resources[host.name]
+
+
+def _origin(options: BoxOptions) -> tuple[str | None, str | None]:
+    return options.checkpoint, options.workspace
+
+
+def _without_origin(options: BoxOptions) -> BoxOptions:
+    """The options that are the provider's business. The box is given its `origin` apart."""
+    return replace(options, checkpoint=None, workspace=None) if any(_origin(options)) else options

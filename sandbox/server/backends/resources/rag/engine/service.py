@@ -62,7 +62,8 @@ class Service:
                     await collection.export(request.path)
                 return collection is not None
             case protocol.Import():
-                return await self.import_(request)
+                await self.import_(request)
+                return None
         # A read is tried twice, as maintenance or a drop may remove files under it.
         with suppress(ExceptionGroup, OSError, RuntimeError, ValueError):
             return await self._read(request)
