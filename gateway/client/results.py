@@ -11,7 +11,7 @@ _ROUTINE = frozenset(
     | {"timed_out", "truncated", "restarted", "dropped", "loading", "ignored"}
 )
 #: Levels of lists and objects that are laid out. Deeper ones stay JSON.
-_DEPTH = 4
+_MAX_DEPTH = 4
 
 
 class Picture(NamedTuple):
@@ -42,9 +42,9 @@ def render(result: Any) -> Rendered:
     result = replace_images(result, attach)
     if isinstance(result, dict) and (fields := _telling(result)):
         if fields.keys() <= {"text", "structured"} and isinstance(fields.get("text"), str):
-            return Rendered(_inline(fields["text"], 0), pictures)  # MCP servers say it both ways
-        return Rendered(_lines(fields, _DEPTH), pictures)
-    return Rendered(_inline(result, 0), pictures)
+            return Rendered(_value(fields["text"], 0), pictures)  # MCP servers say it both ways
+        return Rendered(_layout(fields, 0, "\n"), pictures)
+    return Rendered(_value(result, _MAX_DEPTH), pictures)
 
 
 def _telling(fields: dict[str, Any]) -> dict[str, Any]:
@@ -55,29 +55,31 @@ def _telling(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _lines(fields: dict[str, Any], depth: int) -> str:
-    """Return the short fields first, so that none is lost behind a long text."""
+def _layout(fields: dict[str, Any], depth: int, separator: str) -> str:
+    """Join the short fields first, so that none is lost behind a long one."""
     entries = [_entry(name, value, depth) for name, value in fields.items()]
-    return "\n".join(sorted(entries, key=lambda entry: "\n" in entry))
+    short = separator.join(entry for entry in entries if "\n" not in entry)
+    long = (entry for entry in entries if "\n" in entry)
+    return ("\n" + "  " * depth).join(filter(None, [short, *long]))
 
 
 def _entry(name: str, value: Any, depth: int) -> str:
     if isinstance(value, str) and "\n" in value:
         return f"<{name}>\n{value}</{name}>"
     if name == "value":  # a program's own data, in which a null or a quoted number matters
-        depth = 0
-    if depth and isinstance(value, list) and any(isinstance(v, dict | list | str) for v in value):
-        return "\n".join([f"{name}:", *(f"- {_inline(item, depth - 1)}" for item in value)])
-    if depth and isinstance(value, dict) and (fields := _telling(value)):
-        return f"{name}: {{{_inline(fields, depth)}}}"
-    return f"{name}: {_inline(value, 0)}"
+        depth = _MAX_DEPTH
+    if isinstance(value, dict) and _telling(value) and depth + 1 < _MAX_DEPTH:
+        return f"{name}: {{{_value(value, depth + 1)}}}"
+    text = _value(value, _MAX_DEPTH if isinstance(value, dict) else depth)
+    return f"{name}:{text}" if text.startswith("\n") else f"{name}: {text}"
 
 
-def _inline(value: Any, depth: int) -> str:
+def _value(value: Any, depth: int) -> str:
     if isinstance(value, str) and value:
         return value
-    if depth and isinstance(value, list) and value:
-        return "\n  - ".join(["", *(_inline(item, depth - 1) for item in value)])
-    if depth and isinstance(value, dict) and (fields := _telling(value)):
-        return ", ".join(_entry(name, member, depth - 1) for name, member in fields.items())
+    if depth < _MAX_DEPTH:
+        if isinstance(value, dict) and (fields := _telling(value)):
+            return _layout(fields, depth, ", ")
+        if isinstance(value, list) and any(isinstance(item, dict | list | str) for item in value):
+            return "".join(f"\n{'  ' * depth}- {_value(item, depth + 1)}" for item in value)
     return json.dumps(value, ensure_ascii=False)

@@ -72,7 +72,10 @@ def resource_of(tool):
 
 def time_all(interfaces, works, chosen, raw):
     rows = []
+    over_mcp = {t["name"] for t in raw.call("tools:list")["tools"] if t["traits"]["for_models"]}
     for work in filter(lambda work: work.tool in chosen, works):
+        if work.tool not in (*over_mcp, "file:upload", "file:download"):
+            work.without += ("mcp",)
         times = medians(interfaces, work)
         if laggards(times):  # a few rounds may have been unlucky
             times = medians(interfaces, work, seconds=1)

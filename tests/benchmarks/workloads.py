@@ -67,9 +67,9 @@ def bash(call, site, n):
     yield Work("bash:run", {"command": "wc", "stdin": text}, f"{size} in")
     yield Work("bash:start", {"command": "true"})
     yield Work("bash:read", lambda: job("cat text") | {"timeout": 30}, size)
-    yield Work("bash:attach", ended_job, size, without=("mcp",))
+    yield Work("bash:attach", ended_job, size)
     yield Work("bash:input", job("cat > /dev/null") | {"data": text}, size)
-    yield Work("bash:resize", job("cat", pty=True) | {"cols": 100, "rows": 30}, without=("mcp",))
+    yield Work("bash:resize", job("cat", pty=True) | {"cols": 100, "rows": 30})
     yield Work("bash:stop", lambda: job("sleep 600"))
     yield Work("bash:jobs", {})
 

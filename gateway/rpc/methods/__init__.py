@@ -20,7 +20,14 @@ METHODS = {
     method.name: method
     for method in (
         _method("tools:list", discovery.list_tools, read_only=True),
-        _method("tools:watch", changes.watch_tools, read_only=True, endless=True, audited=False),
+        _method(
+            "tools:watch",
+            changes.watch_tools,
+            read_only=True,
+            endless=True,
+            viewable=True,
+            audited=False,
+        ),
         _method("rpc.discover", discovery.discover, read_only=True),
         _method("call:cancel", own_session.cancel_call),
         _method("session:info", own_session.describe, read_only=True),

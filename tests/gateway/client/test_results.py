@@ -22,6 +22,11 @@ FLAGS = {"timed_out": False, "truncated": False, "limit": None}
             {"matches": [{"path": "é.py", "text": 'x = "1"', "ignored": False}]},
             'matches:\n- path: é.py, text: x = "1"',
         ),
+        (
+            {"matches": [{"before": ["a", "b"], "after": ["c"], "line": 3}, {"line": 9}]},
+            "matches:\n- line: 3\n  before:\n  - a\n  - b\n  after:\n  - c\n- line: 9",
+        ),
+        ({"a": {"b": {"c": {"d": {"e": None, "f": 1}}}}}, 'a: {b: {c: {d: {"e": null, "f": 1}}}}'),
         ({"next": {"offset": 3, "column": 1}}, "next: {offset: 3, column: 1}"),
         ({"results": [[{"id": "a"}, {"id": "b"}], []]}, "results:\n- \n  - id: a\n  - id: b\n- []"),
         ({"value": {"a": None, "b": "1"}, "events": []}, 'value: {"a": null, "b": "1"}'),

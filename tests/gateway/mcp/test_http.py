@@ -120,7 +120,10 @@ def test_a_bad_body_is_refused_and_the_session_lives_on(gateway, body, status, c
         assert host.ask("ping").is_success
 
 
-def test_a_bad_option_is_refused(gateway):
+def test_the_url_takes_a_sockets_options(gateway):
+    with PlainHost(gateway, "cwd=/tmp") as host:
+        host.initialize()
+        assert "cwd: /tmp\n" in host.call("bash_run", command="true")
     with PlainHost(gateway, "max_frame=1") as host:
         assert "max_frame must be" in host.initialize().text
 
