@@ -35,14 +35,17 @@ def has_controls(text: str) -> bool:
     return "\r" in text or "\x1b" in text or "\b" in text
 
 
-def resolve(text: str) -> str:
-    """Remove the sequences, and of a line that is written over keep only its last state."""
+def resolve(text: str, width: int = 0, column: int = 0) -> str:
+    """Remove the sequences, and of a line that is written over keep only its last state.
+
+    For a terminal's output, give its `width` and the `column` at which the text begins.
+    """
     if not has_controls(text):
         return text
     if not _is_redrawn(text) and "\b" not in text and not _CURSOR_UP.search(text):
         return SEQUENCE.sub("", text)
-    rows: list[list[str]] = [[]]
-    row = column = 0
+    rows: list[list[str]] = [[""] * column]
+    row = 0
     for token in _MOVE_OR_SEQUENCE.split(_COLOUR.sub("", text)):
         if not token:
             continue
@@ -50,6 +53,8 @@ def resolve(text: str) -> str:
             row, column = row + 1, 0
             if row == len(rows):
                 rows.append([])
+        elif token == "\r" and column > width > 0 and column % width == 1:
+            column -= 1  # readline wraps a long line by writing a space past its edge, then a CR
         elif token[0] == "\r" or token in ("\x1b[G", "\x1b[0G", "\x1b[1G"):
             column = 0
         elif token[0] == "\b":

@@ -97,6 +97,9 @@ def test_saved_output_takes_little_of_the_disk(client):
 def test_a_line_that_wraps_on_a_terminal_is_not_taken_for_a_redrawn_one(client):
     job = client.call("bash:start", cols=40)["job"]
     client.call("bash:read", job=job, pattern=r"\$ ")
-    client.call("bash:input", job=job, data=f": first {'x' * 100} last; exit\r")
-    text = client.call("bash:read", job=job, timeout=60)["stdout"]
-    assert "first" in text and text.count("x") >= 100
+    line, echo = ": " + "x" * 70, client.start("bash:attach", job=job)
+    for character in line:  # readline wraps in this way only what is typed slowly
+        client.call("bash:input", job=job, data=character)
+        client.next_event(echo)
+    client.call("bash:input", job=job, data="; exit\r")
+    assert client.call("bash:read", job=job, timeout=60)["stdout"].startswith(line)

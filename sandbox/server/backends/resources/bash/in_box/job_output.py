@@ -54,7 +54,8 @@ async def read(
         text = "".join(text for kind, text in pieces if kind != RESIZED)
         whole = text if source.has_ended() else escapes.finished(text)
         end -= _unfinished_length(pieces, len(text) - len(whole))
-        pieces = [(wire.DATA, escapes.plain(escapes.resolve(whole)))]
+        resolved = escapes.resolve(whole, source.cols, _column_at(source, position))
+        pieces = [(wire.DATA, escapes.plain(resolved))]
     reading = Reading(end, max(0, transcript.start - position), matched, source.exit_code)
     await send_pieces(channel, pieces)
     return reading
@@ -66,6 +67,13 @@ async def replay(channel: Channel, job: int, position: int, limit: int) -> tuple
     span = max(position, transcript.start, transcript.end - limit), transcript.end
     await send_pieces(channel, transcript.since(span[0]))
     return span
+
+
+def _column_at(job: Job, position: int) -> int:
+    """How much of its line a terminal had written by a position, such as a prompt."""
+    start = max(position - LONGEST_MATCH, job.transcript.start)
+    before = "".join(text for _, text in job.transcript.since(start))[: max(position - start, 0)]
+    return len(escapes.resolve("\r" + before.rpartition("\n")[2], job.cols))
 
 
 def _unfinished_length(pieces: list[tuple[int, str]], characters: int) -> int:

@@ -40,6 +40,7 @@ class Job:
 
     def __init__(self, command: bytes, exports: bytes, cwd: str, size: list[int] | None) -> None:
         self.is_terminal = size is not None
+        self.cols = size[1] if size else 0
         #: Set once the job's own process has ended and all that it printed is in the transcript.
         self.exit_code: int | None = None
         #: Whether a process of the job may still live. After that, its pid may be another's.
@@ -106,6 +107,7 @@ class Job:
     def resize(self, rows: int, cols: int) -> None:
         self.transcript.catch_up()
         _set_size(self._input, rows, cols)
+        self.cols = cols
         self.transcript.add(RESIZED, f"{rows} {cols}\n")
 
     def processes(self) -> list[int]:
