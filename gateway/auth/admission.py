@@ -163,7 +163,7 @@ def _with_box_options(grant: Grant, query: dict[str, str]) -> Grant:
         return grant
     try:
         options = BoxOptions.parse(wanted)
-        grant.require_origin(options)
+        grant.require_choice(options)
         return replace(grant, box_options=grant.box_options.merge(options))
     except NotPermitted as error:
         raise StorageRejection(HTTPStatus.FORBIDDEN, str(error)) from None

@@ -45,6 +45,8 @@ class Grant:
     label: str | None = None
     #: What its ticket and its URL chose for the session's box. `session:reset` keeps it.
     box_options: BoxOptions = NO_OPTIONS
+    #: Whether its ticket chose for the box, so that it may add nothing.
+    box_is_fixed: bool = False
     #: The Host header with which the socket reached the gateway.
     gateway_host: str = ""
     #: Only a ticket has one.
@@ -67,8 +69,13 @@ class Grant:
         if not self._matches(method):
             raise NotPermitted(f"This credential may not use {method}: its `tools` leave it out.")
 
-    def require_origin(self, options: BoxOptions) -> None:
-        """Raise NotPermitted unless it may start from the checkpoint and workspace that it asks."""
+    def require_choice(self, options: BoxOptions) -> None:
+        """Raise NotPermitted unless it may ask for a box with these options."""
+        given = self.box_options.chosen
+        for name, value in options.chosen.items():
+            is_reserved = self.box_is_fixed or (self.is_ticket and name == "mounts")
+            if is_reserved and value != given.get(name):
+                raise NotPermitted(f"Only whoever created this ticket could choose its `{name}`.")
         if options.checkpoint not in (None, self.box_options.checkpoint):
             self.require("session:restore")
         if options.workspace not in (None, self.box_options.workspace):

@@ -68,7 +68,7 @@ async def open_resource(
     """
     _require_use_of(resource, caller)
     if resource == "box" and options:
-        caller.grant.require_origin(BoxOptions.parse(options))
+        caller.grant.require_choice(BoxOptions.parse(options))
     await caller.live.session.open_resource(resource, options or {}, call)
     return await describe(caller)
 

@@ -2,14 +2,14 @@
 
 import time
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
 from gateway.auth.credentials import MAX_LABEL_CHARS, ForkBudget
 from gateway.rpc.call import Caller
 from gateway.sessions.live import LiveSession
-from sandbox.boxes.options import NO_OPTIONS, Name
+from sandbox.boxes.options import BoxOptions, Name
 from sandbox.boxes.usage.meter import Usage
 from sandbox.owner import Owner, OwnerName
 from schemas.errors import InvalidParams, NotPermitted
@@ -76,6 +76,7 @@ async def create_ticket(
     inherit_owner: bool = False,
     history: bool = False,
     forks: Annotated[int, Meta(ge=0)] = 0,
+    box: dict[str, Any] | None = None,
     *,
     caller: Caller,
 ) -> Ticket:
@@ -92,6 +93,7 @@ async def create_ticket(
             `owner`, it can store nothing that outlives it.
         history: With `watch`, let the view also see the calls that ended before now.
         forks: How many more sessions the session and its forks may open, with ticket:fork.
+        box: The options of the session's box, as for session:open. It can then choose no others.
     """
     state, grant = caller.state, caller.grant
     if grant.is_ticket:
@@ -110,6 +112,9 @@ async def create_ticket(
         session_owner = Owner(grant.token, owner)
     else:
         session_owner = Owner.new_anonymous(grant.token)
+    box_options = BoxOptions.parse(box or {})  # not those of the URL that this socket came by
+    grant.require_choice(box_options)
+    state.runtime.boxes.new_box(session_owner, box_options)  # which checks its `network`
     ticket = replace(
         grant,
         session_owner=session_owner,
@@ -120,7 +125,8 @@ async def create_ticket(
         history_from=history_from,
         label=label,
         forks=ForkBudget(forks),
-        box_options=NO_OPTIONS,  # not those of the URL that the minting socket came by
+        box_options=box_options,
+        box_is_fixed=box is not None,
     )
     return Ticket(state.credentials.mint(ticket, ttl), ttl, state.config.replica)
 

@@ -1,6 +1,7 @@
 """What a session may choose about its box, and what its operator and its ticket let it."""
 
 import pytest
+from websockets import InvalidStatus
 
 from gateway.client import NotPermitted, connect_sync
 from schemas import errors
@@ -130,3 +131,23 @@ def test_an_option_that_the_provider_lacks_is_refused_by_name(tmp_path):
         assert "no option `limits`" in refusal(client, limits={"memory_mb": 100}).message
         open_box(client, cwd="task", env={"A": "1"})
         assert client.sh("echo $A $PWD").endswith("/workspace/task\n")
+
+
+def test_a_ticket_can_fix_the_box(gateway, client):
+    box = {"cwd": "/testbed", "mounts": ["data"], "network": {"mode": "none"}}
+    malformed = client.error("ticket:create", box={"network": {"allow": ["a b"]}})
+    assert malformed.code == errors.InvalidParams.code
+    ticket = client.call("ticket:create", box=box)["ticket"]
+    with pytest.raises(InvalidStatus, match="403"):
+        gateway.connect("user=agent", token=ticket)
+    with gateway.connect(token=ticket) as visitor:
+        assert refusal(visitor, env={"A": "1"}).code == errors.NotPermitted.code
+        visitor.call("session:reset")
+        assert visitor.sh("echo $PWD /data/*") == "/testbed /data/set.csv\n"
+        assert visitor.error("session:network", mode="public").code == errors.NotPermitted.code
+
+
+def test_a_ticket_has_only_the_mounts_that_it_was_given(gateway, client):
+    with gateway.connect(token=client.call("ticket:create")["ticket"]) as visitor:
+        assert refusal(visitor, mounts=["data"]).code == errors.NotPermitted.code
+        open_box(visitor, cwd="/testbed")

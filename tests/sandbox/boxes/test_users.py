@@ -86,3 +86,12 @@ def test_the_users_shell_keeps_its_state_through_timeouts_and_exits(client):
     client.bash("kill -9 -1")
     client.bash("true")
     assert client.sh("echo $PWD") == "/tmp\n"
+
+
+def test_a_restored_session_is_still_the_user(client):
+    client.sh("kept=1; touch mine")
+    saved = client.call("session:checkpoint")["checkpoint"]
+    client.call("session:restore", checkpoint=saved)
+    assert (
+        client.sh("echo $kept $PWD; id -un; stat -c %U mine") == "1 /testbed\nwww-data\nwww-data\n"
+    )
