@@ -41,11 +41,12 @@ def run(*command):
     return done.stdout
 
 
-def tarball():
-    """The path of an uncompressed tar of Debian with bash, python3, curl and procps."""
+def tarball(*packages):
+    """The path of an uncompressed tar of Debian with bash, python3, curl, procps and `packages`."""
+    recipe = [f"--include={','.join(packages)}", *RECIPE] if packages else RECIPE
 
     def build(path):
         needs.root("build a root filesystem")
-        run(needs.program("mmdebstrap", "mmdebstrap"), *RECIPE, path)
+        run(needs.program("mmdebstrap", "mmdebstrap"), *recipe, path)
 
-    return cached("rootfs.tar", RECIPE, build)
+    return cached("rootfs.tar", recipe, build)

@@ -218,7 +218,7 @@ class LayerLauncher:
                 *LOADER_ARGV,
                 str(template),
                 *LOADER_ARGV[1:],
-                "towline-init",
+                "towline-supervisor",
             ]
             with send:
                 programs = await anyio.to_thread.run_sync(_bundles)

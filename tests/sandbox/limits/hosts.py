@@ -39,20 +39,44 @@ def without_cgroups(command):
     return ["unshare", "--mount", "sh", "-c", script, "sh", *command]
 
 
-def as_ordinary_user(directory):
+def as_ordinary_user(directory, *, subordinate_ids=False):
     """A command that runs the gateway as another user, who is shown our code and our Python."""
     needs.root("run the gateway as another user")
     os.chown(directory, ORDINARY_USER, ORDINARY_USER)
     shown = {"code": ROOT, "python": sys.base_prefix, "packages": sysconfig.get_path("purelib")}
     binds = [word for name, path in shown.items() for word in ("--bind", path, f"/mnt/{name}")]
     python = Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())
+    wrapper = [
+        "bwrap",
+        "--dev-bind",
+        "/",
+        "/",
+        "--tmpfs",
+        "/mnt",
+        *binds,
+        "--die-with-parent",
+        "--",
+    ]
     return [
-        *("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/mnt", *binds, "--die-with-parent", "--"),
+        *(_with_subordinate_ids(shown) if subordinate_ids else wrapper),
         *("setpriv", f"--reuid={ORDINARY_USER}", f"--regid={ORDINARY_USER}", "--clear-groups"),
         *("env", "PYTHONPATH=/mnt/code:/mnt/packages"),
         *("LD_LIBRARY_PATH=/mnt/python/lib", f"HOME={directory}"),
         *(f"/mnt/python/{python}", "-m", "gateway"),
     ]
+
+
+def _with_subordinate_ids(shown):
+    """A wrapper in which the user has a name and a range. Under bwrap, newuidmap has no rights."""
+    needs.program("newuidmap", "uidmap")
+    ranges = "ordinary:3000000:65536"
+    user = f"ordinary:x:{ORDINARY_USER}:{ORDINARY_USER}::/:/bin/sh"
+    steps = ["mount -t tmpfs -o mode=755 none /mnt"]
+    steps += [f"mkdir /mnt/{name}; mount --bind {path} /mnt/{name}" for name, path in shown.items()]
+    for name, line in {"subuid": ranges, "subgid": ranges, "passwd": user}.items():
+        steps += [f"(cat /etc/{name}; echo {line}) > /mnt/{name}"]
+        steps += [f"mount --bind /mnt/{name} /etc/{name}"]
+    return ["unshare", "--mount", "sh", "-ec", "; ".join([*steps, 'exec "$@"']), "sh"]
 
 
 def stop_wrapped(gateway):

@@ -1,0 +1,215 @@
+"""Boxes from images, under a gateway that is root and under one that is not."""
+
+import os
+import stat
+
+import psutil
+import pytest
+
+from tests.harness import alive, wait_for
+from tests.rigs.images import entry, layer
+from tests.sandbox.images.hosts import ALONE, ORDINARY, ROOT, open_host
+from tests.sandbox.limits.hosts import ORDINARY_USER
+from tests.sandbox.providers.suite import assert_system_calls_are_filtered
+
+NOBODY = 65534
+
+
+@pytest.fixture(scope="module", params=[ROOT, ORDINARY])
+def host(request, registry):
+    box = {"limits": {"disk_mb": 32, "memory_mb": 250, "processes": 40}, "spares": 0}
+    settings = registry.settings | {"images": [f"{registry.address}/*"]}
+    with open_host(request.param, box, **settings) as host:
+        # A folder of the user that boxes run as, with the configuration and the storage in it.
+        if request.param == ROOT:
+            os.chown(host.directory, NOBODY, NOBODY)
+        mount = {"source": str(host.directory), "target": "/host", "writable": True, "name": "host"}
+        host.config["box"]["mounts"] = [mount]
+        yield host
+
+
+@pytest.fixture(scope="module")
+def gateway(host):
+    with host.serving() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def base(registry, busybox):
+    return registry.push("busybox", [busybox])
+
+
+@pytest.fixture
+def client(gateway, base):
+    with gateway.connect(f"image={base}") as connected:
+        yield connected
+
+
+def uppers(host):
+    return list(host.storage.glob("boxes/*/*/upper"))
+
+
+def test_every_tool_works_with_neither_bash_nor_python(client):
+    assert client.bash("which bash python3")["stdout"] == ""
+    client.sh("cd /etc; export V=1; f() { echo F; }")
+    assert client.sh("pwd; echo $V; f") == "/etc\n1\nF\n"
+    client.call("file:write", path="/opt/note", content="tide\n")
+    assert "/opt/note" in str(client.call("file:search", pattern="tide", path="/opt"))
+    code = "import sqlite3, ssl; open('/opt/note').read()"
+    assert client.call("code:run", code=code)["value"] == r"'tide\n'"
+    job = client.call("bash:start", command="tty; read line; echo got $line", pty=True)["job"]
+    client.call("bash:write", job=job, data="it\n")
+    assert "/dev/pts/" in client.call("bash:read", job=job, pattern="got it")["output"]
+
+
+def test_it_has_root_and_other_users_and_none_is_the_hosts_root(host, client):
+    script = (
+        "adduser -D new; touch /a /b; chown new /b; chmod 4755 /a; su new -c 'id -un; rm -f /a'"
+    )
+    assert client.bash(script)["stdout"] == "new\n"
+    assert client.sh("id -un; stat -c %U /a /b /home/app") == "root\nroot\nnew\napp\n"
+    (upper,) = [upper for upper in uppers(host) if (upper / "b").exists()]
+    expected = (2_000_000_000, 2_000_001_000) if host.user == ROOT else (ORDINARY_USER, 3_000_999)
+    assert tuple((upper / name).stat().st_uid for name in "ab") == expected
+    top = upper.parent.stat()  # which keeps the host's users from that set-uid file
+    assert (stat.S_IMODE(top.st_mode), top.st_uid) == (
+        0o700,
+        0 if host.user == ROOT else expected[0],
+    )
+    assert (
+        not {"proc", "dev", "sys"} & set(os.listdir(upper)) and not (upper / "etc/hosts").exists()
+    )
+
+
+def test_root_is_confined(client):
+    assert_system_calls_are_filtered(client)
+    for command in (
+        "mount -t tmpfs none /tmp",
+        "mknod /tmp/null c 1 3",
+        "hostname other",
+        "ip link set lo down",
+        "echo 1 > /proc/sys/kernel/shmmax",
+        "touch /dev/.towline/ld.so",
+        "touch /proc/1/exe",
+        "chmod 600 /dev/null",
+    ):
+        assert client.bash(command)["exit_code"] != 0, command
+    held = client.sh("ls -l /proc/1/fd /proc/1/cwd /proc/1/root | grep -o -- '-> /.*'").split()
+    assert {path for path in held if not path.startswith(("->", "/memfd", "/tmp", "/dev/"))} <= {
+        "/",
+        "/workspace",
+        "(deleted)",
+    }
+
+
+def test_env_workdir_user_and_deletions_are_honoured(gateway, registry, busybox):
+    lower = layer(entry("gone"), entry("emptied/old"), entry("task/tool", b"#!/bin/sh", mode=0o755))
+    upper = layer(
+        entry(".wh.gone"),
+        entry("emptied/.wh..wh..opq"),
+        entry("emptied/new", b"x", mtime=1_000_000, uid=1234),
+        entry("emptied/same", kind="link", linkname="emptied/new"),
+        entry("etc/resolv.conf", kind="symlink", linkname="/run/nowhere"),
+    )
+    defaults = {"Env": ["PATH=/task:/bin", "LANG=de_DE", "A=b=c"], "User": "app"}
+    layers = [busybox, layer(), lower, layer(), upper]
+    name = registry.push("task", layers, WorkingDir="/task", **defaults)
+    with gateway.connect(f"image={name}") as client:
+        assert client.sh("pwd; whoami; echo ~ $LANG $A ${PATH%:*}; which tool").splitlines() == [
+            *("/task", "app", "/home/app de_DE b=c /task:/bin", "/task/tool")
+        ]
+        assert (
+            client.sh("ls /emptied; stat -c '%U %Y %h' /emptied/new")
+            == "new\nsame\napp 1000000 2\n"
+        )
+        assert client.sh("test ! -e /gone && grep -c nameserver /etc/resolv.conf") == "1\n"
+        assert "ermission denied" in client.error("file:write", path="/a", content="").message
+        assert client.call("bash:exec", argv=["whoami"], user="root")["stdout"] == "root\n"
+
+
+def test_sessions_see_nothing_of_each_other_or_of_the_storage(gateway, client, base):
+    client.sh("echo mark | tee /mark /dev/shm/mark >> /etc/hosts; rm /bin/vi; sleep 600 &")
+    with gateway.connect(f"image={base}") as other:
+        other.call("session:open", resource="box", options={"mounts": ["host"]})
+        assert (
+            other.bash("cat /mark /dev/shm/mark; grep mark /etc/hosts; pidof sleep")["stdout"] == ""
+        )
+        assert other.sh("ls /bin/vi; ls -A /host/data/towline") == "/bin/vi\n"
+        assert other.bash("cat /host/config.json")["stdout"] == ""
+
+
+def test_root_owns_in_a_mount_what_the_boxes_user_owns_on_the_host(host, client):
+    client.call("session:open", resource="box", options={"mounts": ["host"]})
+    assert client.sh("touch /host/made; stat -c %U /host /host/made") == "root\nroot\n"
+    assert (host.directory / "made").stat().st_uid == host.directory.stat().st_uid
+
+
+def test_links_in_an_image_lead_no_mount_outside_and_uncover_no_secret(
+    host, gateway, registry, busybox
+):
+    # The mount covers the link that led to it, so that /host then leads nowhere.
+    links = layer(
+        entry("host", kind="symlink", linkname="/trap/link"),
+        entry("trap/link", kind="symlink", linkname="/trap"),
+    )
+    outward = layer(entry("host", kind="symlink", linkname=f"{'../' * 9}{host.directory}/escaped"))
+    for number, (top, found) in enumerate(
+        [(links, "/trap"), (outward, f"{host.directory}/escaped")]
+    ):
+        with gateway.connect(f"image={registry.push(f'links:{number}', [busybox, top])}") as client:
+            client.call("session:open", resource="box", options={"mounts": ["host"]})
+            result = client.bash(f"cd {found}; ls gateway.log; cat config.json; ls data/towline")
+            assert result["stdout"] == "gateway.log\n"
+    assert not (host.directory / "escaped").exists()
+
+
+@pytest.mark.parametrize(
+    "filler",
+    [
+        "mkdir -m 700 in; for n in $(seq 64); do head -c 16000000 /dev/zero > in/$n || exit; sleep 0.05; done",
+        'for n in $(seq 3 9); do eval "exec $n>a"; rm a; head -c 30000000 /dev/zero >&$n || exit; sleep 0.3; done',
+    ],
+    ids=["in a private folder", "in nameless files"],
+)
+def test_any_user_is_held_to_the_disk_limit(client, filler):
+    client.call("file:write", path="/fill", content=filler)
+    result = client.bash("su app -c 'cd; sh /fill'")
+    assert (result["exit_code"] != 0, result["limit"]) == (True, "disk")
+
+
+def test_memory_is_limited(client):
+    result = client.call("code:run", code="bytearray(400_000_000).upper()")
+    assert result["limit"] == "memory"
+    assert client.sh("echo alive") == "alive\n"
+
+
+def test_a_killed_zygote_costs_no_box_and_is_replaced(gateway, client, base):
+    client.sh("V=kept")
+    gateway.named("towline-monitor")[0].parent().kill()
+    with gateway.connect(f"image={base}") as other:
+        assert (other.sh("echo new"), client.sh("echo $V")) == ("new\n", "kept\n")
+
+
+@pytest.mark.parametrize("user", [ROOT, ORDINARY])
+def test_a_stuck_box_and_all_its_users_files_go_when_the_gateway_is_killed(user, busybox):
+    with open_host(user, {"spares": 0}) as host:
+        host.add("busybox", busybox)
+        with host.serving() as gateway, gateway.connect("image=busybox") as client:
+            client.sh("su app -c 'cd; mkdir -p a/b; chmod 0 a/b a; setsid sleep 600 &' &>/dev/null")
+            (monitor,) = gateway.named("towline-monitor")
+            processes = [monitor.parent(), monitor, *monitor.children(recursive=True)]
+            monitor.children()[0].suspend()
+            wait_for(lambda: monitor.children()[0].status() == psutil.STATUS_STOPPED)
+            gateway.process.kill()
+            wait_for(lambda: not alive(processes) and not list(host.storage.glob("boxes/*")))
+        host.image("remove", "busybox")
+        assert host.stored("layers") == []
+
+
+def test_a_user_without_subordinate_ids_has_root_alone_and_is_told_the_cure(busybox):
+    with open_host(ALONE) as host:
+        host.add("busybox", busybox)
+        assert "usermod --add-subuids" in host.run("doctor")
+        with host.serving() as gateway, gateway.connect("image=busybox") as client:
+            assert client.sh("touch /a; whoami; stat -c %U /home/app") == "root\nroot\n"
+            assert client.bash("chown app /a")["exit_code"] == 1
