@@ -180,9 +180,9 @@ def main(directory: str, offset: str, count: str, xattr_prefix: str, *limits: st
     os.chdir("/")
     with tarfile.open(fileobj=reader, mode="r|", bufsize=tarfile.BLOCKSIZE * 128) as tar:
         unpacker.unpack(tar)
-    while data := reader.read(_MB):
-        if data.strip(b"\0"):  # tarfile takes a damaged header for the end
-            raise ValueError("it is damaged")
+        while tar.fileobj and (data := tar.fileobj.read(_MB)):
+            if data.strip(b"\0"):  # tarfile takes a damaged header for the end
+                raise ValueError("it is damaged")
     print(f"sha256:{reader.digest.hexdigest()}", unpacker.size)
 
 

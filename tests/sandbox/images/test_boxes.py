@@ -66,7 +66,8 @@ def test_it_has_root_and_other_users_and_none_is_the_hosts_root(host, client):
     script = (
         "adduser -D new; touch /a /b; chown new /b; chmod 4755 /a; su new -c 'id -un; rm -f /a'"
     )
-    assert client.bash(script)["stdout"] == "new\n"
+    result = client.bash(script)
+    assert result["stdout"] == "new\n", result
     assert client.sh("id -un; stat -c %U /a /b /home/app") == "root\nroot\nnew\napp\n"
     (upper,) = [upper for upper in uppers(host) if (upper / "b").exists()]
     expected = (2_000_000_000, 2_000_001_000) if host.user == ROOT else (ORDINARY_USER, 3_000_999)

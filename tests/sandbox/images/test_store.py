@@ -108,7 +108,7 @@ def test_no_layer_reaches_outside_its_folder_or_makes_a_device(host, tmp_path):
         (gzip.compress(layer(entry("zeros", bytes(3 * MB)))), "max_image_mb"),
         (gzip.compress(layer(*(entry(f"{n}/a") for n in range(400)))), "max_image_mb"),
         (layer(entry("cut", bytes(100_000)))[:50_000], "unexpected end of data"),
-        (layer(entry("a"), entry("b")).replace(b"b\0\0", b"c\0\0"), "damaged"),
+        (layer(entry("a"), entry("b", b"lost")).replace(b"b\0\0", b"c\0\0"), "damaged"),
     ],
     ids=["a bomb", "many files", "cut short", "a damaged header"],
 )
@@ -168,7 +168,7 @@ def test_what_sessions_pull_is_a_cache_that_spares_what_is_in_use(host, registry
     host.add("operators", layer(entry("kept", bytes(5 * MB))))
     with host.serving() as gateway:
         with gateway.connect(f"image={names['a']}") as a:
-            a.finish(call := a.start("file:list", path="/a"))
+            a.finish(call := a.start("bash:run", command="test -e /a"))
             assert a.events(call)[0]["data"] == {"message": f"Fetching {names['a']}"}
             with gateway.connect(f"image={names['b']}") as b:
                 b.sh("test -e /b")

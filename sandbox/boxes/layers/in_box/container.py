@@ -116,6 +116,7 @@ def write_file(path: str, content: str, directory: int | None = None) -> None:
 def _switch_to_layers(plan: Plan, id_maps: dict[str, int]) -> None:
     syscalls.separate_mounts()
     dev = syscalls.clone_mounts(".", READ_ONLY | NO_SUID)  # the zygote lives in the template
+    syscalls.unmount(".")  # or no folder that holds it could have its ids mapped
     proc = syscalls.new_proc()
     trees = [(syscalls.clone_mounts(path, NO_SUID), target) for path, target in _prepare_top(plan)]
     is_directory = dict.fromkeys(plan["files"], False)

@@ -35,6 +35,7 @@ def main() -> None:
         syscalls.separate_mounts()
         os.umask(0o022)
         os.mkdir(template)
+        _bind(template, template)  # so that a box can take all its mounts away at once
         os.chdir(template)
         for name in "pts", "shm":
             os.mkdir(name)

@@ -60,8 +60,18 @@ def start_program(argv: Sequence[str], exports: bytes, stdio: Sequence[int]) -> 
             return children.Child(argv, stdio)
         except OSError:
             pass
-    words = [shell_script.quote(os.fsencode(word)) for word in argv]
-    return start(b" ".join([b"exec", *words]), exports, "", stdio)
+    command = _quoted("exec", *argv)
+    if fallback := children.fallbacks.get(argv[0]):
+        is_installed, instead = (
+            _quoted("type", "-P", argv[0]),
+            _quoted("exec", *fallback, *argv[1:]),
+        )
+        command = b"%s >/dev/null || %s; %s" % (is_installed, instead, command)
+    return start(command, exports, "", stdio)
+
+
+def _quoted(*words: str) -> bytes:
+    return b" ".join(shell_script.quote(os.fsencode(word)) for word in words)
 
 
 async def _ask_for_state(main: shell.Shell) -> bytes:
