@@ -9,7 +9,7 @@ import anyio
 
 from gateway.cli.config_option import add_config_option, chosen_config
 from gateway.cli.output import print_error, print_table
-from sandbox.boxes.images.intake import Intake
+from sandbox.boxes.images.builder import Builder
 from sandbox.boxes.images.store import ImageStore
 from sandbox.boxes.providers.bubblewrap import BubblewrapProvider
 from schemas.errors import RpcError
@@ -55,14 +55,14 @@ def run(arguments: Namespace) -> int:
                     store.remove(name)
             else:
                 reserve_mb, max_bytes = file.config.storage.reserve_mb, settings.max_image_mb * _MB
-                anyio.run(_add, Intake(store, settings, reserve_mb, max_bytes, _report), arguments)
+                anyio.run(_add, Builder(store, settings, reserve_mb, max_bytes, _report), arguments)
     except (RpcError, OSError) as error:
         print_error(error)
         return 1
     return 0
 
 
-async def _add(intake: Intake, arguments: Namespace) -> None:
+async def _add(intake: Builder, arguments: Namespace) -> None:
     """Add images, and print the id of each."""
     if limitation := intake.store.ids.limitation:
         await _report(f"All files will belong to root, the only user here. {limitation}")
@@ -75,9 +75,9 @@ async def _add(intake: Intake, arguments: Namespace) -> None:
         print(await intake.import_archive(source, name))
         return
     options = [f"--build-arg={argument}" for argument in arguments.build_arg]
-    options += [f"--file={arguments.file.absolute()}"] if arguments.file else []
     options += [f"--target={arguments.target}"] if arguments.target else []
-    print(await intake.build(source, name, options))
+    dockerfile = Path.cwd() / (arguments.file or source / "Dockerfile")
+    print(await intake.build(source, dockerfile, name, options))
 
 
 async def _report(message: str) -> None:

@@ -1,15 +1,14 @@
-"""Adding an image to the store: from a registry, an archive or a Dockerfile.
+"""Adding an image to the store: from a registry or an archive.
 
-skopeo and buildah bring it as an OCI layout, in a draft. Then its new layers are unpacked there,
+skopeo brings it as an OCI layout, in a draft. Then its new layers are unpacked there,
 checked against their digests and moved into the store.
 """
 
 import base64
 import os
 import re
-import shutil
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +28,7 @@ from sandbox.boxes.images.store import Configuration, Digest, ImageStore, Layer,
 from sandbox.boxes.layers.launcher import MAX_LAYERS
 from sandbox.boxes.linux.local_process import find_program
 from sandbox.in_box import SYSTEM_PATH
-from schemas.errors import InvalidParams, OverLimit, TimedOut, ToolError, Unavailable
+from schemas.errors import InvalidParams, OverLimit, TimedOut, Unavailable
 
 _MB = 1024 * 1024
 _UNPACK = (sys.executable, "-I", "-S", str(Path(__file__).with_name("unpack.py")))
@@ -99,22 +98,6 @@ class Intake:
             ) as new:
                 return await self._finish(Name(name, new.id), {digest: draft / "archive"}, draft)
 
-    async def build(self, context: Path, name: str, options: Sequence[str] = ()) -> str:
-        """Build the Dockerfile at an absolute path, with buildah's `options` and output."""
-        name = normalize(name)
-        buildah = find_program("buildah", "buildah")
-        async with self._draft() as draft:
-            argv = [buildah, f"--root={draft}/root", f"--runroot={draft}/run", "build"]
-            argv += ["--network=host", "--tag=oci:layout", *options]
-            argv += await run_sync(self._login_options, draft, list(self.settings.registries))
-            if "BUILDAH_RUNTIME" not in os.environ and shutil.which("runc", path=SYSTEM_PATH):
-                argv.append("--runtime=runc")  # crun refuses a host with both kinds of cgroups
-            if self.store.ids.is_privileged:  # so that its mounts end with it
-                argv = [find_program("unshare", "util-linux", SYSTEM_PATH), "--mount", *argv]
-            if await self._run([*argv, str(context)], draft):
-                raise ToolError(f"{name} could not be built.")
-            return await self._add_layout(draft, name)
-
     @asynccontextmanager
     async def _draft(self) -> AsyncIterator[Path]:
         if self.store.ids.problem:
@@ -172,7 +155,7 @@ class Intake:
                 _blob_path(draft, layer.blob).touch()
 
     async def _add_layout(self, draft: Path, name: str, *, is_cached: bool = False) -> str:
-        config, layers = await run_sync(_read_layout, draft)
+        config, layers = await run_sync(self._read_layout, draft)
         with closing(await run_sync(self.store.begin, config, draft)) as image:
             known = await run_sync(self.store.layers)
             missing = {digest: blob for digest, blob in layers.items() if digest not in known}
@@ -187,6 +170,25 @@ class Intake:
                     raise InvalidParams(f"A layer of {name} does not match its digest, {digest}.")
                 room -= size
             return await self._finish(Name(name, image.id, is_cached), unpacked, draft)
+
+    def _read_layout(self, draft: Path) -> tuple[bytes, dict[str, str]]:
+        """Return an image's configuration, and its layers' blobs by the digests of their tars."""
+        try:
+            index = msgspec.json.decode((draft / "layout/index.json").read_bytes(), type=_Index)
+            listing = _blob_path(draft, index.manifests[0].digest).read_bytes()
+            manifest = msgspec.json.decode(listing, type=_Manifest)
+            config = _blob_path(draft, manifest.config.digest).read_bytes()
+            digests = msgspec.json.decode(config, type=Configuration).layers
+            layers = dict(
+                zip(digests, [blob.digest for blob in manifest.layers or []], strict=True)
+            )
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise InvalidParams(f"This is no image of a container: {error}") from None
+        if len(layers) > MAX_LAYERS:
+            raise OverLimit(
+                f"A box can have {MAX_LAYERS} layers, and this image has {len(layers)}."
+            )
+        return config, layers
 
     async def _finish(self, name: Name, layers: dict[str, Path], draft: Path) -> str:
         if layers:
@@ -286,22 +288,6 @@ def _archive_source(file: Path, draft: Path) -> str | None:
         (draft / "saved.tar").symlink_to(file.absolute())  # its own path may hold a colon
         return "docker-archive:saved.tar"
     return "oci:archive/files" if "oci-layout" in names else None
-
-
-def _read_layout(draft: Path) -> tuple[bytes, dict[str, str]]:
-    """Return an image's configuration, and its layers' blobs by the digests of their tars."""
-    try:
-        index = msgspec.json.decode((draft / "layout/index.json").read_bytes(), type=_Index)
-        listing = _blob_path(draft, index.manifests[0].digest).read_bytes()
-        manifest = msgspec.json.decode(listing, type=_Manifest)
-        config = _blob_path(draft, manifest.config.digest).read_bytes()
-        digests = msgspec.json.decode(config, type=Configuration).layers
-        layers = dict(zip(digests, [blob.digest for blob in manifest.layers or []], strict=True))
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise InvalidParams(f"This is no image of a container: {error}") from None
-    if len(layers) > MAX_LAYERS:
-        raise OverLimit(f"A box can have {MAX_LAYERS} layers, and this image has {len(layers)}.")
-    return config, layers
 
 
 def _blob_path(draft: Path, digest: str) -> Path:

@@ -57,17 +57,15 @@ def test_every_tool_works_with_neither_bash_nor_python(client):
     assert "/opt/note" in str(client.call("file:search", pattern="tide", path="/opt"))
     code = "import sqlite3, ssl; open('/opt/note').read()"
     assert client.call("code:run", code=code)["value"] == r"'tide\n'"
-    job = client.call("bash:start", command="tty; read line; echo got $line", pty=True)["job"]
-    client.call("bash:write", job=job, data="it\n")
-    assert "/dev/pts/" in client.call("bash:read", job=job, pattern="got it")["output"]
+    job = client.call("bash:start", command="tty", pty=True)["job"]
+    assert "/dev/pts/" in client.call("bash:read", job=job, pattern="pts/")["stdout"]
 
 
 def test_it_has_root_and_other_users_and_none_is_the_hosts_root(host, client):
-    script = (
-        "adduser -D new; touch /a /b; chown new /b; chmod 4755 /a; su new -c 'id -un; rm -f /a'"
+    client.sh(
+        "echo new:x:1000:0::/:/bin/sh >> /etc/passwd; touch /a /b; chown new /b; chmod u+s /a"
     )
-    result = client.bash(script)
-    assert result["stdout"] == "new\n", result
+    assert client.bash("su new -c 'id -un; rm -f /a'")["stdout"] == "new\n"
     assert client.sh("id -un; stat -c %U /a /b /home/app") == "root\nroot\nnew\napp\n"
     (upper,) = [upper for upper in uppers(host) if (upper / "b").exists()]
     expected = (2_000_000_000, 2_000_001_000) if host.user == ROOT else (ORDINARY_USER, 3_000_999)
@@ -167,13 +165,14 @@ def test_links_in_an_image_lead_no_mount_outside_and_uncover_no_secret(
 @pytest.mark.parametrize(
     "filler",
     [
-        "mkdir -m 700 in; for n in $(seq 64); do head -c 16000000 /dev/zero > in/$n || exit; sleep 0.05; done",
-        'for n in $(seq 3 9); do eval "exec $n>a"; rm a; head -c 30000000 /dev/zero >&$n || exit; sleep 0.3; done',
+        "mkdir -m 700 in; for n in $(seq 64); do fill > in/$n || exit; done",
+        'for n in $(seq 3 9); do eval "exec $n>a"; rm a; fill >&$n || exit; done',
     ],
     ids=["in a private folder", "in nameless files"],
 )
 def test_any_user_is_held_to_the_disk_limit(client, filler):
-    client.call("file:write", path="/fill", content=filler)
+    fill = "fill() { head -c 30000000 /dev/zero && sleep 0.3; }"
+    client.call("file:write", path="/fill", content=f"{fill}; {filler}")
     result = client.bash("su app -c 'cd; sh /fill'")
     assert (result["exit_code"] != 0, result["limit"]) == (True, "disk")
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sandbox.boxes.images.builder import base_images
 from tests.harness import alive, wait_for
 from tests.rigs import needs, rootfs
 from tests.rigs.images import PASSWORD, digest, entry, layer, write_layout
@@ -217,6 +218,13 @@ def test_a_dockerfile_is_built_on_a_stored_image(user, busybox):
         with host.serving() as gateway, gateway.connect("image=task:1") as client:
             output = client.sh("cat note; echo $WORD; whoami; stat -c %U note; ! test -e /bin/vi")
         assert output == "copied\ngiven\napp\napp\n"
+        assert len(host.stored("layers")) == 2  # the base's is shared
         (host.directory / "task/Dockerfile").write_text("FROM base\nRUN echo why; false\n")
         assert "why\n" in host.image("build", "task", "task:2", code=1)
         assert (len(host.stored("names")), host.stored("drafts")) == (2, [])
+
+
+def test_the_bases_of_a_dockerfile_are_told_from_its_stages():
+    lines = ["from --platform=linux/amd64 golang:1 as Build", "FROM build", "FROM scratch AS a"]
+    lines += ["FROM ${BASE}", "RUN python3 <<END", "from os import path", "END", "FROM debian"]
+    assert base_images("\r\n".join(lines)) == ["golang:1", "debian"]
