@@ -20,6 +20,7 @@ from tests.rigs.daemon import daemon, free_port
 USERNAME, PASSWORD = "puller", "password-of-the-registry"
 #: The real project whose tests are run in images, and what runs them.
 PROJECT, TEST_RUNNER = "toolz==1.0.0", "pytest==8.3.4"
+RUN_TESTS = ["python3", "-m", "pytest", "-q", "toolz/tests"]
 KINDS = {"directory": tarfile.DIRTYPE, "symlink": tarfile.SYMTYPE, "link": tarfile.LNKTYPE}
 KINDS |= {"file": tarfile.REGTYPE, "device": tarfile.CHRTYPE, "fifo": tarfile.FIFOTYPE}
 

@@ -18,29 +18,16 @@ pytestmark = pytest.mark.slow
 CONTROL = "Package: tides\nVersion: 1\nArchitecture: all\nMaintainer: Towline\nDescription: tides\n"
 
 
-def box_with(directory, tar):
-    """The `box` section for boxes from one image, and the `storage` section that holds it."""
-    host = Host(directory)
-    host.add("only", tar)
-    box = {"provider": "bubblewrap", "providers": {"bubblewrap": {"image": "only"}}}
-    return box, {"path": str(host.storage)}
-
-
 class ImageSuite(ProviderSuite):
-    @pytest.fixture(scope="class")
-    @classmethod
-    def stored(cls, tar, tmp_path_factory):
-        return box_with(tmp_path_factory.mktemp("store"), tar)
+    """The provider suite, where every box comes from the root filesystem `tar`."""
 
     @pytest.fixture(scope="class")
     @classmethod
-    def box_config(cls, stored):
-        return stored[0] | {"spares": 0}
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def config(cls, config, stored):
-        return config | {"storage": stored[1]}
+    def config(cls, tar, allowed, tmp_path_factory):
+        network = {"mode": "allowlist", "allow": [f"127.0.0.1:{allowed.server_port}"]}
+        host = Host(tmp_path_factory.mktemp("store"), box={"network": network}, image="only")
+        host.add("only", tar)
+        return host.config | {"storage": {"path": str(host.storage)}}
 
 
 class TestDebian(ImageSuite):
@@ -123,7 +110,7 @@ def test_a_task_is_pulled_set_up_and_graded_as_two_users(user, registry, task_im
         client.sh("adduser --disabled-password --gecos '' dev && chown -R dev /testbed")
         client.sh("echo 'dev ALL=NOPASSWD: ALL' > /etc/sudoers.d/dev")
         for grader in "dev", "root":
-            result = client.call("bash:exec", argv=["pytest", "-q", "toolz/tests"], user=grader)
+            result = client.call("bash:exec", argv=images.RUN_TESTS, user=grader)
             assert result["exit_code"] == 0 and " passed" in result["stdout"], result
         assert client.sh("stat -c %U .pytest_cache; su dev -c 'sudo whoami'") == "dev\nroot\n"
 
