@@ -30,7 +30,7 @@ MAX_RESPONSE_BYTES = 4 * MIB
 #: What is kept of each call's latest events.
 MAX_EVENT_BYTES = MIB // 2
 #: About the memory of a record and of an event, beside their frames' text.
-_RECORD_COST, _EVENT_COST = 512, 192
+_RECORD_COST, _EVENT_COST = 1024, 192
 _MAX_METHOD_CHARS = 100
 
 
@@ -144,7 +144,8 @@ class History(CallObserver):
             _prepare_request(record, call, tool, keep_secrets=self._config.keep_secret_input)
         if self.watchers:
             kept = plain_request(record.request)
-            whole = _request(call, call.params) if record.hides_input and tool else kept
+            is_changed = tool and (record.hides_input or record.abridged)
+            whole = _request(call, call.params) if is_changed else kept
             self._publish("request", record, kept, whole)
 
     def event_sent(self, call: Call, tool: Tool, frame: bytes) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
+import msgspec
 from msgspec.structs import asdict
 
 from gateway.history import recordings
@@ -20,6 +21,7 @@ from gateway.history.record import Record, to_entry
 from gateway.history.recordings import FORMAT, CallLine, End, Gap, Header
 from gateway.rpc import jsonrpc
 from gateway.telemetry.files import append_whole
+from gateway.telemetry.redaction import redact
 from sandbox.concurrency.background import open_background
 from sandbox.concurrency.notifier import Notifier
 from sandbox.config import ConfigFile
@@ -195,7 +197,11 @@ class Recorder:
             if isinstance(item, int):
                 self._miss(recording, item, _BEHIND)
                 continue
-            line = _line(CallLine(**asdict(to_entry(item, recording.epoch))))
+            try:
+                line = _line(CallLine(**asdict(to_entry(item, recording.epoch))))
+            except (RecursionError, ValueError):
+                self._miss(recording, 1, "a call could not be put as JSON")
+                continue
             if len(line) > room:
                 self._miss(recording, 1, shortage)
             else:
@@ -248,8 +254,20 @@ def _gaps(recording: Recording) -> list[bytes]:
 
 
 def _line(value: object) -> bytes:
+    line = jsonrpc.encode(value)
+    if redact(text := line.decode()) != text:
+        line = jsonrpc.encode(_redacted(msgspec.json.decode(line)))
     # A plugin's result may be JSON that it had already, with line breaks between its values.
-    return jsonrpc.encode(value).replace(b"\n", b" ") + b"\n"
+    return line.replace(b"\n", b" ") + b"\n"
+
+
+def _redacted(value: object) -> object:
+    """A JSON value without the configuration's secrets, which a call may have been given."""
+    if isinstance(value, dict):
+        return {redact(key): _redacted(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(_redacted, value))
+    return redact(value) if isinstance(value, str) else value
 
 
 def _append(path: Path, data: bytes) -> None:

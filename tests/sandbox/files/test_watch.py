@@ -2,6 +2,9 @@
 
 import pytest
 
+from tests.harness import run_gateway, towline_command
+from tests.rigs import needs
+
 both_ways = pytest.mark.parametrize("poll", [False, True], ids=["inotify", "scanning"])
 
 
@@ -78,3 +81,18 @@ def test_limits_and_mistakes(client):
     client.call("call:cancel", id=watches[0])
     client.failure(watches[0])
     start_watch(client, recursive=False)
+
+
+def test_it_scans_once_the_host_has_no_more_inotify(tmp_path, config):
+    needs.program("unshare", "util-linux")
+    # A user namespace has limits of its own, so nobody else runs short.
+    limit = 'echo 2 > /proc/sys/user/max_inotify_watches && exec "$@"'
+    command = ["unshare", "--map-root-user", "sh", "-c", limit, "sh", *towline_command()]
+    config = config | {"box": {"provider": "none"}}
+    with run_gateway(tmp_path, config, command=command) as gateway, gateway.connect() as client:
+        watch = start_watch(client)
+        client.sh("mkdir -p a/b/c")
+        assert client.next_event(watch) == {"type": "overflow", "data": {"polling": True}}
+        client.sh("touch a/b/c/d")
+        assert changes_until(client, watch, "a/b/c/d") == {"a/b/c/d": False}
+        assert client.next_event(client.start("file:watch"))["data"] == {"polling": True}
