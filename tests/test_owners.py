@@ -255,6 +255,19 @@ class SearchResults(Feature):
         self.site.add(json.dumps({"results": results}), path="/search")
 
 
+class Checkpoints(Feature):
+    """Workspaces need sockets of their own, which a test below opens."""
+
+    groups = ("checkpoint", "workspace")
+    lasts = True
+
+    def store(self, mark):
+        self.call("session:checkpoint", name=mark)
+
+    def look(self):
+        return self.call("checkpoint:list"), self.call("workspace:list")
+
+
 class WatchedCalls(Feature):
     """Watching begins here, so it covers every call that any session makes afterwards."""
 
@@ -370,6 +383,36 @@ def test_neither_owner_sees_the_other_s_mark(gateway, site, owners):
     with ExitStack() as stack:
         for feature in first.open_session(stack, "later"):
             assert look(first, feature) == feature.lasts, type(feature).__name__
+
+
+@pytest.mark.parametrize("owners", [[("a",), ("A",)], [("shop", "ann"), ("shop",)]], ids=str)
+def test_another_owner_s_checkpoints_and_workspaces_look_absent(gateway, site, owners):
+    first, second = (Party(gateway, site, *owner) for owner in owners)
+
+    def answers(name):
+        """All that the second owner is told about something of that name."""
+        with pytest.raises(InvalidStatus) as refused:
+            gateway.connect(f"checkpoint={name}", second.credential())
+        told = [refused.value.response.body.decode()]
+        with gateway.connect(token=second.credential()) as client:
+            for method in ("session:restore", "checkpoint:delete", "ticket:fork"):
+                told.append(client.error(method, checkpoint=name).message)
+            told.append(client.error("workspace:delete", name=name).message)
+        return [words.replace(name, "NAME") for words in told]
+
+    with gateway.connect(f"workspace={first.mark}", first.credential()) as holder:
+        holder.sh("touch first")
+        ids = [holder.call("session:checkpoint", name=n)["checkpoint"] for n in (None, first.mark)]
+        for name in (*ids, first.mark):
+            assert answers(name) == answers("never-made")
+        query = f"workspace={first.mark}&if_held=take_over"
+        with gateway.connect(query, second.credential()) as other:
+            assert other.sh("ls; touch second") == ""
+            other.call("session:checkpoint", name=first.mark)
+            listed = json.dumps([other.call("checkpoint:list"), other.call("workspace:list")])
+            assert not any(id in listed for id in [*ids, holder.call("session:info")["id"]])
+        holder.call("session:restore", checkpoint=first.mark)
+        assert holder.sh("ls") == "first\n"
 
 
 def test_every_group_of_methods_is_covered_or_known_to_be_stateless(client):

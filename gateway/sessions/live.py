@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 
 import anyio
@@ -74,12 +73,15 @@ class LiveSession:
             if grant.views:  # it was given the old session, and nothing of the new
                 hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
         logger.info("Session reset, and now %s", self.session.id)
-        # A workspace has one box at a time, so later calls must wait for the old one's end.
-        with self.gate.closed() if self.storage.workspace else nullcontext():
+        if self.storage.workspace is None:
             await self._end(old, self._calls_ahead_of(resetting))
-            if not self.grant.box_options.workspace:
-                with anyio.CancelScope(shield=True):
-                    await self.storage.use_workspace(None, self.session.id, None)
+            return
+        # A workspace has one box at a time, so later calls must wait for the old one's end.
+        with self.gate.closed(), anyio.CancelScope(shield=True):
+            await self._end(old, self._calls_ahead_of(resetting))
+            await self.storage.use_workspace(
+                self.grant.box_options.workspace, self.session.id, None
+            )
 
     async def checkpoint(
         self, saving: Call, name: str | None, wait: float

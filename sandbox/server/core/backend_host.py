@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, get_type_hints
 
@@ -11,12 +11,14 @@ import anyio
 from sandbox.concurrency.background import Background, is_failure
 from sandbox.concurrency.readiness import Readiness
 from sandbox.server.backends.base import Backend
-from sandbox.server.core.decorators import ToolMark
+from sandbox.server.core.decorators import ToolMark, marked_methods
 from sandbox.server.core.registry import RegisteredTool, Registry
 from sandbox.server.core.tool import Tool, takes_config
 from schemas.errors import ConfigError
 
 logger = logging.getLogger(__name__)
+
+_HOOKS = ("warmup", "initialize", "checkpoint", "restore", "cleanup", "shutdown")
 
 
 class BackendHost:
@@ -29,11 +31,9 @@ class BackendHost:
         self.backend = backend
         self.readiness = Readiness(name, problem)
         self._registry = registry
+        #: The parameters of each hook that the class has.
+        self._hooks = _find_hooks(backend)
         self.is_stateful = self.overrides("initialize") or self.overrides("cleanup")
-        self._parameters = {
-            hook: inspect.signature(getattr(backend, hook)).parameters
-            for hook in ("initialize", "checkpoint", "restore")
-        }
         backend._backend_host = self
 
     def add_tool(
@@ -63,14 +63,14 @@ class BackendHost:
             self._registry.remove(name)
 
     def overrides(self, hook: str) -> bool:
-        return getattr(type(self.backend), hook) is not getattr(Backend, hook)
+        return hook in self._hooks
 
     async def call_hook(self, hook: str, *args: object, **offered: object) -> Any:
         """Run a hook if the class has it, and give it what it declares of `offered`."""
         if not self.overrides(hook):
             return None
         method = getattr(self.backend, hook)
-        wanted = {name: offered[name] for name in offered if name in self._parameters[hook]}
+        wanted = {name: offered[name] for name in offered if name in self._hooks[hook]}
         call = partial(method, *args, **wanted)
         try:
             if inspect.iscoroutinefunction(method):
@@ -85,7 +85,7 @@ class BackendHost:
     @cached_property
     def state_type(self) -> Any:
         """The annotation of the third parameter of `restore`."""
-        state = list(self._parameters["restore"])[2]
+        state = list(self._hooks["restore"])[2]
         return get_type_hints(self.backend.restore, include_extras=True).get(state, Any)
 
     async def warm_up(self, background: Background) -> None:
@@ -104,3 +104,15 @@ class BackendHost:
                 "The %s of %s was cancelled after %g s (server.cleanup_timeout)",
                 *(hook, self.name, timeout),
             )
+
+
+def _find_hooks(backend: Backend) -> dict[str, Mapping[str, inspect.Parameter]]:
+    """A tool or a value that happens to have a hook's name is no hook."""
+    tools = marked_methods(type(backend))
+    return {
+        hook: inspect.signature(getattr(backend, hook)).parameters
+        for hook in _HOOKS
+        if getattr(type(backend), hook) is not getattr(Backend, hook)
+        and hook not in tools
+        and callable(getattr(backend, hook))
+    }

@@ -19,7 +19,7 @@ from sandbox.server.core.resource import Resource
 from sandbox.server.core.runtime import Runtime
 from sandbox.server.core.saved_state import SavedResource, SavedSession
 from sandbox.server.core.storage import SessionStorage
-from schemas.errors import InvalidParams, NotPermitted, ToolError, Unavailable
+from schemas.errors import Cancelled, InvalidParams, NotPermitted, ToolError, Unavailable
 from schemas.rpc import Params
 
 
@@ -54,10 +54,17 @@ class Session:
         #: Whether a tool or a resource may have been given the box.
         self._is_used = False
         self._preparing = anyio.Lock(fast_acquire=True)
+        self._has_ended = False
 
     @property
     def open_resources(self) -> list[str]:
         return [name for name, resource in self._resources.items() if resource.info is not None]
+
+    @property
+    def network(self) -> NetworkOptions:
+        """The present network policy, as the option that would give it to another box."""
+        policy = self.box.egress.policy
+        return NetworkOptions(mode=policy.mode, allow=policy.allow)
 
     def call(self, entry: RegisteredTool, params: Params, emit: Emit) -> Awaitable[Any]:
         """Check a caller's params, and return the running tool."""
@@ -136,7 +143,10 @@ class Session:
             raise
         with anyio.CancelScope(shield=True):
             await end_calls()
-            await self.end()
+            await self._clean_up()
+            if self._has_ended:  # its end didn't wait this long
+                await box.destroy()
+                raise Cancelled("The session has ended.")
             if workspace := self.storage.workspace:  # that box was only a trial
                 await box.destroy()
                 box = self._new_box(chosen, saved)
@@ -150,18 +160,17 @@ class Session:
         return checkpoint
 
     async def end(self) -> None:
-        """Clean up every resource, newest first, and then the box. Cancel its calls before this."""
+        """Clean up for good. Cancel its calls before this."""
+        self._has_ended = True
+        await self._clean_up()
+
+    async def _clean_up(self) -> None:
+        """Clean up every resource, newest first, and then the box."""
         current_session_id.set(self.id)
         for resource in sorted(self._resources.values(), key=lambda r: -r.opened_at):
             await resource.end()
         self._api_state.clear()
         await self.box.destroy()
-
-    @property
-    def network(self) -> NetworkOptions:
-        """The present network policy, as the option that would give it to another box."""
-        policy = self.box.egress.policy
-        return NetworkOptions(mode=policy.mode, allow=policy.allow)
 
     def _run(self, entry: RegisteredTool, arguments: dict[str, Any], emit: Emit) -> Awaitable[Any]:
         tool, self._is_used = entry.tool, True

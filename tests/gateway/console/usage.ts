@@ -15,6 +15,8 @@ for await (const { type, data } of stream) if (type === "chunk") new Blob([fromB
 
 await session.upload("a", new File([], "a"), { onProgress: (sent, total) => sent / total });
 new Blob([await session.download("a")]);
+const fork: Session = await session.fork(await session.checkpoint("name"), { label: "fork" });
+await fork.restore("name");
 (await session.closed)?.message.trim();
 
 const failure: ToolError = new OverLimit();

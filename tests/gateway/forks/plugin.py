@@ -55,6 +55,8 @@ class Hookless(Backend):
     async def initialize(self, worker_id, config):
         return {}
 
+    restore = "an attribute that only has a hook's name"
+
     @tool("hookless:count")
-    async def count(self):
+    async def checkpoint(self):
         return {"opened": Notes.opened, "cleaned": Notes.cleaned}

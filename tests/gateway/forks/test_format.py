@@ -20,9 +20,10 @@ def config():
 
 def install(gateway, client, name, state):
     """Make a named checkpoint, and put this state in the place of its own."""
-    before = set(gateway.directory.rglob("state"))
+    store = gateway.directory / "data/towline/checkpoints"
+    before = set(store.glob("*/items/*/state"))
     save(client, name=name)
-    [path] = set(gateway.directory.rglob("state")) - before
+    [path] = set(store.glob("*/items/*/state")) - before
     path.write_bytes(state)
 
 

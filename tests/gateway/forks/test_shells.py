@@ -106,7 +106,8 @@ def test_the_operator_s_variables_are_not_stored_and_a_fork_gets_the_present_one
         client.next_event(client.start("bash:run", command="echo; sleep 600", shell="busy"))
         client.call("bash:start", command='echo "$API_KEY"; sleep 600', restart=True)
         save(client, name="kept", wait=0)
-    stored = b"".join(p.read_bytes() for p in (tmp_path / "data").rglob("*") if p.is_file())
+    store = tmp_path / "data/towline/checkpoints"
+    stored = b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
     assert b"the-session-s-own" in stored and b"the-operator-s-secret" not in stored
     with serve("rotated") as gateway, gateway.connect("checkpoint=kept") as child:
         assert child.sh("echo $API_KEY $own") == "rotated the-session-s-own\n"

@@ -23,7 +23,9 @@ def test_a_fork_has_its_own_copy(gateway, client):
         assert "notes.md" in ids(child)
         with fork(gateway, child) as grandchild:
             # Unchanged, it is stored once.
-            stored = [p for p in (gateway.directory / "data").rglob("?" * 64) if p.is_file()]
+            stored = list(
+                gateway.directory.glob("data/towline/checkpoints/*/items/*/attachments/*")
+            )
             assert len(stored) == 2 and len({path.stat().st_ino for path in stored}) == 1
             grandchild.call("rag:delete", ids=["notes.md"], collection="session")
         child.sh("echo 'The harbour is rough.' > notes.md")
