@@ -24,7 +24,7 @@ DEFAULT_WAIT = 60
 #: Seconds for the answer to `session:info`, which every session starts with.
 GREETING_TIMEOUT = 15
 #: The options of the box that a URL can't carry.
-_OPENING_OPTIONS = ("env", "limits", "network", "mounts")
+_OPENING_OPTIONS = ("env", "limits", "network", "mounts", "secrets")
 
 LocalPath = str | PathLike[str]
 
@@ -50,6 +50,8 @@ class Options(TypedDict, total=False):
     network: dict[str, Any] | None
     #: Which of the operator's named mounts the box gets.
     mounts: list[str] | None
+    #: By name, a `value` that the box never sees, and the `hosts` that its requests take it to.
+    secrets: dict[str, dict[str, Any]] | None
     #: The id or name of a checkpoint, to open a fork of it.
     checkpoint: str | None
     #: The name under which the session's files are kept, for later sessions.

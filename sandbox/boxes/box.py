@@ -21,7 +21,9 @@ from sandbox.boxes.supervisor.process import spawn
 from sandbox.in_box import files, wire
 from sandbox.in_box.failures import ForkKilled
 from sandbox.net.egress import Egress
+from sandbox.net.secrets.placeholders import Secrets
 from sandbox.owner import Owner
+from schemas.config import SecretsByName
 from schemas.errors import OverLimit, ToolError
 
 
@@ -259,6 +261,8 @@ class SessionBox(Box):
         self.options = self._initial_options = options
         #: The stored files that it starts with, which the session holds. Set it before the start.
         self.origin: Origin | None = None
+        #: They are not among `options`, which checkpoints store.
+        self.secrets = Secrets()
         self._obtain = obtain
         self._running: RunningBox | None = None
         self._destroyed = False
@@ -299,6 +303,11 @@ class SessionBox(Box):
                 self._running = None
                 raise
             return running
+
+    def add_secrets(self, secrets: SecretsByName) -> None:
+        if self.started or self._starting.locked():
+            raise ToolError("The box already runs without these secrets. Call session:reset first.")
+        self.secrets = self.secrets.plus(secrets)
 
     async def destroy(self) -> None:
         self._destroyed = True

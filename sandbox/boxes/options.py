@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from sandbox.options import check_options
-from schemas.config import LimitsConfig, Mount, Section
+from schemas.config import LimitsConfig, Mount, SecretsByName, Section
 from schemas.errors import InvalidParams, NotPermitted
 from schemas.programs import Environment, PathName, UserName
 
@@ -85,6 +85,15 @@ class BoxOptions(Section, frozen=True):
                     f"box.mounts has nothing named {name!r}. It has: {', '.join(names) or 'none'}."
                 )
         return [mount for mount in offered if mount.name in (None, *wanted)]
+
+
+class OpeningOptions(BoxOptions, frozen=True):
+    """What `session:open` takes: the options, and secrets, which must be stored nowhere."""
+
+    secrets: SecretsByName | None = None
+
+    def without_secrets(self) -> BoxOptions:
+        return BoxOptions(**{name: getattr(self, name) for name in BoxOptions.__struct_fields__})
 
 
 NO_OPTIONS = BoxOptions()

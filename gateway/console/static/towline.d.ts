@@ -26,6 +26,8 @@ export interface ConnectOptions {
   network?: { mode?: "none" | "public" | "allowlist"; allow?: string[] };
   /** Which of the operator's named mounts the box gets. */
   mounts?: string[];
+  /** By name, a value that the box never sees, and the hosts that its requests take it to. */
+  secrets?: Record<string, { value: string; hosts: string[] }>;
   /** The id or name of a checkpoint, to open a fork of it. */
   checkpoint?: string;
   /** The name under which the session's files are kept, for later sessions. */

@@ -10,7 +10,7 @@ const MAX_UNREAD = 256 * 1024 * 1024;
 const INHERITED = ["token", "linger", "maxFrame", "maxUnread", "retryFor", "timeout", "WebSocket"];
 const ORIGIN_PARAMETERS = ["session", "checkpoint", "workspace", "if_held"];
 /** The options of the box that a URL can't carry. */
-const OPENING_OPTIONS = ["env", "limits", "network", "mounts"];
+const OPENING_OPTIONS = ["env", "limits", "network", "mounts", "secrets"];
 
 export async function connect(url, options = {}) {
   const { signal, retryFor = 30 } = options;

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sandbox.boxes.box import SessionBox
 from sandbox.boxes.checkpoints import Checkpoint
-from sandbox.boxes.options import NO_OPTIONS, BoxOptions, NetworkOptions
+from sandbox.boxes.options import NO_OPTIONS, BoxOptions, NetworkOptions, OpeningOptions
 from sandbox.context import Emit, current_session_id
 from sandbox.owner import Owner
 from sandbox.server.core.backend_host import BackendHost
@@ -75,7 +75,10 @@ class Session:
 
     async def open_resource(self, name: str, options: dict[str, Any], emit: Emit) -> None:
         if name == "box":
-            await self._open_box(BoxOptions.parse(options))
+            opening = OpeningOptions.parse(options)
+            if opening.secrets:
+                self.box.add_secrets(opening.secrets)
+            await self._open_box(opening.without_secrets())
             await self._prepare(emit)
         else:
             host = self.runtime.registry.find_host(name)
@@ -243,6 +246,7 @@ class Session:
                 earlier, **options.chosen | {"env": env or None, "network": options.network}
             )
         box = self.runtime.boxes.new_box(self.owner, options)
+        box.secrets = self.box.secrets
         if network:
             self._narrow(box, network, or_else_close=chosen.network is None)
         return box
