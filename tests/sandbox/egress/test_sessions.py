@@ -100,6 +100,15 @@ def test_a_ticket_only_narrows_and_a_viewer_does_nothing(gateway, client):
         assert "read-only" in viewer.error("session:network", mode="none").message
 
 
+def test_a_tickets_own_policy_outlasts_a_reset(gateway, client, origins):
+    ticket = client.call("ticket:create", box={"network": {"mode": "none"}})["ticket"]
+    with gateway.connect(token=ticket) as guest:
+        guest.call("session:reset")
+        assert "this session has no network" in get(guest, origins[0])
+    too_wide = {"network": {"mode": "public"}}
+    assert "operator's" in client.error("ticket:create", box=too_wide).message
+
+
 @pytest.mark.parametrize(
     ("operators", "sessions", "is_within"),
     [
