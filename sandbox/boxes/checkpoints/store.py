@@ -121,7 +121,11 @@ class Store:
         It is counted before the check, so that two at once can't both have the last of the room.
         """
         finished = folder.item_name(number or item_number(item), max(size, _SMALLEST_ITEM))
-        os.rename(folder.items / item, folder.items / finished)
+        try:
+            os.rename(folder.items / item, folder.items / finished)
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:  # or else another gateway has merged the same layers
+                raise
         self.room(folder)
         return finished
 

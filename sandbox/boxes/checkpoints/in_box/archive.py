@@ -102,7 +102,8 @@ async def save(channel: Channel, root: str, own: list[str], since: str, key: str
         own: The mount points that are parts of the box's own disk.
         key: What to call the scan that this makes.
     """
-    before = Scan.loads(_scans[since]) if since in _scans else Scan()
+    _scans.setdefault(NEW, Scan().dumps())
+    before = Scan.loads(_scans[since])
     with Pause() as paused:
         await paused.stop()
         now = _scan(root, own)

@@ -1,0 +1,189 @@
+"""The store: quotas, a full disk, replicas, collection, and what earlier releases wrote."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from tests.harness import run_gateway, towline_command, wait_for
+from tests.rigs import needs
+from tests.sandbox.checkpoints.helpers import BASH, checkpoint, fork, stored_items
+from tests.sandbox.limits.hosts import small_disk
+
+FILL = "head -c {}M /dev/urandom > {}"
+
+
+@pytest.fixture(scope="module")
+def config():
+    box = {"limits": {"disk_mb": 16}}
+    return BASH | {"box": box, "storage": {"max_owner_mb": 8, "max_token_mb": 12}}
+
+
+@pytest.fixture
+def owned(gateway, client):
+    """A function that connects as a named owner. What the owners store is deleted afterwards."""
+    owners = set()
+
+    def connect(owner, query=""):
+        owners.add(owner)
+        return gateway.connect(query, token=client.call("ticket:create", owner=owner)["ticket"])
+
+    yield connect
+    for owner in list(owners):
+        with connect(owner) as session:
+            wait_for(lambda: not any(w["session"] for w in workspaces(session)))
+            for each in workspaces(session):
+                session.call("workspace:delete", name=each["name"])
+            for each in session.call("checkpoint:list")["checkpoints"]:
+                if each["name"]:
+                    session.call("checkpoint:delete", checkpoint=each["name"])
+    wait_for(lambda: not stored_items(gateway.directory))
+
+
+def workspaces(client):
+    return client.call("workspace:list")["workspaces"]
+
+
+def test_an_owner_and_a_token_each_have_a_quota(owned):
+    with owned("first") as first, owned("second") as second:
+        first.sh(FILL.format(6, "a"))
+        checkpoint(first, name="kept")
+        first.sh(FILL.format(3, "b"))
+        error = first.error("session:checkpoint")
+        assert error.code == -32004 and "8 MB (storage.max_owner_mb)" in error.message
+
+        second.sh(FILL.format(7, "a"))
+        wait_for(lambda: "storage.max_token_mb" in second.error("session:checkpoint").message)
+
+        first.call("checkpoint:delete", checkpoint="kept")
+        assert checkpoint(second)  # at once, though the session that made `kept` lives
+        first.sh("rm a")
+        first.call("session:restore", checkpoint=checkpoint(first))
+        assert first.sh("stat -c '%n %s' *") == f"b {3 * 2**20}\n"
+
+
+def test_a_workspace_counts_and_keeps_to_the_quota(owned):
+    with owned("keeper", "workspace=first") as session:
+        session.sh(FILL.format(6, "a"))
+    with owned("keeper") as session:
+        wait_for(lambda: not workspaces(session)[0]["session"])
+        assert workspaces(session)[0]["size"] > 6 * 2**20
+        session.sh(FILL.format(3, "a"))
+        assert "storage.max_owner_mb" in session.error("session:checkpoint").message
+    with owned("keeper", "workspace=second") as session:
+        assert session.bash(FILL.format(6, "a"))["limit"] == "disk"
+    with owned("keeper", "workspace=first&if_held=take_over") as session:  # over the quota by now
+        session.sh("rm a")
+
+
+def test_a_deleted_checkpoint_lasts_for_its_forks(owned):
+    with owned("forker") as session:
+        session.sh("echo kept > file")
+        checkpoint(session, name="base")
+    with owned("forker", "checkpoint=base") as forked, owned("forker") as other:
+        other.call("checkpoint:delete", checkpoint="base")
+        assert forked.sh("cat file") == "kept\n"
+
+
+def test_nothing_stored_is_open_to_the_hosts_users(gateway, client):
+    client.sh("cp /bin/true setuid; chmod 4755 setuid")
+    checkpoint(client)
+    assert (gateway.directory / "data/towline/checkpoints").stat().st_mode & 0o077 == 0
+
+
+def test_replicas_share_what_has_a_name(tmp_path):
+    config = BASH | {"storage": {"path": str(tmp_path / "data/towline")}}
+    with run_gateway(tmp_path / "a", config) as one, run_gateway(tmp_path / "b", config) as other:
+        with one.connect("workspace=w") as holder, other.connect() as visitor:
+            holder.sh("echo shared > file")
+            checkpoint(holder, name="base")
+            with pytest.raises(InvalidStatus, match="409"):
+                other.connect("workspace=w")
+            assert "is held by" in visitor.error("workspace:delete", name="w").message
+
+            with fork(other, "base") as forked:
+                holder.call("checkpoint:delete", checkpoint="base")
+                assert forked.sh("cat file") == "shared\n"
+
+            holder.sh("echo more >> file")
+            checkpoint(holder)
+            one.process.kill()
+            # With no gateway's help, all goes but the workspace.
+            wait_for(
+                lambda: [p.name for i in stored_items(tmp_path) for p in i.iterdir()] == ["top"]
+            )
+        with other.connect("workspace=w") as heir:
+            assert heir.sh("cat file") == "shared\nmore\n"
+
+
+def test_a_full_disk_loses_nothing_and_leaves_nothing(tmp_path):
+    disk = tmp_path / "disk"
+    config = BASH | {"storage": {"path": str(disk / "towline"), "reserve_mb": 0}}
+    command = small_disk(towline_command(), disk, 80)
+    with run_gateway(tmp_path, config, command=command) as gateway, gateway.connect() as client:
+        store = Path(f"/proc/{gateway.process.pid}/root{disk}/towline/checkpoints")
+        client.sh("echo before > file")
+        checkpoint(client, name="before")
+        kept = set(store.glob("*/items/*"))
+
+        client.sh(FILL.format(shutil.disk_usage(store).free * 2 // 3 // 2**20, "big"))
+        error = client.error("session:checkpoint", name="after")
+        assert error.code == -32004 and "What was saved before is safe" in error.message
+        wait_for(lambda: set(store.glob("*/items/*")) == kept)
+        assert [each["name"] for each in client.call("checkpoint:list")["checkpoints"]] == [
+            "before"
+        ]
+
+        client.sh("rm big; echo after > file")
+        checkpoint(client, name="after")
+        for name in "before", "after":
+            with fork(gateway, name) as forked:
+                assert forked.sh("cat file") == f"{name}\n"
+
+
+def unpack_format_1(directory):
+    """A store with two checkpoints of two layers each, and a workspace that began from one.
+
+    `layers` and the workspace were written by root on bubblewrap, and `archives` on `none`.
+    """
+    needs.root("unpack files with their owners")
+    (storage := directory / "data/towline").mkdir(parents=True)
+    fixture = Path(__file__).with_name("format_1.tar.gz")
+    subprocess.run(
+        ["tar", "--xattrs", "--xattrs-include=*", "-xf", fixture, "-C", storage], check=True
+    )
+    return storage / "checkpoints"
+
+
+LISTING = "find * -printf '%p %y %m %l\\n' | sort; cat new/one; stat -c '%h %Y' two"
+LISTED = "link l 777 new/one\nnew d 750 \nnew/one f 640 \ntwo f 640 \nfirst\n2 1000000000\n"
+
+
+@pytest.mark.parametrize(("provider", "name"), [("bubblewrap", "layers"), ("none", "archives")])
+def test_format_1_opens(tmp_path, provider, name):
+    store = unpack_format_1(tmp_path)
+    with run_gateway(tmp_path, BASH | {"box": {"provider": provider}}) as gateway:
+        with fork(gateway, name) as forked:
+            assert forked.sh(LISTING) == LISTED
+        if provider == "bubblewrap":
+            with gateway.connect("workspace=notes") as client:
+                assert client.sh("ls; cat todo") == "new\ntodo\ntwo\ntomorrow\n"
+
+        with gateway.connect() as client:
+            other = "archives" if name == "layers" else "layers"
+            error = client.error("session:restore", checkpoint=other)
+            assert f"boxes now come from {provider}" in error.message
+
+            for record in store.glob("*/*/checkpoint-*.json"):
+                record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+            assert "format 2" in client.error("session:restore", checkpoint=name).message
+
+
+def test_workspaces_are_refused_on_other_providers(tmp_path):
+    config = BASH | {"box": {"provider": "none"}}
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+        error = client.error("session:open", resource="box", options={"workspace": "w"})
+    assert error.code == -32003 and "need the bubblewrap provider" in error.message
