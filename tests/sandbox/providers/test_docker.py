@@ -63,6 +63,19 @@ def archive(files):
     return content.getvalue()
 
 
+def test_a_checkpoint_holds_only_the_changes_to_the_image(session):
+    with session() as client:
+        client.sh("rm /usr/bin/yes; rm -r /etc/skel; mv /etc/default /srv; echo x >> /etc/shells")
+        look = "find /etc /srv /usr/bin | sort | md5sum; tail -1 /etc/shells"
+        seen = client.sh(look)
+        for _ in range(2):  # the second is of a restored box
+            saved = client.call("session:checkpoint")["checkpoint"]
+            client.sh("rm /usr/bin/tac")
+            client.call("session:restore", checkpoint=saved)
+            assert client.sh(look) == seen
+        assert all(each["size"] < 2**20 for each in client.call("checkpoint:list")["checkpoints"])
+
+
 class TestDocker(ProviderSuite):
     @pytest.fixture(scope="class")
     @classmethod
