@@ -100,6 +100,12 @@ def test_confined_boxes_are_never_root_and_are_limited(server, tmp_path):
         assert_small_limits_hold(client)
 
 
+def test_a_session_chooses_lower_limits(server, tmp_path):
+    with serve(tmp_path, server.target) as gateway, gateway.connect() as client:
+        client.call("session:open", resource="box", options={"limits": SMALL_LIMITS})
+        assert_small_limits_hold(client)
+
+
 def test_boxes_spread_over_the_hosts_up_to_their_capacity(tmp_path):
     with sshd(tmp_path / "a") as small, sshd(tmp_path / "b") as large, ExitStack() as stack:
         hosts = (
