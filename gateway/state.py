@@ -6,10 +6,12 @@ from gateway.auth.credentials import Credentials, digest
 from gateway.auth.throttle import Guesses
 from gateway.history.memory import Histories
 from gateway.ports.previews import Previews
+from gateway.rpc.call import Caller
 from gateway.sessions.live import LiveSession
 from gateway.telemetry.audit import AuditLog
 from gateway.telemetry.metrics import Metrics
 from gateway.transport.dead_peers import DeadPeerMonitor
+from gateway.transport.resumable import ResumableLine
 from sandbox.boxes.usage.meter import UsageMeter
 from sandbox.config import ConfigFile
 from sandbox.owner import Owner
@@ -36,20 +38,17 @@ class GatewayState:
         self.metrics = Metrics(self.sessions, self.runtime, self.histories.recorder)
         #: While this is set, neither sessions nor calls are accepted.
         self.draining = False
-        self._resumable: dict[bytes, LiveSession] = {}
+        #: Owners and guests that may resume, by the digest of their key.
+        self.resumable: dict[bytes, Caller] = {}
 
     def add(self, live: LiveSession) -> None:
         self.sessions[live] = None
         self.metrics.sessions_opened.inc()
-        if live.resumable:
-            self._resumable[digest(live.resumable.key)] = live
 
     def remove(self, live: LiveSession) -> None:
         del self.sessions[live]
         self.histories.remove(live)
         self.previews.forget(live)
-        if live.resumable:
-            del self._resumable[digest(live.resumable.key)]
 
     def find_session(self, id: str) -> LiveSession | None:
         return next((s for s in self.sessions if s.session.id == id and not s.ending), None)
@@ -62,6 +61,6 @@ class GatewayState:
                 return live
         return None
 
-    def find_resumable(self, key: str) -> LiveSession | None:
-        live = self._resumable.get(digest(key))
-        return live if live and not live.ending else None
+    def find_resumable(self, key: str) -> ResumableLine | None:
+        caller = self.resumable.get(digest(key))
+        return caller.resumable if caller and not caller.live.ending else None

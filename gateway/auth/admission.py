@@ -17,6 +17,7 @@ from gateway.state import GatewayState
 from gateway.telemetry.redaction import redact
 from gateway.transport import handshake
 from gateway.transport.http import Rejection, Request
+from gateway.transport.resumable import ResumableLine
 from gateway.transport.websocket import ClientHandler, ClientSocket, SocketHandler
 from sandbox.boxes.checkpoints import WorkspaceBusy
 from sandbox.boxes.options import QUERY_OPTIONS, BoxOptions
@@ -44,8 +45,8 @@ async def admit(state: GatewayState, request: Request) -> SocketHandler:
     if "received" in query:
         secret = handshake.presented_token(request)
         received = handshake.whole_number(query, "received", at_least=0)
-        live = await state.guesses.look_up(request, secret, state.find_resumable)
-        return _resume(live, received)
+        line = await state.guesses.look_up(request, secret, state.find_resumable)
+        return _resume(line, received)
     grant = await authenticate(state, request)
     return _forward(state, grant, query) if "port" in query else await enter(state, request, grant)
 
@@ -209,17 +210,18 @@ def _admit_guest(
 ) -> ClientHandler:
     if len(live.participants) > MAX_GUESTS:
         raise Rejection(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_GUESTS} sockets have joined already.")
-    return partial(serve_guest, state, grant, handshake.wanted_max_frame(query), live)
+    linger = min(handshake.seconds(query, "linger"), state.config.max_linger)
+    return partial(serve_guest, state, grant, live, handshake.wanted_max_frame(query), linger)
 
 
-def _resume(live: LiveSession | None, received: int) -> SocketHandler:
-    if live is None or live.resumable is None:
+def _resume(line: ResumableLine | None, received: int) -> SocketHandler:
+    if line is None:
         raise Rejection(
             HTTPStatus.GONE, "The session has ended, or the token given is not its resume_key."
         )
-    if not live.resumable.replay.can_resume_from(received):
+    if not line.replay.can_resume_from(received):
         raise Rejection(
             HTTPStatus.CONFLICT,
             "`received` must be the number of frames received, on all of the session's sockets.",
         )
-    return partial(live.resumable.carry, received=received)
+    return partial(line.carry, received=received)

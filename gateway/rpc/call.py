@@ -14,6 +14,7 @@ from gateway.auth.credentials import Grant
 from gateway.rpc import jsonrpc
 from gateway.rpc.jsonrpc import Batch, Refusal
 from gateway.telemetry.redaction import redact
+from gateway.transport.resumable import ResumableLine
 from sandbox.concurrency.background import is_failure
 from sandbox.context import current_call, current_session_id
 from sandbox.server.core.definitions import with_aliases
@@ -61,6 +62,8 @@ class Caller:
     grant: Grant
     max_frame: int
     is_owner: bool
+    #: What carries its frames, if it may resume after a drop.
+    resumable: ResumableLine | None = None
     #: 0 for the owner, and otherwise a number that no other guest has.
     guest: int = field(init=False)
 

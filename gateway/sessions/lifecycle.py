@@ -6,7 +6,7 @@ import time
 import anyio
 from websockets import CloseCode
 
-from gateway.auth.credentials import Grant
+from gateway.auth.credentials import Grant, digest
 from gateway.rpc.call import Caller
 from gateway.rpc.connection import RpcConnection
 from gateway.rpc.methods import METHODS
@@ -23,35 +23,53 @@ async def serve_owner(
     state: GatewayState, live: LiveSession, max_frame: int, linger: float, socket: ClientSocket
 ) -> None:
     """Hold a new session from its opening to the end of its cleanup."""
-    if linger and isinstance(socket, WebSocket):  # nothing else can drop
-        live.resumable = ResumableLine(linger, state.config.replay_buffer_bytes)
-    grant, resumable = live.grant, live.resumable
-    caller = Caller(state, METHODS, live, grant, max_frame, is_owner=True)
-    owner = RpcConnection(caller, resumable or socket)
+    live.resumable = line = _line(state, linger, socket)
+    owner = Caller(state, METHODS, live, live.grant, max_frame, is_owner=True, resumable=line)
     current_session_id.set(live.session.id)
-    logger.info("Session opened from %s, with the token %s", socket.peer, grant.token)
+    logger.info("Session opened from %s, with the token %s", socket.peer, live.grant.token)
     state.add(live)
     try:
-        if resumable is None or not isinstance(socket, WebSocket):
-            await owner.run()
-            await socket.close(*owner.goodbye)
-            return
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(resumable.carry, socket, None)
-            with resumable.linger_scope:
-                await owner.run()
-            await (resumable.socket or socket).close(*owner.goodbye)
+        await _serve(owner, socket)
     finally:
         state.remove(live)
 
 
 async def serve_guest(
-    state: GatewayState, grant: Grant, max_frame: int, live: LiveSession, socket: ClientSocket
+    state: GatewayState,
+    grant: Grant,
+    live: LiveSession,
+    max_frame: int,
+    linger: float,
+    socket: ClientSocket,
 ) -> None:
     """Serve a socket that has joined a session, until either of them ends."""
-    guest = RpcConnection(Caller(state, METHODS, live, grant, max_frame, is_owner=False), socket)
-    await guest.run()
-    await socket.close(*guest.goodbye)
+    line = _line(state, linger, socket)
+    guest = Caller(state, METHODS, live, grant, max_frame, is_owner=False, resumable=line)
+    await _serve(guest, socket)
+
+
+def _line(state: GatewayState, linger: float, socket: ClientSocket) -> ResumableLine | None:
+    lingers = linger and isinstance(socket, WebSocket)  # nothing else can drop
+    return ResumableLine(linger, state.config.replay_buffer_bytes) if lingers else None
+
+
+async def _serve(caller: Caller, socket: ClientSocket) -> None:
+    """Serve a client on this socket, and on any with which it resumes."""
+    line = caller.resumable
+    connection = RpcConnection(caller, line or socket)
+    if line is None or not isinstance(socket, WebSocket):
+        await connection.run()
+        await socket.close(*connection.goodbye)
+        return
+    caller.state.resumable[digest(line.key)] = caller
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(line.carry, socket, None)
+        try:
+            with line.linger_scope:
+                await connection.run()
+        finally:
+            del caller.state.resumable[digest(line.key)]
+        await (line.socket or socket).close(*connection.goodbye)
 
 
 async def end_expired_sessions(state: GatewayState) -> None:

@@ -15,6 +15,7 @@ from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.limits import LimitName
 from sandbox.boxes.link import AsyncFunction, Channel
+from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.supervisor import relay
 from sandbox.boxes.supervisor.process import spawn
@@ -95,6 +96,8 @@ class Box:
     def __init__(self, running: Callable[[], Awaitable[RunningBox]], egress: Egress) -> None:
         #: The session's network policy. Using it starts no box.
         self.egress = egress
+        #: What runs for the session on the gateway's host, which `session:list` counts as its use.
+        self.host_groups: set[ResourceGroup] = set()
         #: Where the main shell was after its last command. Relative paths don't follow it.
         self.shell_directory: str | None = None
         self._get_running = running

@@ -6,7 +6,7 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from gateway.history.record import abridge
 from gateway.rpc import jsonrpc
@@ -208,6 +208,29 @@ def test_a_view_sees_the_past_only_if_it_is_given_it(gateway, client):
             assert len(replayed(viewer, after=0)) == 2 * len(expected)
             for method in ("session:end", "session:cancel", "recording:read"):
                 assert viewer.error(method, session=session).code == -32005
+
+
+def test_a_view_resumes_after_a_drop_and_is_still_only_a_view(gateway, client):
+    ticket = client.call("ticket:create", watch=session_id(client))["ticket"]
+    with gateway.connect("linger=60", ticket) as viewer:
+        key = viewer.call("session:info")["resume_key"]
+        watch = viewer.start("session:watch")
+        viewer.next_event(watch)
+        viewer.drop()
+    client.call("echo", value="while away")
+    with gateway.connect("received=2", key) as viewer:
+        assert json.loads(viewer.socket.recv(60))["method"] == "session:resumed"
+        _, response = viewer.next_event(watch), viewer.next_event(watch)
+        assert response["data"]["frame"]["result"] == "while away"
+        assert viewer.error("echo").code == -32005
+
+    def is_gone():
+        with pytest.raises(InvalidStatus) as refusal:
+            gateway.connect("received=99", key)
+        return refusal.value.response.status_code == 410
+
+    wait_for(is_gone)
+    assert client.call("echo", value="still here") == "still here"
 
 
 def test_a_reset_starts_the_history_over(client):

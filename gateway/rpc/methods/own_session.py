@@ -43,7 +43,7 @@ async def cancel_call(id: Id, call: Call) -> dict[str, bool]:
 async def describe(caller: Caller) -> SessionInfo:
     """Return the session's id, the resources that it has open, and how to resume it."""
     session = caller.live.session
-    resumable = caller.live.resumable if caller.is_owner else None
+    resumable = caller.resumable
     return SessionInfo(
         id=session.id,
         resources=session.open_resources,

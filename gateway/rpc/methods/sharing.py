@@ -29,7 +29,7 @@ class SessionSummary(Struct):
     resources: list[str]
     running: list[str]
     connected: bool
-    #: Its box's. None if it has none, or that can't be measured or hasn't been yet.
+    #: Of its box and its browser. None if neither has been measured.
     usage: Usage | None
 
 
@@ -62,8 +62,8 @@ async def list_sessions(
         if not live.ending and (live is caller.live or caller.grant.reaches(live.grant))
     ]
     page, meter = reachable[offset : offset + limit], caller.state.usage
-    await meter.refresh((live.session.box.running for live in page), caller.state.runtime.hooks)
-    summaries = [_summarize(live, meter.usage(live.session.box.running)) for live in page]
+    await meter.refresh((live.session.box for live in page), caller.state.runtime.hooks)
+    summaries = [_summarize(live, meter.usage(live.session.box)) for live in page]
     return SessionList(summaries, len(reachable))
 
 

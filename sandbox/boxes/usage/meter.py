@@ -10,6 +10,7 @@ import anyio
 from anyio import TaskHandle
 from msgspec import Struct
 
+from sandbox.boxes.box import SessionBox
 from sandbox.boxes.disk.guard import BoxDisk
 from sandbox.boxes.instance import RunningBox
 from sandbox.boxes.linux.resource_group import ResourceGroup
@@ -25,6 +26,8 @@ _FRESH_SECONDS, _REST = 1, 10
 _WAIT_SECONDS = 0.5
 #: The seconds that a round gives to asking boxes, and to walking their files.
 _ROUND_SECONDS = 1
+
+_Part = RunningBox | ResourceGroup
 
 
 class Usage(Struct):
@@ -49,55 +52,62 @@ class _Sample:
         now = time.monotonic()
         if old := self.reading:
             spent = max(new.cpu_seconds - old.cpu_seconds, 0)
-            self.cpu_percent = round(100 * spent / (now - self.taken_at), 1)
+            self.cpu_percent = 100 * spent / (now - self.taken_at)
         self.reading, self.taken_at = new, now
 
 
 class UsageMeter:
-    """The latest figures of each box. Local ones are measured from outside; others are asked."""
+    """Each session's latest figures. What runs here is measured from outside; the rest is asked."""
 
     def __init__(self) -> None:
-        self._samples: WeakKeyDictionary[RunningBox, _Sample] = WeakKeyDictionary()
+        self._samples: WeakKeyDictionary[_Part, _Sample] = WeakKeyDictionary()
         self._round: TaskHandle[None] | None = None
 
-    def usage(self, box: RunningBox | None) -> Usage | None:
-        sample = self._samples.get(box) if box else None
-        if not sample or not (reading := sample.reading):
+    def usage(self, box: SessionBox) -> Usage | None:
+        samples = [self._samples.get(part, _Sample()) for part in _parts(box)]
+        if not (readings := [sample.reading for sample in samples if sample.reading]):
             return None
+        percents = [s.cpu_percent for s in samples if s.cpu_percent is not None]
+        disks = [r.disk_bytes for r in readings if r.disk_bytes is not None]
         return Usage(
-            memory_mb=round(reading.memory_bytes / MIB, 1),
-            cpu_seconds=round(reading.cpu_seconds, 2),
-            cpu_percent=sample.cpu_percent,
-            disk_mb=None if reading.disk_bytes is None else round(reading.disk_bytes / MIB, 1),
-            age=round(time.monotonic() - sample.taken_at, 1),
+            memory_mb=round(sum(reading.memory_bytes for reading in readings) / MIB, 1),
+            cpu_seconds=round(sum(reading.cpu_seconds for reading in readings), 2),
+            cpu_percent=round(sum(percents), 1) if percents else None,
+            disk_mb=round(sum(disks) / MIB, 1) if disks else None,
+            age=round(time.monotonic() - min(s.taken_at for s in samples if s.reading), 1),
         )
 
-    async def refresh(self, boxes: Iterable[RunningBox | None], background: Background) -> None:
+    async def refresh(self, boxes: Iterable[SessionBox], background: Background) -> None:
         """Measure those whose figures are old, and wait a moment for that."""
         now = time.monotonic()
-        samples = {b: self._samples.setdefault(b, _Sample()) for b in boxes if b and b.ready}
-        if due := {box: sample for box, sample in samples.items() if sample.due_at <= now}:
+        samples = {p: self._samples.setdefault(p, _Sample()) for b in boxes for p in _parts(b)}
+        if due := {part: sample for part, sample in samples.items() if sample.due_at <= now}:
             self._round = self._round or background.start(self._measure, due)
             with anyio.move_on_after(_WAIT_SECONDS):
                 await self._round.wait()
 
-    async def _measure(self, due: Mapping[RunningBox, _Sample]) -> None:
+    async def _measure(self, due: Mapping[_Part, _Sample]) -> None:
         began = time.monotonic()
-        local: dict[BoxDisk, _Sample] = {}
+        groups: dict[ResourceGroup, _Sample] = {}
         try:
             async with anyio.create_task_group() as tasks:
-                for box, sample in due.items():
-                    limits = box.place.limits
-                    if isinstance(limits.checked_disk, BoxDisk):
-                        local[limits.checked_disk] = sample
-                    elif limits.disk_mb:  # an unconfined box would see all of its host
-                        tasks.start_soon(_ask, box, limits.disk_mb, sample)
-                if local:
-                    await _measure_local(local)
+                for part, sample in due.items():
+                    if isinstance(part, ResourceGroup):
+                        groups[part] = sample
+                    elif isinstance(disk := part.place.limits.checked_disk, BoxDisk):
+                        groups[disk.group] = sample
+                    elif disk_mb := part.place.limits.disk_mb:  # unconfined, it would see its host
+                        tasks.start_soon(_ask, part, disk_mb, sample)
+                if groups:
+                    await _measure_local(groups)
         finally:
             now, self._round = time.monotonic(), None
             for sample in due.values():
                 sample.due_at = now + max(_FRESH_SECONDS, _REST * (now - began))
+
+
+def _parts(box: SessionBox) -> list[_Part]:
+    return [*box.host_groups, *([box.running] if box.running and box.running.ready else [])]
 
 
 async def _ask(box: RunningBox, disk_mb: int, sample: _Sample) -> None:
@@ -105,27 +115,29 @@ async def _ask(box: RunningBox, disk_mb: int, sample: _Sample) -> None:
         sample.update(await box.link.call(in_box.read_box, disk_mb))
 
 
-async def _measure_local(samples: Mapping[BoxDisk, _Sample]) -> None:
-    readings = await anyio.to_thread.run_sync(_read_local, list(samples))
-    for disk, (reading, _) in readings.items():
-        reading.disk_bytes = disk.used if samples[disk].walked_at else None
-        samples[disk].update(reading)
+async def _measure_local(samples: Mapping[ResourceGroup, _Sample]) -> None:
+    readings, changed = await anyio.to_thread.run_sync(_read_local, list(samples))
+    for group, reading in readings.items():
+        if isinstance(disk := group.limits.checked_disk, BoxDisk):
+            is_known = samples[group].walked_at or disk not in changed
+            reading.disk_bytes = disk.used if is_known else None
+        samples[group].update(reading)
     # A walk of a box's files is dear. Only boxes that have run get one, in turns.
     deadline = time.monotonic() + _ROUND_SECONDS
-    for disk in sorted(samples, key=lambda disk: samples[disk].walked_at):
-        reading, may_have_changed = readings[disk]
-        if may_have_changed and (disk.is_gone or time.monotonic() > deadline):
-            continue
-        if may_have_changed:
+    for disk in sorted(changed, key=lambda disk: samples[disk.group].walked_at):
+        if time.monotonic() < deadline and not disk.is_gone:
             await disk.check()
-        reading.disk_bytes, samples[disk].walked_at = disk.used, time.monotonic()
+            readings[disk.group].disk_bytes = disk.used
+            samples[disk.group].walked_at = time.monotonic()
 
 
-def _read_local(disks: list[BoxDisk]) -> dict[BoxDisk, tuple[Reading, bool]]:
-    pids = ResourceGroup.pids_of(disk.group for disk in disks)
-    found = {}
-    for disk in disks:
-        reading = in_box.read_processes(pids[disk.group])
-        reading.memory_bytes = disk.group.memory_bytes(pids[disk.group])
-        found[disk] = reading, disk.needs_walk(pids[disk.group]) is not False
-    return found
+def _read_local(groups: list[ResourceGroup]) -> tuple[dict[ResourceGroup, Reading], set[BoxDisk]]:
+    """Each group's memory and CPU time, and the disks that may have changed."""
+    readings, changed = {}, set()
+    for group, pids in ResourceGroup.pids_of(groups).items():
+        readings[group] = in_box.read_processes(pids)
+        readings[group].memory_bytes = group.memory_bytes(pids)
+        disk = group.limits.checked_disk
+        if isinstance(disk, BoxDisk) and disk.needs_walk(pids) is not False:
+            changed.add(disk)
+    return readings, changed

@@ -10,6 +10,7 @@ from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.boxes.linux.jail import HostFacts, Jail
 from sandbox.boxes.linux.launcher import Launcher
 from sandbox.boxes.linux.local_process import find_program
+from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.concurrency.background import Background
 from sandbox.context import Connection, Emit, report_progress
 from sandbox.owner import Owner
@@ -50,6 +51,7 @@ __all__ = [
     "OverLimit",
     "Owner",
     "Process",
+    "ResourceGroup",
     "Seconds",
     "Section",
     "TimedOut",

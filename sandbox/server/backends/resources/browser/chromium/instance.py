@@ -13,7 +13,7 @@ from pathlib import Path
 
 import anyio
 
-from sandbox.server.backends import Background, Limits
+from sandbox.server.backends import Background, ResourceGroup
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.processes import (
     ProcessTree,
@@ -33,7 +33,7 @@ class Chromium:
     browser: pw.Browser
     proxy: pw.ProxySettings
     processes: ProcessTree
-    limits: Limits
+    group: ResourceGroup
     #: Tasks that end with it.
     background: Background
     #: The directory of downloads, if it is in a jail.
@@ -49,7 +49,7 @@ class Chromium:
 
     def take_limit_hit(self) -> str | None:
         """A sentence that names the limit which has been met since the last call, if any."""
-        limits, before = self.limits, self._reported_hits
+        limits, before = self.group.limits, self._reported_hits
         self._reported_hits = limits.hits()
         met = {name for name, hits in self._reported_hits.items() if hits > before.get(name, 0)}
         killed_for, limits.killed_for = limits.killed_for, None

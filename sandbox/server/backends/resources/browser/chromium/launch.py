@@ -146,7 +146,7 @@ class Launcher:
                         stack.callback(os.close, downloads)
             proxy = await stack.enter_async_context(open_proxy(network, listener))
             background = await stack.enter_async_context(open_background())
-            chromium = Chromium(browser, proxy, processes, group.limits, background, downloads)
+            chromium = Chromium(browser, proxy, processes, group, background, downloads)
             browser.on("disconnected", lambda _: chromium.mark_crashed())
             stack.callback(chromium.gone.set)
             yield chromium

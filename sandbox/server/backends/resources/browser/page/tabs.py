@@ -80,6 +80,7 @@ class Window:
         self.last_requested = ""
         self.browser: PooledBrowser = pool.take(options, self.router)
         self._pool = pool
+        self._host_groups = box.host_groups
         self._is_attached = False
         #: The id of the newest tab. None is used twice.
         self.last_tab_id = 0
@@ -91,6 +92,8 @@ class Window:
         return self.browser.chromium
 
     async def close(self) -> None:
+        if self._is_attached:
+            self._host_groups.discard(self.chromium.group)
         await self._pool.discard(self.browser)
 
     async def current(self) -> Tab:
@@ -98,6 +101,7 @@ class Window:
         async with self._opening:
             if self._is_attached and self.browser.has_failed:
                 self._is_attached = False
+                self._host_groups.discard(self.chromium.group)
                 self.tabs.clear()
                 self.dialogs.waiting.clear()
                 self.active = None
@@ -121,6 +125,7 @@ class Window:
 
     def _attach(self) -> None:
         self._is_attached = True
+        self._host_groups.add(self.chromium.group)
         context = self.browser.context
         self.router.listen(context)
         self.settler.follow_context(context)
