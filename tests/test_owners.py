@@ -13,7 +13,7 @@ from websockets.exceptions import InvalidStatus
 
 from gateway.rpc.methods import METHODS
 from sandbox.server.core.loader import BUILT_IN_APIS, BUILT_IN_RESOURCES
-from tests.harness import RpcFailure
+from tests.harness import RpcFailure, wait_for
 from tests.rigs import needs
 from tests.rigs.chromium import SITE_ADDRESS, executable, serve_site
 from tests.sandbox.mcp.servers import notes
@@ -283,6 +283,31 @@ class WatchedCalls(Feature):
         return self.call("session:list"), self.call("session:info")
 
 
+class CallHistory(Feature):
+    groups = ("session",)
+
+    def store(self, mark):
+        self.client.sh(f": {mark}")
+
+    def look(self):
+        # Only commands that store: a later session's other calls have found lasting marks.
+        calls = self.call("session:history", limit=1000)["calls"]
+        return [call for call in calls if call["params"].get("command", "").startswith(": ")]
+
+
+class Recordings(Feature):
+    groups = ("recording",)
+    lasts = True
+
+    def store(self, mark):
+        self.client.sh(f": {mark}")
+        wait_for(lambda: mark in json.dumps(self.look()))
+
+    def look(self):
+        listed = self.call("recording:list")["recordings"]
+        return [self.call("recording:read", session=each["session"]) for each in listed]
+
+
 @pytest.fixture(scope="module")
 def site():
     with serve_site() as site:
@@ -313,6 +338,7 @@ def config(site):
         "resources": {name: {} for name in BUILT_IN_RESOURCES}
         | {"rag": {"config": {"embedder": None}}}
         | {"on_host": notes(), "in_box": notes(scope="box")},
+        "history": {"record": True},
         "apis": {name: {} for name in BUILT_IN_APIS}
         | {
             "websearch": {"provider": "searxng", "url": site.origin},
