@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
@@ -126,6 +127,15 @@ def test_the_url_takes_a_sockets_options(gateway):
         assert "cwd: /tmp\n" in host.call("bash_run", command="true")
     with PlainHost(gateway, "max_frame=1") as host:
         assert "max_frame must be" in host.initialize().text
+
+
+def test_first_requests_that_come_together_open_one_session(gateway, client):
+    with PlainHost(gateway, "name=rush&workspace=rush") as host, ThreadPoolExecutor() as pool:
+        assert all(answer.is_success for answer in pool.map(host.ask, ["ping"] * 4))
+        assert len(sessions(client, "rush")) == 1
+        host.call("file_write", path="kept", content="still here")
+        host.delete(host.url)
+        assert "still here" in host.call("file_read", path="kept")
 
 
 async def test_idleness_changes_of_tools_guessing_and_stopping(tmp_path):

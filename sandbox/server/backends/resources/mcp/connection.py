@@ -106,10 +106,11 @@ class Connection:
 
         async with waiting, anyio.create_task_group() as tasks, reports:
             tasks.start_soon(relay)
-            return await self._request(
+            result = await self._request(
                 lambda client: client.call_tool(tool, arguments, progress_callback=note),
                 self._settings.timeout,
             )
+        return result  # noqa: RET504 (mypy allows that a task group may swallow an error)
 
     async def close(self) -> None:
         if run := self._run:
