@@ -172,6 +172,11 @@ class LayerLauncher:
             # Or the end of each box would wait for the whole filesystem to reach the disk.
             *([] if stack.top else ["volatile"]),
         ]
+        rlimits = dict(map(_parse_ulimit, jail.ulimits))
+        user_maps = [{"uid_map": format_map(uid_map), "gid_map": format_map(gid_map)}]
+        if stack.is_image and resource.RLIMIT_NPROC in rlimits:
+            unchanged = format_map([(first, first, count) for first, _, count in uid_map])
+            user_maps.append({"uid_map": unchanged, "gid_map": unchanged})
         assert jail.root and jail.tmpfs_mb
         shared_bytes = jail.tmpfs_mb * _MB // SHARED_MEMORY_SHARE
         shared_files = (group.limits.memory_mb or 0) * FILES_PER_MB // SHARED_MEMORY_SHARE
@@ -189,11 +194,11 @@ class LayerLauncher:
             "files": files,
             "shared_memory_options": f"size={shared_bytes},nr_inodes={shared_files}",
             "hostname": jail.hostname,
-            "user_maps": {"uid_map": format_map(uid_map), "gid_map": format_map(gid_map)},
+            "user_maps": user_maps,
             "user": user,
             "owner": owner,
             "capabilities": sum(1 << bit for bit in _CAPABILITIES.values() if stack.is_image),
-            "rlimits": dict(map(_parse_ulimit, jail.ulimits)),
+            "rlimits": rlimits,
             "seccomp_filter": self._seccomp_filter,
         }
 

@@ -6,7 +6,7 @@ OpenHands needs Python 3.12: `python3.12`, or whatever PYTHON312 names.
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.peers import ours, work
+from tests.benchmarks.peers import containers, ours, work
 from tests.benchmarks.peers.chart import chart
 from tests.benchmarks.peers.drivers import PEERS
 from tests.harness import ROOT
@@ -26,6 +26,7 @@ def main():
             print(f"Measuring {name}", flush=True)
             figures[name] = driver(Path(directory, driver.__name__))
         figures["Towline"] |= ours.without_spares(Path(directory, "cold"))
+        figures["Towline"] |= containers.towline(Path(directory, "images"))
 
     print("\n| Work | Towline | Best peer | Times faster | Target | Bare libraries |")
     print("|---|--:|--:|--:|--:|--:|")

@@ -12,7 +12,7 @@ from http.client import HTTPException
 
 from tests.benchmarks.bench_shell import FIFTY_MB, calls_per_second
 from tests.benchmarks.measure import Socket, p50, timings
-from tests.benchmarks.peers import work
+from tests.benchmarks.peers import containers, work
 from tests.benchmarks.peers.servers import Http, environment, server
 from tests.rigs import chromium, npm
 
@@ -257,5 +257,7 @@ PEERS = {
     "OpenHands": openhands,
     "Jupyter": jupyter,
     "sandlock": sandlock,
+    "Docker": containers.docker,
+    "podman": containers.podman,
     "Playwright MCP": playwright_mcp,
 }

@@ -11,6 +11,9 @@ FRESH_SHELL = "fresh shell session"
 FRESH_PYTHON = "fresh Python session"
 COLD_SHELL = "… shell, with no spare box"
 COLD_PYTHON = "… Python, with no spare box"
+FROM_IMAGE = "from an image to a first result"
+PIP_INSTALL = "`pip install` in an image"
+TEST_RUN = "a test run in an image"
 OUTPUT = "50 MB of output"
 FRESH_BROWSER = "fresh browser session"
 NAVIGATE = "navigate"
@@ -28,6 +31,9 @@ TARGETS = {
     FRESH_PYTHON: 10,
     COLD_SHELL: None,
     COLD_PYTHON: None,
+    FROM_IMAGE: 5,
+    PIP_INSTALL: 0.91,
+    TEST_RUN: 0.91,
     OUTPUT: 3,
     FRESH_BROWSER: 2,
     NAVIGATE: 2,

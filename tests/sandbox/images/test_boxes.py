@@ -183,6 +183,19 @@ def test_memory_is_limited(client):
     assert client.sh("echo alive") == "alive\n"
 
 
+def test_the_processes_of_all_users_count_together(client):
+    code = """import os, time
+for started in range(100):
+    try:
+        if os.fork() == 0:
+            os.setuid(started); time.sleep(600)
+    except OSError:
+        break
+    time.sleep(0.005)
+started"""
+    assert 30 < int(client.call("code:run", code=code)["value"]) < 40
+
+
 def test_a_killed_zygote_costs_no_box_and_is_replaced(gateway, client, base):
     client.sh("V=kept")
     gateway.named("towline-monitor")[0].parent().kill()
@@ -190,7 +203,7 @@ def test_a_killed_zygote_costs_no_box_and_is_replaced(gateway, client, base):
         assert (other.sh("echo new"), client.sh("echo $V")) == ("new\n", "kept\n")
 
 
-@pytest.mark.parametrize("user", [ROOT, ORDINARY])
+@pytest.mark.parametrize("user", [pytest.param(ROOT, marks=pytest.mark.slow), ORDINARY])
 def test_a_stuck_box_and_all_its_users_files_go_when_the_gateway_is_killed(user, busybox):
     with open_host(user, {"spares": 0}) as host:
         host.add("busybox", busybox)
@@ -206,6 +219,7 @@ def test_a_stuck_box_and_all_its_users_files_go_when_the_gateway_is_killed(user,
         assert host.stored("layers") == []
 
 
+@pytest.mark.slow
 def test_a_user_without_subordinate_ids_has_root_alone_and_is_told_the_cure(busybox):
     with open_host(ALONE) as host:
         host.add("busybox", busybox)

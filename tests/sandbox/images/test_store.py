@@ -126,6 +126,7 @@ def test_an_image_leaves_the_disk_its_reserve(host, tmp_path):
     assert "storage.reserve_mb" in host.image("import", "big.tar", "big", code=1)
 
 
+@pytest.mark.slow
 def test_a_killed_pull_leaves_no_image_and_the_next_one_clears_up(host, registry):
     name = registry.push("many", [layer(*(entry(f"d/{n}") for n in range(3000)))])
     with host.start("image", "pull", name) as process:
@@ -138,6 +139,7 @@ def test_a_killed_pull_leaves_no_image_and_the_next_one_clears_up(host, registry
     assert (len(host.stored("configs")), host.stored("drafts")) == (1, [])
 
 
+@pytest.mark.slow
 def test_archives_of_docker_and_oci_are_told_from_a_root_filesystem(host, tmp_path):
     layers = [layer(entry("a")), layer(entry("b"))]
     layout = write_layout(tmp_path / "layout", layers, Env=["A=1"])
@@ -151,6 +153,7 @@ def test_archives_of_docker_and_oci_are_told_from_a_root_filesystem(host, tmp_pa
     assert host.stored("layers") == sorted(digest(each)[7:] for each in layers)
 
 
+@pytest.mark.slow
 def test_layers_may_be_compressed_with_zstd(host, registry):
     needs.program("zstd", "zstd")
     content = layer(entry("zstd"))
@@ -203,7 +206,8 @@ def test_a_store_of_format_1_opens_and_one_for_other_ids_says_so(host):
     host.image("import", "root.tar", "a")
 
 
-@pytest.mark.parametrize("user", [ROOT, pytest.param(ORDINARY, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("user", [ROOT, ORDINARY])
 def test_a_dockerfile_is_built_on_a_stored_image(user, busybox):
     needs.program("buildah", "buildah")
     with open_host(user) as host:

@@ -47,8 +47,9 @@ if TYPE_CHECKING:
         files: dict[str, str]
         shared_memory_options: str
         hostname: str
-        #: The content of its `uid_map` and `gid_map`.
-        user_maps: dict[str, str]
+        #: The `uid_map` and `gid_map` of its user namespace. If there are two, the first is of one
+        #: around that, in which RLIMIT_NPROC counts the processes of all its users together.
+        user_maps: list[dict[str, str]]
         #: The uid and gid of process 1, in the box and as the zygote sees them.
         user: tuple[int, int]
         owner: tuple[int, int]
@@ -83,13 +84,18 @@ def enter(plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None])
     """Confine this process, which is the first of its namespace. It keeps descriptors 0 to 2.
 
     Args:
-        wait_for_ids: Returns once our new user namespace has been given the plan's `user_maps`.
+        wait_for_ids: Returns once our new user namespace has the next of the plan's `user_maps`.
     """
     os.setsid()
     settings = os.open("/proc/sys", os.O_PATH)  # the box's own will be read-only
     _switch_to_layers(plan, id_maps)
     with suppress(PermissionError):  # an ordinary user with no subordinate ids keeps its groups
         os.setgroups([])
+    if len(plan["user_maps"]) > 1:
+        syscalls.unshare(syscalls.CLONE_NEWUSER)
+        wait_for_ids()
+        _become(plan["user"])
+        _set_rlimits(plan)  # a new namespace is held to the limit of its maker
     # The mount namespace stays the zygote's user's, so the box has no say over any mount.
     syscalls.unshare(_OTHER_NAMESPACES)
     wait_for_ids()
@@ -210,16 +216,24 @@ def _mount_overlay(plan: Plan) -> None:
     os.chdir(top)
 
 
-def _give_up_privileges(plan: Plan) -> None:
+def _set_rlimits(plan: Plan) -> None:
     for kind, (limit, is_hard) in plan["rlimits"].items():
         resource.setrlimit(kind, (limit, limit if is_hard else resource.getrlimit(kind)[1]))
+
+
+def _become(user: tuple[int, int]) -> None:
+    uid, gid = user
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+
+
+def _give_up_privileges(plan: Plan) -> None:
+    _set_rlimits(plan)
     if not plan["capabilities"]:
         syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
     if plan["seccomp_filter"]:
         syscalls.load_seccomp_filter(plan["seccomp_filter"])
     syscalls.bound_capabilities(plan["capabilities"])
-    uid, gid = plan["user"]
-    os.setresgid(gid, gid, gid)
-    os.setresuid(uid, uid, uid)
+    _become(plan["user"])
     syscalls.set_capabilities(plan["capabilities"])
     syscalls.prctl(syscalls.PR_SET_DUMPABLE, 1)  # or shells could not open our descriptors

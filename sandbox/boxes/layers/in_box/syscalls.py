@@ -33,6 +33,11 @@ def unshare(flags: int) -> None:
     _call("unshare", "new namespaces", flags)
 
 
+def join_user_namespace(pid: int) -> None:
+    with open(f"/proc/{pid}/ns/user", "rb") as namespace:
+        _call("setns", namespace.name, namespace.fileno(), CLONE_NEWUSER)
+
+
 def separate_mounts() -> None:
     """Enter a new mount namespace, from which no mount spreads to the host's."""
     unshare(CLONE_NEWNS)

@@ -78,15 +78,24 @@ def _monitor(loader: CodeType, control: int, stream: int, stderr: int) -> None:
     try:
         syscalls.prctl(syscalls.PR_SET_NAME, "towline-monitor")
         os.close(theirs)
-        if os.read(ours, 1):  # only a process outside a user namespace can give it many ids
-            for name, lines in plan["user_maps"].items():
-                container.write_file(f"/proc/{pid}/{name}", lines)
-            os.write(ours, b"\n")
+        _give_ids(pid, plan["user_maps"], ours)
         os.closerange(0, _CONTROL)
         os.read(_CONTROL, 1)
     finally:
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
+
+
+def _give_ids(pid: int, user_maps: list[dict[str, str]], box: int) -> None:
+    """Map each user namespace as the box makes it. Only one in its parent can give it many ids."""
+    for maps in user_maps:
+        if not os.read(box, 1):
+            return
+        for name, lines in maps.items():
+            container.write_file(f"/proc/{pid}/{name}", lines)
+        if maps is not user_maps[-1]:
+            syscalls.join_user_namespace(pid)
+        os.write(box, b"\n")
 
 
 def _become_supervisor(plan: Plan, id_maps: dict[str, int], monitor: int, loader: CodeType) -> None:
