@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 import anyio
@@ -13,6 +13,7 @@ from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.config import ConfigFile
 from sandbox.owner import MAIN_OWNER, MAIN_TOKEN_NAME, Owner
 from sandbox.server.core.tool import Tool
+from schemas.config import SecretsByName
 from schemas.errors import NotPermitted, OverLimit
 
 MAX_TICKETS_PER_TOKEN = 10_000
@@ -45,6 +46,8 @@ class Grant:
     label: str | None = None
     #: What its ticket and its URL chose for the session's box. `session:reset` keeps it.
     box_options: BoxOptions = NO_OPTIONS
+    #: What its ticket gave the box, beside the operator's.
+    secrets: SecretsByName = field(default_factory=dict)
     #: Whether its ticket chose for the box, so that it may add nothing.
     box_is_fixed: bool = False
     #: The Host header with which the socket reached the gateway.

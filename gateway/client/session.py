@@ -25,6 +25,7 @@ DEFAULT_WAIT = 60
 GREETING_TIMEOUT = 15
 #: The options of the box that a URL can't carry.
 _OPENING_OPTIONS = ("env", "limits", "network", "mounts", "secrets")
+_INHERITED_BY_FORKS = ("linger", "max_frame", "wait", "secrets")
 
 LocalPath = str | PathLike[str]
 
@@ -140,7 +141,7 @@ class Session:
     def fork(self, checkpoint: str | None = None, /, **options: Unpack[Options]) -> Connecting:
         """Open a new session from a checkpoint, by default one made now. Use it like `connect`.
 
-        It has this session's `linger`, `max_frame` and `wait`, unless `options` say otherwise.
+        It has this session's `linger`, `max_frame`, `wait` and `secrets`, unless `options` differ.
         """
         _check_names("fork", options)
         return Connecting(partial(self._prepare_fork, checkpoint, options))
@@ -150,7 +151,7 @@ class Session:
     ) -> tuple[Connector, Options]:
         """Do this session's part of `fork`, and return how to connect."""
         checkpoint = checkpoint or options.get("checkpoint") or await self.checkpoint()
-        inherited = {k: v for k, v in self._options.items() if k in ("linger", "max_frame", "wait")}
+        inherited = {k: v for k, v in self._options.items() if k in _INHERITED_BY_FORKS}
         options = cast(Options, inherited) | {"replica": self._info["replica"]} | options
         if self._info["forks_by_ticket"]:
             ticket = (await self.call("ticket:fork", checkpoint=checkpoint))["ticket"]

@@ -30,8 +30,9 @@ class LiveSession:
 
     def __init__(self, runtime: Runtime, grant: Grant, label: str | None) -> None:
         self.storage = SessionStorage(runtime.boxes, grant.session_owner)
-        self.session = Session(runtime, grant.session_owner, self.storage, grant.box_options)
         self.grant = grant
+        self._runtime = runtime
+        self.session = self._new_session()
         self.label = label
         #: Set if it outlives a drop.
         self.resumable: ResumableLine | None = None
@@ -44,7 +45,6 @@ class LiveSession:
         self.calls: set[Call] = set()
         #: A way to end each socket's part, with what that socket may do.
         self.participants: dict[HangUp, Grant] = {}
-        self._runtime = runtime
         self._call_ended = Notifier()
 
     @property
@@ -67,8 +67,7 @@ class LiveSession:
 
     async def reset(self, resetting: Call) -> None:
         """Give later calls a new session, and end the old one with its calls."""
-        old = self.session
-        self.session = Session(self._runtime, old.owner, self.storage, self.grant.box_options)
+        old, self.session = self.session, self._new_session()
         for hang_up, grant in self.participants.items():
             if grant.views:  # it was given the old session, and nothing of the new
                 hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
@@ -134,6 +133,13 @@ class LiveSession:
             call.cancel()
         # A tool that is stuck in a thread must not keep the session alive for ever.
         await self._wait_for(calls, self._runtime.cleanup_timeout)
+
+    def _new_session(self) -> Session:
+        grant = self.grant
+        session = Session(self._runtime, grant.session_owner, self.storage, grant.box_options)
+        if grant.secrets:
+            session.box.add_secrets(grant.secrets)
+        return session
 
     async def _end(self, session: Session, calls: set[Call]) -> None:
         with anyio.CancelScope(shield=True):

@@ -143,7 +143,7 @@ export class Session {
   /** Go back to a checkpoint, by its id or name. */
   restore(checkpoint: string): Promise<void>;
 
-  /** Open a new session from a checkpoint, by default one made now, with this one's limits. */
+  /** Open a new session from a checkpoint, by default one made now, with this one's limits and secrets. */
   fork(checkpoint?: string, options?: ConnectOptions): Promise<Session>;
 
   /** Write a file in the box, in pieces: all of it or nothing. A string is saved as UTF-8. */

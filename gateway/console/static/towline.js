@@ -7,7 +7,7 @@ const AT_CAPACITY = [429, 503];
 const MAX_DEPTH = 500;
 const MAX_UNREAD = 256 * 1024 * 1024;
 /** The options that a fork takes from its parent, and what it leaves out of the parent's URL. */
-const INHERITED = ["token", "linger", "maxFrame", "maxUnread", "retryFor", "timeout", "WebSocket"];
+const INHERITED = ["token", "linger", "maxFrame", "maxUnread", "retryFor", "timeout", "WebSocket", "secrets"];
 const ORIGIN_PARAMETERS = ["session", "checkpoint", "workspace", "if_held"];
 /** The options of the box that a URL can't carry. */
 const OPENING_OPTIONS = ["env", "limits", "network", "mounts", "secrets"];

@@ -49,7 +49,7 @@ METHODS = {
         _method("recording:list", recordings.list_recordings, read_only=True),
         _method("recording:read", recordings.read_recording, read_only=True),
         _method("recording:delete", recordings.delete_recording),
-        _method("ticket:create", sharing.create_ticket),
+        _method("ticket:create", sharing.create_ticket, secret_input=("box",)),
         _method("ticket:fork", sharing.create_fork_ticket),
         _method("port:expose", ports.expose),
         _method("port:list", ports.list_ports, read_only=True),

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.rpc.call import Call, Caller
-from sandbox.boxes.options import BoxOptions
+from sandbox.boxes.options import OpeningOptions
 from sandbox.net.egress import NetworkPolicy
 from schemas.errors import NotPermitted
 from schemas.rpc import Id
@@ -68,7 +68,7 @@ async def open_resource(
     """
     _require_use_of(resource, caller)
     if resource == "box" and options:
-        caller.grant.require_choice(BoxOptions.parse(options))
+        caller.grant.require_choice(OpeningOptions.parse(options))
     await caller.live.session.open_resource(resource, options or {}, call)
     return await describe(caller)
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, structs
 from gateway.auth.credentials import MAX_LABEL_CHARS, ForkBudget
 from gateway.rpc.call import Caller
 from gateway.sessions.live import LiveSession
-from sandbox.boxes.options import BoxOptions, Name
+from sandbox.boxes.options import Name, OpeningOptions
 from sandbox.boxes.usage.meter import Usage
 from sandbox.owner import Owner, OwnerName
 from schemas.errors import InvalidParams, NotPermitted
@@ -112,9 +112,10 @@ async def create_ticket(
         session_owner = Owner(grant.token, owner)
     else:
         session_owner = Owner.new_anonymous(grant.token)
-    box_options = BoxOptions.parse(box or {})  # not those of the URL that this socket came by
+    opening = OpeningOptions.parse(box or {})  # not those of the URL that this socket came by
+    box_options, secrets = opening.without_secrets(), opening.secrets or {}
     grant.require_choice(box_options)
-    state.runtime.boxes.new_box(session_owner, box_options)  # which checks its `network`
+    state.runtime.boxes.new_box(session_owner, box_options).add_secrets(secrets)  # as a check
     ticket = replace(
         grant,
         session_owner=session_owner,
@@ -126,6 +127,7 @@ async def create_ticket(
         label=label,
         forks=ForkBudget(forks),
         box_options=box_options,
+        secrets=secrets,
         box_is_fixed=box is not None,
     )
     return Ticket(state.credentials.mint(ticket, ttl), ttl, state.config.replica)

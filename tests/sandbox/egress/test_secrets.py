@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from websockets.sync.server import serve
 
+from gateway.client import connect_sync
 from sandbox.net.secrets.scrubbing import Scrubber, spellings
 from tests.harness import run_gateway, towline
 from tests.sandbox.egress.origin import Origin, certify
@@ -207,14 +208,19 @@ def test_a_token_s_and_a_session_s_secrets_are_theirs_alone(gateway, client, sit
         curl(session, site, flags=f'-H "X-More: {keys}"')
         return [key for key in site.seen[-1].headers["X-More"].split() if "towline" not in key]
 
-    secrets = {"MINE": {"value": OF_A_SESSION, "hosts": [f"{HOST}:{site.port}"]}}
-    client.call("session:open", resource="box", options={"secrets": secrets})
+    options = {"secrets": {"MINE": {"value": OF_A_SESSION, "hosts": [f"{HOST}:{site.port}"]}}}
+    client.call("session:open", resource="box", options=options)
     assert sent(client) == [OF_A_SESSION] and client.sh("echo $MINE").startswith("towline-secret")
     with gateway.connect(token="other") as other, gateway.connect() as plain:
         assert (sent(other), sent(plain)) == ([OF_A_TOKEN], [])
         with gateway.connect(token=other.call("ticket:create")["ticket"]) as holder:
             assert sent(holder) == [OF_A_TOKEN]
-    late = client.error("session:open", resource="box", options={"secrets": secrets})
+    with gateway.connect(token=client.call("ticket:create", box=options)["ticket"]) as holder:
+        holder.call("session:reset")
+        assert sent(holder) == [OF_A_SESSION]
+    with connect_sync(gateway.url, gateway.token, **options) as own, own.fork() as fork:
+        assert fork.call("bash:run", command="echo $MINE")["stdout"].startswith("towline-secret")
+    late = client.error("session:open", resource="box", options=options)
     assert "already" in late.message
 
     checkpoint = client.call("session:checkpoint", name="with-a-secret")["checkpoint"]
