@@ -103,15 +103,15 @@ class Intake:
         if self.store.ids.problem:
             raise Unavailable(self.store.ids.problem)
         cleanup = ExitStack()
+        cleanup.callback(self.store.collect)
         try:
-            draft = await run_sync(cleanup.enter_context, self.store.draft())
-            cleanup.callback(self.store.collect)
-            yield draft
+            try:
+                yield await run_sync(cleanup.enter_context, self.store.draft())
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await run_sync(cleanup.close)
         except OSError as error:
-            raise Unavailable(f"The image could not be stored: {error}") from None
-        finally:
-            with anyio.CancelScope(shield=True):
-                await run_sync(cleanup.close)
+            raise Unavailable(f"The image could not be added: {error}") from None
 
     def _login_options(self, draft: Path, hosts: list[str]) -> list[str]:
         """Write logins to a file, as any user of the host could read them in a command."""

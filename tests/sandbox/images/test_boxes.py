@@ -1,14 +1,15 @@
 """Boxes from images, under a gateway that is root and under one that is not."""
 
 import os
+import shutil
 import stat
 
 import psutil
 import pytest
 
 from tests.harness import alive, wait_for
-from tests.rigs.images import entry, layer
-from tests.sandbox.images.hosts import ALONE, ORDINARY, ROOT, open_host
+from tests.rigs.images import entry, layer, write_layout
+from tests.sandbox.images.hosts import ALONE, ORDINARY, ROOT, Host, open_host
 from tests.sandbox.limits.hosts import ORDINARY_USER
 from tests.sandbox.providers.suite import assert_system_calls_are_filtered
 
@@ -198,7 +199,8 @@ started"""
 
 def test_a_killed_zygote_costs_no_box_and_is_replaced(gateway, client, base):
     client.sh("V=kept")
-    gateway.named("towline-monitor")[0].parent().kill()
+    (zygote := gateway.named("towline-monitor")[0].parent()).kill()
+    wait_for(lambda: not alive([zygote]))
     with gateway.connect(f"image={base}") as other:
         assert (other.sh("echo new"), client.sh("echo $V")) == ("new\n", "kept\n")
 
@@ -227,3 +229,31 @@ def test_a_user_without_subordinate_ids_has_root_alone_and_is_told_the_cure(busy
         with host.serving() as gateway, gateway.connect("image=busybox") as client:
             assert client.sh("touch /a; whoami; stat -c %U /home/app") == "root\nroot\n"
             assert client.bash("chown app /a")["exit_code"] == 1
+
+
+@pytest.mark.slow
+def test_hundreds_of_layers_stack_and_a_checkpoint_keeps_its_image(tmp_path, busybox):
+    layers = [busybox, *(layer(entry(f"many/{n}"), entry("last", b"%d" % n)) for n in range(300))]
+    shutil.make_archive(tmp_path / "deep", "tar", write_layout(tmp_path / "layout", layers))
+    host = Host(tmp_path)
+    host.image("import", "deep.tar", "deep")
+    with host.serving() as gateway:
+        with gateway.connect("image=deep") as client:
+            assert client.sh("ls /many | wc -l; cat /last; chown app /last") == "300\n299"
+            client.call("session:checkpoint", name="kept")
+        wait_for(lambda: not gateway.named("towline-monitor"))
+        assert "in use by the checkpoint" in host.image("remove", "deep", code=1)
+        host.add("deep", layer(entry("another")))
+        with gateway.connect("checkpoint=kept") as client:
+            assert client.sh("stat -c %U /last; test ! -e /another") == "app\n"
+
+
+@pytest.mark.slow
+def test_images_work_for_a_root_that_may_not_mount(busybox):
+    with open_host(ROOT) as host:
+        host.directory.chmod(0o755)
+        host.config["storage"] = {"path": str(host.storage)}
+        host.command = ["setpriv", "--bounding-set=-sys_admin", *host.command]
+        host.add("busybox", busybox)
+        with host.serving() as gateway, gateway.connect("image=busybox") as client:
+            assert client.sh("rm /bin/vi; su app -c 'touch ~/a; stat -c %U ~/a'") == "app\n"
