@@ -17,6 +17,7 @@ from sandbox.boxes.checkpoints.records import Checkpoint, Files, OwnerFolder, it
 from sandbox.boxes.checkpoints.store import Store
 from sandbox.boxes.checkpoints.workspace import Workspace
 from sandbox.boxes.errors import BoxError
+from sandbox.boxes.images.names import split_name
 from sandbox.boxes.options import BoxOptions, LimitsOptions
 from sandbox.boxes.providers.base import Place, Provider
 from sandbox.owner import Owner
@@ -275,7 +276,8 @@ def best_to_merge(sizes: list[int]) -> tuple[int, int]:
 
 def _check_fit(files: Files, provider: Provider, options: BoxOptions) -> None:
     """Raise unless a box with these options can start with these files here."""
-    if options.image not in (None, files.image, files.image_id):
+    known = [split_name(name) for name in (files.image, files.image_id) if name]
+    if options.image and split_name(options.image) not in known:
         theirs = f"the image {files.image!r}" if files.image else "no image"
         raise InvalidParams(f"These files were saved with {theirs}. Leave `image` out.")
     if files.layers and files.provider != provider.name:

@@ -53,6 +53,8 @@ async def _export(
     draft = await anyio.Path(target.parent, f".{target.name}.partial").absolute()
     async with AsyncExitStack() as held:
         files = (await holder.find(reference)).files
+        if files is None:
+            raise ToolError("That checkpoint has no files, as its session had not started a box.")
         files.check_overlay(images.ids.xattr_prefix)
         config: dict[str, Any] = {
             "os": "linux",

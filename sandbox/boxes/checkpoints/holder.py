@@ -172,13 +172,13 @@ class Holder:
         if await anyio.to_thread.run_sync(self._folder.read, Checkpoint, name_key(name)):
             raise _taken(name)
 
-    async def _files_of(self, box: "SessionBox", holds: Holds) -> Files:
+    async def _files_of(self, box: "SessionBox", holds: Holds) -> Files | None:
         if box.started or box.options.image or isinstance(box.origin, Workspace):
             running = await box.start()
             return await running.files.capture(self._folder, holds)
-        return box.origin.files if box.origin else Files(provider=self._store.provider.name)
+        return box.origin.files if box.origin else None
 
-    def _write(self, item: str, name: str | None, files: Files, state: bytes) -> Checkpoint:
+    def _write(self, item: str, name: str | None, files: Files | None, state: bytes) -> Checkpoint:
         folder, path = self._folder, self._folder.items / item
         id = f"cp_{secrets.token_hex(8) if name is None else name_key(name)}{secrets.token_hex(8)}"
         (path / "state").write_bytes(state)

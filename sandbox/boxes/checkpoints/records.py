@@ -69,13 +69,14 @@ class Checkpoint(Record, frozen=True, kw_only=True):
 
     id: str
     name: str | None
-    files: Files
+    #: None if its session had not started a box.
+    files: Files | None
     #: The item with the session's own data.
     state: str
 
     @property
     def items(self) -> tuple[str, ...]:
-        return (self.state, *self.files.layers)
+        return (self.state, *(self.files.layers if self.files else ()))
 
     @property
     def size(self) -> int:
@@ -84,7 +85,7 @@ class Checkpoint(Record, frozen=True, kw_only=True):
 
     @property
     def image(self) -> str | None:
-        return self.files.image
+        return self.files.image if self.files else None
 
 
 class WorkspaceRecord(Record, frozen=True, kw_only=True):
@@ -144,9 +145,9 @@ class OwnerFolder:
         own = sum(int(item[3]) for item in items if item[1] == self.key)
         return own, sum(int(item[3]) for item in items)
 
-    def note_image(self, item: str, files: Files, description: str) -> None:
+    def note_image(self, item: str, files: Files | None, description: str) -> None:
         """Keep the image of some files from being removed, for as long as an item lasts."""
-        if files.image_id:
+        if files and files.image_id:
             path = self.items / item / "image"
             path.write_bytes(msgspec.json.encode([files.image_id, description]))
 

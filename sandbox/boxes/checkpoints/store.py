@@ -156,8 +156,10 @@ class Store:
             raise OverLimit(refusal)
         return room, refusal
 
-    async def make_durable(self, folder: OwnerFolder, files: Files) -> None:
+    async def make_durable(self, folder: OwnerFolder, files: Files | None) -> None:
         """Wait until layers are safely on disk."""
+        if files is None:
+            return
         items = [folder.items / layer for layer in files.layers]
         if files.overlay:
             await self.call(layers.sync, list(map(str, items)))

@@ -116,8 +116,7 @@ class Workspace:
         try:
             with store.explaining():
                 top = await store.new_item(folder, holds)
-                if files:
-                    await store.make_durable(folder, files)
+                await store.make_durable(folder, files)
                 top = await anyio.to_thread.run_sync(self._make_top, top, files)
                 await self._update(top=top, files=files, size=None)
         finally:
@@ -203,8 +202,7 @@ class Workspace:
             return self._folder.item_name(item_number(item), _EMPTY_BYTES)  # a reset frees room
 
     def _note_image(self, item: str, files: Files | None) -> None:
-        if files:
-            self._folder.note_image(item, files, f"the workspace {self.name}")
+        self._folder.note_image(item, files, f"the workspace {self.name}")
         path = self._folder.items / item
         sync(*path.iterdir(), path)
 

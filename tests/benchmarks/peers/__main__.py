@@ -6,7 +6,7 @@ OpenHands needs Python 3.12: `python3.12`, or whatever PYTHON312 names.
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.peers import containers, ours, work
+from tests.benchmarks.peers import checkpoints, containers, ours, work
 from tests.benchmarks.peers.chart import chart
 from tests.benchmarks.peers.drivers import PEERS
 from tests.harness import ROOT
@@ -27,6 +27,9 @@ def main():
             figures[name] = driver(Path(directory, driver.__name__))
         figures["Towline"] |= ours.without_spares(Path(directory, "cold"))
         figures["Towline"] |= containers.towline(Path(directory, "images"))
+        for name, driver in checkpoints.CONTESTANTS.items():
+            print(f"Measuring the saved states of {name}", flush=True)
+            figures[name] |= driver(Path(directory, "checkpoints"))
 
     print("\n| Work | Towline | Best peer | Times faster | Target | Bare libraries |")
     print("|---|--:|--:|--:|--:|--:|")

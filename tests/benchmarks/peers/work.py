@@ -14,6 +14,10 @@ COLD_PYTHON = "… Python, with no spare box"
 FROM_IMAGE = "from an image to a first result"
 PIP_INSTALL = "`pip install` in an image"
 TEST_RUN = "a test run in an image"
+FORK = "from a saved 100 MB to a first result"
+LARGE_FORK = "… from 1 GB in 100,000 files"
+FIRST_CHECKPOINT = "saving 100 MB in 10,000 files"
+NEXT_CHECKPOINT = "saving a fork after one change"
 OUTPUT = "50 MB of output"
 FRESH_BROWSER = "fresh browser session"
 NAVIGATE = "navigate"
@@ -22,6 +26,7 @@ SCREENSHOT = "screenshot"
 CALLS = "empty calls, 32 sessions"
 PIPELINED_CALLS = "the same, 16 in flight each"
 
+CHECKPOINT_TARGETS = {FORK: 5, LARGE_FORK: 5, FIRST_CHECKPOINT: 3, NEXT_CHECKPOINT: 5}
 #: How many times better than the best peer Towline means to be, on default settings.
 TARGETS = {
     ECHO: 5,
@@ -34,6 +39,7 @@ TARGETS = {
     FROM_IMAGE: 5,
     PIP_INSTALL: 0.91,
     TEST_RUN: 0.91,
+    **CHECKPOINT_TARGETS,
     OUTPUT: 3,
     FRESH_BROWSER: 2,
     NAVIGATE: 2,

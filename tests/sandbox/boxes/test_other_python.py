@@ -71,3 +71,10 @@ def test_code_works(gateway, client):
     printed = client.call("code:run", code="print(sys.version)")["stdout"]
     assert printed.startswith(f"{gateway.python}.")
     assert client.call("code:run", code="1 / 0")["error"]["name"] == "ZeroDivisionError"
+
+
+def test_a_checkpoint_is_restored(client):
+    client.sh("mkdir a; echo kept > a/file; ln a/file link; ln -s a symlink")
+    saved = client.call("session:checkpoint")["checkpoint"]
+    client.call("session:restore", checkpoint=saved)
+    assert client.sh("cat symlink/file; stat -c %h link") == "kept\n2\n"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import stat
 
 from sandbox.in_box import ToolError
 
@@ -77,11 +79,16 @@ def grant_access(directory: int, name: str, access: int) -> int | None:
     """Give ourselves access that we lack to a file of ours. Return its old mode if that changed."""
     if os.access(name, access, dir_fd=directory):
         return None
-    status = os.lstat(name, dir_fd=directory)
-    if status.st_uid != os.geteuid() or status.st_mode & 0o170000 == 0o120000:  # a link
-        return None
-    os.chmod(name, status.st_mode & 0o7777 | access << 6, dir_fd=directory)
-    return status.st_mode & 0o7777
+    # Through a descriptor, as the name may become a link between the look and the change.
+    fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=directory)
+    try:
+        status = os.fstat(fd)
+        if status.st_uid != os.geteuid() or stat.S_ISLNK(status.st_mode):
+            return None
+        os.chmod(f"/proc/self/fd/{fd}", stat.S_IMODE(status.st_mode) | access << 6)
+        return stat.S_IMODE(status.st_mode)
+    finally:
+        os.close(fd)
 
 
 def extents(fd: int, size: int) -> list[tuple[int, int]]:
@@ -92,7 +99,7 @@ def extents(fd: int, size: int) -> list[tuple[int, int]]:
             start = os.lseek(fd, end, os.SEEK_DATA)
             end = min(os.lseek(fd, start, os.SEEK_HOLE), size)
         except OSError as error:
-            if error.errno != 6:  # ENXIO: the rest is a hole
+            if error.errno != errno.ENXIO:  # or else the rest is a hole
                 raise
             break
         found.append((start, end))
