@@ -5,6 +5,7 @@ import pytest
 from gateway.client import Refused, connect, connect_sync
 from tests.gateway.client.test_examples import python
 from tests.gateway.console.node import Node
+from tests.gateway.mcp.hosts import over_http, over_stdio, text_of
 from tests.harness import ROOT, TOKEN, towline
 from tests.test_docs import blocks
 
@@ -91,6 +92,13 @@ def test_commands(gateway, tmp_path):
         assert name in run(kind, "list").split()
         run(kind, "delete", name)
         run(kind, "delete", name, status=125)
+
+
+async def test_mcp_hosts_share_a_workspace(gateway, tmp_path):
+    async with over_stdio(tmp_path, "--url", gateway.url, "--workspace", "mcp") as host:
+        await text_of(host, "bash_run", command="echo slack tide > note")
+    async with over_http(gateway, "name=next&workspace=mcp&if_held=take_over") as host:
+        assert "slack tide" in await text_of(host, "bash_run", command="cat note")
 
 
 def test_the_manual_s_python(gateway, tmp_path):

@@ -29,6 +29,8 @@ def test_a_fork_has_every_shell_as_it_was(gateway, client):
         for each in (client, child, grandchild):
             assert each.bash(SHOW)["stdout"] == before
             assert each.sh("echo $PWD $mine $plain", shell="second") == "/tmp other\n"
+        interrupted = child.bash("while :; do :; done", timeout=0.1)
+        assert interrupted["timed_out"] and not interrupted["restarted"]
         # What saves a shell as it exits must be the fork's own.
         assert child.bash("late=1; exit 3")["restarted"]
         assert child.sh("echo $late $number") == "1 42\n"
