@@ -114,9 +114,10 @@ class RunningBox:
         try:
             with anyio.fail_after(START_TIMEOUT):
                 await self._set_up(options)
+            await self.files.fill()  # which takes as long as the files need
+            with anyio.fail_after(START_TIMEOUT):
                 await self.outgoing.use_secrets(self.secrets, self.link)
                 await captured.wait()
-            await self.files.fill()
         except (ToolError, TimeoutError) as error:
             cause = error.cause if isinstance(error, BoxLost) else str(error)
             kind = type(error) if isinstance(error, InvalidParams | NotPermitted) else Unavailable

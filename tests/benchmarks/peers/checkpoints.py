@@ -4,7 +4,6 @@
 """
 
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -98,17 +97,21 @@ def towline(directory, runs=RUNS, files=FILES, forks=FORKS):
             run("python3", "-c", PREPARE, str(files))
             saved = save()
             os.sync()
-            before = memory_mb(gateway), psutil.virtual_memory(), shutil.disk_usage(directory)
+            before = memory_mb(gateway), psutil.virtual_memory(), _disk_mb(host.storage)
             for _ in range(forks):
                 live.enter_context(first_result(saved))
             memory = memory_mb(gateway) - before[0]
             with_kernel = (before[1].available - psutil.virtual_memory().available) / 1e6
-            disk = (shutil.disk_usage(directory).used - before[2].used) / 1e6
+            disk = _disk_mb(host.storage) - before[2]
         report(f"memory of {forks} live forks", memory, "MB", at_most=6 * forks)
         report("… as the host's available memory fell", with_kernel, "MB", at_most=6 * forks)
         report(f"disk of {forks} live forks", disk, "MB", at_most=forks / 5)
         time.sleep(forks / 100)
         return measure(sandbox, first_result, runs, files)
+
+
+def _disk_mb(directory):
+    return int(rootfs.run("du", "-sB1", directory).split()[0]) / 1e6
 
 
 def docker(directory, runs=RUNS, files=FILES):
