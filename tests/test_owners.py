@@ -13,6 +13,7 @@ from websockets.exceptions import InvalidStatus
 
 from gateway.rpc.methods import METHODS
 from sandbox.server.core.loader import BUILT_IN_APIS, BUILT_IN_RESOURCES
+from tests.gateway.ports.visiting import visit
 from tests.harness import RpcFailure, wait_for
 from tests.rigs import needs
 from tests.rigs.chromium import SITE_ADDRESS, executable, serve_site
@@ -78,6 +79,23 @@ class Jobs(Feature):
 
     def look(self):
         return self.call("bash:jobs"), self.client.bash("cat /proc/[0-9]*/cmdline")
+
+
+class Previews(Feature):
+    groups = ("port",)
+
+    def store(self, mark):
+        self.client.sh(f"mkdir served; echo {mark} > served/index.html")
+        job = self.call("bash:start", command="python3 -m http.server -d served 3000")["job"]
+        self.call("bash:read", job=job, pattern="Serving")
+        self.call("port:expose", port=3000)
+
+    def look(self):
+        pages = []
+        for preview in self.call("port:list")["ports"]:
+            with visit(preview["url"]) as response:
+                pages.append(response.read().decode())
+        return self.client.sh("cat", stdin=str(pages))  # so that they are among the frames
 
 
 class Files(Feature):
