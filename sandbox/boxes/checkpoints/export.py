@@ -1,7 +1,6 @@
 """Exporting a named checkpoint as an OCI image, whether or not a gateway runs."""
 
 import json
-import platform
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import anyio
 
 from sandbox.boxes.checkpoints.in_box import oci
 from sandbox.boxes.checkpoints.store import Store
-from sandbox.boxes.images.store import ImageStore
+from sandbox.boxes.images.store import ARCHITECTURE, ImageStore
 from sandbox.boxes.providers.base import Place
 from sandbox.boxes.providers.bubblewrap import BubblewrapProvider
 from sandbox.concurrency.background import open_background
@@ -20,7 +19,6 @@ from schemas.errors import ToolError, Unavailable
 
 #: Whom a box with no image sees as the owner of all its files.
 _AGENT = 1000
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 async def export(file: ConfigFile, owner: Owner, reference: str, target: Path) -> None:
@@ -58,7 +56,7 @@ async def _export(
         files.check_overlay(images.ids.xattr_prefix)
         config: dict[str, Any] = {
             "os": "linux",
-            "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+            "architecture": ARCHITECTURE,
             "config": {"WorkingDir": Place.workspace},
         }
         layers = []

@@ -24,7 +24,7 @@ from sandbox.boxes.disk.enforcement import HostDisk
 from sandbox.boxes.disk.in_box.usage import sample
 from sandbox.boxes.images.names import normalize, split_name
 from sandbox.boxes.images.settings import ImageSettings, Registry
-from sandbox.boxes.images.store import Configuration, Digest, ImageStore, Layer, Name
+from sandbox.boxes.images.store import ARCHITECTURE, Configuration, Digest, ImageStore, Layer, Name
 from sandbox.boxes.layers.launcher import MAX_LAYERS
 from sandbox.boxes.linux.local_process import find_program
 from sandbox.in_box import SYSTEM_PATH
@@ -36,7 +36,6 @@ _UNPACK = (sys.executable, "-I", "-S", str(Path(__file__).with_name("unpack.py")
 _CHECK_INTERVAL, _REPORT_INTERVAL, _STALL_TIMEOUT = 0.05, 2, 300
 #: As in Docker, a registry on this host needs no TLS.
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
-_OCI_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 
 
 class _Blob(Struct):
@@ -87,9 +86,8 @@ class Intake:
             if source := await run_sync(_archive_source, file, draft):
                 await self._copy(name, source, draft, [])
                 return await self._add_layout(draft, name)
-            machine = os.uname().machine
             config = {
-                "architecture": _OCI_ARCHITECTURES.get(machine, machine),
+                "architecture": ARCHITECTURE,
                 "os": "linux",
                 "rootfs": {"type": "layers", "diff_ids": [digest]},
             }

@@ -33,6 +33,9 @@ from sandbox.boxes.supervisor.scratch import (
 from schemas.errors import InvalidParams, ToolError, Unavailable
 
 FORMAT = 1
+_OCI_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
+#: This host's, as an image's configuration spells it.
+ARCHITECTURE = _OCI_ARCHITECTURES.get(os.uname().machine, os.uname().machine)
 
 T = TypeVar("T")
 Digest = Annotated[str, Meta(pattern=rf"^{IMAGE_ID.pattern}\Z")]
