@@ -4,7 +4,7 @@ from sandbox.boxes.box import Box, Completed, Process
 from sandbox.boxes.bundle import LOADER_ARGV, bundle, loader, python_command
 from sandbox.boxes.environment import DEFAULT_ENV
 from sandbox.boxes.errors import BoxError, BoxLost
-from sandbox.boxes.limits import LimitName, Limits
+from sandbox.boxes.limits import LimitName
 from sandbox.boxes.link import AsyncFunction, Channel, Link
 from sandbox.boxes.linux.host_limits import HostLimits
 from sandbox.boxes.linux.jail import HostFacts, Jail
@@ -44,7 +44,6 @@ __all__ = [
     "Jail",
     "Launcher",
     "LimitName",
-    "Limits",
     "Link",
     "Mount",
     "NotPermitted",

@@ -115,6 +115,29 @@ class ProviderSuite:
         client.finish(client.start("session:open", resource="box"), cls.start_timeout)
         return client
 
+    def test_usage_is_measured(self, shared):
+        id = shared.call("session:info")["id"]
+        hold = "python3 -c \"held = b'x' * 50 * 2**20; input('held')\""
+        job = shared.call("bash:start", command=hold)["job"]
+
+        def usage():
+            sessions = shared.call("session:list")["sessions"]
+            found = next(each["usage"] for each in sessions if each["id"] == id)
+            return found if found and found["memory_mb"] > 50 else None
+
+        found = wait_for(usage)
+        shared.call("bash:stop", job=job)
+        assert found["memory_mb"] < 300 and found["cpu_seconds"] > 0
+
+    def test_files_are_watched(self, shared):
+        shared.sh("mkdir watched")
+        watch = shared.start("file:watch", path="watched")
+        assert shared.next_event(watch)["type"] == "ready"
+        shared.sh("touch watched/new")
+        assert shared.next_event(watch)["data"][0]["path"] == "watched/new"
+        shared.sh("rm -r watched")
+        shared.failure(watch)
+
     def test_the_shell_keeps_its_state(self, shared):
         assert shared.bash("true")["cwd"] == "/workspace"
         shared.sh("mkdir deep; cd deep; export V=1; f() { echo F; }")
