@@ -122,6 +122,7 @@ class History(CallObserver):
             steps.sort(key=itemgetter(0))
             start = max(after, ended_after, self._cursor_before)
             watcher.note_missed(self.cursor - start - sum(step[0] > start for step in steps))
+        watcher.first_call = self._calls_before + 1
         watcher.start_with(steps)
 
     # Following calls
@@ -207,7 +208,8 @@ class History(CallObserver):
     def _publish(self, kind: Kind, record: Record, kept: bytes | None, whole: bytes) -> None:
         """What the owner types is shown as it happens. A guest's is shown only to that guest."""
         for watcher in self.watchers:
-            if frame := whole if record.guest in (0, watcher.guest) else kept:
+            frame = whole if record.guest in (0, watcher.guest) else kept
+            if frame and record.number >= watcher.first_call:
                 watcher.add((self.cursor, kind, record, frame))
 
     def _record(self, record: Record, recorder: Recorder) -> None:

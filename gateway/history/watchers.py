@@ -31,6 +31,8 @@ class Watcher:
 
     def __init__(self, guest: int, epoch: float) -> None:
         self.guest = guest
+        #: The first call that it may see. Earlier ones, still ending, were another session's.
+        self.first_call = 1
         self._epoch = epoch
         #: Steps, or how many were missed, each with what it counts towards the backlog.
         self._backlog: deque[tuple[Step | int, int]] = deque()

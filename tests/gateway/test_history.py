@@ -66,7 +66,8 @@ def test_every_kind_of_refusal_is_kept(gateway, client):
         limited.exchange("{")
         hanging = [limited.start("counter:hang") for _ in range(9)]
         limited.failure(hanging[-1])
-        calls = [c for c in history(client, session=session_id_of(client)) if "error" in c]
+        newest = client.call("session:list")["sessions"][-1]["id"]  # it has no room to ask itself
+        calls = [call for call in history(client, session=newest) if "error" in call]
     assert [(call["method"], call["params"], call["error"]["code"]) for call in calls] == [
         ("bash:run", {"command": "true"}, -32005),
         ("bash:inptu", {"job": 1, "data": "[hidden]"}, -32601),
@@ -74,11 +75,6 @@ def test_every_kind_of_refusal_is_kept(gateway, client):
         ("", {}, -32700),
         ("counter:hang", {}, -32004),
     ]
-
-
-def session_id_of(client):
-    """The id of the newest session."""
-    return client.call("session:list")["sessions"][-1]["id"]
 
 
 def test_secret_input_is_left_out(gateway, client):
