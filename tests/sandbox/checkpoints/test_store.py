@@ -3,12 +3,13 @@
 import json
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from tests.harness import run_gateway, towline_command, wait_for
+from tests.harness import run_gateway, towline_command, towline_environment, wait_for
 from tests.rigs import needs
 from tests.sandbox.checkpoints.helpers import BASH, checkpoint, fork, stored_items
 from tests.sandbox.limits.hosts import small_disk
@@ -187,3 +188,33 @@ def test_workspaces_are_refused_on_other_providers(tmp_path):
     with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
         error = client.error("session:open", resource="box", options={"workspace": "w"})
     assert error.code == -32003 and "need the bubblewrap provider" in error.message
+
+
+def test_where_no_overlay_can_be_mounted_archives_are_used_and_exported(tmp_path):
+    needs.root("put the storage folder on an overlay, as in a container")
+    for name in "lower", "upper", "work", "data":
+        (tmp_path / name).mkdir()
+    script = 'mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none data && exec "$@"'
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", *towline_command()]
+    with run_gateway(tmp_path, BASH, command=command) as gateway, gateway.connect() as client:
+        client.sh("mkdir old; echo kept > old/file")
+        checkpoint(client)
+        client.sh("mv old new")
+        checkpoint(client, name="moved")
+        with fork(gateway, "moved") as forked:
+            assert forked.sh("cat */file; ls") == "kept\nnew\n"
+        with gateway.connect() as other:
+            error = other.error("session:open", resource="box", options={"workspace": "w"})
+        assert error.code == -32003 and "need overlayfs to work in the storage" in error.message
+
+    subprocess.run(
+        [*command, "export", "moved", "moved.tar"],
+        cwd=tmp_path,
+        env=towline_environment(tmp_path),
+        check=True,
+    )
+    with tarfile.open(tmp_path / "moved.tar") as image:
+        layer = image.extractfile(max(image, key=lambda member: member.size))
+        with tarfile.open(fileobj=layer) as files:
+            in_workspace = {m.name: m.uid for m in files if m.name.startswith("workspace/")}
+    assert in_workspace == {"workspace/new": 1000, "workspace/new/file": 1000}
