@@ -32,6 +32,8 @@ def tmpfs_mb(*, disk_mb: int, memory_mb: int) -> int:
 class CheckedDisk(Protocol):
     """A box's disk whose size is kept by periodic checks rather than by the kernel."""
 
+    #: Its bytes, as of the last check.
+    used: int
     #: Whether writes are refused, as of the last check.
     full: bool
     #: Whether that is because the host's disk is short, and this box uses most of it.
@@ -42,6 +44,9 @@ class CheckedDisk(Protocol):
 
     async def refresh(self) -> None:
         """Bring `full` up to date."""
+
+    async def resize(self, size: int) -> None:
+        """Keep it to this many bytes from now on."""
 
     async def before_call(self) -> None:
         """Let the next call to a full box make room and then use it."""

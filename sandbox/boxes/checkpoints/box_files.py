@@ -5,6 +5,7 @@ import hashlib
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -74,6 +75,10 @@ class BoxFiles:
                 self._base = replace(self._base, provider=provider.name, image_id=image)
                 if self._origin and isinstance(workspace := self._origin[1], Workspace):
                     await workspace.note_start(replace(self._base, overlay=provider.overlay_prefix))
+                    disk = self._place.limits.checked_disk
+                    assert disk and not self._place.monitor
+                    limit = options.limits_within(provider.config.limits).disk_mb * MIB
+                    self._place.monitor = partial(workspace.keep_to_quota, disk, limit)
                 yield self._place
         finally:
             if self._holds and self._folder:
@@ -124,7 +129,7 @@ class BoxFiles:
             options = replace(options, image=files.image_id or files.image or "")
         if isinstance(origin, Workspace):
             top, wanted = origin.top, options.limits_within(provider.config.limits).disk_mb
-            disk_mb = min(wanted, await origin.allowed_mb())
+            disk_mb = min(wanted, await origin.allowed_bytes() // MIB + 1)
             limits = replace(options.limits or LimitsOptions(), disk_mb=disk_mb)
             options = replace(options, limits=limits)
         stack = files.layers if files and files.overlay else ()

@@ -23,6 +23,7 @@ from sandbox.boxes.checkpoints.records import (
     sync,
 )
 from sandbox.boxes.checkpoints.store import Store
+from sandbox.boxes.limits import CheckedDisk
 from schemas.config import MIB
 from schemas.errors import InvalidParams, OverLimit, ToolError, Unavailable
 
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 #: What an empty workspace counts for.
 _EMPTY_BYTES = 64 * 1024
 _LOCK_ATTEMPTS = 5
+_RECOUNT_SECONDS = 1
 
 
 class WorkspaceBusy(ToolError):
@@ -45,7 +47,7 @@ class WorkspaceBusy(ToolError):
 class WorkspaceInfo:
     name: str
     created: float
-    #: Its bytes when it was last let go of, with those of the checkpoint that it began with.
+    #: Its bytes when it was last measured, with those of the checkpoint that it began with.
     size: int
     image: str | None
     holder: str | None
@@ -130,10 +132,24 @@ class Workspace:
                 await anyio.to_thread.run_sync(self._note_image, self.record.top, files)
                 await self._update(files=files)
 
-    async def allowed_mb(self) -> int:
+    async def allowed_bytes(self) -> int:
         """The most that its own changes may come to, by its owner's quota."""
         left, _ = await anyio.to_thread.run_sync(self._store.quota_left, self._folder)
-        return (_own_size(self.record) + max(left, 0)) // MIB + 1
+        return _own_size(self.record) + max(left, 0)
+
+    async def keep_to_quota(self, disk: CheckedDisk, limit: int) -> None:
+        """While its box runs: count what it adds, and stop that when the quota is used up.
+
+        Args:
+            limit: What the box may use in any case.
+        """
+        while True:
+            await anyio.sleep(_RECOUNT_SECONDS)
+            has_changed = disk.used and abs(disk.used - _own_size(self.record)) >= MIB
+            if has_changed:
+                await self._count(disk.used, self.record.holder)
+            if has_changed or disk.full:
+                await disk.resize(min(limit, await self.allowed_bytes()))
 
     async def delete(self) -> None:
         await self._acquire()
@@ -178,8 +194,11 @@ class Workspace:
         self.record = record
 
     async def _measure(self, holder: str | None) -> None:
+        await self._count(await self._store.call(layers.measure, str(self.top)), holder)
+
+    async def _count(self, size: int, holder: str | None) -> None:
+        """Have its own changes count for this many bytes in its owner's quota."""
         store, folder, holds = self._store, self._folder, Holds(self._store.locks)
-        size = await store.call(layers.measure, str(self.top))
         try:
             item = await store.new_item(folder, holds)
             counted = folder.item_name(item_number(item), size)

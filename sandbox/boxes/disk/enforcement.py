@@ -112,6 +112,11 @@ class SteppedDisk(ABC):
             self._on_probation = True
             await self._restrict_writes(self._largest_file)
 
+    async def resize(self, size: int) -> None:
+        if size != self._size:
+            self._size = size
+            await self.enforce()
+
     async def enforce(self) -> None:
         """Stop or release the box's processes, according to `used` and `crowds_host`."""
         size, was_full = self._size, self.full

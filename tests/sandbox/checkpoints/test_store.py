@@ -80,6 +80,18 @@ def test_a_workspace_counts_and_keeps_to_the_quota(owned):
         session.sh("rm a")
 
 
+def test_workspaces_that_are_open_together_share_the_quota(owned):
+    with owned("pair", "workspace=one") as one, owned("pair", "workspace=two") as two:
+        for session in one, two:
+            session.sh("true")
+        one.sh(FILL.format(7, "a"))
+        wait_for(lambda: sum(each["size"] for each in workspaces(one)) > 6 * 2**20)
+        two.sh(FILL.format(5, "a"))
+        wait_for(lambda: two.bash(FILL.format(1, "b"))["limit"] == "disk")
+        two.sh("rm a b")
+        wait_for(lambda: two.bash("head -c 200k /dev/zero > c")["exit_code"] == 0)
+
+
 def test_a_deleted_checkpoint_lasts_for_its_forks(owned):
     with owned("forker") as session:
         session.sh("echo kept > file")
