@@ -74,11 +74,7 @@ class BoxFiles:
                 self._base = files or Files(provider=provider.name, image=name)
                 self._base = replace(self._base, provider=provider.name, image_id=image)
                 if self._origin and isinstance(workspace := self._origin[1], Workspace):
-                    await workspace.note_start(replace(self._base, overlay=provider.overlay_prefix))
-                    disk = self._place.limits.checked_disk
-                    assert disk and not self._place.monitor
-                    limit = options.limits_within(provider.config.limits).disk_mb * MIB
-                    self._place.monitor = partial(workspace.keep_to_quota, disk, limit)
+                    await self._keep_as(workspace, provider, options)
                 yield self._place
         finally:
             if self._holds and self._folder:
@@ -137,6 +133,14 @@ class BoxFiles:
             return files, provider.open(options)
         lowers = [folder.items / layer / "files" for layer in reversed(stack)]
         return files, provider.open_layers(lowers, top, options)
+
+    async def _keep_as(self, workspace: Workspace, provider: Provider, options: BoxOptions) -> None:
+        await workspace.note_start(replace(self._base, overlay=provider.overlay_prefix))
+        disk = self._place.limits.checked_disk
+        assert disk and not self._place.monitor
+        disk.used = workspace.size  # or it could grow without end, by a little in each session
+        limit = options.limits_within(provider.config.limits).disk_mb * MIB
+        self._place.monitor = partial(workspace.keep_to_quota, disk, limit)
 
     def _hold(self, folder: OwnerFolder) -> Holds:
         """What the box itself holds, until it ends."""

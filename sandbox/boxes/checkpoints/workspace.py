@@ -73,6 +73,11 @@ class Workspace:
     def top(self) -> Path:
         return self._folder.items / self.record.top / "top"
 
+    @property
+    def size(self) -> int:
+        """The bytes of its own changes, when they were last measured."""
+        return _own_size(self.record)
+
     async def open(self, label: str, start_from: Checkpoint | None) -> None:
         if problem := await self._store.provider.layers_problem():
             raise Unavailable(
@@ -135,7 +140,7 @@ class Workspace:
     async def allowed_bytes(self) -> int:
         """The most that its own changes may come to, by its owner's quota."""
         left, _ = await anyio.to_thread.run_sync(self._store.quota_left, self._folder)
-        return _own_size(self.record) + max(left, 0)
+        return self.size + max(left, 0)
 
     async def keep_to_quota(self, disk: CheckedDisk, limit: int) -> None:
         """While its box runs: count what it adds, and stop that when the quota is used up.
@@ -145,7 +150,7 @@ class Workspace:
         """
         while True:
             await anyio.sleep(_RECOUNT_SECONDS)
-            has_changed = disk.used and abs(disk.used - _own_size(self.record)) >= MIB
+            has_changed = abs(disk.used - self.size) >= MIB
             if has_changed:
                 await self._count(disk.used, self.record.holder)
             if has_changed or disk.full:

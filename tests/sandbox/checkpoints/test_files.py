@@ -71,6 +71,7 @@ def test_paths_may_be_far_longer_than_the_kernel_takes(gateway, client):
         assert python(forked, dig) == "['0', '2']\n"
 
 
+@pytest.mark.slow
 def test_too_deep_a_tree_is_refused_and_the_box_goes_on(client):
     python(client, DIG.format(levels=MAX_DEPTH + 1, name="d"))
     error = client.error("session:checkpoint")

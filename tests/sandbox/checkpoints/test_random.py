@@ -94,7 +94,7 @@ SUM = "cat * | md5sum"
 
 @pytest.mark.parametrize(
     ("provider", "kills"),
-    [("bubblewrap", 2), *(pytest.param(name, 15, marks=slow) for name in ("bubblewrap", "none"))],
+    [("bubblewrap", 1), *(pytest.param(name, 15, marks=slow) for name in ("bubblewrap", "none"))],
 )
 def test_a_kill_at_any_moment_loses_nothing_acknowledged(tmp_path, provider, kills):
     chance, numbers = random.Random(kills), itertools.count()

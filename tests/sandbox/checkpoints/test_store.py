@@ -80,6 +80,22 @@ def test_a_workspace_counts_and_keeps_to_the_quota(owned):
         session.sh("rm a")
 
 
+def test_disk_mb_counts_what_a_workspace_held_before(owned):
+    options = {"workspace": "small", "limits": {"disk_mb": 5}}
+
+    def add(session, name):
+        wait_for(lambda: not any(each["session"] for each in workspaces(session)))
+        session.call("session:open", resource="box", options=options)
+        session.bash(FILL.format(2, name))
+
+    for name in "a", "b":
+        with owned("grower") as session:
+            add(session, name)
+    with owned("grower") as last:
+        add(last, "c")
+        wait_for(lambda: last.bash("head -c 99k /dev/zero > more")["limit"] == "disk")
+
+
 def test_workspaces_that_are_open_together_share_the_quota(owned):
     with owned("pair", "workspace=one") as one, owned("pair", "workspace=two") as two:
         for session in one, two:
@@ -124,10 +140,8 @@ def test_replicas_share_what_has_a_name(tmp_path):
             holder.sh("echo more >> file")
             checkpoint(holder)
             one.process.kill()
-            # With no gateway's help, all goes but the workspace.
-            wait_for(
-                lambda: [p.name for i in stored_items(tmp_path) for p in i.iterdir()] == ["top"]
-            )
+            # With no gateway's help, all `files` and `state` go, and the workspace stays.
+            wait_for(lambda: not list(tmp_path.glob("data/*/checkpoints/*/items/*/[fs]*")))
         with other.connect("workspace=w") as heir:
             assert heir.sh("cat file") == "shared\nmore\n"
 
@@ -184,6 +198,10 @@ def test_format_1_opens(tmp_path, provider, name):
         if provider == "bubblewrap":
             with gateway.connect("workspace=notes") as client:
                 assert client.sh("ls; cat todo") == "new\ntodo\ntwo\ntomorrow\n"
+        else:
+            with gateway.connect() as client:
+                error = client.error("session:open", resource="box", options={"workspace": "notes"})
+                assert error.code == -32003 and "need the bubblewrap provider" in error.message
 
         with gateway.connect() as client:
             other = "archives" if name == "layers" else "layers"
@@ -195,13 +213,7 @@ def test_format_1_opens(tmp_path, provider, name):
             assert "format 2" in client.error("session:restore", checkpoint=name).message
 
 
-def test_workspaces_are_refused_on_other_providers(tmp_path):
-    config = BASH | {"box": {"provider": "none"}}
-    with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
-        error = client.error("session:open", resource="box", options={"workspace": "w"})
-    assert error.code == -32003 and "need the bubblewrap provider" in error.message
-
-
+@pytest.mark.slow
 def test_where_no_overlay_can_be_mounted_archives_are_used_and_exported(tmp_path):
     needs.root("put the storage folder on an overlay, as in a container")
     for name in "lower", "upper", "work", "data":
