@@ -13,6 +13,7 @@ An item lasts while a record names it or a gateway holds its lock. So a record i
 whatever a failure leaves half made is collected. Sizes are in names, so one listing gives a quota.
 """
 
+import glob
 import hashlib
 import logging
 import os
@@ -217,8 +218,9 @@ def sync(*paths: Path) -> None:
 
 def images_in_use(storage: Path) -> dict[str, str]:
     """The ids of the images that checkpoints and workspaces rest on, each with one of those."""
-    found = {}
-    for path in store_path(storage).glob("*/items/*-*-*/image"):
+    found, store = {}, store_path(storage)
+    # Unlike `Path.glob`, this passes over an item that is collected meanwhile.
+    for path in map(store.joinpath, glob.glob("*/items/*-*-*/image", root_dir=store)):
         with suppress(FileNotFoundError, msgspec.DecodeError):  # it is just being made, or going
             image, description = msgspec.json.decode(path.read_bytes(), type=tuple[str, str])
             found[image] = description

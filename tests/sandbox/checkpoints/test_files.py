@@ -151,8 +151,9 @@ def test_a_fork_renames_directories(gateway, client):
         needs.root("mount an overlay that renames directories")
     client.sh("mkdir -p old/inner; echo 1 > old/inner/file")
     with fork(gateway, checkpoint(client)) as forked:
+        python(forked, "import os; os.rename('old', 'between')")
         checkpoint(forked)
-        python(forked, "import os; os.rename('old', 'new'); os.rename('new/inner', 'old')")
+        python(forked, "import os; os.rename('between', 'new'); os.rename('new/inner', 'old')")
         with fork(gateway, checkpoint(forked)) as second:
             assert second.sh("find * | sort") == "new\nold\nold/file\n"
 

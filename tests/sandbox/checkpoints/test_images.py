@@ -33,7 +33,7 @@ def test_stored_files_keep_their_image_and_can_be_exported(user):
         with gateway.connect("image=base&workspace=w") as client:
             client.sh(CHANGES)
             checkpoint(client, name="prepared")
-        wait_for(lambda: "a running box" not in host.image("remove", "base", code=1))
+        wait_for(lambda: "in use by the " in host.image("remove", "base", code=1))
 
         add_image(host, "base", "goodbye")  # the name moves on
         with fork(gateway, "prepared") as forked, gateway.connect("workspace=w") as kept:

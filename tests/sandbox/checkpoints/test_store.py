@@ -1,5 +1,6 @@
 """The store: quotas, a full disk, replicas, collection, and what earlier releases wrote."""
 
+import glob
 import json
 import shutil
 import subprocess
@@ -141,7 +142,7 @@ def test_replicas_share_what_has_a_name(tmp_path):
             checkpoint(holder)
             one.process.kill()
             # With no gateway's help, all `files` and `state` go, and the workspace stays.
-            wait_for(lambda: not list(tmp_path.glob("data/*/checkpoints/*/items/*/[fs]*")))
+            wait_for(lambda: not glob.glob("data/*/checkpoints/*/items/*/[fs]*", root_dir=tmp_path))
         with other.connect("workspace=w") as heir:
             assert heir.sh("cat file") == "shared\nmore\n"
 
