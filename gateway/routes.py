@@ -1,6 +1,7 @@
 """What each request gets: a session's socket, MCP, a preview, health, metrics or the console."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 
@@ -14,10 +15,13 @@ from gateway.transport import dead_peers, handshake
 from gateway.transport.handshake import Handshake
 from gateway.transport.http import Answer, Rejection, Request, Response, StreamedResponse
 from gateway.transport.websocket import WebSocket
+from schemas.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
 _RETRYABLE = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
+#: A page sees no HTTP status, and would go on trying to resume a session that has gone.
+_TOLD_TO_PAGES = (*_RETRYABLE, HTTPStatus.GONE, HTTPStatus.MISDIRECTED_REQUEST)
 _MAX_REASON_BYTES = 123  # of a close frame
 
 
@@ -40,7 +44,7 @@ async def route(state: GatewayState, mcp: McpEndpoint, request: Request) -> Answ
     except Rejection as rejection:
         logger.info("Refused %s: %s", request.peer, rejection)
         state.metrics.rejections.labels(int(rejection.status)).inc()
-        tell_page = rejection.status in _RETRYABLE or isinstance(rejection, StorageRejection)
+        tell_page = rejection.status in _TOLD_TO_PAGES or isinstance(rejection, StorageRejection)
         if tell_page and opening and handshake.BUSY_SUBPROTOCOL in opening.subprotocols:
             reason = str(rejection).encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
             close = partial(WebSocket.close, code=4000 + rejection.status, reason=reason)
@@ -65,6 +69,9 @@ async def _answer(state: GatewayState, request: Request) -> Response:
                 raise Rejection(HTTPStatus.FORBIDDEN, "Metrics need a token, not a ticket.")
             body = state.metrics.render().encode()
             return Response(HTTPStatus.OK, body, {"Content-Type": metrics.CONTENT_TYPE})
-    if file := console_file(request.path):
+    previews = None
+    with suppress(Unavailable):
+        previews = state.previews.url_pattern(request.host)
+    if file := console_file(request.path, previews):
         return Response(HTTPStatus.OK, *file)
     return Response.text(HTTPStatus.NOT_FOUND, "Not found")

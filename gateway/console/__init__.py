@@ -40,15 +40,19 @@ _TYPES = {
 _SHARED = ("/towline.js", "/towline.d.ts")
 
 
-def console_file(path: str) -> tuple[bytes, dict[str, str]] | None:
-    """Return the body and the headers of the file at this path, if there is one."""
+def console_file(path: str, previews: str | None) -> tuple[bytes, dict[str, str]] | None:
+    """Return the body and the headers of the file at this path, if there is one.
+
+    Args:
+        previews: The pattern of previews' origins, which are all that the page may frame.
+    """
     file = _files().get("/index.html" if path == "/" else path)
     if file is None:
         return None
     headers = {
         "Content-Type": _TYPES[file.suffix],
         "Cache-Control": "no-cache",
-        "Content-Security-Policy": POLICY,
+        "Content-Security-Policy": f"{POLICY}; frame-src {previews}" if previews else POLICY,
         "Referrer-Policy": "no-referrer",
         "X-Content-Type-Options": "nosniff",
     }

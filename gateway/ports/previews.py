@@ -95,7 +95,7 @@ class Previews:
         if len(exposed) >= MAX_PREVIEWS:
             raise OverLimit(f"A session may expose {MAX_PREVIEWS} ports. Use port:close.")
         label = self._new_label()
-        url = self._url_pattern(gateway_host).replace("*", label)
+        url = self.url_pattern(gateway_host).replace("*", label)
         preview = Preview(live, live.session.id, port, label, url, keep_host)
         self._by_label[digest(label)] = self._by_session.setdefault(live, {})[port] = preview
         return preview
@@ -137,7 +137,8 @@ class Previews:
             )
         return f"{secret}-{replica}"
 
-    def _url_pattern(self, gateway_host: str) -> str:
+    def url_pattern(self, gateway_host: str) -> str:
+        """A preview's URL with `*` for its label. Raises Unavailable if there can be none."""
         if self._config.preview_url:
             return self._config.preview_url
         if not (match := _LOOPBACK_HOST.fullmatch(gateway_host)):

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
@@ -13,6 +13,9 @@ from sandbox.boxes.options import Name, OpeningOptions
 from sandbox.boxes.usage.meter import Usage
 from sandbox.owner import Owner, OwnerName
 from schemas.errors import InvalidParams, NotPermitted
+
+if TYPE_CHECKING:
+    from gateway.state import GatewayState
 
 Pattern = Annotated[str, Meta(max_length=64)]
 #: Seconds, which are enough to wait for room in a full gateway.
@@ -29,6 +32,8 @@ class SessionSummary(Struct):
     resources: list[str]
     running: list[str]
     connected: bool
+    #: Those that have previews.
+    ports: list[int]
     #: Of its box and its browser. None if neither has been measured.
     usage: Usage | None
 
@@ -61,9 +66,9 @@ async def list_sessions(
         for live in caller.state.sessions
         if not live.ending and (live is caller.live or caller.grant.reaches(live.grant))
     ]
-    page, meter = reachable[offset : offset + limit], caller.state.usage
-    await meter.refresh((live.session.box for live in page), caller.state.runtime.hooks)
-    summaries = [_summarize(live, meter.usage(live.session.box)) for live in page]
+    page = reachable[offset : offset + limit]
+    await caller.state.usage.refresh((live.session.box for live in page), caller.state.runtime.hooks)
+    summaries = [_summarize(live, caller.state) for live in page]
     return SessionList(summaries, len(reachable))
 
 
@@ -165,7 +170,7 @@ async def create_fork_ticket(checkpoint: Name, *, caller: Caller) -> Ticket:
     return Ticket(secret, _FORK_TTL, state.config.replica)
 
 
-def _summarize(live: LiveSession, usage: Usage | None) -> SessionSummary:
+def _summarize(live: LiveSession, state: "GatewayState") -> SessionSummary:
     now, owner = time.monotonic(), live.session.owner
     return SessionSummary(
         id=live.session.id,
@@ -177,5 +182,6 @@ def _summarize(live: LiveSession, usage: Usage | None) -> SessionSummary:
         resources=live.session.open_resources,
         running=sorted({call.tool.name for call in live.calls if call.tool})[:8],
         connected=live.resumable is None or live.resumable.socket is not None,
-        usage=usage,
+        ports=list(state.previews.of(live)),
+        usage=state.usage.usage(live.session.box),
     )

@@ -16,6 +16,8 @@ class Traits(TypedDict, total=False):
     read_only: bool
     #: It streams until it is cancelled, so nobody should wait for its result.
     endless: bool
+    #: It mostly waits. It keeps its place among its own socket's calls, but others' go ahead.
+    waits: bool
     #: A read-only view of the session may call it.
     viewable: bool
     #: Its parameters may hold a password: all of them, or those named. Their values stay out of

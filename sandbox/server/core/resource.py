@@ -61,13 +61,20 @@ class Resource:
     async def call(self, tool: Tool, arguments: dict[str, Any], context: dict[str, Any]) -> Any:
         """Run a tool, in its turn if it is ordered, and open the resource first if need be."""
         emit: Emit = context["emit"]
-        if tool.ordered:
-            async with self._lane(emit.connection):
-                await emit.wait_for_room()  # or results would pile up for a slow client
-                async with self._turn:
-                    context["session_info"] = await self.open(emit)
+        if not tool.ordered:
+            context["session_info"] = await self.open(emit)
+            return await self._run_concurrently(tool, arguments, context)
+        async with self._lane(emit.connection):
+            await emit.wait_for_room()  # or results would pile up for a slow client
+            async with self._turn:
+                context["session_info"] = await self.open(emit)
+                if not tool.traits["waits"]:
                     return await tool.run(arguments, context)
-        context["session_info"] = await self.open(emit)
+            return await self._run_concurrently(tool, arguments, context)
+
+    async def _run_concurrently(
+        self, tool: Tool, arguments: dict[str, Any], context: dict[str, Any]
+    ) -> Any:
         with anyio.CancelScope() as scope:
             self._concurrent_calls[scope] = anyio.Event()
             try:

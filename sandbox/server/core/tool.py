@@ -187,6 +187,7 @@ def _with_defaults(tool: str, traits: Traits) -> Traits:
     defaults = Traits(
         read_only=False,
         endless=False,
+        waits=False,
         viewable=False,
         secret_input=False,
         for_models=not traits.get("endless"),

@@ -390,6 +390,11 @@ class BashBackend(Backend):
         """List the session's jobs, running and ended, oldest first."""
         return await _jobs(session_info).summarize()
 
+    @tool("bash:watch", concurrent=True, read_only=True, endless=True)
+    async def watch(self, *, session_info: dict[str, Any], emit: Emit) -> None:
+        """Stream bash:jobs' result as `jobs` events until cancelled: now, and when it changes."""
+        await _jobs(session_info).watch(emit)
+
 
 def _jobs(session_info: dict[str, Any]) -> Jobs:
     jobs: Jobs = session_info["jobs"]

@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
+import anyio
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
@@ -25,6 +26,7 @@ from sandbox.server.backends.resources.bash.screen import Screen
 
 MAX_JOBS = 64
 MAX_STATE_MIB = 16
+_WATCH_INTERVAL = 0.5
 _LISTED_COMMAND_CHARS, _NAMED_COMMAND_CHARS = 1000, 80
 
 #: The defaults that assume nobody is there to answer. On a terminal, somebody is.
@@ -64,12 +66,15 @@ class Stopped(Struct):
     exit_code: int
 
 
-class JobSummary(Struct):
+class JobSummary(Struct, omit_defaults=True):
     job: int
     command: str | None
     pty: bool
     running: bool
     exit_code: int | None
+    #: The size of its terminal, if it has one.
+    rows: int | None = None
+    cols: int | None = None
 
 
 class JobList(Struct):
@@ -235,8 +240,16 @@ class Jobs:
         summaries = []
         for number, status in (await self._statuses()).items():
             job, code = self._jobs[number], status.exit_code
-            summaries.append(JobSummary(number, job.command, bool(job.screen), code is None, code))
+            size = job.screen.size if job.screen else ()
+            summaries.append(JobSummary(number, job.command, bool(size), code is None, code, *size))
         return JobList(summaries)
+
+    async def watch(self, emit: Emit) -> None:
+        sent = None
+        while True:
+            if (listed := await self.summarize()) != sent:
+                await emit("jobs", sent := listed)
+            await anyio.sleep(_WATCH_INTERVAL)
 
     async def _launch(
         self, number: int, command: str | None, size: tuple[int, int] | None, saved: SavedJob | None

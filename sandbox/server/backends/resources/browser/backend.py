@@ -17,11 +17,12 @@ from sandbox.server.backends.resources.browser.tools.forms import FormTools
 from sandbox.server.backends.resources.browser.tools.mouse import MouseTools
 from sandbox.server.backends.resources.browser.tools.navigation import NavigationTools
 from sandbox.server.backends.resources.browser.tools.reading import ReadingTools
+from sandbox.server.backends.resources.browser.tools.takeover import TakeoverTools
 from sandbox.server.backends.resources.browser.tools.transfer import TransferTools
 
 
 # Tools are listed from the last base to the first.
-class BrowserBackend(TransferTools, FormTools, MouseTools, ReadingTools, NavigationTools, Backend):
+class BrowserBackend(TakeoverTools, TransferTools, FormTools, MouseTools, ReadingTools, NavigationTools, Backend):
     """The `browser:*` tools, and the life cycle of the browsers that they use."""
 
     name, description, version = "browser", "A private browser that sees the box's localhost", "1.0"

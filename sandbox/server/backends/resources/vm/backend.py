@@ -141,7 +141,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
                     await vnc.refresh()
                 frame = await vnc.wait_for_change(frame)
 
-    @tool("vm:launch")
+    @tool("vm:launch", waits=True)
     async def launch(
         self,
         command: Annotated[str, Meta(min_length=1, max_length=16_384, pattern=r"^[^\x00]*$")],
@@ -164,7 +164,7 @@ class VmBackend(KeyboardTools, PointerTools, Backend):
         result = await finish_action(desktop, screenshot, emit)
         return Launched(**structs.asdict(started), **structs.asdict(result))
 
-    @tool("vm:wait", read_only=True)
+    @tool("vm:wait", read_only=True, waits=True)
     @action
     async def wait(
         self,
