@@ -28,6 +28,7 @@ def test_traits_and_resources_are_listed(client):
     assert listed(client)["shop:camera"]["traits"] == {
         "read_only": False,
         "endless": True,
+        "waits": False,
         "viewable": True,
         "secret_input": False,
         "for_models": False,

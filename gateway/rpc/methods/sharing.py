@@ -67,7 +67,9 @@ async def list_sessions(
         if not live.ending and (live is caller.live or caller.grant.reaches(live.grant))
     ]
     page = reachable[offset : offset + limit]
-    await caller.state.usage.refresh((live.session.box for live in page), caller.state.runtime.hooks)
+    await caller.state.usage.refresh(
+        (live.session.box for live in page), caller.state.runtime.hooks
+    )
     summaries = [_summarize(live, caller.state) for live in page]
     return SessionList(summaries, len(reachable))
 

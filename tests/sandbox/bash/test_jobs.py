@@ -194,7 +194,8 @@ def test_jobs_are_listed_and_limited(client):
     terminal = client.call("bash:start")["job"]
     assert client.call("bash:jobs")["jobs"] == [
         {"job": 1, "command": "exit 2", "pty": False, "running": False, "exit_code": 2},
-        {"job": terminal, "command": None, "pty": True, "running": True, "exit_code": None},
+        {"job": terminal, "command": None, "pty": True, "running": True, "exit_code": None}
+        | {"rows": 24, "cols": 80},
     ]
     for _ in range(63):
         start(client, "read")

@@ -22,7 +22,9 @@ from sandbox.server.backends.resources.browser.tools.transfer import TransferToo
 
 
 # Tools are listed from the last base to the first.
-class BrowserBackend(TakeoverTools, TransferTools, FormTools, MouseTools, ReadingTools, NavigationTools, Backend):
+class BrowserBackend(
+    TakeoverTools, TransferTools, FormTools, MouseTools, ReadingTools, NavigationTools, Backend
+):
     """The `browser:*` tools, and the life cycle of the browsers that they use."""
 
     name, description, version = "browser", "A private browser that sees the box's localhost", "1.0"

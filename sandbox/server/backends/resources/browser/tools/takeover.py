@@ -28,7 +28,7 @@ _POLL_INTERVAL = 0.3
 
 class InputResult(Struct):
     #: Absent if the mouse only moved or scrolled.
-    picker: Picker | None | UnsetType = UNSET
+    picker: Picker | UnsetType | None = UNSET
 
 
 class Chooser(Struct):
