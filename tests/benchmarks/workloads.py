@@ -14,6 +14,8 @@ from functools import cache
 from tests.sandbox.rag.corpus import labelled
 
 EXCUSED = {
+    "bash:watch": "it never returns, and repeats bash:jobs",
+    "browser:watch_window": "it never returns, and repeats browser:tabs",
     "browser:watch": "it never returns; bench_browser counts its frames",
     "vm:watch": "it never returns; bench_vm times its frames",
 }
@@ -144,6 +146,7 @@ def browser(call, site, n):
     yield on_page("upload", {"selector": "#file", "paths": ["text"]})
     turns = itertools.cycle([300, -300])
     yield on_page("scroll", lambda: {"delta_y": next(turns)})
+    yield Work("browser:input", {"inputs": [{"type": "type", "text": "Zoë " * n}]})
     call("browser:click", selector="#get")
     yield Work("browser:downloads", {})
     each = f"for (let i = 0; i < {20 * n}; i++) "
