@@ -49,6 +49,12 @@ def workspaces(client):
     return client.call("workspace:list")["workspaces"]
 
 
+def assert_stops_growing(client):
+    """A full box may try again with each call, so only one that goes on writing is stopped."""
+    result = client.bash("while head -c 70k /dev/zero >> more; do sleep 0.1; done; false")
+    assert result["limit"] == "disk" and int(client.sh("stat -c %s more")) < 4 * 2**20
+
+
 def test_an_owner_and_a_token_each_have_a_quota(owned):
     with owned("first") as first, owned("second") as second:
         first.sh(FILL.format(6, "a"))
@@ -94,7 +100,8 @@ def test_disk_mb_counts_what_a_workspace_held_before(owned):
             add(session, name)
     with owned("grower") as last:
         add(last, "c")
-        wait_for(lambda: last.bash("head -c 99k /dev/zero > more")["limit"] == "disk")
+        wait_for(lambda: workspaces(last)[0]["size"] > 5 * 2**20)  # so it has been measured
+        assert_stops_growing(last)
 
 
 def test_workspaces_that_are_open_together_share_the_quota(owned):
@@ -104,8 +111,8 @@ def test_workspaces_that_are_open_together_share_the_quota(owned):
         one.sh(FILL.format(7, "a"))
         wait_for(lambda: sum(each["size"] for each in workspaces(one)) > 6 * 2**20)
         two.sh(FILL.format(5, "a"))
-        wait_for(lambda: two.bash(FILL.format(1, "b"))["limit"] == "disk")
-        two.sh("rm a b")
+        assert_stops_growing(two)
+        two.sh("rm a more")
         wait_for(lambda: two.bash("head -c 200k /dev/zero > c")["exit_code"] == 0)
 
 
