@@ -57,9 +57,9 @@ class CodeBackend(Backend):
     ) -> CodeResult:
         """Run code as a notebook's cell, and return its output and its last expression's value.
 
-        Variables carry over, unless `restarted` is true. `await` works at the top level. Matplotlib
-        figures and Pillow images come back as images. It shares the shell's files, and what `pip
-        install` or `npm install` put there.
+        Variables carry over, unless `restarted` is true. `await` works at the top level. Plots and
+        images come back as images. Python has `display()`, `!cmd`, `%pip` and the usual magics. It
+        shares the shell's files, and what `pip install` or `npm install` put there.
 
         Args:
             timeout: Seconds until it is interrupted, by default 120.

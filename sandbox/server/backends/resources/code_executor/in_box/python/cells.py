@@ -8,8 +8,8 @@ import os
 import sys
 
 from .changes import InstalledPackages, WorkspaceModules
-from .imports import Module, WithoutWorkspace, import_stdlib
-from .output import notes, show_figures, show_image
+from .imports import OWN_PREFIX, Module, WithoutWorkspace, import_stdlib
+from .output import notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-#: How the file names of the runner's code, and of cells, begin.
-OWN_PREFIX, CELL_PREFIX = f"{__package__}.", "<cell "
+#: How the file names of cells begin.
+CELL_PREFIX = "<cell "
+_FLAGS = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _CO_COROUTINE = 0x80
 
 
@@ -28,14 +29,14 @@ class Cells:
     def __init__(self) -> None:
         # A real module, so that pickle finds the classes and functions that cells define.
         main = sys.modules["__main__"] = Module("__main__")
-        self._variables = vars(main)
-        self._variables["__builtins__"] = builtins
+        self.variables = vars(main)
+        self.variables["__builtins__"] = builtins
         self._count = 0
         self._unlisted: dict[str, str] = {}
         self._interruptible = False
         self._loop: Any = None
-        self._packages = InstalledPackages()
-        self._workspace_modules = WorkspaceModules()
+        self.packages = InstalledPackages()
+        self.workspace_modules = WorkspaceModules()
 
     def interrupt(self, *_: object) -> None:
         """A signal handler that raises KeyboardInterrupt, but only while a cell runs."""
@@ -55,13 +56,15 @@ class Cells:
         self._unlisted[name] = code
         if "linecache" in sys.modules:
             self.list_sources(sys.modules["linecache"])
-        self._try(self._packages.refresh)
-        self._try(self._workspace_modules.report_edited)
-        failure = self._try(lambda: self._evaluate(code, name))
-        self._try(self._workspace_modules.track_new)
-        if isinstance(failure, KeyboardInterrupt) and "matplotlib.pyplot" in sys.modules:
-            sys.modules["matplotlib.pyplot"].close("all")  # drawing could take until we are killed
-        drawing_failure = self._try(show_figures)
+        self._try(self.packages.refresh)
+        self._try(self.workspace_modules.handle_edited)
+        failure = self._try(lambda: self._run_and_show(code, name))
+        self._try(self.workspace_modules.track_new)
+        drawing_failure = None
+        if "matplotlib.pyplot" in sys.modules:
+            if isinstance(failure, KeyboardInterrupt):  # drawing could take until we are killed
+                sys.modules["matplotlib.pyplot"].close("all")
+            drawing_failure = self._try(_show_figures)
         if (error := drawing_failure if failure is None else failure) is not None:
             message = describe_safely(str, error)
             with WithoutWorkspace():  # `traceback` imports more as it goes
@@ -85,21 +88,45 @@ class Cells:
             return error
         return None
 
-    def _evaluate(self, code: str, name: str) -> None:
-        flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        tree: Any = compile(code, name, "exec", flags | _ast.PyCF_ONLY_AST, dont_inherit=True)
+    def _run_and_show(self, code: str, name: str) -> None:
+        value = self.evaluate(self.parse(code, name), name)
+        if value is None:
+            return
+        if type(value).__module__ == "builtins":
+            text = repr(value)
+        else:
+            from .display import render
+
+            text = render(value)
+        notes.send_texts(b"value", text)
+
+    def parse(self, code: str, name: str) -> Any:
+        """The syntax tree of a cell. Magics are looked for only in what isn't valid Python."""
+        try:
+            return compile(code, name, "exec", _FLAGS | _ast.PyCF_ONLY_AST, dont_inherit=True)
+        except SyntaxError:
+            from .magic_syntax import MAGICS, translate
+
+            if (python := translate(code)) == code:
+                raise
+        if MAGICS not in vars(builtins):
+            from .magics import Magics
+
+            vars(builtins)[MAGICS] = Magics(self)
+        return compile(python, name, "exec", _FLAGS | _ast.PyCF_ONLY_AST, dont_inherit=True)
+
+    def evaluate(self, tree: Any, name: str, scope: dict[str, Any] | None = None) -> object:
+        """Run a syntax tree, with `scope` as its globals, and return its last value."""
         parts = [(tree, "exec")]
         if tree.body and isinstance(tree.body[-1], _ast.Expr):
             parts.append((_ast.Expression(tree.body.pop().value), "eval"))
         value = None
-        for compiled in [compile(p, name, mode, flags, dont_inherit=True) for p, mode in parts]:
-            value = self._execute(compiled)
-        if value is not None:
-            show_image(value)
-            notes.send_texts(b"value", repr(value))
+        for compiled in [compile(p, name, mode, _FLAGS, dont_inherit=True) for p, mode in parts]:
+            value = self._execute(compiled, self.variables if scope is None else scope)
+        return value
 
-    def _execute(self, compiled: CodeType) -> object:
-        value = eval(compiled, self._variables)
+    def _execute(self, compiled: CodeType, scope: dict[str, Any]) -> object:
+        value = eval(compiled, scope)
         if not compiled.co_flags & _CO_COROUTINE:
             return value
         # The loop runs only for cells that await, so that others are free to call `asyncio.run`.
@@ -114,6 +141,12 @@ class Cells:
             if not task.done():
                 task.cancel()
                 self._loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
+
+
+def _show_figures() -> None:
+    from .display import show_figures  # loaded with matplotlib
+
+    show_figures()
 
 
 def describe_safely(describe: Callable[[BaseException], str], error: BaseException) -> str:

@@ -6,7 +6,13 @@ import os
 import site
 import sys
 
-from .imports import Module, import_stdlib
+from .imports import Module, import_stdlib, in_workspace
+from .output import remark
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
 
 
 def _mtime(path: str) -> int:
@@ -31,6 +37,8 @@ class InstalledPackages:
                 self._mtimes[directory] = now
                 import_stdlib("importlib").invalidate_caches()
                 site.addsitedir(directory)  # reads .pth files, such as `pip install -e` leaves
+                if forget := getattr(sys.modules.get("IPython"), "_forget_substitute", None):
+                    forget()  # the real one may have come
 
     def _add_user_site(self, directory: str) -> None:
         """Create the user's site folder, as Python never looks again at a path that was missing."""
@@ -48,9 +56,10 @@ class WorkspaceModules:
     """Warns when a module imported from the workspace has been edited, and so is out of date."""
 
     def __init__(self) -> None:
-        self._workspace = os.environ["WORKSPACE"] + "/"
+        #: Called with an edited module in place of the warning. `%autoreload` sets it.
+        self.reload: Callable[[ModuleType], None] | None = None
         self._names = set(sys.modules)
-        self._mtimes: dict[str, int] = {}
+        self._loaded: dict[str, tuple[ModuleType, int]] = {}
 
     def track_new(self) -> None:
         if len(sys.modules) == len(self._names):
@@ -58,13 +67,16 @@ class WorkspaceModules:
         known, self._names = self._names, set(sys.modules)
         for module in map(sys.modules.get, self._names - known):
             # Asking another type of module, such as a lazy one, could run its code.
-            path = vars(module).get("__file__") if type(module) is Module else None
-            if str(path).startswith(self._workspace) and "/site-packages/" not in str(path):
-                self._mtimes[str(path)] = _mtime(str(path))
+            if type(module) is Module and in_workspace(vars(module)):
+                path = str(module.__file__)
+                self._loaded[path] = module, _mtime(path)
 
-    def report_edited(self) -> None:
-        for path, before in self._mtimes.items():
+    def handle_edited(self) -> None:
+        for path, (module, before) in self._loaded.items():
             if (now := _mtime(path)) != before:
-                self._mtimes[path] = now
-                advice = "To load it anew, use importlib.reload or code:reset."
-                os.write(2, os.fsencode(f"[{path} has changed since its import. {advice}]\n"))
+                self._loaded[path] = module, now
+                if self.reload:
+                    self.reload(module)
+                else:
+                    advice = "To load it anew, use importlib.reload or code:reset."
+                    remark(f"{path} has changed since its import. {advice}")

@@ -11,8 +11,8 @@ import os
 import sys
 
 from .cells import Cells
-from .imports import AfterImport
-from .output import NOTES, adapt_matplotlib, adapt_pillow, display, notes
+from .imports import OWN_PREFIX, ImportHook
+from .output import NOTES, notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,29 @@ else:
     import _signal as signal  # the same module, without its import of `enum`
 
 SOURCE, REQUESTS, DONE, INTERRUPTS = 3, 4, 6, 7
+#: The modules that `adapters.ADAPTERS` has a function for.
+LIBRARIES = (
+    *("matplotlib", "matplotlib.text", "PIL.Image", "pandas", "polars"),
+    *("plotly.io", "altair", "bokeh.io", "IPython.core.display", "IPython.core.display_functions"),
+)
+#: The loader takes these out of `sys.modules`, where the runner's later imports look for them.
+_OWN_MODULES = {n: m for n, m in sys.modules.items() if f"{n}.".startswith(OWN_PREFIX)}
+
+
+def display(*values: object, **options: Any) -> Any:
+    """Show each value, as IPython's function of this name does."""
+    from .display import display
+
+    return display(*values, **options)
+
+
+def adapt_library(module: Any) -> None:
+    from .adapters import ADAPTERS
+
+    try:  # noqa: SIM105
+        ADAPTERS[module.__name__](module)
+    except AttributeError:  # it is another version, or the user's own module of that name
+        pass
 
 
 def adapt_multiprocessing(module: Any) -> None:
@@ -47,11 +70,11 @@ def serve() -> None:
     cells = Cells()
     adapters = {
         "linecache": cells.list_sources,
-        "matplotlib": adapt_matplotlib,
         "multiprocessing": adapt_multiprocessing,
-        "PIL.Image": adapt_pillow,
+        **dict.fromkeys(LIBRARIES, adapt_library),
     }
-    sys.meta_path.insert(0, AfterImport(adapters))
+    sys.modules.update(_OWN_MODULES)
+    sys.meta_path.insert(0, ImportHook(adapters))
 
     # A byte on the pipe raises SIGIO. SIGINT would be lost in `os.system`, which ignores it.
     signal.signal(signal.SIGIO, cells.interrupt)
