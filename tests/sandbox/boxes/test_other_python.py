@@ -73,6 +73,12 @@ def test_code_works(gateway, client):
     assert client.call("code:run", code="1 / 0")["error"]["name"] == "ZeroDivisionError"
 
 
+def test_magics_and_display_objects_work(client):
+    code = "%%time\nfrom IPython.display import *\nx = !echo a\n%time display(SVG, HTML(x.s))"
+    result = client.call("code:run", code=code)
+    assert (result["error"], result["stdout"].split("\n")[1]) == (None, "a")
+
+
 def test_a_checkpoint_is_restored(client):
     client.sh("mkdir a; echo kept > a/file; ln a/file link; ln -s a symlink")
     saved = client.call("session:checkpoint")["checkpoint"]

@@ -62,6 +62,8 @@ def config():
     # The box's user can't enter the cache.
     with tempfile.TemporaryDirectory() as folder:
         rootfs.run("cp", "-aT", "--reflink=auto", libraries, folder)
+        # An empty virtual environment hides Debian's own numpy and matplotlib.
+        rootfs.run("/usr/bin/python3", "-m", "venv", "--without-pip", f"{folder}/venv")
         yield {
             "box": {
                 "mounts": [{"source": folder, "target": "/libraries"}],
@@ -74,6 +76,7 @@ def config():
 @pytest.fixture(scope="module")
 def client(gateway):
     with gateway.connect() as client:
+        client.sh("PATH=/libraries/venv/bin:$PATH")
         code = f"{test_display.SETUP}{SETUP}import IPython; IPython.__file__"
         assert client.call("code:run", code=code)["value"] == "'/libraries/IPython/__init__.py'"
         yield client
