@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from weakref import WeakValueDictionary
 
 import anyio
@@ -28,7 +28,7 @@ from sandbox.boxes.checkpoints.records import (
     sync,
 )
 from sandbox.boxes.errors import BoxError, BoxLost
-from sandbox.boxes.link import Link
+from sandbox.boxes.link import AsyncFunction, Link
 from sandbox.boxes.linux.local_process import run_locally
 from sandbox.boxes.providers.base import Provider
 from sandbox.concurrency.background import Background
@@ -166,7 +166,13 @@ class Store:
         else:
             await anyio.to_thread.run_sync(sync, *[item / "archive" for item in items] + items)
 
-    async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    @overload
+    async def call(
+        self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run an in-box function in the copier: a process with rights over what boxes wrote."""
         async with self._starting_copier:
             if self._copier is None or self._copier.loss:
@@ -176,12 +182,10 @@ class Store:
                 await started.wait()
         if self._copier is None:
             raise Unavailable("The process that copies files could not start. See the log.")
-        plain: Any = function
         try:
-            result: T = await self._copier.call(plain, *args, **kwargs)
+            return await self._copier.call(function, *args, **kwargs)
         except BoxLost:
             raise ToolError("The process that copies files has ended. Try again.") from None
-        return result
 
     @contextmanager
     def explaining(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ import marshal
 import os
 import stat
 
-from sandbox.in_box import ToolError, children, serve
+from sandbox.in_box import Channel, ToolError, children, run_in_fork, serve
 
 from .changes import LINKS, MODE, OPAQUE, WHITEOUT, Change, Renamed, Scan, compare
 from .cursor import Cursor
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 #: Making files is slow, and shared among processes in batches of this many.
 _BATCH = 250
 _MAX_PROCESSES = 8
+_SMALL_BYTES = 256 * 1024
 #: Up to this many files are synced one by one. More are quicker synced with their filesystem.
 _FEW_FILES = 100
 
@@ -38,7 +39,8 @@ def main() -> None:
     os._exit(0)
 
 
-def capture(
+async def capture(
+    channel: Channel,
     upper: str,
     layer: str,
     scans: str,
@@ -59,27 +61,50 @@ def capture(
         scans: The directory that keeps the box's scans, by key.
         has_marks: Whether `upper` is part of an overlay, and not a plain directory.
     """
-    now = Scan().add(upper, overlay=overlay if has_marks else "")
-    try:
-        with open(f"{scans}/{since or 'none'}", "rb") as file:
-            changes, is_since = compare(Scan.loads(file.read()), now), True
-    except (FileNotFoundError, Renamed):
-        changes, is_since = compare(Scan(), now), False
 
     def copy(some: list[Change], limit: int, *, with_meta: bool = True) -> int:
         with Cursor(upper) as cursor:
             steps = TreeReader(cursor, overlay).read(some)
             return _write(steps if with_meta else map(_without_meta, steps), layer, overlay, limit)
 
-    os.mkdir(layer)
-    size = sum(_in_parallel(lambda share: copy(share, room, with_meta=False), _split(changes, now)))
-    size += copy(changes, room - size)
-    now.distrust(set(map(os.fsdecode, mapped)))
-    for stale in set(os.listdir(scans)) - {since}:
-        os.unlink(f"{scans}/{stale}")
-    with open(f"{scans}/{key}", "wb") as saved:
-        saved.write(now.dumps())
-    return size, is_since
+    def work(limit: int) -> tuple[int, bool]:
+        now = Scan().add(upper, overlay=overlay if has_marks else "")
+        try:
+            with open(f"{scans}/{since or 'none'}", "rb") as file:
+                changes, is_since = compare(Scan.loads(file.read()), now), True
+        except (FileNotFoundError, Renamed):
+            changes, is_since = compare(Scan(), now), False
+        os.mkdir(layer)
+        shares = _split(changes, now)
+        size = sum(_in_parallel(lambda share: copy(share, limit, with_meta=False), shares))
+        size += copy(changes, limit - size)
+        now.distrust(set(map(os.fsdecode, mapped)))
+        for stale in set(os.listdir(scans)) - {since}:
+            os.unlink(f"{scans}/{stale}")
+        with open(f"{scans}/{key}", "wb") as saved:
+            saved.write(now.dumps())
+        return size, is_since
+
+    if _is_small(upper):  # a fork would take longer than the work
+        return work(min(room, 4 * _SMALL_BYTES))
+    return await run_in_fork(lambda: work(room))
+
+
+def _is_small(root: str) -> bool:
+    """Whether a tree is so small that copying it holds up no other session."""
+    pending, left = [root], _SMALL_BYTES
+    try:
+        while pending:
+            with os.scandir(pending.pop()) as entries:
+                for entry in entries:
+                    left -= max(entry.stat(follow_symlinks=False).st_size, BLOCK_BYTES)
+                    if left < 0:
+                        return False
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+    except OSError:
+        return False
+    return True
 
 
 def _split(changes: list[Change], now: Scan) -> list[list[Change]]:
