@@ -17,7 +17,7 @@ from sandbox.boxes.checkpoints.locks import ITEM_NUMBERS, Holds
 from sandbox.boxes.checkpoints.records import Checkpoint, Files, OwnerFolder, item_size
 from sandbox.boxes.checkpoints.store import Store
 from sandbox.boxes.checkpoints.workspace import Workspace
-from sandbox.boxes.errors import BoxError
+from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.images.names import split_name
 from sandbox.boxes.options import BoxOptions, LimitsOptions
 from sandbox.boxes.providers.base import Place, Provider
@@ -166,6 +166,8 @@ class BoxFiles:
         store, place, key = self._store, self._place, secrets.token_hex(8)
         overlay = store.provider.overlay_prefix
         stack, since = await self._begin(folder, holds)
+        if place.link.loss:  # then nothing would let go of what it holds from here on
+            raise BoxLost(place.link.loss)
         self._scans = self._scans or await store.new_item(folder, self._hold(folder))
 
         async def copy(layer: Path, room: int) -> int:
