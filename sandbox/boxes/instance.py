@@ -14,7 +14,7 @@ from sandbox.boxes.link import Link
 from sandbox.boxes.network.outgoing import Outgoing
 from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
-from sandbox.boxes.supervisor import setup
+from sandbox.boxes.supervisor import seccomp, setup
 from sandbox.concurrency.background import Background
 from sandbox.context import current_session_id
 from sandbox.net.egress import Egress
@@ -144,6 +144,8 @@ class RunningBox:
             default_env=DEFAULT_ENV | place.env,
             env=config.env | (options.env or {}),
         )
+        if place.seccomp_filter:
+            await self.link.call(seccomp.load, place.seccomp_filter)
 
 
 def _enter(directory: str, path: str | None) -> str:

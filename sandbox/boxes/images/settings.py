@@ -27,5 +27,5 @@ class ImageSettings(Section, frozen=True):
     max_image_mb: Count = 32_768
     #: The room for all that sessions have pulled. It is at most half the disk.
     image_cache_mb: Count = 102_400
-    #: The first of 65,536 unused ids for the users of images, when the gateway is root.
+    #: The first of 131,072 unused ids for boxes from images, when the gateway is root.
     first_id: Annotated[int, Meta(ge=65_536, le=2**32 - 2**17)] = DEFAULT_FIRST_ID

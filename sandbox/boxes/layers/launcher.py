@@ -7,6 +7,7 @@ a new Python, and shares most of its memory with all the others.
 
 import itertools
 import marshal
+import random
 import resource
 import socket
 from collections.abc import AsyncIterator, Sequence
@@ -19,12 +20,13 @@ import anyio
 from anyio.abc import UNIXSocketStream
 
 from sandbox.boxes.bundle import LOADER_ARGV, bundle
-from sandbox.boxes.layers.ids import IdRange, format_map
+from sandbox.boxes.layers.ids import ID_COUNT, IdRange, format_map
 from sandbox.boxes.layers.in_box import runtime, zygote
 from sandbox.boxes.limits import FILES_PER_MB
 from sandbox.boxes.linux.jail import IDENTITY_FILES, SHARED_MEMORY_SHARE, STANDARD_DIRECTORIES, Jail
 from sandbox.boxes.linux.local_process import LocalProcess, open_stdio, run_locally
 from sandbox.boxes.linux.resource_group import ResourceGroup
+from sandbox.boxes.linux.seccomp import Filters
 from sandbox.concurrency.background import Background
 from schemas.errors import OverLimit, Unavailable
 
@@ -58,6 +60,8 @@ _DIRECTORIES = {"/dev": 0o755, "/proc": 0o555, "/etc": 0o755, "/tmp": 0o1777}
 _CPUS = "/sys/devices/system/cpu"
 #: The files of an image that describe the machine which built it.
 _NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf")
+#: For an image that lacks them. Git won't commit for a user who has no full name.
+_DEFAULT_FILES = {"/etc/gitconfig": "[user]\n\tname = agent\n"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,12 +90,12 @@ class LayerLauncher:
         ids: IdRange,
         folder: Path,
         default_ids: tuple[int, int] | None,
-        seccomp_filter: bytes,
+        filters: Filters,
         background: Background,
     ) -> None:
         self._ids, self._folder, self._background = ids, folder, background
         self._default_owner = default_ids or (0, 0)
-        self._seccomp_filter = seccomp_filter
+        self._filters = filters
         self._zygote: UNIXSocketStream | None = None
         self._zygote_lock = anyio.Lock(fast_acquire=True)
         #: The directory that holds each set of mount points.
@@ -180,6 +184,10 @@ class LayerLauncher:
         assert jail.root and jail.tmpfs_mb
         shared_bytes = jail.tmpfs_mb * _MB // SHARED_MEMORY_SHARE
         shared_files = (group.limits.memory_mb or 0) * FILES_PER_MB // SHARED_MEMORY_SHARE
+        seccomp_filter, notifying = self._filters.for_box(jail.mounts), None
+        if stack.is_image and self._filters.notifying and any(m.writable for m in jail.mounts):
+            seccomp_filter, notifying = self._filters.notifying, self._filters.notified
+        own_id = self._ids.offset + ID_COUNT + random.randrange(ID_COUNT)
         return {
             "cgroups": group.join_files,
             "top": jail.root,
@@ -188,6 +196,7 @@ class LayerLauncher:
             "base": str(self._bases[base]),
             "directories": directories,
             "links": links,
+            "default_files": _DEFAULT_FILES if stack.is_image else {},
             "mounts": mounts,
             "mapped_owners": mapped if self._ids.is_privileged else {},
             "hidden": list(hidden),
@@ -195,11 +204,13 @@ class LayerLauncher:
             "shared_memory_options": f"size={shared_bytes},nr_inodes={shared_files}",
             "hostname": jail.hostname,
             "user_maps": user_maps,
+            "namespace_owner": own_id if self._ids.is_privileged else None,
             "user": user,
             "owner": owner,
             "capabilities": sum(1 << bit for bit in _CAPABILITIES.values() if stack.is_image),
             "rlimits": rlimits,
-            "seccomp_filter": self._seccomp_filter,
+            "seccomp_filter": seccomp_filter,
+            "notifying": notifying,
         }
 
     async def _ask_zygote(self, descriptors: list[int]) -> None:

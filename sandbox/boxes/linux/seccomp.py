@@ -10,12 +10,16 @@ which such namespaces would open up, stay closed.
 """
 
 import os
+import stat
 import struct
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
-from typing import Any
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Literal, Self
 
+from schemas.config import Mount
 from schemas.errors import Unavailable
 
 #: By subject. A name that an architecture or this libseccomp lacks is skipped there.
@@ -104,6 +108,7 @@ ARCHITECTURES = {
     "riscv64": ("RISCV64",),
     "s390x": ("S390X",),
 }
+_MACHINE = os.uname().machine
 
 # Linux's numbers, as the gateway of an SSH box may run on another system.
 _EPERM, _ENOSPC, _ENOSYS, _EOPNOTSUPP, _EAFNOSUPPORT = 1, 28, 38, 95, 97
@@ -120,24 +125,35 @@ _MODES_THAT_ALLOCATE_NOTHING = 0x02 | 0x08 | 0x20
 #: The kernel ignores the upper half of an `int` argument, so a refusal must ignore it too.
 _INT = 0xFFFF_FFFF
 
+#: What a filter does with a `chmod` that sets the set-uid or set-gid bit. Unless it allows that, it
+#: also refuses all other ways to make a program which runs with more rights than its caller's.
+SetId = Literal["allow", "refuse", "notify"]
+#: Which argument is the mode. In the last, the one before it has the flags.
+_CHMOD_CALLS = {"chmod": 1, "fchmod": 1, "fchmodat": 2}
+_CREATING_CALLS = {"creat": 1, "mknod": 1, "mknodat": 2}
+_OPENING_CALLS = {"open": 2, "openat": 3}
+_O_CREAT, _O_TMPFILE, _SECCOMP_FILTER_FLAG_NEW_LISTENER = 0o100, 0o20000000, 8
+#: A filter can't read an attribute's name, but `security.capability` has one of these sizes.
+_CAPABILITY_BYTES = (20, 24)
+
 _INSTRUCTION = struct.Struct("HBBI")
 _BPF_JUMP, _BPF_RETURN = 0x05, 0x06
 
 
 @cache
-def compile_filter(*, max_allocation: int | None, machine: str = os.uname().machine) -> bytes:
+def compile_filter(
+    *, max_allocation: int | None, set_id: SetId = "allow", machine: str = _MACHINE
+) -> bytes:
     """Return the BPF program for `bwrap --seccomp`. The first call blocks; raises Unavailable.
 
     Args:
         max_allocation: The box's disk limit in bytes, if periodic checks keep it. Preallocation
             would outrun those, so it then fails: with ENOSPC beyond this size, and otherwise with
             EOPNOTSUPP, at which `posix_fallocate` writes the blocks instead.
+        set_id: Must not be "allow" for a box that can write to a folder of its host.
         machine: `uname -m` of the host that runs the box.
     """
-    try:
-        import pyseccomp as lib  # type: ignore[import-untyped, unused-ignore]
-    except RuntimeError:
-        raise Unavailable("libseccomp is missing: install the libseccomp2 package.") from None
+    lib = _libseccomp()
     if machine not in ARCHITECTURES:
         raise Unavailable(f"There is no seccomp filter for {machine}. Use another provider.")
 
@@ -146,6 +162,8 @@ def compile_filter(*, max_allocation: int | None, machine: str = os.uname().mach
     _refuse_arguments(lib, refusals, machine)
     if max_allocation is not None:
         _refuse_preallocation(lib, refusals, max_allocation)
+    if set_id != "allow":
+        _guard_set_id(lib, refusals, lib.NOTIFY if set_id == "notify" else lib.ERRNO(_EPERM))
 
     calls = _new_filter(lib, lib.ERRNO(_ENOSYS), machine)
     with suppress(OSError):  # before libseccomp 2.5
@@ -155,6 +173,44 @@ def compile_filter(*, max_allocation: int | None, machine: str = os.uname().mach
             if (number := lib.resolve_syscall(lib.Arch.NATIVE, name)) != -1:
                 calls.add_rule(action, number)
     return _chain(_export(refusals), _export(calls), lib.ALLOW)
+
+
+@dataclass(frozen=True)
+class Filters:
+    """The filters for one provider's boxes on this host. By default they filter nothing."""
+
+    usual: bytes = b""
+    #: These two are for boxes with a writable mount. See `SetId`.
+    refusing: bytes = b""
+    notifying: bytes = b""
+    #: The number of the call `seccomp`, and the calls that notify, by architecture and number.
+    notified: tuple[int, dict[tuple[int, int], str]] | None = None
+
+    @classmethod
+    def compile(cls, mounts: Sequence[Mount], max_allocation: int | None) -> Self:
+        """Make those that boxes with some of these mounts need. This blocks."""
+        compiled = partial(compile_filter, max_allocation=max_allocation)
+        usual, lib = compiled(), _libseccomp()
+        if not any(mount.writable for mount in mounts):
+            return cls(usual)
+        calls = {
+            (architecture, lib.resolve_syscall(architecture, name)): name
+            for architecture in (getattr(lib.Arch, each) for each in ARCHITECTURES[_MACHINE])
+            for name in _CHMOD_CALLS
+        }
+        notified = lib.resolve_syscall(lib.Arch.NATIVE, "seccomp"), calls
+        return cls(usual, compiled(set_id="refuse"), compiled(set_id="notify"), notified)
+
+    def for_box(self, mounts: Sequence[Mount]) -> bytes:
+        return self.refusing if any(mount.writable for mount in mounts) else self.usual
+
+
+def _libseccomp() -> Any:
+    try:
+        import pyseccomp  # type: ignore[import-untyped, unused-ignore]
+    except RuntimeError:
+        raise Unavailable("libseccomp is missing: install the libseccomp2 package.") from None
+    return pyseccomp
 
 
 def _new_filter(lib: Any, default: int, machine: str) -> Any:
@@ -198,6 +254,27 @@ def _refuse_preallocation(lib: Any, rules: Any, max_bytes: int) -> None:
     rules.add_rule(lib.ERRNO(_EOPNOTSUPP), "fallocate", allocates, lib.Arg(3, lib.LE, max_bytes))
     for request in _ALLOCATING_IOCTLS:
         rules.add_rule(lib.ERRNO(_EOPNOTSUPP), "ioctl", lib.Arg(1, lib.MASKED_EQ, 0xFFFF, request))
+
+
+def _guard_set_id(lib: Any, rules: Any, on_chmod: int) -> None:
+    def has(index: int, bit: int) -> Any:
+        return lib.Arg(index, lib.MASKED_EQ, bit, bit)
+
+    forbid = lib.ERRNO(_EPERM)
+    for bit in stat.S_ISUID, stat.S_ISGID:
+        for name, mode in (_CHMOD_CALLS | _CREATING_CALLS).items():
+            rules.add_rule(on_chmod if name in _CHMOD_CALLS else forbid, name, has(mode, bit))
+        for name, mode in _OPENING_CALLS.items():
+            for flag in _O_CREAT, _O_TMPFILE:
+                rules.add_rule(forbid, name, has(mode - 1, flag), has(mode, bit))
+    for name in "openat2", "fchmodat2":  # programs fall back to the calls above
+        if lib.resolve_syscall(lib.Arch.NATIVE, name) != -1:
+            rules.add_rule(lib.ERRNO(_ENOSYS), name)
+    for name in "setxattr", "lsetxattr", "fsetxattr":
+        for size in _CAPABILITY_BYTES:
+            rules.add_rule(lib.ERRNO(_EOPNOTSUPP), name, lib.Arg(3, lib.MASKED_EQ, _INT, size))
+    if on_chmod == lib.NOTIFY:  # a listener of the box's own could let the calls through
+        rules.add_rule(forbid, "seccomp", has(1, _SECCOMP_FILTER_FLAG_NEW_LISTENER))
 
 
 def _export(rules: Any) -> bytes:

@@ -48,6 +48,8 @@ class Place:
     image: str | None = None
     #: Commands that stand in for programs which the image lacks, by the programs' names.
     fallbacks: dict[str, list[str]] = field(default_factory=dict)
+    #: A seccomp filter for the supervisor to load, if the provider can't.
+    seccomp_filter: bytes = b""
     #: The directory on the gateway's host that gets all that the box writes, if there is one.
     changes: Path | None = None
     #: Whether that is the top layer of an overlay, and not the box's whole root.

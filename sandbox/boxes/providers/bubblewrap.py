@@ -33,7 +33,7 @@ from sandbox.boxes.linux.jail import (
 from sandbox.boxes.linux.launcher import Launcher, can_stage
 from sandbox.boxes.linux.local_process import LocalProcess, find_program, run_locally
 from sandbox.boxes.linux.resource_group import ResourceGroup
-from sandbox.boxes.linux.seccomp import compile_filter
+from sandbox.boxes.linux.seccomp import Filters
 from sandbox.boxes.network.capture import Capturer
 from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
@@ -77,7 +77,7 @@ class BubblewrapProvider(Provider):
     _layers: LayerLauncher
     _launcher: Launcher
     _capturer: Capturer
-    _seccomp_filter = b""
+    _filters = Filters()
     #: What all boxes' jails have in common.
     _jail: Jail
     #: The host's paths that a box mounts or hides. If one is replaced, spare boxes are stale.
@@ -110,7 +110,7 @@ class BubblewrapProvider(Provider):
 
     def describe(self) -> list[str]:
         user = [f"boxes run as {self.settings.user}"] if os.geteuid() == 0 else []
-        calls = "filtered by seccomp" if self._seccomp_filter else "not filtered"
+        calls = "filtered by seccomp" if self._filters.usual else "not filtered"
         problem = self._layers.problem(self._jail.host.kernel)
         return [
             *user,
@@ -239,10 +239,11 @@ class BubblewrapProvider(Provider):
     async def _run(self, group: ResourceGroup, jail: Jail) -> AsyncIterator[LocalProcess]:
         # Not a memfd, which conda's Pythons lack, nor a pipe, which may hold only two pages.
         sender, filter_file = socket.socketpair()
+        seccomp_filter = self._filters.for_box(jail.mounts)
         with filter_file:
             with sender:
-                sender.sendall(self._seccomp_filter)
-            fds = [filter_file.fileno()] if self._seccomp_filter else []
+                sender.sendall(seccomp_filter)
+            fds = [filter_file.fileno()] if seccomp_filter else []
             jail = replace(jail, seccomp_fd=fds[0] if fds else None)
             argv = [*group.prefix, *self._launcher.argv(jail)]
             async with run_locally(argv, exit_timeout=0.5, pass_fds=fds) as process:
@@ -268,11 +269,11 @@ class BubblewrapProvider(Provider):
         if self.settings.seccomp:
             guard = self._disks.guard
             max_allocation = None if guard.has_quotas else guard.size
-            self._seccomp_filter = compile_filter(max_allocation=max_allocation)
+            self._filters = Filters.compile(self._mounts, max_allocation)
         self._launcher = Launcher(host, ids, self._disks.folder)
         self._prepared.callback(self._launcher.close)
         self._layers = LayerLauncher(
-            self.id_range, self._disks.folder, ids, self._seccomp_filter, background
+            self.id_range, self._disks.folder, ids, self._filters, background
         )
 
         system = [Mount(source=path, target=path) for path in host.bound_paths]

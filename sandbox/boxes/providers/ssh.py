@@ -16,7 +16,7 @@ from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.limits import Limits, tmpfs_mb
 from sandbox.boxes.linux.host_limits import FIRST_KERNEL_TO_COUNT_BY_NAMESPACE
 from sandbox.boxes.linux.jail import IDENTITY_ENV, IDENTITY_FILES, SYSTEM_PATTERNS, HostFacts, Jail
-from sandbox.boxes.linux.seccomp import compile_filter
+from sandbox.boxes.linux.seccomp import SetId, compile_filter
 from sandbox.boxes.linux.survey import survey
 from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
@@ -165,7 +165,10 @@ class SshProvider(Provider):
         )
         seccomp = None
         if sys.platform == "linux":  # only there is libseccomp
-            for_host = partial(compile_filter, max_allocation=None, machine=facts.machine)
+            set_id: SetId = "refuse" if any(mount.writable for mount in jail.mounts) else "allow"
+            for_host = partial(
+                compile_filter, max_allocation=None, set_id=set_id, machine=facts.machine
+            )
             seccomp = await anyio.to_thread.run_sync(for_host)
         await watchdog.run(
             jail.argv(),

@@ -1,8 +1,10 @@
 """Boxes from images, under a gateway that is root and under one that is not."""
 
+import fcntl
 import os
 import shutil
 import stat
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
@@ -14,6 +16,7 @@ from tests.sandbox.limits.hosts import ORDINARY_USER
 from tests.sandbox.providers.suite import assert_system_calls_are_filtered
 
 NOBODY = 65534
+NS_GET_PARENT, NS_GET_OWNER_UID = 0xB702, 0xB704
 
 
 @pytest.fixture(scope="module", params=[ROOT, ORDINARY])
@@ -142,6 +145,38 @@ def test_root_owns_in_a_mount_what_the_boxes_user_owns_on_the_host(host, client)
     client.call("session:open", resource="box", options={"mounts": ["host"]})
     assert client.sh("touch /host/made; stat -c %U /host /host/made") == "root\nroot\n"
     assert (host.directory / "made").stat().st_uid == host.directory.stat().st_uid
+
+
+def test_set_id_bits_can_be_set_on_the_boxs_own_disk_but_not_in_a_mount(host, client):
+    client.call("session:open", resource="box", options={"mounts": ["host"]})
+    client.sh("cd /tmp; touch a b /host/plain; mkdir /host/shared; chown app b")
+    client.sh("chmod 4755 a; su app -c 'chmod 2755 /tmp/b'; chmod 6750 b; chmod 2775 /host/shared")
+    client.call("code:run", code="import os; os.fchmod(os.open('/tmp/c', os.O_CREAT), 0o4700)")
+    for command in "chmod 4777 /host/plain", "su app -c 'chmod 4777 a'":
+        assert "not permitted" in client.bash(command)["stderr"]
+    assert client.sh("stat -c %a a b c /host/shared") == "4755\n6750\n4700\n2775\n"
+    assert client.bash("cat /proc/$(pidof towline-chmod)/environ")["exit_code"]
+    assert client.call("session:checkpoint")["not_saved"] == []
+    client.bash("kill -9 -1")
+    client.bash("chmod 4777 /host/plain")
+    assert stat.S_IMODE((host.directory / "plain").stat().st_mode) == 0o644
+
+
+def test_under_root_the_kernels_quotas_for_a_user_are_the_boxs_own(host, gateway, client):
+    client.sh("true")
+    (supervisor,) = gateway.named("towline-monitor")[-1].children()
+    namespace = os.open(f"/proc/{supervisor.pid}/ns/user", os.O_RDONLY)
+    with ExitStack() as opened, suppress(PermissionError):  # at the host's, which has no parent
+        while True:
+            opened.callback(os.close, namespace)
+            parent = fcntl.ioctl(namespace, NS_GET_PARENT)
+            owner = int.from_bytes(fcntl.ioctl(namespace, NS_GET_OWNER_UID, bytes(4)), "little")
+            namespace = parent
+    assert owner >= 2_000_065_536 if host.user == ROOT else owner == ORDINARY_USER
+
+
+def test_git_has_a_name_to_commit_under(client):
+    assert "name = agent" in client.sh("cat /etc/gitconfig; echo '[core]' >> /etc/gitconfig")
 
 
 def test_links_in_an_image_lead_no_mount_outside_and_uncover_no_secret(

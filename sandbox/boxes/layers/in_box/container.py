@@ -11,9 +11,10 @@ import _socket as socket
 import fcntl
 import os
 import resource
+import sys
 from contextlib import suppress
 
-from . import syscalls
+from . import set_id, syscalls
 from .runtime import make_mount_point
 from .syscalls import NO_DEVICES, NO_SUID, READ_ONLY
 
@@ -33,10 +34,12 @@ if TYPE_CHECKING:
         lowers: list[str]
         overlay_options: str
         #: A last layer, with the mount points, which would otherwise count as the box's changes.
-        #: It is made if it is absent, with these directories and their modes, and these links.
+        #: It is made if it is absent, with these directories and their modes, these links, and
+        #: these files and their content.
         base: str
         directories: dict[str, int]
         links: dict[str, str]
+        default_files: dict[str, str]
         #: For each mount: its source, its target, and whether it is writable.
         mounts: list[tuple[str, str, bool]]
         #: By source: the ids whose files are to be `owner`'s there, if the source is one of them.
@@ -50,6 +53,9 @@ if TYPE_CHECKING:
         #: The `uid_map` and `gid_map` of its user namespace. If there are two, the first is of one
         #: around that, in which RLIMIT_NPROC counts the processes of all its users together.
         user_maps: list[dict[str, str]]
+        #: Who owns the outermost, if not the zygote's user. Linux charges that user for the box's
+        #: inotify instances and watches, queued signals and locked memory.
+        namespace_owner: int | None
         #: The uid and gid of process 1, in the box and as the zygote sees them.
         user: tuple[int, int]
         owner: tuple[int, int]
@@ -58,6 +64,8 @@ if TYPE_CHECKING:
         #: For each resource: its limit, and whether that is also the hard one.
         rlimits: dict[int, tuple[int, bool]]
         seccomp_filter: bytes
+        #: If the filter notifies: the number of the call `seccomp`, and what `set_id.serve` takes.
+        notifying: tuple[int, dict[tuple[int, int], str]] | None
 
 
 _OTHER_NAMESPACES = (
@@ -67,6 +75,7 @@ _OTHER_NAMESPACES = (
     | syscalls.CLONE_NEWIPC
     | syscalls.CLONE_NEWCGROUP
 )
+_CAP_SYS_PTRACE, _INT_BYTES = 19, 4
 _READ_ONLY_IN_PROC = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus")
 _SIOCSIFFLAGS, _LOOPBACK_UP = 0x8914, b"lo".ljust(16, b"\0") + b"\1\1".ljust(24, b"\0")
 
@@ -91,6 +100,9 @@ def enter(plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None])
     _switch_to_layers(plan, id_maps)
     with suppress(PermissionError):  # an ordinary user with no subordinate ids keeps its groups
         os.setgroups([])
+    if plan["namespace_owner"]:
+        with suppress(OSError):  # in a container, the id may not exist
+            syscalls.set_euid_keeping_capabilities(plan["namespace_owner"])
     if len(plan["user_maps"]) > 1:
         syscalls.unshare(syscalls.CLONE_NEWUSER)
         wait_for_ids()
@@ -106,8 +118,8 @@ def enter(plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None])
     if plan["capabilities"]:
         with suppress(OSError):  # in a container, they may be read-only
             write_file("net/ipv4/ip_unprivileged_port_start", "0", settings)
-    _give_up_privileges(plan)
     os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    _give_up_privileges(plan)
     os.environ.clear()
 
 
@@ -197,6 +209,9 @@ def _make_base(plan: Plan, is_directory: dict[str, bool]) -> None:
         if not os.path.lexists(draft + path):
             os.makedirs(os.path.dirname(draft + path), exist_ok=True)
             os.symlink(destination, draft + path)
+    for path, content in plan["default_files"].items():
+        if not os.path.lexists(draft + path):
+            write_file(draft + path, content)
     for directory, directories, files in os.walk(draft):
         for name in directories + files:
             os.lchown(f"{directory}/{name}", *plan["owner"])
@@ -231,9 +246,33 @@ def _give_up_privileges(plan: Plan) -> None:
     _set_rlimits(plan)
     if not plan["capabilities"]:
         syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
-    if plan["seccomp_filter"]:
+    if plan["notifying"]:
+        _load_notifying_filter(plan, *plan["notifying"])
+    elif plan["seccomp_filter"]:
         syscalls.load_seccomp_filter(plan["seccomp_filter"])
     syscalls.bound_capabilities(plan["capabilities"])
     _become(plan["user"])
     syscalls.set_capabilities(plan["capabilities"])
     syscalls.prctl(syscalls.PR_SET_DUMPABLE, 1)  # or shells could not open our descriptors
+
+
+def _load_notifying_filter(plan: Plan, number: int, calls: dict[tuple[int, int], str]) -> None:
+    """Fork the process that answers the filter, and only then load that."""
+    ours, theirs = socket.socketpair()
+    if os.fork() == 0:
+        try:
+            ours.close()
+            os.closerange(0, 3)
+            _become(plan["user"])
+            # It reads its callers' memory by this one, which also keeps them from tracing it.
+            syscalls.set_capabilities(plan["capabilities"] | 1 << _CAP_SYS_PTRACE)
+            _, rights, _, _ = theirs.recvmsg(1, socket.CMSG_SPACE(_INT_BYTES))
+            set_id.serve(int.from_bytes(rights[0][2], sys.byteorder), calls)
+        finally:
+            os._exit(0)
+    listener = syscalls.load_notifying_filter(plan["seccomp_filter"], number)
+    rights_to_send = listener.to_bytes(_INT_BYTES, sys.byteorder)
+    ours.sendmsg([b"\n"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights_to_send)])
+    os.close(listener)
+    ours.close()
+    theirs.close()

@@ -15,6 +15,8 @@ _MS_REC, _MS_PRIVATE, _MS_SLAVE, _MNT_DETACH = 1 << 14, 1 << 18, 1 << 19, 2
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _FSCONFIG_CMD_CREATE = 1, 4, 6
 _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _SECCOMP_MODE_FILTER = 22, 24, 2
+_SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+_PR_SET_SECUREBITS, _NO_SETUID_FIXUP = 28, 4
 _ID_MAPPED = 1 << 20
 _CAPABILITY_VERSION_3 = 0x20080522
 # The same on every architecture that has a seccomp filter here. The last came with Linux 5.12.
@@ -117,6 +119,11 @@ def act_on_files_as(uid: int, gid: int) -> None:
     _libc.setfsuid(uid)
 
 
+def set_euid_keeping_capabilities(uid: int) -> None:
+    prctl(_PR_SET_SECUREBITS, _NO_SETUID_FIXUP)  # which a new user namespace undoes
+    os.seteuid(uid)
+
+
 def prctl(option: int, value: int | str) -> None:
     _call("prctl", "prctl", option, value, 0, 0, 0)
 
@@ -124,6 +131,12 @@ def prctl(option: int, value: int | str) -> None:
 def load_seccomp_filter(program: bytes) -> None:
     wrapped = _FilterProgram(len(program) // 8, program)
     _call("prctl", "seccomp", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(wrapped), 0, 0)
+
+
+def load_notifying_filter(program: bytes, seccomp_call: int) -> int:
+    """Like `load_seccomp_filter`, and return the descriptor that gets its notifications."""
+    wrapped = ctypes.byref(_FilterProgram(len(program) // 8, program))
+    return _call("syscall", "seccomp", seccomp_call, _SET_MODE_FILTER, _NEW_LISTENER, wrapped)
 
 
 def bound_capabilities(kept: int) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -17,6 +18,7 @@ from sandbox.boxes.bundle import SUPERVISOR_ARGV, python_command
 from sandbox.boxes.disk.enforcement import DiskRules
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits, tmpfs_mb
+from sandbox.boxes.linux.seccomp import Filters, compile_filter
 from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider, chosen_image
 from sandbox.boxes.providers.docker.disk import ContainerDisk, EngineDisks
@@ -62,6 +64,7 @@ class DockerProvider(Provider):
 
     settings: DockerSettings
     _engine: "Engine"
+    _filters = Filters()
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
@@ -82,6 +85,9 @@ class DockerProvider(Provider):
 
         self._engine = await anyio.to_thread.run_sync(Engine, self.settings.url)
         await self._engine.sweep()
+        if self._writes_to_host and sys.platform == "linux":  # only there is libseccomp
+            refusing = partial(compile_filter, max_allocation=None, set_id="refuse")
+            self._filters = Filters(refusing=await anyio.to_thread.run_sync(refusing))
         if warning := self._unenforced_limits():
             logger.warning("%s", warning)
 
@@ -145,6 +151,7 @@ class DockerProvider(Provider):
                     stream=attachment,
                     env=CONTAINER_ENV,
                     own_mounts=list({*plan.volumes} - {*plan.mounted}),
+                    seccomp_filter=self._filters.for_box(options.mounts_among(self._mounts)),
                     limits=limits,
                     startup_error=attachment.stderr.text,
                 )
