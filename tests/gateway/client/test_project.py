@@ -90,9 +90,7 @@ def test_a_box_leaves_no_privileged_program_on_the_host(tmp_path, project, query
     needs.root("map the ids of a mount")
     (tmp_path / "g").mkdir()
     (tmp_path / "root.tar").write_bytes(images.busybox_layer())
-    assert not towline(
-        tmp_path / "g", "image", "import", tmp_path / "root.tar", "busybox"
-    ).returncode
+    towline(tmp_path / "g", "image", "import", tmp_path / "root.tar", "busybox").check_returncode()
     serving = run_gateway(tmp_path / "g", CONFIG, arguments=["--project", project])
     with serving as gateway, gateway.connect(query) as client:
         result = client.call("code:run", code=SET_ID)

@@ -151,12 +151,12 @@ def test_set_id_bits_can_be_set_on_the_boxs_own_disk_but_not_in_a_mount(host, cl
     client.call("session:open", resource="box", options={"mounts": ["host"]})
     client.sh("cd /tmp; touch a b /host/plain; mkdir /host/shared; chown app b")
     client.sh("chmod 4755 a; su app -c 'chmod 2755 /tmp/b'; chmod 6750 b; chmod 2775 /host/shared")
+    assert client.call("session:checkpoint")["not_saved"] == []
     client.call("code:run", code="import os; os.fchmod(os.open('/tmp/c', os.O_CREAT), 0o4700)")
     for command in "chmod 4777 /host/plain", "su app -c 'chmod 4777 a'":
         assert "not permitted" in client.bash(command)["stderr"]
     assert client.sh("stat -c %a a b c /host/shared") == "4755\n6750\n4700\n2775\n"
     assert client.bash("cat /proc/$(pidof towline-chmod)/environ")["exit_code"]
-    assert client.call("session:checkpoint")["not_saved"] == []
     client.bash("kill -9 -1")
     client.bash("chmod 4777 /host/plain")
     assert stat.S_IMODE((host.directory / "plain").stat().st_mode) == 0o644

@@ -290,6 +290,7 @@ def test_mounts_hide_the_configuration_and_get_no_files_of_root(session, tmp_pat
     with session({"mounts": mounts}) as client:
         assert client.sh("cat /project/config.json; touch here /out/made") == ""
         assert "Read-only" in client.bash("touch /project/made")["stderr"]
+        assert "not permitted" in client.bash("chmod u+s /out/made")["stderr"]
     assert (tmp_path / "out/made").stat().st_uid != 0
 
 

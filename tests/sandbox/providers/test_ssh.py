@@ -1,6 +1,7 @@
 import os
 import pwd
 import signal
+import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -104,6 +105,16 @@ def test_a_session_chooses_lower_limits(server, tmp_path):
     with serve(tmp_path, server.target) as gateway, gateway.connect() as client:
         client.call("session:open", resource="box", options={"limits": SMALL_LIMITS})
         assert_small_limits_hold(client)
+
+
+def test_a_session_chooses_a_mount_and_can_leave_no_set_uid_program_there(server, tmp_path):
+    with tempfile.TemporaryDirectory() as shared:
+        os.chmod(shared, 0o777)
+        mounts = [{"source": shared, "target": "/out", "writable": True, "name": "out"}]
+        with serve(tmp_path, server.target, mounts=mounts) as gateway, gateway.connect() as client:
+            client.call("session:open", resource="box", options={"mounts": ["out"]})
+            assert "not permitted" in client.bash("touch /out/a; chmod u+s /out/a")["stderr"]
+        assert os.listdir(shared) == ["a"]
 
 
 def test_boxes_spread_over_the_hosts_up_to_their_capacity(tmp_path):
