@@ -34,6 +34,7 @@ class Outgoing:
     def __init__(self, egress: Callable[[], Egress]) -> None:
         self._egress = egress
         self._room = anyio.Semaphore(MAX_CONNECTIONS)
+        self._room_to_intercept = anyio.Semaphore(MAX_CONNECTIONS)
         self._failures: list[str] = []
         self._secrets = Secrets()
 
@@ -54,7 +55,7 @@ class Outgoing:
                 parsed = egress.check_host(host, port)
                 if values := self._secrets.for_host(parsed, port):
                     interception = Interception(egress.connect, parsed, port, values)
-                    return await interception.start(self._background)
+                    return await interception.start(self._background, self._room_to_intercept)
             return await egress.connect(host, port)
         except ToolError as error:
             self._remember(error)

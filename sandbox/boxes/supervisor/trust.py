@@ -31,9 +31,18 @@ async def trust(channel: Channel, authority: bytes, public: bytes, env: dict[str
         with open(path, "rb") as file:
             lists.append(file.read())
     # /dev/shm is in no checkpoint. An unconfined box shares that, but has a TMPDIR of its own.
-    bundle = f"{os.environ.get('TMPDIR') or '/dev/shm'}/.towline-authorities.pem"
-    os.makedirs(os.path.dirname(bundle), exist_ok=True)
-    with open(bundle, "wb") as output:
-        output.write(b"\n".join(lists))
-    os.chmod(bundle, 0o644)
+    folder = os.environ.get("TMPDIR") or "/dev/shm"
+    os.makedirs(folder, exist_ok=True)
+    bundle = _write(f"{folder}/.towline-authorities.pem", b"\n".join(lists))
     os.environ.update(dict.fromkeys(_VARIABLES, bundle), **env)
+    # Where wget is built on GnuTLS, as in Debian, it heeds none of those.
+    settings = _write(f"{folder}/.towline-wgetrc", b"ca_certificate = %s\n" % os.fsencode(bundle))
+    os.environ.setdefault("SYSTEM_WGETRC", settings)
+
+
+def _write(path: str, content: bytes) -> str:
+    """Write a file that all of the box's users can read, and return its path."""
+    with open(path, "wb") as file:
+        file.write(content)
+    os.chmod(path, 0o644)
+    return path

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -12,6 +13,10 @@ from schemas.config import Secret
 from schemas.errors import InvalidParams
 
 MAX_SECRETS = 64
+#: What the values in one request may come to.
+MAX_FILLED_BYTES = 128 * 1024
+
+_PLACEHOLDER = re.compile(rb"towline-secret-\w+-placeholder")
 
 
 def placeholder(name: str) -> str:
@@ -34,10 +39,11 @@ class Secrets:
     def plus(self, secrets: Mapping[str, Secret]) -> "Secrets":
         """These and some more, which replace any of the same name. Raises InvalidParams."""
         both = Secrets()
-        both._secrets = self._secrets | {
-            name: (secret.value.strip().encode(), [_parse(name, host) for host in secret.hosts])
-            for name, secret in secrets.items()
-        }
+        # In the order that `Scrubber` needs: new ones last, and each before any that it contains.
+        both._secrets = {name: kept for name, kept in self._secrets.items() if name not in secrets}
+        for name, secret in sorted(secrets.items(), key=lambda each: -len(each[1].value.strip())):
+            rules = [_parse(name, host) for host in secret.hosts]
+            both._secrets[name] = secret.value.strip().encode(), rules
         if len(both._secrets) > MAX_SECRETS:
             raise InvalidParams(f"A session may have {MAX_SECRETS} secrets.")
         return both
@@ -56,25 +62,27 @@ class Secrets:
         }
 
 
-def fill_in(headers: Headers, values: Mapping[bytes, bytes]) -> tuple[Headers, list[bytes]]:
-    """Replace placeholders in headers. Also return the Basic credentials that now hold a value."""
+def fill_in(headers: Headers, values: Mapping[bytes, bytes]) -> tuple[Headers, bytes]:
+    """Replace placeholders in headers. Also return the Basic login, if it now holds a value."""
+    room = MAX_FILLED_BYTES
 
-    def replace(text: bytes) -> bytes:
-        for stand_in, value in values.items():
-            text = text.replace(stand_in, value)
-        return text
+    def value_of(match: re.Match[bytes]) -> bytes:
+        nonlocal room
+        room -= len(values.get(match[0], b""))
+        if room < 0:
+            raise InvalidParams(f"A request's secrets may come to {MAX_FILLED_BYTES // 1024} KiB.")
+        return values.get(match[0], match[0])
 
-    filled, credentials = [], []
+    filled, login = [], b""
     for name, text in headers:
         scheme, _, encoded = text.partition(b" ")
-        if name.lower() == b"authorization" and scheme.lower() == b"basic":
+        if name.lower() == b"authorization" and scheme.lower() == b"basic" and not login:
             with suppress(binascii.Error):
                 plain = base64.b64decode(encoded.strip(), validate=True)
-                if (login := replace(plain)) != plain:
-                    credentials.append(base64.b64encode(login))
-                    text = b"Basic " + credentials[-1]
-        filled.append((name, replace(text)))
-    return filled, credentials
+                if (replaced := _PLACEHOLDER.sub(value_of, plain)) != plain:
+                    login, text = replaced, b"Basic " + base64.b64encode(replaced)
+        filled.append((name, _PLACEHOLDER.sub(value_of, text)))
+    return filled, login
 
 
 def _parse(name: str, entry: str) -> Rule:

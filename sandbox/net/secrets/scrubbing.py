@@ -7,30 +7,41 @@ from urllib.parse import quote_from_bytes
 
 
 class Scrubber:
-    """Overwrites some texts with as many asterisks, so that every length stays true."""
+    """Overwrites some texts with as many asterisks, so that every length stays true.
 
-    def __init__(self, texts: Iterable[bytes]) -> None:
-        self._texts = sorted(set(texts), key=len, reverse=True)  # as one may contain another
-        self._held = b""
+    Args:
+        secrets: The spellings of each secret. One is looked for only in what the earlier ones have
+            left, so a session's own, which come last, can neither break up nor probe another's.
+    """
+
+    def __init__(self, secrets: Iterable[Iterable[bytes]]) -> None:
+        # Longest first, as one spelling may contain another.
+        self._secrets = [sorted(set(texts), key=len, reverse=True) for texts in secrets]
+        self._held = [b""] * len(self._secrets)
+        self.longest = max(len(texts[0]) for texts in self._secrets)
 
     def scrub(self, data: bytes) -> bytes:
-        for text in self._texts:
-            data = data.replace(text, b"*" * len(text))
+        """Scrub something whole, such as a header."""
+        for texts in self._secrets:
+            data = _blank(texts, data)
         return data
 
-    def feed(self, piece: bytes) -> bytes:
-        """Scrub the next piece of a stream. An unfinished line's end waits for more, or `finish`.
+    def feed(self, piece: bytes, *, is_last: bool = False) -> bytes:
+        """Scrub the next piece of a stream. The end of an unfinished line waits for more.
 
         How much waits doesn't depend on whether it looks like a secret, or delays would tell that.
         """
-        data = self.scrub(self._held + piece)
-        ready = max(data.rfind(b"\n") + 1, len(data) - len(self._texts[0]) + 1)
-        self._held = data[ready:]
-        return data[:ready]
+        for index, texts in enumerate(self._secrets):
+            data = _blank(texts, self._held[index] + piece)
+            ready = max(data.rfind(b"\n") + 1, len(data) - (0 if is_last else len(texts[0]) - 1))
+            piece, self._held[index] = data[:ready], data[ready:]
+        return piece
 
-    def finish(self) -> bytes:
-        held, self._held = self._held, b""
-        return held
+
+def _blank(texts: list[bytes], data: bytes) -> bytes:
+    for text in texts:
+        data = data.replace(text, b"*" * len(text))
+    return data
 
 
 def spellings(value: bytes) -> Iterator[bytes]:

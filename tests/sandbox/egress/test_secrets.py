@@ -3,6 +3,8 @@
 import base64
 import gzip
 import json
+import re
+import shutil
 import subprocess
 import threading
 from urllib.parse import quote
@@ -32,6 +34,10 @@ def respond(request):
     elif request.path == "/gzip":
         body = gzip.compress(bytes(3_000_000) + key[:5]) + gzip.compress(key[5:])
         request.reply(body, headers={"Content-Encoding": "gzip"})
+    elif request.path == "/cut":
+        request.reply(gzip.compress(b"a line\n" * 9)[:-9], headers={"Content-Encoding": "gzip"})
+    elif request.path == "/stored":
+        serve_range(request, STORED)
     elif request.path == "/brotli":
         request.reply(key, headers={"Content-Encoding": "br"})
     elif request.path == "/pieces":
@@ -46,6 +52,19 @@ def respond(request):
     else:
         body = f"{request.headers}{len(request.body())}".encode()
         request.reply(body, headers={"X-Echo": key.decode()})
+
+
+STORED = b"<" * 99 + VALUE.encode() + b">" * 99
+
+
+def serve_range(request, body):
+    asked = request.headers["Range"] or request.headers["Request-Range"]
+    if not asked:
+        return request.reply(body)
+    first, last = re.fullmatch(r"bytes=(\d*)-(\d*)", asked).groups()
+    part = range(len(body))[int(first or f"-{last}") : int(last) + 1 if first and last else None]
+    where = {"Content-Range": f"bytes {part[0]}-{part[-1]}/{len(body)}"}
+    return request.reply(body[part.start : part.stop], 206, where)
 
 
 def serve_git(request):
@@ -116,6 +135,10 @@ def test_git_pushes_while_the_value_is_nowhere_to_be_found(gateway, client, site
     "command",
     [
         'curl -fs -H "X-Key: $KEY" $URL',
+        pytest.param(
+            'wget -qO- --header "X-Key: $KEY" $URL',
+            marks=pytest.mark.skipif(not shutil.which("wget"), reason="wget is not installed"),
+        ),
         'curl -fs --noproxy "*" -H "X-Key: $KEY" $URL',
         """python3 -c 'from os import environ as e; from urllib.request import *
 print(urlopen(Request(e["URL"], headers={"X-Key": e["KEY"]})).read())'""",
@@ -151,6 +174,42 @@ def test_echoes_are_scrubbed(client, site):
     assert curl(client, site, "/gzip | tail -c 19") == f"\0{BLANK}"
     assert all(BLANK in form for form in curl(client, site, "/encoded").splitlines())
     assert " 502 " in (refused := curl(client, site, "/brotli", "-i")) and VALUE not in refused
+    assert "compressed" in refused and " 200 " in curl(client, site, "/brotli", "-I")
+
+
+def test_a_truncated_gzip_doesn_t_look_whole(client, site):
+    assert client.bash(f"curl -s https://{HOST}:{site.port}/cut")["exit_code"] == 18
+
+
+def test_ranges_are_exact_and_give_no_part_of_the_value(client, site):
+    scrubbed = STORED.decode().replace(VALUE, BLANK)
+    parts = {f"{start}-{start + 4}": slice(start, start + 5) for start in (0, 97, 104, 114, 213)}
+    parts |= {"105-": slice(105, None), "-110": slice(-110, None), "-999": slice(None)}
+    for asked, part in (parts | {"0-1,100-104": slice(None)}).items():
+        assert curl(client, site, "/stored", f"-r {asked}") == scrubbed[part]
+    assert "Content-Range: bytes 97-101/216" in curl(client, site, "/stored", "-i -r 97-101")
+    assert " 416 " in curl(client, site, "/stored", "-i -r 216-")
+    assert " 502 " in curl(client, site, "/stored", '-i -H "Request-Range: bytes=100-104"')
+
+
+def test_a_session_s_own_secrets_neither_break_up_nor_probe_the_operator_s(gateway, site):
+    padding = "p" * 40
+    guesses = {
+        f"GUESS_{ord(guess)}": {"value": padding + guess, "hosts": [HOST]}
+        for guess in (VALUE[0], "z")
+    }
+    with gateway.connect() as client:
+        client.call("session:open", resource="box", options={"secrets": guesses})
+        assert f"X-More: {padding}{BLANK}\n" in curl(client, site, flags=f"-H X-More:{padding}$KEY")
+
+
+def test_values_are_not_filled_in_in_turn_nor_without_end(gateway, site):
+    secrets = {"LONG": {"value": "towline-secret-KEY-placeholder" * 500, "hosts": [HOST]}}
+    with gateway.connect() as client:
+        client.call("session:open", resource="box", options={"secrets": secrets})
+        curl(client, site, flags="-H X-More:$LONG")
+        assert site.seen[-1].headers["X-More"] == secrets["LONG"]["value"]
+        assert "128 KiB" in curl(client, site, flags=f"-H X-More:{'$LONG' * 9}")
 
 
 def test_only_headers_get_it(client, site):
@@ -188,18 +247,26 @@ Sec-WebSocket-Extensions: permessage-deflate\r\n\r\n'''.replace("\\n", "\\r\\n")
 reader = line.makefile("rb")
 while reader.readline().strip(): pass
 line.sendall(b"\\x81\\x81\\0\\0\\0\\0?")
-print(reader.read(4 + 40_019)[-19:].decode())
+message, first = b"", 0
+while first not in (0x80, 0x81):
+    first, size = reader.read(2)
+    data = reader.read(int.from_bytes(reader.read({126: 2, 127: 8}.get(size, 0)), "big") or size)
+    message += b"" if first & 8 else data
+print(len(message), message[-19:].decode())
 """.replace("\r", "")
 
 
-def test_a_websocket_logs_in_and_is_scrubbed(client):
+@pytest.mark.parametrize("fragmented", [False, True])
+def test_a_websocket_logs_in_and_is_scrubbed(client, fragmented):
     def echo(socket):
-        socket.send("." * 40_000 + socket.recv() + socket.request.headers["X-Key"])
+        text = "." * 600_000 + socket.recv() + socket.request.headers["X-Key"]
+        socket.ping()
+        socket.send([text[:-9], text[-9:-4], text[-4:]] if fragmented else text)
 
     with serve(echo, "127.0.0.1", 0, ssl=certify(AUTHORITY, HOST), close_timeout=0) as server:
         threading.Thread(target=server.serve_forever).start()
         port = server.socket.getsockname()[1]
-        assert client.sh(f"python3 - {port}", stdin=WEBSOCKET) == f"?{BLANK}\n"
+        assert client.sh(f"python3 - {port}", stdin=WEBSOCKET) == f"600019 ?{BLANK}\n"
 
 
 def test_a_token_s_and_a_session_s_secrets_are_theirs_alone(gateway, client, site):
@@ -229,8 +296,11 @@ def test_a_token_s_and_a_session_s_secrets_are_theirs_alone(gateway, client, sit
     with gateway.connect(f"checkpoint={checkpoint}") as fork:
         assert sent(fork) == []
     assert OF_A_SESSION not in json.dumps(client.call("session:history"))
-    found = subprocess.run(["grep", "-rlF", OF_A_SESSION, gateway.directory], capture_output=True)
-    assert (found.returncode, found.stdout) == (1, b"")
+    search = ["grep", "-rlF", "-e", OF_A_SESSION, "-e", OF_A_TOKEN, "."]
+    assert (
+        subprocess.run(search, cwd=gateway.directory, capture_output=True).stdout
+        == b"./config.json\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -251,8 +321,8 @@ def test_a_mistake_is_named_and_the_value_is_not(client, tmp_path, name, secret,
 
 @given(st.lists(st.sampled_from([b"a", b"\n", VALUE[:9].encode(), VALUE.encode()])), st.data())
 def test_scrubbing_is_the_same_however_the_stream_is_cut(parts, data):
-    stream, scrubber = b"".join(parts), Scrubber(spellings(VALUE.encode()))
+    stream, scrubber = b"".join(parts), Scrubber([spellings(VALUE.encode()), [b"another secret"]])
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)))))
     pieces = [stream[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
-    scrubbed = b"".join(map(scrubber.feed, pieces)) + scrubber.finish()
+    scrubbed = b"".join(map(scrubber.feed, pieces)) + scrubber.feed(b"", is_last=True)
     assert scrubbed == stream.replace(VALUE.encode(), BLANK.encode())
