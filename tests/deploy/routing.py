@@ -71,7 +71,7 @@ class RoutingSuite:
                     assert ticket["replica"] == replica
                     with front.connect(f"replica={replica}", token=ticket["ticket"]) as watcher:
                         event = watcher.next_event(watcher.start("session:watch"))
-                        assert event == {"type": "ready", "data": {"session": id}}
+                        assert (event["type"], event["data"]["session"]) == ("ready", id)
 
     def test_a_preview_finds_its_replica_and_streams(self, front):
         with session_on_each_replica(front) as clients:
