@@ -13,10 +13,13 @@ from gateway.ports.previews import Preview, Previews
 from gateway.transport.http import Rejection, Request
 from sandbox.net.egress.messages import Headers, headers_to_forward
 
-#: What our own proxies say of the visitor, and `Expect`, which the listener answers itself.
-_DROPPED_FROM_REQUESTS = (b"host", b"expect", b"forwarded", b"x-forwarded-", b"towline-")
+#: What proxies say of the visitor, and `Expect`, which the listener answers itself.
+_DROPPED_FROM_REQUESTS = re.compile(
+    rb"host|expect|forwarded|x-forwarded-.*|x-real-ip|true-client-ip|cf-connecting-ip|towline-.*",
+    re.I,
+)
 #: What forbids framing, what nginx would obey, and what would reach other previews' cookies.
-_DROPPED_FROM_RESPONSES = (b"x-frame-options", b"x-accel-", b"clear-site-data", b"date")
+_DROPPED_FROM_RESPONSES = re.compile(rb"x-frame-options|x-accel-.*|clear-site-data|date", re.I)
 _DEFAULTS = {
     b"referrer-policy": b"same-origin",  # the host name is the secret
     b"origin-agent-cluster": b"?1",  # so that `document.domain` joins no two previews
@@ -39,7 +42,7 @@ def request_for_app(request: Request, preview: Preview, previews: Previews) -> h
     for name, value in headers_to_forward(request.head):
         if name.lower() in (b"origin", b"referer"):
             value = _as_the_app_knows_it(value, preview, previews)
-        if not name.lower().startswith(_DROPPED_FROM_REQUESTS):
+        if not _DROPPED_FROM_REQUESTS.fullmatch(name):
             headers.append((name, value))
     return h11.Request(method=request.head.method, target=request.head.target, headers=headers)
 
@@ -61,7 +64,7 @@ def headers_for_visitor(
                 value = _FRAME_ANCESTORS.sub(b"", value).strip()
             case b"set-cookie":
                 value = _cookie(value, request)
-        if not name.lower().startswith(_DROPPED_FROM_RESPONSES):
+        if not _DROPPED_FROM_RESPONSES.fullmatch(name):
             headers.append((name, value))
     present = {name.lower() for name, _ in headers}
     return headers + [header for header in _DEFAULTS.items() if header[0] not in present]

@@ -7,10 +7,18 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
+from gateway.client.liveness import keep_probing
 from gateway.ports.headers import headers_for_visitor, request_for_app
 from gateway.ports.previews import Preview, Previews
 from gateway.transport.connection import Connection
-from gateway.transport.http import BODY_TIMEOUT, ClientGone, Exchange, Rejection, Request
+from gateway.transport.http import (
+    BODY_TIMEOUT,
+    RESPONSE_TIMEOUT,
+    ClientGone,
+    Exchange,
+    Rejection,
+    Request,
+)
 from sandbox.net.egress.streams import STREAM_ERRORS, HttpPeer, splice
 from schemas.errors import ToolError
 
@@ -23,6 +31,10 @@ async def relay(previews: Previews, request: Request, exchange: Exchange) -> Non
     if not request.path.startswith("/") or request.method == "CONNECT":
         raise Rejection(HTTPStatus.BAD_REQUEST, "A preview is not a proxy.")
     head = request_for_app(request, preview, previews)
+    # Or a visitor who vanished from a quiet stream or WebSocket would hold a place for good.
+    transport = exchange.connection.transport
+    if not transport.is_closing() and (socket := transport.get_extra_info("socket")):
+        keep_probing(socket, RESPONSE_TIMEOUT)
     with previews.connection_to(preview.live), anyio.CancelScope() as scope:
         preview.scopes.add(scope)
         try:

@@ -48,6 +48,9 @@ class App(BaseHTTPRequestHandler):
         elif url.path == "/junk":
             self.close_connection = True
             self.wfile.write(b"SSH-2.0-not-http\r\n\r\n")
+        elif url.path == "/old":
+            self.close_connection = True
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nuntil the end")
         elif url.path == "/events":
             self.events()
         elif url.path == "/echo":

@@ -6,6 +6,7 @@ import json
 import re
 import socket
 from contextlib import ExitStack
+from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
 import pytest
@@ -72,6 +73,39 @@ def test_an_app_may_answer_before_the_body(gateway, url):
         assert re.fullmatch(rb"HTTP/1.1 413.*too large", raw.makefile("rb").read(), re.S)
 
 
+def test_an_http_1_0_server_s_body_ends_with_its_connection(url):
+    with visit(url, "/old") as response:
+        assert response.read() == b"until the end"
+
+
+def test_a_visitor_who_expects_it_is_told_to_continue(gateway, url):
+    with socket.create_connection(("127.0.0.1", gateway.port), 60) as raw:
+        head = f"PUT / HTTP/1.1\r\nHost: {urlsplit(url).netloc}\r\nExpect: 100-continue"
+        raw.sendall(f"{head}\r\nConnection: close\r\nContent-Length: 4\r\n\r\n".encode())
+        with raw.makefile("rb") as reader:
+            assert reader.readline().startswith(b"HTTP/1.1 100")
+            raw.sendall(b"body")
+            assert hashlib.sha256(b"body").hexdigest().encode() in reader.read()
+
+
+def test_after_a_restore_the_url_leads_to_the_new_box(client):
+    checkpoint = client.call("session:checkpoint")["checkpoint"]
+    [url] = start_app(client, 3000)
+    with visit(url, "/events") as response:
+        client.call("session:restore", checkpoint=checkpoint)
+        with pytest.raises(http.client.IncompleteRead):
+            response.read()
+    assert status(url) == 502
+    assert start_app(client, 3000) == [url] and status(url) == 200
+
+
+def is_probed(visitor):
+    """Whether the gateway's end of a connection has the kernel's keep-alive timer running."""
+    ends = [f"0100007F:{end[1]:04X}" for end in (visitor.getpeername(), visitor.getsockname())]
+    rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+    return any(row[1:3] == ends and row[5].startswith("02:") for row in rows)
+
+
 def test_an_upgrade_carries_bytes_both_ways(gateway, url):
     with socket.create_connection(("127.0.0.1", gateway.port), 60) as raw:
         head = f"GET /echo HTTP/1.1\r\nHost: {urlsplit(url).netloc}\r\nUpgrade: websocket"
@@ -81,6 +115,7 @@ def test_an_upgrade_carries_bytes_both_ways(gateway, url):
             assert b"Upgrade: websocket\r\n" in list(iter(reader.readline, b"\r\n"))
             raw.sendall(b"late\n")
             assert reader.readline() == b"hello early late\n"
+        wait_for(lambda: is_probed(raw))  # so it would be dropped if it vanished
 
 
 @pytest.mark.parametrize("ending", ["finish", "crash", "port:close", "session:reset", "drop"])
@@ -105,7 +140,9 @@ def test_a_stream_flows_at_once_and_a_cut_one_never_looks_whole(client, ending):
 def test_the_app_sees_localhost_and_nothing_of_the_visitor(urls):
     sent = {"Origin": urls[1], "Referer": f"{urls[0]}/a?b", "X-Forwarded-For": "192.0.2.7"}
     sent |= {"Cookie": "a=1", "Authorization": "Basic eA==", "Accept-Encoding": "br"}
+    sent |= {"X-Real-IP": "192.0.2.7", "Expected-Version": "3"}
     assert seen(urls[0], headers=sent)["headers"] == {
+        "expected-version": "3",
         "host": "localhost:3000",
         "origin": "http://localhost:8000",
         "referer": "http://localhost:3000/a?b",
