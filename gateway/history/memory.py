@@ -32,6 +32,8 @@ MAX_EVENT_BYTES = MIB // 2
 #: About the memory of a record and of an event, beside their frames' text.
 _RECORD_COST, _EVENT_COST = 1024, 192
 _MAX_METHOD_CHARS = 100
+#: The gateway's methods that are kept, as later calls would make no sense without them.
+_KEPT_METHODS = frozenset({"session:checkpoint", "session:restore", "session:network"})
 
 
 class Histories:
@@ -74,8 +76,8 @@ class Histories:
 class History(CallObserver):
     """One session's tool calls. It also passes them to the session's watchers and its recording.
 
-    The gateway's own methods are left out, as their results hold keys. So are guests' live views,
-    and all that a read-only view sends: it must not be able to push the session's calls out.
+    Most of the gateway's own methods are left out, as their results hold keys. So are guests' live
+    views, and all that a read-only view sends: it must not be able to push the session's calls out.
     """
 
     def __init__(self, live: "LiveSession", histories: Histories) -> None:
@@ -129,7 +131,7 @@ class History(CallObserver):
 
     def call_started(self, call: Call, tool: Tool | None) -> None:
         caller = call.caller
-        if call.is_method:
+        if call.is_method and call.method not in _KEPT_METHODS:
             return
         if not caller.is_owner and (caller.grant.views or (tool and tool.is_live_view)):
             return
@@ -196,11 +198,11 @@ class History(CallObserver):
             self._grow(growth)
 
     def call_refused(self, call: Call) -> None:
-        if call.method in call.caller.methods:
+        if (tool := call.caller.methods.get(call.method)) is None:
+            with suppress(RpcError):
+                tool = call.caller.state.runtime.registry.find(call.method).tool
+        elif call.method not in _KEPT_METHODS:
             return
-        tool = None
-        with suppress(RpcError):
-            tool = call.caller.state.runtime.registry.find(call.method).tool
         self.call_started(call, tool)
         if call in self.running:
             self.call_ended(call)
@@ -224,17 +226,17 @@ class History(CallObserver):
     def follow_reset(self) -> None:
         """Start over if the session has been reset: whoever sees the new one sees nothing older."""
         if self._live.session.id != self._session_id:
-            self.clear()
+            self.clear(is_reset=True)
             self._session_id, self._began_at = self._live.session.id, time.monotonic()
 
-    def clear(self) -> None:
+    def clear(self, *, is_reset: bool = False) -> None:
         """Forget every call, and end the recording."""
         if recorder := self._histories.recorder:
             for record in self.records():
                 if not record.response:
                     self._record(record, recorder)
             if self._recording:
-                recorder.finish(self._recording)
+                recorder.finish(self._recording, is_reset=is_reset)
         self._recording = None
         self._calls_before, self._cursor_before = self._calls, self.cursor
         self.trim(0)

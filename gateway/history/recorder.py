@@ -59,6 +59,7 @@ class Recording:
     waiting: list[Record | int] = field(default_factory=list)
     waiting_bytes: int = 0
     ended: float | None = None
+    is_reset: bool = False
     # The rest belongs to the writing thread.
     written: int = 0
     missed: int = 0
@@ -121,7 +122,8 @@ class Recorder:
         self._due.add(recording)
         self._change.notify()
 
-    def finish(self, recording: Recording) -> None:
+    def finish(self, recording: Recording, *, is_reset: bool) -> None:
+        recording.is_reset = is_reset
         recording.ended = round(recording.epoch + time.monotonic(), 6)
         self._due.add(recording)
         self._change.notify()
@@ -177,8 +179,9 @@ class Recorder:
             lines = self._lines(recording, waiting, room, shortage)
             if is_new and not lines:
                 return
-            lines += _gaps(recording) if ended else []
-            lines += [_line(End(ended, recording.written, recording.missed))] if ended else []
+            if ended:
+                end = End(ended, recording.written, recording.missed, recording.is_reset)
+                lines += [*_gaps(recording), _line(end)]
             data = b"".join([_line(recording.header), *lines] if is_new else lines)
             _append(path, data)
         except OSError as error:

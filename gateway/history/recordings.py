@@ -47,10 +47,12 @@ class Gap(Struct, tag_field="type", tag="gap"):
     reason: str
 
 
-class End(Struct, tag_field="type", tag="end"):
+class End(Struct, tag_field="type", tag="end", omit_defaults=True):
     ended: float
     calls: int
     missed: int
+    #: Whether `session:reset` ended it, so that its socket went on with another session.
+    reset: bool = False
 
 
 class Summary(Struct):

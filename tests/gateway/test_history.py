@@ -229,6 +229,16 @@ def test_a_view_resumes_after_a_drop_and_is_still_only_a_view(gateway, client):
     assert client.call("echo", value="still here") == "still here"
 
 
+def test_going_back_is_part_of_the_history(client):
+    checkpoint = client.call("session:checkpoint")["checkpoint"]
+    client.sh("touch undone")
+    client.call("session:restore", checkpoint=checkpoint)
+    client.call("ticket:create")
+    saved, _, restored = history(client)
+    assert (saved["method"], restored["method"]) == ("session:checkpoint", "session:restore")
+    assert saved["result"]["checkpoint"] == restored["params"]["checkpoint"] == checkpoint
+
+
 def test_a_reset_starts_the_history_over(client):
     client.call("echo", value="the last customer's")
     client.next_event(client.start("counter:hang"))

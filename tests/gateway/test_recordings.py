@@ -96,10 +96,12 @@ def test_a_reset_begins_another_recording(gateway, client):
         agent.call("echo", value="first")
         first, second = session_id(agent), agent.call("session:reset")["id"]
         assert [line.get("result") for line in read_ended(client, first)] == [None, "first", None]
+        assert read(client, first)[-1]["reset"]
         agent.call("echo", value="second")
         wait_for(lambda: second in listed(client))
         assert "End it first" in client.error("recording:delete", session=second).message
     assert [line.get("result") for line in read_ended(client, second)] == [None, "second", None]
+    assert "reset" not in read(client, second)[-1]
 
 
 def test_a_line_too_large_for_the_reader_is_abridged(gateway, client):
@@ -179,6 +181,56 @@ def test_a_disk_that_fails_midway_leaves_whole_lines_and_a_gap(gateway, client):
     _, before, gap, after, end = read_ended(client, session)
     assert (before["result"], gap["missed"], after["result"]) == ("before", 1, "after")
     assert "could not be written" in gap["reason"] and end["missed"] == 1
+
+
+#: A plugin that makes the disk stall, or look full, while a file of that name exists.
+POOR_DISK = """
+import os, shutil, time
+from gateway.history import recorder
+
+recorder._MAX_BACKLOG_BYTES, recorder._SMALL_BACKLOG_BYTES = 1_000_000, 100_000
+append, disk_usage = recorder._append, shutil.disk_usage
+
+def append_late(path, data):
+    while os.path.exists({directory!r} + "/stalled"):
+        time.sleep(0.01)
+    append(path, data)
+
+def usage(path):
+    found = disk_usage(path)
+    is_full = os.path.exists({directory!r} + "/full") and str(path).endswith("recordings")
+    return found._replace(free=2**20) if is_full else found
+
+recorder._append, shutil.disk_usage = append_late, usage
+"""
+
+
+def test_a_stalled_or_full_disk_holds_up_no_call_and_each_loss_is_said(tmp_path):
+    (tmp_path / "poor_disk.py").write_text(POOR_DISK.format(directory=str(tmp_path)))
+    config = recording_config()
+    config["plugins"] = [*config["plugins"], "poor_disk"]
+    with run_gateway(tmp_path, config, ready=False) as gateway, gateway.connect() as client:
+        (tmp_path / "stalled").touch()
+        with gateway.connect() as busy:
+            for _ in range(20):
+                busy.call("bulky", size=200_000)
+            busy_session = session_id(busy)
+        quiet_session = record(gateway)
+        (tmp_path / "stalled").unlink()
+        *lines, end = read_ended(client, busy_session)
+        gaps = [line["missed"] for line in lines if "too slow" in line.get("reason", "")]
+        assert 0 < sum(gaps) == end["missed"] == 20 - end["calls"]
+        assert read_ended(client, quiet_session)[-1]["missed"] == 0
+
+        (tmp_path / "full").touch()
+        with gateway.connect() as agent:
+            agent.call("echo")
+            wait_for(lambda: client.call("recording:list")["missed"] > end["missed"])
+            (tmp_path / "full").unlink()
+            agent.call("echo")
+            session = session_id(agent)
+        _, gap, call, _ = read_ended(client, session)
+        assert "nearly full" in gap["reason"] and (gap["missed"], call["call"]) == (1, 2)
 
 
 def test_replicas_share_a_folder_and_a_killed_one_leaves_no_end(gateway, client, tmp_path):
