@@ -207,6 +207,16 @@ class ProviderSuite:
         assert shared.sh(f"curl -sS --noproxy '' {url}") == "from the host"
         assert shared.sh(f"curl -sS --noproxy '' --proxytunnel {url}") == "from the host"
 
+    def test_tls_is_opened_for_a_secret_s_host_and_trusted(self, gateway, allowed):
+        secrets = {"KEY": {"value": "never in the box", "hosts": ["127.0.0.1"]}}
+        with gateway.connect() as client:
+            opening = client.start("session:open", resource="box", options={"secrets": secrets})
+            client.finish(opening, self.start_timeout)
+            # The gateway answers this itself, so the server needs no TLS.
+            curl = "curl -sS --noproxy '' -X OPTIONS --request-target '*'"
+            answer = client.sh(f"echo $KEY; {curl} https://127.0.0.1:{allowed.server_port}")
+        assert answer.startswith("towline-secret-KEY") and "must be for a path" in answer
+
     def test_there_is_no_other_way_out(self, shared):
         with web_server() as other:
             port = other.server_port
