@@ -16,6 +16,8 @@ The namespace still has only its loopback. It gets what these commands would giv
         log group 0 drop
 
 None of that keeps state, as NAT would in a table that the whole host shares.
+
+As it alone has the right to, it also sets the box's own kernel settings: for low ports and inotify.
 """
 
 import ctypes
@@ -27,6 +29,7 @@ import socket
 import struct
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -38,6 +41,8 @@ _SEND_BUFFER_BYTES = 256 * 1024  # this memory is the gateway's, and not the box
 _LOOPBACK = socket.inet_aton("127.0.0.1")
 _OWN_NAMESPACE = "/proc/thread-self/ns/net"
 _LO, _TABLE = 1, 100
+#: A box may have this part of what the kernel allows to the user whom all boxes share.
+_INOTIFY_SHARES = {"instances": 4, "watches": 2}
 _CAPABILITIES = {"NET_ADMIN": 12, "NET_RAW": 13, "SYS_PTRACE": 19, "SYS_ADMIN": 21}
 
 # Linux's numbers, from linux/{nsfs,sockios,netlink,rtnetlink,fib_rules}.h and linux/netfilter/.
@@ -53,6 +58,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    warnings.simplefilter("ignore", DeprecationWarning)  # about the fork in `_join`
     requests = socket.socket(fileno=0)
     is_privileged = _is_privileged()
     while True:
@@ -119,6 +125,13 @@ def _process_inside(pid: str) -> str | None:
 def _join(pid: str) -> None:
     with open(f"/proc/{pid}/ns/net", "rb", buffering=0) as network:
         _setns(network.fileno())
+        with suppress(OSError):
+            if os.fork() == 0:  # no thread can enter a user namespace
+                try:
+                    _setns(fcntl.ioctl(network, _NS_GET_USERNS))
+                    _limit_inotify()
+                finally:
+                    os._exit(0)
 
 
 def _join_as_owner(pid: str) -> None:
@@ -130,6 +143,14 @@ def _join_as_owner(pid: str) -> None:
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
     _setns(fcntl.ioctl(network, _NS_GET_USERNS))
     _setns(network)
+    _limit_inotify()
+
+
+def _limit_inotify() -> None:
+    """Keep the user namespace that we have entered from using up the other boxes' inotify."""
+    for kind, share in _INOTIFY_SHARES.items():
+        with suppress(OSError), open(f"/proc/sys/fs/inotify/max_user_{kind}", "rb") as host:
+            _set(f"user/max_inotify_{kind}", int(host.read()) // share)
 
 
 def _setns(namespace: int) -> None:
@@ -145,9 +166,12 @@ def _is_loopback_up(any_socket: socket.socket) -> bool:
 
 def _open_low_ports() -> None:
     """Let the box's servers listen below port 1024, as in a Docker container."""
-    path = "/proc/sys/net/ipv4/ip_unprivileged_port_start"
-    with suppress(OSError), open(path, "wb", buffering=0) as setting:  # read-only in a container
-        setting.write(b"0")
+    _set("net/ipv4/ip_unprivileged_port_start", 0)
+
+
+def _set(setting: str, value: int) -> None:
+    with suppress(OSError), open(f"/proc/sys/{setting}", "wb", buffering=0) as file:
+        file.write(b"%d" % value)  # in a container, it may be read-only
 
 
 def _capture(listener: socket.socket) -> list[socket.socket]:

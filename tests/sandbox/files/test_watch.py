@@ -1,5 +1,7 @@
 """`file:watch`, with inotify and by scanning."""
 
+import os
+
 import pytest
 
 from tests.harness import run_gateway, towline_command
@@ -81,6 +83,22 @@ def test_limits_and_mistakes(client):
     client.call("call:cancel", id=watches[0])
     client.failure(watches[0])
     start_watch(client, recursive=False)
+
+
+HOARD = """
+import ctypes, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+host, held = int(open("/proc/sys/fs/inotify/max_user_instances").read()), 0
+while held < host // 2 and ctypes.CDLL(None).inotify_init() >= 0:
+    held += 1
+print(held, host // 4)
+"""
+
+
+@pytest.mark.skipif(os.statvfs("/proc/sys").f_flag & os.ST_RDONLY, reason="/proc/sys is read-only")
+def test_a_box_s_programs_get_a_share_of_the_host_s_inotify(client):
+    held, share = client.sh("python3 -", stdin=HOARD).split()
+    assert held == share
 
 
 def test_it_scans_once_the_host_has_no_more_inotify(tmp_path, config):
