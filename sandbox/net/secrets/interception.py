@@ -13,7 +13,6 @@ import h11
 from anyio.abc import ByteStream, UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream, BufferedByteStream
 from anyio.streams.tls import TLSStream
-from websockets.frames import CONT, CTRL_OPCODES, Frame, Opcode
 
 from sandbox.concurrency.background import Background
 from sandbox.net.egress import Connect, Destination, messages
@@ -37,6 +36,8 @@ _COMPRESSION_HEADERS = (b"accept-encoding", b"sec-websocket-extensions")
 _ABOUT_PACKING = (b"content-encoding", b"content-length")
 _BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 _EITHER_ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
+#: The parts of a WebSocket frame's first byte. A message's later frames have the opcode 0.
+_FINAL, _EXTENSIONS, _CONTROL, _OPCODE = 0x80, 0x70, 0x08, 0x0F
 
 
 class Interception:
@@ -219,24 +220,26 @@ class _OpenedConnection(ProxyConnection):
     async def _relay_frame(self, frames: BufferedByteReceiveStream) -> None:
         """A secret may span a message's frames, so what waits for the next is moved into that."""
         first, left = await frames.receive_exactly(2)
-        # Extensions weren't offered, and a server may not mask.
-        if first & 0x7F not in list(Opcode) or left & 0x80:
+        # Extensions weren't offered, a server may not mask, and a control frame is short.
+        if first & _EXTENSIONS or left > (125 if first & _CONTROL else 127):
             raise anyio.BrokenResourceError
-        opcode, is_final = Opcode(first & 0x7F), bool(first & 0x80)
-        if opcode in CTRL_OPCODES:  # it may come between the frames of a message
-            if left > 125:
-                raise anyio.BrokenResourceError
-            data = self._scrubber.scrub(await frames.receive_exactly(left))
-            await self._client.stream.send(Frame(opcode, data).serialize(mask=False))
+        if first & _CONTROL:  # it may come between the frames of a message
+            await self._send_frame(first, self._scrubber.scrub(await frames.receive_exactly(left)))
             return
         if more := {126: 2, 127: 8}.get(left):  # the length is in the next bytes
             left = int.from_bytes(await frames.receive_exactly(more))
+        opcode = first & _OPCODE
         for rest in range(left or 1, 0, -_PIECE_BYTES):
             piece = await frames.receive_exactly(min(rest, left, _PIECE_BYTES))
-            is_last = is_final and rest <= _PIECE_BYTES
-            frame = Frame(opcode, self._scrubber.feed(piece, is_last=is_last), is_last)
-            await self._client.stream.send(frame.serialize(mask=False))
-            opcode = CONT
+            final = first & _FINAL if rest <= _PIECE_BYTES else 0
+            await self._send_frame(final | opcode, self._scrubber.feed(piece, is_last=bool(final)))
+            opcode = 0
+
+    async def _send_frame(self, first: int, data: bytes) -> None:
+        size = len(data)
+        mark, width = (size, 0) if size < 126 else (126, 2) if size < 2**16 else (127, 8)
+        length = size.to_bytes(width) if width else b""
+        await self._client.stream.send(bytes([first, mark]) + length + data)
 
 
 class _Unpacker:
