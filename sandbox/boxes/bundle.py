@@ -3,7 +3,9 @@
 In-box code is any module with `in_box` in its dotted name, and the supervisor. It keeps its name in
 the box, and the in-box modules that it imports go with it. The packages above it are empty there.
 Compiling in the box would add a third to its start, so a module goes as bytecode, and as source
-only to a Python of another version.
+only to a Python of another version. The exception is a package named `on_demand`, for code that few
+boxes run: it goes whole and as source, so that it adds nothing to the gateway's start. What it
+imports from outside itself must be sent for another reason.
 """
 
 import ast
@@ -162,7 +164,8 @@ def _compile(names: Iterable[str]) -> None:
             new[name] = _read(name)
             pending += new[name].imports
     if new:
-        magic, code = compile_for_boxes({name: module.source for name, module in new.items()})
+        sources = {name: module.source for name, module in new.items() if not _on_demand(name)}
+        magic, code = compile_for_boxes(sources)
         for name in code:
             new[name].bytecode[magic] = code[name]
         _modules.update(new)
@@ -175,8 +178,16 @@ def _read(name: str) -> Module:
         return Module(True, "", frozenset(imports), {})
     spec: Any = importlib.util.find_spec(name)
     source = spec.loader.get_source(name) or ""
-    imports.update(filter(_can_be_sent, _imported(ast.parse(source, name), spec.parent)))
+    if _on_demand(name):
+        members = pkgutil.iter_modules(spec.submodule_search_locations or [], f"{name}.")
+        imports.update(member.name for member in members)
+    else:
+        imports.update(filter(_can_be_sent, _imported(ast.parse(source, name), spec.parent)))
     return Module(spec.parent == name, source, frozenset(imports), {})
+
+
+def _on_demand(name: str) -> bool:
+    return "on_demand" in name.split(".")
 
 
 def _imported(node: ast.AST, package: str) -> Iterator[str]:

@@ -19,6 +19,7 @@ PICTURES = [
     "Image('a.png')",
     "display(Image(filename='a.jpg', width=9))",
     "Image(data=png)",
+    "display_html(f'<img src=\"data:image/png;base64,{encoded}\">', raw=True)",
     "HTML(f'<img src=\"data:image/png;base64,{encoded}\">')",
     "display({'image/png': encoded}, raw=True)",
     "having(_repr_png_=lambda _: (png, {}))",
@@ -84,8 +85,19 @@ def test_matplotlib_works_beside_it_and_finds_fonts(cells):
     assert "No font that matplotlib can draw has 𓀀" in cells.run("plt.title('𓀀')")["stderr"]
 
 
+def test_a_missing_font_is_named_once(cells):
+    result = cells.run("import matplotlib.pyplot as plt; plt.title('a', family='Absent')")
+    assert result["stderr"].count("Absent") == 1
+
+
+def test_the_matplotlib_magic_brings_showing_back(cells):
+    cells.run("import matplotlib.pyplot as plt; plt.switch_backend('agg')")
+    result = cells.run("%matplotlib inline\nfor _ in 1, 2: plt.plot(); plt.show()")
+    assert len(result["images"]) == 2
+
+
 def test_a_plain_cell_loads_none_of_this(gateway):
     with gateway.connect() as client:
         code = "import sys; sorted(n.split('.')[-1] for n in sys.modules if 'in_box.python.' in n)"
         loaded = client.call("code:run", code=code)["value"]
-    assert loaded == "['cells', 'changes', 'imports', 'output', 'runner']"
+    assert loaded == "['cells', 'changes', 'imports', 'on_demand', 'output', 'runner']"

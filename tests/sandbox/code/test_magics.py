@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.server.backends.resources.code_executor.in_box.python.magic_syntax import translate
+from sandbox.server.backends.resources.code_executor.in_box.python.on_demand.magic_syntax import (
+    translate,
+)
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,7 @@ def client(gateway):
         ("# it's\r\n!echo a \\\r\n b\r\n4", "a b\n", "4"),
         ("x = !printf 'a\\nb\\n'\nx, x.s", "", "(['a', 'b'], 'a b')"),
         ("d = {}\nd['k'] = !echo a\nd", "", "{'k': ['a']}"),
+        (" !echo a", "a\n", None),
         ("!!echo a", "", "['a']"),
         ("for n in 1, 2:\n    !echo {n + 1} $n {n:02d}", "2 1 01\n3 2 02\n", None),
         ("def f(word):\n    !echo {word}\nf('local')", "local\n", None),

@@ -95,7 +95,7 @@ class Cells:
         if type(value).__module__ == "builtins":
             text = repr(value)
         else:
-            from .display import render
+            from .on_demand.display import render
 
             text = render(value)
         notes.send_texts(b"value", text)
@@ -105,12 +105,12 @@ class Cells:
         try:
             return compile(code, name, "exec", _FLAGS | _ast.PyCF_ONLY_AST, dont_inherit=True)
         except SyntaxError:
-            from .magic_syntax import MAGICS, translate
+            from .on_demand.magic_syntax import MAGICS, translate
 
             if (python := translate(code)) == code:
                 raise
         if MAGICS not in vars(builtins):
-            from .magics import Magics
+            from .on_demand.magics import Magics
 
             vars(builtins)[MAGICS] = Magics(self)
         return compile(python, name, "exec", _FLAGS | _ast.PyCF_ONLY_AST, dont_inherit=True)
@@ -144,7 +144,7 @@ class Cells:
 
 
 def _show_figures() -> None:
-    from .display import show_figures  # loaded with matplotlib
+    from .on_demand.display import show_figures  # loaded with matplotlib
 
     show_figures()
 

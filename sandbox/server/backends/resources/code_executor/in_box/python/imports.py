@@ -1,6 +1,6 @@
 """The runner's own imports, and a hook on the imports of user code.
 
-The runner's modules that few cells need are imported inside functions. Only the form
+The modules of `on_demand` are imported inside functions. Only the form
 `from .module import name` works then, as the top package's name has been left to the user.
 """
 
@@ -90,7 +90,7 @@ def _ipython_substitute() -> Any:
         importer = importer.f_back
     if not (importer.f_globals.get("__name__") == "__main__" or in_workspace(importer.f_globals)):
         return None
-    from .ipython import substitute_spec
+    from .on_demand.ipython import substitute_spec
 
     return substitute_spec()
 

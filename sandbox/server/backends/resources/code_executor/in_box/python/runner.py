@@ -10,6 +10,7 @@ import fcntl
 import os
 import sys
 
+from . import on_demand  # noqa: F401  (its modules can be imported later, but it can not)
 from .cells import Cells
 from .imports import OWN_PREFIX, ImportHook
 from .output import NOTES, notes
@@ -33,13 +34,13 @@ _OWN_MODULES = {n: m for n, m in sys.modules.items() if f"{n}.".startswith(OWN_P
 
 def display(*values: object, **options: Any) -> Any:
     """Show each value, as IPython's function of this name does."""
-    from .display import display
+    from .on_demand.display import display
 
     return display(*values, **options)
 
 
 def adapt_library(module: Any) -> None:
-    from .adapters import ADAPTERS
+    from .on_demand.adapters import ADAPTERS
 
     try:  # noqa: SIM105
         ADAPTERS[module.__name__](module)

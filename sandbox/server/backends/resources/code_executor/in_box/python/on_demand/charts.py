@@ -12,8 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ..output import notes, remark
 from .markup import save
-from .output import notes, remark
 
 _BROWSERS = ("chromium-headless-shell", "chrome-headless-shell", "chromium", "google-chrome")
 # The box is the sandbox, and allows no other inside it.

@@ -9,8 +9,8 @@ import sys
 from contextlib import suppress
 from types import ModuleType
 
-from .imports import in_workspace
-from .output import remark
+from ..imports import in_workspace
+from ..output import remark
 
 
 def reload(module: ModuleType) -> None:

@@ -6,6 +6,7 @@ import html
 import json
 import os
 import sys
+from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -104,6 +105,10 @@ _TEXT_CLASSES = {
 }
 
 
+def _display_as(mime: str, *values: object, raw: bool = False, **_: object) -> None:
+    display(*({mime: value} if raw else value for value in values), raw=raw)
+
+
 class _Loader:
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -113,6 +118,8 @@ class _Loader:
         classes: list[type] = [DisplayObject, Image, JSON, Math, IFrame, FileLink, Audio]
         classes += [type(n, (DisplayObject,), {"mime": mime}) for n, mime in _TEXT_CLASSES.items()]
         vars(public).update({c.__name__: c for c in classes}, Video=Audio, update_display=display)
+        for name, mime in _TEXT_CLASSES.items():
+            vars(public)[f"display_{name.lower()}"] = partial(_display_as, mime)
         adapt_ipython(public)
         vars(core).update(display=public, __path__=[])
         sys.modules.update(zip(_SUBMODULES, (public, core, public)))

@@ -18,20 +18,20 @@ from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from ..imports import import_stdlib
+from ..output import notes
 from .autoreload import reload
-from .display import display, show_figures
-from .imports import import_stdlib
-from .output import notes
+from .display import BACKEND, display, show_figures
 from .shell import Lines, expand, run_command
 
 if TYPE_CHECKING:
-    from .cells import Cells
+    from ..cells import Cells
 
 #: Line magics that run the program of that name, and cell magics that give it the cell.
 _COMMANDS = ("ls", "cat", "cp", "mv", "rm", "mkdir", "rmdir", "conda", "mamba", "uv")
 _INTERPRETERS = ("bash", "sh", "python", "python3", "perl", "ruby")
-#: Line magics that set up a notebook's page. Figures are shown without them.
-_IGNORED = ("matplotlib", "config", "aimport", "xmode")
+#: Line magics that set up a notebook's own workings, which don't apply here.
+_IGNORED = ("config", "aimport", "xmode")
 _MARKUP = {"html": "text/html", "markdown": "text/markdown", "latex": "text/latex"}
 
 
@@ -279,6 +279,10 @@ class Magics:
             print(import_stdlib("inspect").getsource(eval(call.arguments, call.scope)), end="")
         except (OSError, TypeError):  # it has no source
             self.line_pinfo(call)
+
+    def line_matplotlib(self, call: Call) -> None:
+        if matplotlib := sys.modules.get("matplotlib"):  # it may have been given another backend
+            matplotlib.use(f"module://{BACKEND}")
 
     def line_load_ext(self, call: Call) -> None:
         if (names := call.options("")[1]) != ["autoreload"]:

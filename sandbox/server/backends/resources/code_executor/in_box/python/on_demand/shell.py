@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from typing import Any, List
 
-from .output import remark
+from ..output import remark
 
 _EXPANSION = re.compile(
     r"""\{\{(?P<escaped>[^{}]*)\}\}

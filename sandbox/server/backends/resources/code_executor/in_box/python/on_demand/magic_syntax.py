@@ -38,7 +38,8 @@ def translate(code: str) -> str:
         start = indent.end()
         if magic := _translate_magic(source, start):
             call, end = magic
-            parts += [indent[0], call, "\n" * source.count("\n", start, end)]
+            is_first = position == 0  # where an indent can only be a slip
+            parts += ["" if is_first else indent[0], call, "\n" * source.count("\n", start, end)]
         else:
             end = _statement_end(source, start)
             parts.append(source[position:end])

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from html.parser import HTMLParser
 
-from .output import notes, remark
+from ..output import notes, remark
 
 _BLOCKS = {"p", "div", "br", "hr", "tr", "li", "pre", "table", "caption", "dt", "dd", "summary"}
 _BLOCKS |= {f"h{level}" for level in range(1, 7)}
@@ -87,6 +87,6 @@ class _Reader(HTMLParser):
                 return notes.send(b"image", binascii.a2b_base64(source[embedded.end() :]))
         if source.startswith("data:"):
             self.left_out.add("img")
-        else:
+        elif source:
             remark(f"The image at {source} isn't fetched. Display its file, with Image(path).")
         return None

@@ -8,9 +8,11 @@ import re
 import sys
 from typing import Any
 
-from .imports import import_stdlib
-from .output import notes, remark
+from ..imports import import_stdlib
+from ..output import notes, remark
 
+#: The name of the matplotlib backend whose `show` is `show_figures`.
+BACKEND = "towline_backend"
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 #: The methods of IPython's display protocol.
 _METHODS = {

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import sys
 import unicodedata
 from typing import Any
 
-from .output import remark
+from ..output import remark
 
 #: Right-to-left and Indic scripts, which matplotlib lays out properly only from version 3.11.
 _NEEDS_SHAPING = "[\u0590-\u0dff]"
@@ -19,6 +20,7 @@ def add_fallback_fonts(text_module: Any) -> None:
 
     `rcParams["font.family"]` could list them, but styles, seaborn and users all overwrite it.
     """
+    logging.getLogger("matplotlib.font_manager").addFilter(_OncePerMessage())
     manager = sys.modules["matplotlib.font_manager"].FontManager
     if not hasattr(manager, "_find_fonts_by_props"):  # there is no fallback before version 3.6
         return
@@ -36,6 +38,19 @@ def add_fallback_fonts(text_module: Any) -> None:
     cover_and_set_text.__doc__ = set_text.__doc__
     manager._find_fonts_by_props = find_with_fallback
     text_module.Text.set_text = cover_and_set_text
+
+
+class _OncePerMessage(logging.Filter):
+    """Drops repeats, as matplotlib complains of a missing font whenever it measures a text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._seen
+        self._seen.add(record.getMessage())
+        return is_new
 
 
 class _Fallback:

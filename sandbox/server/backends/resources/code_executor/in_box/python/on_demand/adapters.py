@@ -9,10 +9,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from .display import display, show_figures
+from .display import BACKEND, display, show_figures
 from .fonts import add_fallback_fonts
 
-BACKEND = "towline_backend"
 #: How much of a table is printed: its columns, and the characters of a line and of a value.
 _COLUMNS, _LINE_CHARS, _VALUE_CHARS = 100, 2000, 100
 

@@ -1,0 +1,1 @@
+"""What cells have of a notebook: magics and rich output. Each part is loaded at its first use."""
