@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
 from .calls import Event, Stream
 from .errors import ConnectionLost
@@ -19,6 +19,7 @@ from .session import Connecting, LocalPath, Options, Session, connect
 if TYPE_CHECKING:
     from typing_extensions import Unpack  # `typing` has it from Python 3.11
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -167,6 +168,16 @@ class SyncSession:
 
     def is_folder(self, path: str) -> bool:
         return self._thread.run(self._session.is_folder(path))
+
+    def run(
+        self,
+        function: Callable[Concatenate[Session, P], Coroutine[Any, Any, T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Call an async function whose first argument is a `Session`."""
+        return self._thread.run(function(self._session, *args, **kwargs))
 
 
 def connect_sync(

@@ -6,7 +6,7 @@ OpenHands needs Python 3.12: `python3.12`, or whatever PYTHON312 names.
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.peers import checkpoints, containers, ours, work
+from tests.benchmarks.peers import checkpoints, containers, evaluation, ours, work
 from tests.benchmarks.peers.chart import chart
 from tests.benchmarks.peers.drivers import PEERS
 from tests.harness import ROOT
@@ -30,6 +30,9 @@ def main():
         for name, driver in checkpoints.CONTESTANTS.items():
             print(f"Measuring the saved states of {name}", flush=True)
             figures[name] |= driver(Path(directory, "checkpoints"))
+        print("Measuring an evaluation", flush=True)
+        for name, ms in evaluation.measure(Path(directory, "evaluation")).items():
+            figures[name][work.EVALUATION] = ms
 
     print("\n| Work | Towline | Best peer | Times faster | Target | Bare libraries |")
     print("|---|--:|--:|--:|--:|--:|")

@@ -13,8 +13,9 @@ from http.client import HTTPException
 from tests.benchmarks.bench_shell import FIFTY_MB, calls_per_second
 from tests.benchmarks.measure import Socket, p50, timings
 from tests.benchmarks.peers import containers, work
-from tests.benchmarks.peers.servers import Http, environment, server
+from tests.benchmarks.peers.servers import Http, server
 from tests.rigs import chromium, npm
+from tests.rigs.pythons import environment
 
 OPENENV_APP = """
 import sys, uvicorn

@@ -1,4 +1,4 @@
-"""Installing each peer into an environment of its own, outside the repository, and starting it."""
+"""Starting a peer's server, and talking to it."""
 
 import http.client
 import json
@@ -6,30 +6,12 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager, suppress
 
 import psutil
 
 from tests.harness import wait_for
-from tests.rigs import rootfs
 from tests.rigs.daemon import free_port
-
-
-def environment(*packages, python=sys.executable):
-    """Return the `bin` folder of a virtual environment with these packages."""
-    folder = rootfs.CACHE / f"peer-{packages[0].partition('==')[0]}"
-
-    def build(stamp):
-        rootfs.run(python, "-m", "venv", "--clear", folder)
-        rootfs.run(folder / "bin/pip", "install", "uv")  # pip takes many minutes over some of them
-        rootfs.run(
-            folder / "bin/uv", "pip", "install", "--compile-bytecode", "-p", folder, *packages
-        )
-        stamp.touch()
-
-    rootfs.cached("peer-installed", packages, build)
-    return folder / "bin"
 
 
 @contextmanager

@@ -18,6 +18,7 @@ FORK = "from a saved 100 MB to a first result"
 LARGE_FORK = "… from 1 GB in 100,000 files"
 FIRST_CHECKPOINT = "saving 100 MB in 10,000 files"
 NEXT_CHECKPOINT = "saving a fork after one change"
+EVALUATION = "an Inspect evaluation, 200 samples"
 OUTPUT = "50 MB of output"
 FRESH_BROWSER = "fresh browser session"
 NAVIGATE = "navigate"
@@ -40,6 +41,7 @@ TARGETS = {
     PIP_INSTALL: 0.91,
     TEST_RUN: 0.91,
     **CHECKPOINT_TARGETS,
+    EVALUATION: 10,
     OUTPUT: 3,
     FRESH_BROWSER: 2,
     NAVIGATE: 2,

@@ -41,6 +41,26 @@ LAST_RESPONSE = response(
 )
 
 
+def _events(reply):
+    """A reply of the Messages API, as it is streamed."""
+
+    def event(type, **fields):
+        return f"event: {type}\ndata: {json.dumps({'type': type} | fields)}\n\n"
+
+    yield event("message_start", message=reply | {"content": [], "stop_reason": None})
+    for index, block in enumerate(reply["content"]):
+        if block["type"] == "text":
+            empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            empty = {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        yield event("content_block_start", index=index, content_block=block | empty)
+        yield event("content_block_delta", index=index, delta=delta)
+        yield event("content_block_stop", index=index)
+    yield event("message_delta", delta={"stop_reason": reply["stop_reason"]}, usage=reply["usage"])
+    yield event("message_stop")
+
+
 @contextmanager
 def model_api(*replies):
     """Serve the replies in turn. Yields the `requests`, and the `env` that leads the SDKs here."""
@@ -50,9 +70,10 @@ def model_api(*replies):
         def do_POST(self):
             requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(200)
-            self.send_header("Content-Type", "application/json")
+            reply, streams = replies[len(requests) - 1], requests[-1].get("stream")
+            self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps(replies[len(requests) - 1]).encode())
+            self.wfile.write(("".join(_events(reply)) if streams else json.dumps(reply)).encode())
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -1,0 +1,125 @@
+"""Whole runs of each framework, and the manual's examples. Only the model is a stand-in."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.gateway.client.model_api import LAST_MESSAGE, message, model_api, tool_uses
+from tests.gateway.frameworks.test_dockerfile import write
+from tests.harness import ROOT
+from tests.test_docs import blocks
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+PAGE = ROOT / "docs/frameworks.md"
+INSPECT, DEEPAGENTS, PYDANTIC_AI, BUILD = blocks(PAGE, "python")
+[HARBOR] = map(shlex.split, blocks(PAGE, "sh"))
+
+DOCKERFILE = """
+FROM python:3.13-slim
+RUN useradd -m app
+ENV PORT=Bergen
+USER app
+WORKDIR /app
+COPY tides.txt .
+"""
+TASK = {
+    "instruction.md": "Write the port and the time of high water to /app/answer.",
+    "task.toml": """
+        [environment]
+        memory_mb = 512
+        network_mode = "no-network"
+        env = {TIDE = "high"}
+        [verifier]
+        user = "root"
+    """,
+    "environment/Dockerfile": DOCKERFILE,
+    "environment/tides.txt": "6:12",
+    "solution/solve.sh": '#!/bin/sh\necho "$(whoami) $PORT $TIDE $(cat tides.txt)" > answer',
+    "tests/test.sh": """#!/bin/bash
+        getent hosts host.internal || echo "$(whoami) is offline" > /logs/verifier/seen
+        [ "$(cat /app/answer)" = "app Bergen high 6:12" ]
+        echo $((! $?)) > /logs/verifier/reward.txt
+    """,
+}
+#: Prints what a command prints in the sandbox that the task's folder gives, or the error.
+PROBE = """
+import sys
+from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import solver
+from inspect_ai.tool import text_editor
+from inspect_ai.util import sandbox
+
+@solver
+def probe():
+    async def solve(state, generate):
+        await text_editor()(command="create", path="/tmp/edited", file_text="edited")
+        print((await sandbox().exec(["sh", "-c", sys.argv[1]])).stdout, end="")
+        return state
+    return solve
+
+task = Task([Sample("?", metadata={"port": "Oslo"})], solver=probe(), sandbox="docker")
+[log] = eval(task, model="mockllm/model", sandbox="towline", display="none")
+print(log.error.message if log.error else "", end="")
+"""
+
+
+@pytest.mark.parametrize(
+    ("extra", "source", "tool", "command", "printed"),
+    [
+        ("inspect-ai", INSPECT, "bash", "cat tides.txt", "HW 6:12"),
+        ("deepagents", DEEPAGENTS, "execute", "echo $USER@$HOME", "root@/root"),
+        ("pydantic-ai", PYDANTIC_AI, "execute", "echo $USER@$HOME", "root@/root"),
+    ],
+    ids=["inspect-ai", "deepagents", "pydantic-ai"],
+)
+def test_the_manuals_agents(run, extra, source, tool, command, printed):
+    call = message("tool_use", *tool_uses((tool, {"command": command})))
+    with model_api(call, LAST_MESSAGE) as api:
+        run(extra, "python", "-c", source, **api.env)
+    assert printed in json.dumps(api.requests[1]["messages"][-1])
+
+
+def test_the_manuals_build(run, tmp_path):
+    write(tmp_path / "tasks/tides", TASK)
+    assert run("pydantic-ai", "python", "-c", BUILD) == "/app\n\n"
+
+
+@pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("nop", 0)])
+def test_a_harbor_task(run, tmp_path, agent, reward):
+    write(tmp_path / "tasks/tides", TASK)
+    run("harbor", *(agent if word == "oracle" else word for word in HARBOR))
+    [file] = tmp_path.glob("jobs/*/*/result.json")
+    result = json.loads(file.read_text())
+    assert result["exception_info"] is None
+    assert result["verifier_result"]["rewards"] == {"reward": reward}
+    assert (file.parent / "verifier/seen").read_text() == "root is offline\n"
+
+
+def test_harbor_refuses_several_containers(run, tmp_path):
+    write(tmp_path / "tasks/tides", TASK | {"environment/docker-compose.yaml": "services: {}"})
+    assert "one box" in run("harbor", *HARBOR, code=1)
+
+
+@pytest.mark.parametrize(
+    ("compose", "printed"),
+    [
+        (None, "app /app Bergen edited"),
+        (
+            """{default: {build: ., user: root, working_dir: /srv, mem_limit: 1gb, init: true,
+                command: tail -f /dev/null, environment: ["PORT=${SAMPLE_METADATA_PORT}$$"]}}""",
+            "root /srv Oslo$ edited",
+        ),
+        ("{a: {image: a}, b: {image: b}}", "several containers: a, b"),
+        ("{a: {image: a, command: serve, volumes: [b]}}", "settings of a: command, volumes"),
+    ],
+    ids=["dockerfile", "compose", "several", "settings"],
+)
+def test_an_inspect_task_for_docker(run, tmp_path, compose, printed):
+    write(tmp_path, {"Dockerfile": DOCKERFILE, "tides.txt": ""})
+    if compose:
+        write(tmp_path, {"compose.yaml": f"services: {compose}"})
+    command = "echo $(whoami) $PWD $PORT $(cat /tmp/edited)"
+    assert printed in run("inspect-ai", "python", "-c", PROBE, command)
