@@ -78,7 +78,8 @@ class TowlineEnvironment(BaseEnvironment):
                 )
             except dockerfile.BuildFailed as error:
                 raise SandboxBuildFailedError(str(error)) from None
-        self._session = await connect(label=self.session_id, **options)
+        options["label"] = self.session_id
+        self._session = await connect(**options)
         self._widest_network = await self.session.call("session:network")
         await self._apply_network_policy(self.network_policy)
         await self.ensure_dirs(self._mount_targets(writable_only=True))

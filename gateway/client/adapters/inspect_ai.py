@@ -65,7 +65,8 @@ class TowlineSandbox(SandboxEnvironment):
         cls, task_name: str, config: object, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         name, options = await _choose_box(config, metadata)
-        return {name: cls(await connect(label=task_name, **options))}
+        options["label"] = task_name
+        return {name: cls(await connect(**options))}
 
     @classmethod
     async def sample_cleanup(

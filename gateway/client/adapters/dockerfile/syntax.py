@@ -110,7 +110,7 @@ def _read_heredoc(
     step: Instruction, opening: re.Match[str], lines: Iterator[tuple[int, str]]
 ) -> Heredoc:
     strips_tabs, quote, name = opening.groups()
-    content = []
+    content: list[str] = []
     for _, line in lines:
         line = line.lstrip("\t") if strips_tabs else line
         if line == name:
