@@ -133,6 +133,10 @@ def test_who_reaches_a_recording(gateway, client):
                 assert not listed(stranger)
                 for method in ("recording:read", "recording:delete"):
                     assert "No recording" in stranger.error(method, session=anns).message
+        with gateway.connect(token=ticket(owner="ann", tools=["bash:*"])) as narrow:
+            assert narrow.error("recording:list").code == -32005
+            for method in ("recording:read", "recording:delete"):
+                assert narrow.error(method, session=anns).code == -32005
         assert shop.error("recording:read", session="../*").code == -32602
 
 

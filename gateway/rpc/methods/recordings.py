@@ -52,6 +52,7 @@ async def list_recordings(
         limit: How many to return.
     """
     grant, histories = caller.grant, caller.state.histories
+    grant.require("recording:list")
     folders = _reachable_folders(caller)
     if owner is not None and Owner(grant.token, owner) != grant.session_owner:
         if grant.is_ticket:
@@ -81,6 +82,7 @@ async def read_recording(
         offset: A page's `next`, to read on.
         limit: The most lines to return. A page also ends where the frame is full.
     """
+    caller.grant.require("recording:read")
     path, room = await _find(session, caller), caller.max_frame - PAGE_WRAPPING_BYTES
     try:
         return RecordingPage(
@@ -98,6 +100,7 @@ async def delete_recording(session: SessionId, caller: Caller) -> dict[str, bool
     Args:
         session: The id that the session had. It must have ended.
     """
+    caller.grant.require("recording:delete")
     path = anyio.Path(await _find(session, caller))
     if caller.state.find_session(session):
         raise InvalidParams("That session is still being recorded. End it first.")
@@ -113,8 +116,6 @@ async def delete_recording(session: SessionId, caller: Caller) -> dict[str, bool
 def _reachable_folders(caller: Caller) -> str:
     """A glob of the owners' folders that a socket reaches."""
     grant = caller.grant
-    if grant.views:
-        raise NotPermitted("A read-only view may not use recordings.")
     if grant.is_ticket:
         return str(recordings.owner_directory(Path(), grant.session_owner))
     return "*/*" if grant.admin else f"{recordings.token_directory(Path(), grant.token)}/*"
