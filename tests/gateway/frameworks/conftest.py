@@ -1,4 +1,6 @@
 import functools
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -7,9 +9,21 @@ from tests.sandbox.images.hosts import Host
 
 
 @pytest.fixture(scope="package")
-def debian_gateway(tmp_path_factory):
+def site(tmp_path_factory):
+    """The address, for a box, of a server on loopback that answers `online`."""
+    (folder := tmp_path_factory.mktemp("site")).joinpath("index.html").write_text("online")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield f"host.internal:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture(scope="package")
+def debian_gateway(tmp_path_factory, site):
     """A gateway that has Debian as `python:3.13-slim`, the image of the manual's examples."""
-    host = Host(tmp_path_factory.mktemp("gateway"))
+    box = {"network": {"mode": "allowlist", "allow": [site]}, "env": {"SITE": site}}
+    host = Host(tmp_path_factory.mktemp("gateway"), box=box)
     host.image("import", images.debian_for_tasks(), "python:3.13-slim")
     with host.serving() as gateway:
         yield gateway

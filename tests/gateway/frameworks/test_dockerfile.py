@@ -33,6 +33,7 @@ COPY --chmod=755 tool /opt/bin/
 FROM base
 COPY --from=tools /made /made
 COPY --from=0 /made/sub/file /renamed
+COPY --from=carrier /cargo /bin/
 ADD bundle.tar /unpacked
 RUN --mount=type=cache,target=/cache ln -s /opt /linked
 COPY tree/ /
@@ -56,7 +57,7 @@ CMD ["ignored"]
 SHOWN = {
     "pwd; whoami; cat who": "/home/app/work\napp\napp blue\n",
     'echo "$GREETING|$OLD_FORM|$COLOUR"': "hello blue|two  words|\n",
-    "tool; ls /data": "tool\nkept.log\none\n",
+    "cargo; tool; ls /data": "cargo\ntool\nkept.log\none\n",
     "stat -c '%U %a' /made/sub/file /renamed; readlink /made/link": "app 750\nroot 750\n/bin/sh\n",
     "cat /unpacked/inside /note /script /literal": "tarhello blue $HOME\nscript\n$GREETING\n",
     "stat -c %U /owned /owned/*": "app\napp\napp\n",
@@ -65,8 +66,10 @@ SHOWN = {
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    host = Host(tmp_path_factory.mktemp("gateway"), box={"network": {"mode": "none"}})
+def gateway(tmp_path_factory, site):
+    network = {"mode": "allowlist", "allow": [site]}
+    host = Host(tmp_path_factory.mktemp("gateway"), box={"network": network})
+    host.add("carrier", images.layer(images.entry("cargo", b"#!/bin/sh\necho cargo", mode=0o755)))
     host.add("busybox", images.busybox_layer())
     with host.serving() as gateway:
         yield gateway
@@ -118,10 +121,11 @@ async def test_a_build_is_kept_until_what_it_copies_changes(url, tmp_path):
     assert forced != second
 
 
-async def test_a_build_belongs_to_its_owner_and_has_the_boxs_network(gateway, url, tmp_path):
-    step = f"RUN ! nc host.internal {gateway.port} </dev/null 2>/why"
+async def test_a_build_belongs_to_its_owner_and_has_the_boxs_network(gateway, url, site, tmp_path):
+    step = f"RUN wget -O /got http://{site}/ && ! wget http://host.internal:{gateway.port}/ 2>/why"
     name = await build(write(tmp_path, {"Dockerfile": f"FROM busybox\n{step}"}), url=url)
-    assert "bad address" in (await output(url, name, "cat /why"))[0]
+    got, why = await output(url, name, "cat /got", "cat /why")
+    assert got == "online" and "is blocked" in why
     async with connect(url) as session:
         ticket = (await session.call("ticket:create", owner="other"))["ticket"]
     with pytest.raises(ConnectionError, match="no checkpoint"):

@@ -24,6 +24,7 @@ USER app
 WORKDIR /app
 COPY tides.txt .
 """
+NETWORK = "$(curl -sf $SITE || echo offline)"
 TASK = {
     "instruction.md": "Write the port and the time of high water to /app/answer.",
     "task.toml": """
@@ -33,13 +34,14 @@ TASK = {
         env = {TIDE = "high"}
         [verifier]
         user = "root"
+        network_mode = "public"
     """,
     "environment/Dockerfile": DOCKERFILE,
     "environment/tides.txt": "6:12",
-    "solution/solve.sh": '#!/bin/sh\necho "$(whoami) $PORT $TIDE $(cat tides.txt)" > answer',
-    "tests/test.sh": """#!/bin/bash
-        getent hosts host.internal || echo "$(whoami) is offline" > /logs/verifier/seen
-        [ "$(cat /app/answer)" = "app Bergen high 6:12" ]
+    "solution/solve.sh": f"#!/bin/sh\necho $(whoami) $PORT $TIDE $(cat tides.txt) {NETWORK} >answer",
+    "tests/test.sh": f"""#!/bin/bash
+        echo "$(whoami) is {NETWORK}" > /logs/verifier/seen
+        [ "$(cat /app/answer)" = "app Bergen high 6:12 offline" ]
         echo $((! $?)) > /logs/verifier/reward.txt
     """,
 }
@@ -95,7 +97,17 @@ def test_a_harbor_task(run, tmp_path, agent, reward):
     result = json.loads(file.read_text())
     assert result["exception_info"] is None
     assert result["verifier_result"]["rewards"] == {"reward": reward}
-    assert (file.parent / "verifier/seen").read_text() == "root is offline\n"
+    assert (file.parent / "verifier/seen").read_text() == "root is online\n"
+
+
+def test_a_harbor_task_that_names_an_image(run, tmp_path):
+    task = {name: content for name, content in TASK.items() if "Dockerfile" not in name} | {
+        "task.toml": '[environment]\ndocker_image = "python:3.13-slim"\nworkdir = "/app"',
+        "tests/test.sh": "#!/bin/sh\ngrep -c 'root 6:12 online' answer > /logs/verifier/reward.txt",
+    }
+    write(tmp_path / "tasks/tides", task)
+    run("harbor", *HARBOR)
+    assert [file.read_text() for file in tmp_path.glob("jobs/*/*/verifier/reward.txt")] == ["1\n"]
 
 
 def test_harbor_refuses_several_containers(run, tmp_path):
@@ -106,11 +118,11 @@ def test_harbor_refuses_several_containers(run, tmp_path):
 @pytest.mark.parametrize(
     ("compose", "printed"),
     [
-        (None, "app /app Bergen edited"),
+        (None, "app /app Bergen edited offline"),
         (
             """{default: {build: ., user: root, working_dir: /srv, mem_limit: 1gb, init: true,
                 command: tail -f /dev/null, environment: ["PORT=${SAMPLE_METADATA_PORT}$$"]}}""",
-            "root /srv Oslo$ edited",
+            "root /srv Oslo$ edited online",
         ),
         ("{a: {image: a}, b: {image: b}}", "several containers: a, b"),
         ("{a: {image: a, command: serve, volumes: [b]}}", "settings of a: command, volumes"),
@@ -121,5 +133,5 @@ def test_an_inspect_task_for_docker(run, tmp_path, compose, printed):
     write(tmp_path, {"Dockerfile": DOCKERFILE, "tides.txt": ""})
     if compose:
         write(tmp_path, {"compose.yaml": f"services: {compose}"})
-    command = "echo $(whoami) $PWD $PORT $(cat /tmp/edited)"
+    command = f"echo $(whoami) $PWD $PORT $(cat /tmp/edited) {NETWORK}"
     assert printed in run("inspect-ai", "python", "-c", PROBE, command)

@@ -169,7 +169,7 @@ def _is_archive(data: bytes) -> bool:
 
 async def is_folder(session: Session, path: str) -> bool:
     command = ["bash", "-c", 'test -d "$1"', "bash", path]  # every box has a bash
-    return not (await session.exec(command, user="root")).exit_code
+    return not (await session.exec(command, user="0")).exit_code  # and some have no /etc/passwd
 
 
 def _owner(user: str) -> str:
