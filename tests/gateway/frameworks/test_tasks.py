@@ -38,7 +38,9 @@ TASK = {
     """,
     "environment/Dockerfile": DOCKERFILE,
     "environment/tides.txt": "6:12",
-    "solution/solve.sh": f"#!/bin/sh\necho $(whoami) $PORT $TIDE $(cat tides.txt) {NETWORK} >answer",
+    "solution/solve.sh": f"""#!/bin/sh
+        echo $(whoami) $PORT $TIDE $(cat tides.txt) {NETWORK} > answer
+    """,
     "tests/test.sh": f"""#!/bin/bash
         echo "$(whoami) is {NETWORK}" > /logs/verifier/seen
         [ "$(cat /app/answer)" = "app Bergen high 6:12 offline" ]
