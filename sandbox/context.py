@@ -46,6 +46,8 @@ class Emit(Protocol):
 
 
 current_session_id: ContextVar[str | None] = ContextVar("current_session_id", default=None)
+#: The `key` of the owner for whom a box is being made. A spare box has none.
+current_owner_key: ContextVar[str] = ContextVar("current_owner_key", default="")
 current_call: ContextVar[Emit | None] = ContextVar("current_call", default=None)
 
 

@@ -136,7 +136,13 @@ class LiveSession:
 
     def _new_session(self) -> Session:
         grant = self.grant
-        session = Session(self._runtime, grant.session_owner, self.storage, grant.box_options)
+        session = Session(
+            self._runtime,
+            grant.session_owner,
+            self.storage,
+            grant.box_options,
+            inherits_mounts=not grant.is_ticket,
+        )
         if grant.secrets:
             session.box.add_secrets(grant.secrets)
         return session

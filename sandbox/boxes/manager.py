@@ -21,7 +21,7 @@ from sandbox.concurrency.background import Background, open_background
 from sandbox.concurrency.notifier import Notifier
 from sandbox.concurrency.readiness import Readiness
 from sandbox.config import ConfigFile
-from sandbox.context import current_session_id
+from sandbox.context import current_owner_key, current_session_id
 from sandbox.net.egress import Egress
 from sandbox.net.secrets.placeholders import Secrets
 from sandbox.owner import Owner
@@ -173,6 +173,7 @@ class BoxManager:
         spare = None if origin or chosen - _LATE_OPTIONS else await self.spares.take(provider)
         if spare:
             await spare.adapt(options, session_box.secrets)
+        current_owner_key.set(session_box.owner.key)
         box = spare or self._start(provider, options, origin)
         box.session_id, box.egress = current_session_id.get(), session_box.egress
         box.secrets = session_box.secrets

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 
 from schemas.errors import NotPermitted
@@ -160,6 +161,11 @@ def _find(argv: Sequence[str], search_path: str) -> tuple[str, list[str]]:
     if fallback := fallbacks.get(program):
         return fallback[0], [*fallback, *argv[1:]]
     raise FileNotFoundError(_ENOENT, "", program)
+
+
+def own_python() -> list[str]:
+    """The command of the Python that runs us. The `python3` on the PATH may be far older."""
+    return fallbacks.get("python3") or [sys.executable or "python3"]
 
 
 def detach_from_supervisor(user: users.User | None = None) -> None:

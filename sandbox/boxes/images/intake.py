@@ -66,7 +66,8 @@ class Intake:
     max_bytes: int
     report: Callable[[str], Awaitable[None]]
 
-    async def pull(self, name: str, *, is_cached: bool = False) -> str:
+    async def pull(self, name: str, *, owner: str | None = None) -> str:
+        """Fetch an image: for the operator, or into the cache for the `owner` of a session."""
         name = normalize(name)
         host, rest = split_name(name)
         is_insecure = self.settings.registries.get(host, Registry()).insecure
@@ -75,7 +76,7 @@ class Intake:
             if is_insecure or _LOOPBACK.fullmatch(host):
                 options.append("--src-tls-verify=false")
             await self._copy(name, f"docker://{host}/{rest}", draft, options)
-            return await self._add_layout(draft, name, is_cached=is_cached)
+            return await self._add_layout(draft, name, owner)
 
     async def import_archive(self, file: Path, name: str) -> str:
         """Add a tar of a root filesystem, a `docker save` or an OCI archive."""
@@ -152,7 +153,7 @@ class Intake:
             if layer.blob:
                 _blob_path(draft, layer.blob).touch()
 
-    async def _add_layout(self, draft: Path, name: str, *, is_cached: bool = False) -> str:
+    async def _add_layout(self, draft: Path, name: str, owner: str | None = None) -> str:
         config, layers = await run_sync(self._read_layout, draft)
         with closing(await run_sync(self.store.begin, config, draft)) as image:
             known = await run_sync(self.store.layers)
@@ -167,7 +168,8 @@ class Intake:
                 if found != digest:
                     raise InvalidParams(f"A layer of {name} does not match its digest, {digest}.")
                 room -= size
-            return await self._finish(Name(name, image.id, is_cached), unpacked, draft)
+            stored = Name(name, image.id, is_cached=owner is not None, owner=owner or "")
+            return await self._finish(stored, unpacked, draft)
 
     def _read_layout(self, draft: Path) -> tuple[bytes, dict[str, str]]:
         """Return an image's configuration, and its layers' blobs by the digests of their tars."""

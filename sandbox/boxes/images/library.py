@@ -13,26 +13,28 @@ from sandbox.boxes.images.names import IMAGE_ID, matches, normalize
 from sandbox.boxes.images.settings import ImageSettings
 from sandbox.boxes.images.store import Image, ImageStore
 from sandbox.concurrency.background import import_off_loop
-from sandbox.context import report_progress
+from sandbox.context import current_owner_key, report_progress
 from schemas.errors import NotPermitted, OverLimit, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 
 _MB = 1024 * 1024
-_PULLS_AT_ONCE = 4
+_PULLS_AT_ONCE, _PULLS_FOR_AN_OWNER = 8, 4
 _NAMES_LISTED = 20
 
 
 class ImageLibrary:
     """One gateway's way to the store.
 
-    What sessions pull is a cache: past its size, the images that were used longest ago go.
+    What sessions pull is a cache: past its size, the images that were used longest ago go. Only an
+    owner who has more than an equal share of it loses images, or is refused another.
     """
 
     def __init__(self, store: ImageStore, settings: ImageSettings, reserve_mb: int) -> None:
         self.store = store
         self._settings, self._reserve_mb = settings, reserve_mb
         self._pulls = anyio.Semaphore(_PULLS_AT_ONCE)
+        self._pulls_by_owner = WeakValueDictionary[str, anyio.Semaphore]()
         self._name_locks = WeakValueDictionary[str, anyio.Lock]()
 
     @asynccontextmanager
@@ -72,46 +74,59 @@ class ImageLibrary:
         from sandbox.boxes.images.intake import Intake
 
         lock = self._name_locks.setdefault(normalize(name), anyio.Lock())
-        if lock.locked() or not self._pulls.value:
+        owner = current_owner_key.get()
+        own_pulls = self._pulls_by_owner.setdefault(owner, anyio.Semaphore(_PULLS_FOR_AN_OWNER))
+        if lock.locked() or not (own_pulls.value and self._pulls.value):
             await report_progress(f"Waiting for {name}")
         async with lock:
             if image := await self._open(name):
                 return image
-            async with self._pulls:
-                room = await run_sync(self._trim_cache)
+            async with own_pulls, self._pulls:
+                room = await run_sync(self._trim_cache, owner)
                 max_bytes = min(settings.max_image_mb * _MB, room)
                 intake = Intake(self.store, settings, self._reserve_mb, max_bytes, report_progress)
-                logger.info("Pulled %s as %s", name, await intake.pull(name, is_cached=True))
+                logger.info("Pulled %s as %s", name, await intake.pull(name, owner=owner))
             if not (image := await self._open(name)):
                 raise Unavailable(f"{name} was removed as soon as it was pulled. Try again.")
         with anyio.CancelScope(shield=True), suppress(ToolError, OSError):
-            await run_sync(self._trim_cache)
+            await run_sync(self._trim_cache, owner)
         return image
 
-    def _trim_cache(self) -> int:
-        """Bring what sessions have pulled within the cache's size, and return that size."""
+    def _trim_cache(self, owner: str) -> int:
+        """Bring the cache within its size, for an owner who is pulling, and return that size."""
         store = self.store
         store.collect()
         most = min(self._settings.image_cache_mb * _MB, sample(str(store.folder)).size // 2)
+        excessive = self._over_their_share(most, owner)
         for name in store.names():
-            if name.is_cached and self._cached_bytes() > most:
+            if name.is_cached and name.owner in excessive:
                 with suppress(ToolError):  # it is in use
                     store.remove(name.name)
                     logger.info("Removed %s, to make room for another image", name.name)
-            elif name.is_cached:
-                break
-        if self._cached_bytes() > most:
+                    excessive = self._over_their_share(most, owner)
+        if owner in excessive:
             raise OverLimit(
-                "The images that sessions have pulled fill their room "
+                "The images that your sessions have pulled fill their room "
                 "(box.providers.bubblewrap.image_cache_mb), and all are in use."
             )
         return most
 
-    def _cached_bytes(self) -> int:
-        """The size of the layers that belong to no image of the operator's."""
+    def _over_their_share(self, most: int, owner: str) -> set[str]:
+        """The owners who must give way. There are none while the cache is within its size."""
         store = self.store
-        kept = set().union(*(store.layers_of(n.id) for n in store.names() if not n.is_cached))
-        return sum(layer.size for digest, layer in store.layers().items() if digest not in kept)
+        held: dict[str, set[str]] = {owner: set()}
+        operators: set[str] = set()
+        for name in store.names():
+            layers = held.setdefault(name.owner, set()) if name.is_cached else operators
+            layers |= store.layers_of(name.id)
+        stored = store.layers()
+
+        def size(digests: set[str]) -> int:
+            return sum(stored[digest].size for digest in (digests - operators) & stored.keys())
+
+        if size(set().union(*held.values())) <= most:
+            return set()
+        return {each for each in held if size(held[each]) > most / len(held)}
 
     def _refusal(self, name: str) -> NotPermitted:
         # What other sessions have pulled is not told.

@@ -53,6 +53,8 @@ class Name(Struct):
     id: Digest
     #: Whether a session pulled it, so that it may go to make room.
     is_cached: bool = False
+    #: If so, the key of that session's owner, whose share of the room it takes.
+    owner: str = ""
 
 
 class Layer(Struct):

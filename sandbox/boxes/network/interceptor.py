@@ -22,6 +22,8 @@ from schemas.errors import ToolError
 
 #: Seconds for a program to finish its handshake. It does so at once, unless it has given up.
 _HANDSHAKE_TIMEOUT = 10
+#: Queries and SYNs. They cost the gateway's one core, which no limit of the box counts.
+MAX_PACKETS_PER_SECOND = 2000
 
 
 @dataclass
@@ -59,10 +61,13 @@ class Interceptor:
             background = Background(tasks)
             background.start(self._accept)
             while True:
-                with suppress(OSError):  # the log overflowed, and the programs will send again
-                    if packet := Packet.from_log(self._network.log.recv(4096)):
-                        self._handle(packet, background)
-                await anyio.wait_readable(self._network.log)
+                began = anyio.current_time()
+                for _ in range(MAX_PACKETS_PER_SECOND):
+                    with suppress(OSError):  # the log overflowed, and the programs will send again
+                        if packet := Packet.from_log(self._network.log.recv(4096)):
+                            self._handle(packet, background)
+                    await anyio.wait_readable(self._network.log)
+                await anyio.sleep_until(began + 1)
 
     def _handle(self, packet: Packet, background: Background) -> None:
         if packet.protocol == socket.IPPROTO_UDP:

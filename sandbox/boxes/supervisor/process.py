@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sandbox.in_box import Channel, proctable
+from sandbox.in_box import Channel, children, proctable
 from sandbox.in_box.piped import PipedProgram
 
 
@@ -11,6 +11,8 @@ async def spawn(channel: Channel, argv: list[str], env: dict[str, str], cwd: str
 
     When the program exits or the channel closes, all that it started is killed.
     """
+    if argv[:3] == ["python3", "-I", "-S"]:  # as LOADER_ARGV, which wants nothing of the box's
+        argv = [*children.own_python(), *argv[1:]]
     program = PipedProgram(channel, argv, env, cwd)
     try:
         channel.on_message = lambda number: proctable.send_signal([-program.child.pid], number)

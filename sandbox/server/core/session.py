@@ -29,6 +29,7 @@ class Session:
     Args:
         storage: Whoever gives it closes it, after the session's end.
         box_options: What was chosen for the box as the session opened.
+        inherits_mounts: Whether a checkpoint brings its named mounts with it.
     """
 
     def __init__(
@@ -37,6 +38,8 @@ class Session:
         owner: Owner,
         storage: SessionStorage,
         box_options: BoxOptions = NO_OPTIONS,
+        *,
+        inherits_mounts: bool = True,
     ) -> None:
         self.id = secrets.token_hex(8)
         self.owner = owner
@@ -47,6 +50,7 @@ class Session:
         #: The `session_info` of API tools, by name.
         self._api_state: dict[str, dict[str, Any]] = {}
         self._chosen = box_options
+        self._inherits_mounts = inherits_mounts
         #: Whether a checkpoint or a workspace has been chosen, and has yet to be looked up.
         self._must_load = any(_origin(box_options))
         #: Whether calls must first wait for that, and for the backends that restore first.
@@ -241,6 +245,8 @@ class Session:
         options, network = _without_origin(chosen), None
         if saved:
             earlier, network = saved.box_options, saved.box_options.network
+            if not self._inherits_mounts:
+                earlier = replace(earlier, mounts=None)
             env = (earlier.env or {}) | (options.env or {})
             options = replace(
                 earlier, **options.chosen | {"env": env or None, "network": options.network}

@@ -80,6 +80,8 @@ def test_a_command_behaves_as_under_bash_c(client, command):
         "for n in one; do echo $n; done; if true; then break; fi; echo two",
         "for n in one more; do echo $n; break 2; done; echo two",
         "while :; do echo one; break; done; declare two=two",
+        "cat >a.c <<'END'\ncase 1:\n  break;\nEND\necho one; declare two=two",
+        "echo 'declare two=two' >lib; : ';break;'; echo one; . ./lib",
         "python3 -c 'for n in [1]:\n print(\"one\")\n break'; declare two=two",
     ],
 )

@@ -151,3 +151,16 @@ def test_a_ticket_has_only_the_mounts_that_it_was_given(gateway, client):
     with gateway.connect(token=client.call("ticket:create")["ticket"]) as visitor:
         assert refusal(visitor, mounts=["data"]).code == errors.NotPermitted.code
         open_box(visitor, cwd="/testbed")
+
+
+def test_a_checkpoint_gives_a_ticket_no_mount(gateway, client):
+    open_box(client, mounts=["data"])
+    saved = client.call("session:checkpoint")["checkpoint"]
+    for box, seen in ({}, ""), ({"box": {"mounts": ["data"]}}, "a,b\n"):
+        ticket = client.call("ticket:create", inherit_owner=True, **box)["ticket"]
+        with gateway.connect(token=ticket) as visitor:
+            visitor.call("session:restore", checkpoint=saved)
+            assert visitor.bash("cat /data/set.csv")["stdout"] == seen
+    ticket = client.call("ticket:create", inherit_owner=True)["ticket"]
+    with gateway.connect(f"checkpoint={saved}", token=ticket) as visitor:
+        assert visitor.bash("cat /data/set.csv")["stdout"] == ""

@@ -88,6 +88,29 @@ def test_the_users_shell_keeps_its_state_through_timeouts_and_exits(client):
     assert client.sh("echo $PWD") == "/tmp\n"
 
 
+def test_no_process_of_the_users_has_the_remains_of_what_root_ran(client):
+    run_as(client, "root", "umask 77; cat > /key", stdin="the-hidden-answer " * 100)
+    client.sh("true")
+    search = """
+import glob, re
+for process in glob.glob("/proc/[0-9]*"):
+    try:
+        memory, regions = open(f"{process}/mem", "rb", 0), open(f"{process}/maps").read()
+    except OSError:
+        continue
+    for start, end in re.findall(r"^(\\w+)-(\\w+) rw", regions, re.M):
+        memory.seek(int(start, 16))
+        print(bool(re.search(b"the-hidden-[a]nswer", memory.read(int(end, 16) - int(start, 16)))))
+"""
+    assert set(client.sh("python3", stdin=search).split()) == {"False"}
+
+
+def test_the_commands_take_an_image_and_a_user(gateway):
+    options = ["--url", gateway.url, "--image", "debian", "--user", "www-data"]
+    done = towline(gateway.directory, "call", *options, "bash:run", "command=id -un")
+    assert "www-data" in done.stdout, done
+
+
 def test_a_restored_session_is_still_the_user(client):
     client.sh("kept=1; touch mine")
     saved = client.call("session:checkpoint")["checkpoint"]

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from sandbox.boxes.network.capture import Capturer
+from sandbox.boxes.network.interceptor import MAX_PACKETS_PER_SECOND
 from tests.harness import is_network_helper, run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.daemon import free_port
@@ -140,6 +141,27 @@ def test_a_cell_and_a_job_are_told_why_too(client):
     assert (
         "job.test is blocked" in client.call("bash:read", job=job, timeout=60)["network_errors"][0]
     )
+
+
+def test_a_harnesss_program_is_told_why_too(client):
+    result = client.call("bash:exec", argv=["getent", "hosts", "exec.test"])
+    assert "exec.test is blocked" in result["network_errors"][0]
+
+
+def test_a_box_gets_only_so_many_answers_a_second(client):
+    script = r"""
+import contextlib, socket, time
+names = socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+names.connect((open("/etc/resolv.conf").read().split()[1], 53))
+answers, end = 0, time.monotonic() + 0.95
+while time.monotonic() < end:
+    with contextlib.suppress(BlockingIOError):
+        names.send(b"id\1\0\0\1\0\0\0\0\0\0\6listed\4test\0\0\1\0\1")
+        answers += bool(names.recv(512))
+print(answers)
+"""
+    assert 0 < int(client.sh("python3", stdin=script)) <= MAX_PACKETS_PER_SECOND
+    client.sh("getent hosts listed.test")
 
 
 def test_localhost_is_the_boxs_own_and_the_error_names_the_hosts(client, origin):

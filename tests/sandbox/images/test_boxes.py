@@ -130,6 +130,21 @@ def test_env_workdir_user_and_deletions_are_honoured(gateway, registry, busybox)
         assert client.call("bash:exec", argv=["whoami"], user="root")["stdout"] == "root\n"
 
 
+def test_shells_jobs_and_cells_have_what_bashrc_activates_but_a_graders_program_has_not(
+    gateway, registry, busybox
+):
+    bashrc = b'[ -z "$PS1" ] && return\necho noise; cd /; export ACTIVE=yes$ACTIVE; f() { echo F; }'
+    name = registry.push("activated", [busybox, layer(entry("root/.bashrc", bashrc))])
+    with gateway.connect(f"image={name}") as client:
+        assert client.call("code:run", code="import os; os.getenv('ACTIVE')")["value"] == "'yes'"
+        for shell in "main", "other":
+            assert client.sh("echo $ACTIVE $PWD; f", shell=shell) == "yes /workspace\nF\n"
+        assert "ACTIVE" not in client.call("bash:exec", argv=["env"])["stdout"]
+        client.call("session:restore", checkpoint=client.call("session:checkpoint")["checkpoint"])
+        assert client.sh("echo $ACTIVE; echo exit > ~/.bashrc") == "yes\n"
+        assert client.sh("echo alive", shell="third") == "alive\n"
+
+
 def test_sessions_see_nothing_of_each_other_or_of_the_storage(gateway, client, base):
     client.sh("echo mark | tee /mark /dev/shm/mark >> /etc/hosts; rm /bin/vi; sleep 600 &")
     with gateway.connect(f"image={base}") as other:

@@ -192,6 +192,30 @@ def test_what_sessions_pull_is_a_cache_that_spares_what_is_in_use(host, registry
     assert listed == [names["c"], "operators:latest"]
 
 
+def test_one_owners_pulls_neither_evict_nor_shut_out_anothers(host, registry):
+    settings_of(host).update(images=[f"{registry.address}/shares:*"], image_cache_mb=3)
+    small, later, *large = (
+        registry.push(f"shares:{n}", [layer(entry("a", random.randbytes(size)))])
+        for n, size in enumerate([1000, 1000, 2 * MB, 2 * MB, 2 * MB])
+    )
+    with host.serving() as gateway, gateway.connect() as admin:
+
+        def connect(owner, image):
+            ticket = admin.call("ticket:create", owner=owner)["ticket"]
+            return gateway.connect(f"image={image}", token=ticket)
+
+        with connect("modest", small) as client:
+            client.sh("test -e /a")
+        wait_for(lambda: not gateway.named("towline-monitor"))
+        with connect("greedy", large[0]) as one, connect("greedy", large[1]) as two:
+            assert one.sh("test -e /a") == two.sh("test -e /a") == ""
+            with connect("greedy", large[2]) as client:
+                assert "all are in use" in client.error("bash:run", command="true").message
+            with connect("modest", later) as client:
+                client.sh("test -e /a")
+    assert small in host.image("list")
+
+
 def test_a_store_of_format_1_opens_and_one_for_other_ids_says_so(host):
     with tarfile.open(Path(__file__).with_name("format_1.tar.gz")) as tar:
         tar.extractall(host.storage, numeric_owner=True, filter="fully_trusted")

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.rigs import images, rootfs
+from tests.rigs import images, pythons, rootfs
 from tests.sandbox.images.hosts import ORDINARY, ROOT, Host, open_host
 from tests.sandbox.providers.suite import ProviderSuite
 from tests.sandbox.vm.applications import CHINESE, becomes, open_terminal
@@ -115,12 +115,24 @@ def test_a_task_is_pulled_set_up_and_graded_as_two_users(user, registry, task_im
         assert client.sh("stat -c %U .pytest_cache; su dev -c 'sudo whoami'") == "dev\nroot\n"
 
 
-def test_the_desktop_works_where_the_image_has_one(tmp_path):
-    mounts = [{"source": "/usr"}, {"source": "/etc/fonts"}]  # which saves building such an image
-    host = Host(tmp_path, box={"mounts": mounts})
-    host.config["resources"]["vm"] = {}
+def test_every_tool_works_where_python3_is_too_old_for_the_tools(tmp_path):
+    old = pythons.install("3.6")
+    # Mounts save building such an image.
+    mounts = [{"source": source} for source in ("/usr", "/etc/fonts", str(old))]
+    host = Host(tmp_path, box={"mounts": mounts, "env": {"PATH": f"{old}/bin:/usr/bin"}})
+    host.config["resources"] |= {"vm": {}, "browser": {}}
     host.image("import", rootfs.tarball(), "debian")
-    with host.serving() as gateway, gateway.connect("image=debian") as client:
+    with host.serving() as gateway, gateway.connect("image=debian&cwd=/testbed") as client:
+        assert client.sh("python3 -V").startswith("Python 3.6.")
+        first = client.call("code:run", code="(x := 6) * 7")
+        assert first["value"] == "42" and "python3 is 3.6 here" in first["stderr"]
+        assert client.call("code:run", code="x")["stderr"] == ""
+
         open_terminal(client)
         client.call("vm:type", text=CHINESE)
         becomes(lambda: client.bash("cat typed")["stdout"], CHINESE)
+
+        client.call("file:write", path="index.html", content="<h1>High water</h1>")
+        job = client.call("bash:start", command="python3 -m http.server 80")["job"]
+        client.call("bash:read", job=job, pattern="Serving")
+        assert "High water" in str(client.call("browser:navigate", url="http://localhost"))

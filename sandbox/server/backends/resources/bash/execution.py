@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import anyio
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from sandbox.concurrency.background import open_background
 from sandbox.in_box import STDERR
@@ -41,6 +41,8 @@ class ExecResult(Struct):
     truncated: bool
     #: The limit of the box that was met, if one was.
     limit: LimitName | None
+    #: Why connections have failed, if any have.
+    network_errors: list[str] | UnsetType = UNSET
 
 
 class Command(NamedTuple):
@@ -150,10 +152,18 @@ class Executions:
             if more_stdin:
                 del self._inputs[key]
         limit = await self._box.limit_reached(complaint) if ending.exit_code else None
+        failed_work = " ".join([*command.argv, complaint]) if ending.exit_code else ""
+        network_errors = await self._box.network_errors(failed_work) or UNSET
         while True:
             truncated = stdout.truncated or stderr.truncated
             result = ExecResult(
-                str(stdout), str(stderr), ending.exit_code, ending.timed_out, truncated, limit
+                str(stdout),
+                str(stderr),
+                ending.exit_code,
+                ending.timed_out,
+                truncated,
+                limit,
+                network_errors,
             )
             if len(msgspec.json.encode(result)) <= emit.max_frame - _ENVELOPE_BYTES:
                 return result

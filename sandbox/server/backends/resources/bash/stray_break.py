@@ -2,7 +2,7 @@
 
 A persistent bash evaluates each command inside a loop of ours, which such a `break` would leave.
 Only a function hides the loops around it. As it also makes `declare` local, no other command gets
-one.
+one, and nor does a command whose meaning that might change.
 """
 
 import re
@@ -15,11 +15,16 @@ _LOOP_WORDS = re.compile(
     r"(?:[ \t]+(?P<levels>[0-9]{1,9}))?(?=[ \t]*(?:[;&|]|$)))",
     re.MULTILINE,
 )
+_DIFFERS_IN_A_FUNCTION = re.compile(
+    r"\b(?:declare|typeset|local|source|eval|set|shift|return|trap)\b"
+    r"|(?:^|[\s;&|({])\.\s|\$\{?[0-9@*#]"
+)
 
 
 def without_our_loop(command: str) -> str:
     """The command itself, or if it has a stray `break` or `continue`, a function that runs it."""
-    if ("break" in command or "continue" in command) and _has_stray_break(command):
+    may_break = "break" in command or "continue" in command
+    if may_break and _has_stray_break(command) and not _DIFFERS_IN_A_FUNCTION.search(command):
         body = f"builtin unset -f __towline_run; builtin eval -- {shlex.quote(command)}"
         return f"__towline_run() {{ {body}; }}; __towline_run"
     return command

@@ -38,19 +38,14 @@ class Bash:
         self.reports, self._reports_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._command = command
         self._holder: Holder | None = None
+        shared = [self._orders_end, command, self._reports_end, state]
         try:
             if users.acting:
-                held = [self._orders_end, command, self._reports_end, state]
-                self._holder = Holder(held, self._orders)
+                self._holder = Holder(shared, self._orders)
+                shared = self._holder.numbers
             #: The directory in which bash opens them.
             self.descriptors = f"/proc/{self._holder.pid if self._holder else os.getpid()}/fd"
-            script = shell_script.script(
-                descriptors=self.descriptors,
-                orders=self._orders_end,
-                command=command,
-                reports=self._reports_end,
-                state=state,
-            )
+            script = shell_script.script(self.descriptors, *shared)
             self.process = children.Child(["bash", "--norc", "-c", script, "bash"])
         except OSError:
             self.close()

@@ -25,6 +25,9 @@ _SCRIPT = (
 async def main_shell_state() -> tuple[str, bytes]:
     """Return the main shell's directory, and commands that repeat its exports. Empty if unused."""
     main = shell.shells.get("main")
+    if (main is None or main.is_new) and shell.has_bashrc():
+        main = shell.shells["main"] = main or shell.Shell()
+        await _start_up(main)
     if main is None:
         return "", b""
     if not main.lock.is_free():
@@ -68,6 +71,13 @@ def start_program(argv: Sequence[str], exports: bytes, stdio: Sequence[int]) -> 
         )
         command = b"%s >/dev/null || %s; %s" % (is_installed, instead, command)
     return start(command, exports, "", stdio)
+
+
+async def _start_up(main: shell.Shell) -> None:
+    """Have the shell read ~/.bashrc, or wait while its first command does."""
+    await loop.wait(lambda: main.lock.is_free() or not main.is_new)
+    if main.is_new and main.lock.is_free():
+        await main.lock.run(main.start_up())
 
 
 def _quoted(*words: str) -> bytes:

@@ -50,6 +50,7 @@ async def restore_shell(channel: Channel, name: str, state: bytes) -> None:
         await shell.prepare(channel, name)
     restored = shell.shells[name]
     await restored.lock.wait()
+    restored.is_new = False
     command = shell_script.taking_up(*unpack(state))
     await restored.lock.run(restored.bash.run_quietly(command))
     if restored.bash.report is None:

@@ -41,6 +41,17 @@ class Shell:
         self.leaders: list[int] = []
         self.state, self._command = memory_files.create(), memory_files.create()
         self.bash = self._start_bash()
+        #: Whether it has yet to read ~/.bashrc. One that takes up a saved state never does.
+        self.is_new = True
+
+    async def start_up(self) -> None:
+        """Read ~/.bashrc before the first command. The lock must be held."""
+        try:
+            if self.is_new and has_bashrc():
+                await self.bash.run_quietly(shell_script.START_UP)
+                await self.restart_if_ended()
+        finally:
+            self.is_new = False
 
     async def restart_if_ended(self) -> bool:
         """Replace bash if it has ended, and say whether it had."""
@@ -67,6 +78,10 @@ class Shell:
 
 
 shells: dict[str, Shell] = {}
+
+
+def has_bashrc() -> bool:
+    return os.path.isfile(f"{os.environ['HOME']}/.bashrc")
 
 
 async def prepare(channel: Channel, name: str) -> None:
@@ -116,6 +131,7 @@ class _Run:
     async def perform(self, command: bytes, stdin: bytes | None, timeout: float) -> Ending:
         shell = self._shell
         restarted = await shell.restart_if_ended()
+        await shell.start_up()
         bash = shell.bash
         if b"trap" in command or b"exec" in command:  # either can disarm our EXIT trap
             await bash.run_quietly(shell_script.SAVE)

@@ -57,8 +57,8 @@ __towline_peel() {
             *:__towline_*) ;;
             -*t*:*) __towline_globals+=("$__towline_name");;
             -*n*:*)
-                if [[ -R $__towline_name ]] &&
-                    builtin declare -g +n "$__towline_name" && [[ ! -R $__towline_name ]];
+                if builtin test -R "$__towline_name" &&
+                    builtin declare -g +n "$__towline_name" && ! builtin test -R "$__towline_name";
                 then builtin declare -gn "$__towline_name"; __towline_globals+=("$__towline_name");
                 else builtin unset -n "$__towline_name" && __towline_locals+=("$__towline_name");
                 fi;;
@@ -143,7 +143,7 @@ done; done
 """
 
 
-def script(*, descriptors: str, orders: int, command: int, reports: int, state: int) -> str:
+def script(descriptors: str, orders: int, command: int, reports: int, state: int) -> str:
     """Return the script as one line, so that errors count a command's lines from 1."""
     text = " ".join((_SAVING + _SERVING).split())
     for name, value in {
@@ -215,6 +215,8 @@ def running_exit_trap(listing: bytes, status: int) -> bytes:
     return b"builtin %s; (builtin exit %d); builtin eval -- %s" % (ours, status, handler)
 
 
+#: Reads ~/.bashrc, where images activate their environments. Many return early if PS1 is unset.
+START_UP = b'PS1="$ " builtin . ~/.bashrc; builtin cd -- "$WORKSPACE"'
 #: Saves all that `restoring` can bring back. After other commands, only exports are saved.
 SAVE = b"__towline_save"
 #: Undoes the interrupt, and takes the notices of killed jobs, which the next command would print.

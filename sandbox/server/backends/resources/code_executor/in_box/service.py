@@ -14,7 +14,7 @@ from __future__ import annotations
 import os
 import time
 
-from sandbox.in_box import Channel, Record, loop, memory_files, proctable, wire
+from sandbox.in_box import Channel, Record, children, loop, memory_files, proctable, wire
 from sandbox.server.backends.resources.bash.in_box import main_shell
 from sandbox.server.backends.resources.bash.in_box.lock import Lock
 from sandbox.server.backends.resources.bash.in_box.transcript import Follower, Transcript
@@ -25,6 +25,16 @@ _INTERRUPT_EVERY = 0.5
 #: Extra buffer for the output of interrupted code, so that a slow client can't delay its end.
 _SLACK_WHEN_INTERRUPTED = 8 * 1024 * 1024
 _SIGKILL, _SIGTERM = 9, 15
+
+#: Goes before the loader. It must run on any Python 3, and takes the command of another.
+_IF_TOO_OLD = """\
+import os,sys
+if sys.version_info<(3,8):
+ os.write(2,("[python3 is %d.%d here, and cells need 3.8. So they run on another Python, which "
+  "lacks its packages. To use those, run python3 in the shell.]\\n"%sys.version_info[:2]).encode())
+ other={other!r}
+ os.execv(other[0],other+["-E"]+open("/proc/self/cmdline").read().split("\\0")[1:-1])
+"""
 
 _loadavg = 0
 
@@ -150,6 +160,8 @@ _interpreters: dict[str, Interpreter] = {}
 async def start(channel: Channel, argv: tuple[str, ...], source: bytes) -> None:
     """Start an interpreter and say so. Closing the channel ends it and all that it started."""
     _, exports = await main_shell.main_shell_state()
+    if argv[0] == "python3":
+        argv = (*argv[:-1], _IF_TOO_OLD.format(other=children.own_python()) + argv[-1])
     interpreter = _interpreters[argv[0]] = Interpreter(argv, source, exports)
     try:
         await channel.tell("started")
