@@ -48,6 +48,8 @@ class TestBusyBox(ImageSuite):
     test_an_archive_of_someone_elses_files_unpacks = None
     test_the_proxy_reaches_what_is_allowed = None
     test_there_is_no_other_way_out = None
+    test_tls_is_opened_for_a_secret_s_host_and_trusted = None
+    test_a_preview_leads_to_a_server_in_the_box = None
     test_each_box_has_its_own_localhost_and_files = None
     test_a_dropped_socket_ends_the_box = None
     test_a_killed_gateway_ends_the_box = None
@@ -67,7 +69,7 @@ def repositories(tmp_path_factory):
     }.items():
         (file := folder / "package" / path).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(content)
-        file.chmod(0o755)
+        file.chmod(0o2755 if path == "usr/bin/tides" else 0o755)
     rootfs.run("dpkg-deb", "--build", folder / "package", folder / "tides.deb")
     deb = (folder / "tides.deb").read_bytes()
     listing = f"Filename: tides.deb\nSize: {len(deb)}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n"
@@ -97,6 +99,7 @@ def task_image(registry):
 def test_a_task_is_pulled_set_up_and_graded_as_two_users(user, registry, task_image, repositories):
     site = f"host.internal:{repositories}"
     box = {"network": {"mode": "allowlist", "allow": [site]}}
+    box["mounts"] = [{"source": "/var/tmp", "target": "/out", "writable": True}]  # as --project
     with (
         open_host(user, box, images=[f"{registry.address}/task/*"], **registry.settings) as host,
         host.serving() as gateway,
@@ -106,6 +109,7 @@ def test_a_task_is_pulled_set_up_and_graded_as_two_users(user, registry, task_im
         client.sh(f"echo 'deb [trusted=yes] http://{site} ./' > /etc/apt/sources.list")
         client.sh("apt-get update && apt-get install -y tides")
         assert client.sh("tides; stat -c %U /usr/bin/tides") == "high water\ntides\n"
+        client.sh("cp -a /usr/bin/sudo /tmp/a; tar cC /tmp a | tar xC /opt; test -u /opt/a")
         client.sh(f"pip install --no-index --trusted-host {site} -f http://{site}/wheels/ pytest")
         client.sh("adduser --disabled-password --gecos '' dev && chown -R dev /testbed")
         client.sh("echo 'dev ALL=NOPASSWD: ALL' > /etc/sudoers.d/dev")
