@@ -1,5 +1,7 @@
 """Steps that the console's tests share."""
 
+from types import SimpleNamespace
+
 from playwright.sync_api import expect
 
 from tests.harness import wait_for
@@ -16,11 +18,37 @@ def button(page, name):
 def join(page, gateway, agent, tab=None):
     """Open the console on the agent's session, and wait until it is being followed."""
     sign_in(page, gateway)
-    page.locator(f".session[title^='{agent.call('session:info')['id']}']").click()
-    expect(page.get_by_role("heading", level=1)).not_to_have_text("Your session")
-    wait_until_watched(agent)
+    switch_to(page, agent)
     if tab:
         button(page, tab).click()
+
+
+def row_of(page, agent):
+    return page.locator(f".session[title^='{agent.call('session:info')['id']}']")
+
+
+def switch_to(page, agent):
+    row_of(page, agent).click()
+    expect(page.locator(".session-id:visible")).to_have_text(agent.call("session:info")["id"])
+    wait_until_watched(agent)
+
+
+def switch_away(page):
+    page.locator(".session", has_text="Your session").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Your session")
+
+
+def take_over(page):
+    button(page, "Take over").click()
+
+
+def cards(page):
+    return page.locator(".card:visible")
+
+
+def through(relay, gateway):
+    """The gateway, as reached by way of a relay."""
+    return SimpleNamespace(url=relay.url, token=gateway.token)
 
 
 def wait_until_watched(agent):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from types import SimpleNamespace
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
@@ -11,9 +11,10 @@ from tests.gateway.console.driving import (
     button,
     join,
     sign_in,
+    take_over,
     terminal,
+    through,
     type_line,
-    wait_until_watched,
 )
 from tests.gateway.relay import Relay
 from tests.harness import run_gateway, wait_for
@@ -108,7 +109,7 @@ def test_the_terminal_follows_the_window_and_survives_a_drop(page, gateway):
         page.set_viewport_size({"width": 920, "height": 600})
         wait_for(lambda: terminal(page).bounding_box()["width"] < 700)
         assert columns("narrow") < 90
-    expect(page.locator(".badge")).to_have_text("Reconnecting")
+    expect(page.locator("h1 + .badge")).to_have_text("Reconnecting")
 
 
 def test_the_terminal_outlasts_a_flood_and_echoes_each_key_once(page, gateway):
@@ -120,15 +121,14 @@ def test_the_terminal_outlasts_a_flood_and_echoes_each_key_once(page, gateway):
         expect(terminal(page)).to_have_text(f"ready> {'x' * count}")
 
 
-def test_a_joined_session_can_be_joined_again_after_a_drop(page, gateway, agent):
+def test_a_joined_session_carries_on_after_a_drop(page, gateway, agent):
     with Relay(gateway.port) as relay:
-        join(page, SimpleNamespace(url=relay.url, token=gateway.token), agent)
+        join(page, through(relay, gateway), agent)
+        take_over(page)
         button(page, "New shell").click()
         type_line(page, "kept=$((6 * 7)); echo set $kept")
         expect(terminal(page)).to_contain_text("set 42")
         relay.cut()
-        button(page, "Reconnect").click()
-        button(page, "Take over").click()
         type_line(page, "echo still $kept")
         expect(terminal(page)).to_contain_text("still 42")
 
@@ -165,7 +165,7 @@ def test_an_agents_job_gets_no_keys_until_it_is_taken_over(page, gateway, agent)
     type_line(page, "Ada")
     expect(terminal(page)).to_contain_text("Ended with exit code 0")
     assert "got Ada." in agent.call("bash:read", job=job)["stdout"]
-    expect(page.locator(".card:visible strong")).to_have_text(["bash:read"])  # not our own keys
+    expect(page.locator(".card:visible strong")).to_have_text(["bash:start", "bash:read"])
 
 
 def test_what_an_agent_says_stays_text_everywhere(page, gateway):
@@ -188,6 +188,7 @@ def test_what_an_agent_says_stays_text_everywhere(page, gateway):
 def test_files_are_browsed_uploaded_and_downloaded(page, gateway, agent, tmp_path):
     agent.sh("mkdir docs; echo mine > docs/kept.txt")
     join(page, gateway, agent, "Files")
+    take_over(page)
     button(page, "docs").click()
     expect(page.locator(".entry:visible")).to_contain_text(["kept.txt"])
 
@@ -235,6 +236,7 @@ def test_a_form_is_made_from_a_plugins_schema(page, gateway):
 def test_a_forms_call_streams_and_can_be_cancelled(page, gateway, agent):
     join(page, gateway, agent, "Tools")
     button(page, "bash:run").click()
+    take_over(page)
     page.locator("[name=command]").fill("echo begun; sleep 600")
     button(page, "Run").click()
     expect(page.locator(".outcome")).to_contain_text("begun")
@@ -248,7 +250,7 @@ def test_the_logs_stay_bounded_under_a_flood(page, gateway, agent):
         agent.call("order", dish="soup", count=count)
     expect(page.locator(".frame:visible").last).to_contain_text("['soup', 599,")
     expect(page.locator(".frame:visible")).to_have_count(1000)
-    expect(page.locator(".card:visible")).to_have_count(200)
+    expect(page.locator(".card:visible")).to_have_count(600)
     expect(page.locator(".card:visible").last).to_be_in_viewport()
     page.locator("[aria-label='Filter frames']:visible").fill("'soup', 598,")
     expect(page.locator(".frame:visible")).to_have_count(1)
@@ -256,21 +258,78 @@ def test_the_logs_stay_bounded_under_a_flood(page, gateway, agent):
 
 def test_a_shared_view_is_read_only_and_opens_once(new_page, gateway, agent):
     owner, viewer = new_page(), new_page()
+    agent.sh("echo before the link")
     join(owner, gateway, agent)
     button(owner, "Share view").click()
     link = owner.get_by_label("Link").input_value()
     assert gateway.token not in link
-    owner.close()
 
     viewer.goto(link)
     expect(viewer.get_by_text("Read-only")).to_be_visible()
-    wait_until_watched(agent)
     agent.sh("echo for all to see")
     expect(viewer.locator(".card .output")).to_have_text("for all to see")
     expect(viewer.get_by_role("button")).to_have_text(["Activity", "Frames", "Pause", "Clear"])
 
     viewer.goto(link)
-    expect(viewer.locator(".problem")).to_contain_text("the link is used")
+    expect(viewer.locator(".problem")).to_contain_text("Ask for a new link")
+
+    owner.goto(link)
+    button(owner, "Back to your console").click()
+    expect(button(owner, "Sign out")).to_be_visible()
+
+
+def test_a_view_resumes_and_opening_one_signs_nobody_out(page, gateway, agent):
+    agent.sh("echo one")
+    id = agent.call("session:info")["id"]
+    ticket = agent.call("ticket:create", watch=id, history=True)["ticket"]
+    with Relay(gateway.port) as relay:
+        sign_in(page, through(relay, gateway))
+        expect(button(page, "Sign out")).to_be_visible()
+        sign_in(page, through(relay, gateway), ticket)
+        expect(page.get_by_text("Read-only")).to_be_visible()
+        expect(page.locator(".card .output")).to_have_text(["one"])
+        relay.cut()
+        agent.sh("echo two")
+        expect(page.locator(".card .output")).to_have_text(["one", "two"])
+        page.reload()
+        expect(button(page, "Sign out")).to_be_visible()
+
+
+def test_the_keyboard_is_not_trapped_in_the_terminal(page, gateway):
+    in_terminal = page.locator(".xterm-helper-textarea:focus")
+    page.goto(f"http://127.0.0.1:{gateway.port}/")
+    expect(page.get_by_label("Token")).to_be_focused()
+    page.keyboard.type(f"{gateway.token}\n")
+    expect(in_terminal).to_have_count(1)
+    page.keyboard.press("Shift+Tab")
+    expect(in_terminal).to_have_count(0)
+    page.keyboard.press("Tab")
+    type_line(page, "touch completed")
+    page.keyboard.type("echo again compl")
+    page.keyboard.press("Tab")  # once typed in, it keeps Tab
+    expect(terminal(page)).to_contain_text("again completed")
+    expect(page.get_by_text("Shift+Esc leaves the terminal.")).to_be_visible()
+    page.keyboard.press("Shift+Escape")
+    expect(button(page, "Terminal")).to_be_focused()
+
+
+def test_sixty_sessions_are_told_apart_and_filtered_on_a_phone(page, gateway):
+    labels = [f"bench/project__project-{11020 + number}" for number in range(60)]
+    with ExitStack() as stack:
+        for label in labels:
+            stack.enter_context(gateway.connect(f"label={label}"))
+        page.set_viewport_size({"width": 400, "height": 760})
+        sign_in(page, gateway)
+        button(page, "Sessions").click()
+        names = page.locator(".session:visible strong", has_text="bench")
+        expect(names).to_have_text(labels)
+        assert names.evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+        page.get_by_label("Filter sessions").fill("47")
+        expect(names).to_have_text(["bench/project__project-11047"])
+        names.click()
+        expect(page.get_by_role("heading", level=1)).to_have_text("bench/project__project-11047")
+        expect(button(page, "Take over")).to_be_in_viewport(ratio=1)
+        assert page.evaluate("document.documentElement.scrollWidth") == 400
 
 
 def test_a_page_is_told_that_the_gateway_is_full(page, tmp_path):

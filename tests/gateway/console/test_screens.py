@@ -9,6 +9,7 @@ from tests.gateway.console.driving import (
     point_at,
     screen,
     sign_in,
+    take_over,
     wait_for_colour,
 )
 from tests.harness import wait_for
@@ -46,7 +47,11 @@ def test_the_browser_is_watched_and_taken_over(page, gateway, agent):
     expect(page.get_by_label("Address").last).to_have_value("file:///workspace/form.html")
     page.mouse.click(*point_at(page, 300, 300))  # only looking, so this goes nowhere
 
-    button(page, "Take over").click()
+    for name in "Back", "Forward", "Reload", "New tab":
+        expect(button(page, name)).to_be_disabled()
+    expect(page.get_by_label("Address").last).to_be_disabled()
+
+    take_over(page)
     page.mouse.dblclick(*point_at(page, 400, 300))
     page.mouse.move(*point_at(page, 500, 300))
     page.mouse.down()
@@ -70,11 +75,99 @@ def test_the_browser_is_watched_and_taken_over(page, gateway, agent):
     page.keyboard.up("Shift")
     wait_for(lambda: value("window.shifted"))
 
-    page.on("dialog", lambda dialog: dialog.accept())
     page.mouse.click(*point_at(page, 120, 120))
+    button(page, "OK").click()
     wait_for_colour(page, 400, 300, (30, 200, 30))
     page.keyboard.press("Shift+Escape")
     expect(button(page, "Take over")).to_be_visible()
+
+
+WIDGETS = """<title>Widgets</title><body style="margin: 0; background: rgb(30, 30, 200)">
+<style>body > * { display: block; box-sizing: border-box; width: 300px; height: 50px }</style>
+<select id=size><option>Small<option>Large</select>
+<input id=day type=date>
+<input id=cv type=file>
+<button id=ask onclick="answer = prompt('Your name?')">Ask</button>
+<button onclick="alert('Saved')">Tell</button>
+<a href="form.html" target=_blank>Open</a>
+<button onclick="clicks++">Count</button>
+<input id=user oninput="fetch('form.html')" onchange="document.body.append('Hello, ' + value)">
+<script>clicks = 0</script>"""
+
+
+@pytest.fixture
+def widgets(page, gateway, agent):
+    """The console on a page of widgets. Returns a function that clicks one, by its place."""
+    agent.call("file:write", path="form.html", content=FORM)
+    agent.call("file:write", path="widgets.html", content=WIDGETS)
+    agent.call("browser:navigate", url="widgets.html")
+    join(page, gateway, agent)
+    wait_for_colour(page, 600, 300, (30, 30, 200))
+    return lambda place, **how: page.mouse.click(*point_at(page, 20, 25 + 50 * place), **how)
+
+
+def test_what_no_picture_shows_can_be_seen_and_answered(page, agent, widgets, tmp_path):
+    def becomes(expression, value):
+        wait_for(lambda: agent.call("browser:evaluate", expression=expression)["value"] == value)
+
+    prompt = page.locator(".prompt")
+    agent.call("browser:click", selector="#ask")
+    expect(prompt).to_contain_text("Your name?")
+    expect(button(page, "OK")).to_be_disabled()
+    take_over(page)
+    page.get_by_label("Answer").fill("Ada")
+    button(page, "OK").click()
+    expect(prompt).to_have_count(0)
+    becomes("answer", "Ada")
+
+    widgets(0)
+    prompt.locator("select").select_option(label="Large")
+    becomes("size.value", "Large")
+    widgets(1)
+    prompt.locator("[type=date]").fill("2030-12-31")
+    becomes("day.value", "2030-12-31")
+
+    widgets(2)
+    (tmp_path / "cv.txt").write_text("Zoë")
+    with page.expect_file_chooser() as chooser:
+        button(page, "From this computer").click()
+    chooser.value.set_files(tmp_path / "cv.txt")
+    becomes("cv.files[0]?.text()", "Zoë")
+    expect(prompt).to_have_count(0)
+
+    widgets(4)
+    expect(prompt).to_contain_text("The page says: Saved")
+    button(page, "OK").click()
+    widgets(5)
+    wait_for_colour(page, 600, 300, (200, 30, 30))
+    button(page, "Widgets").click()
+    wait_for_colour(page, 600, 300, (30, 30, 200))
+
+
+def test_a_person_logs_in_while_the_agent_waits(page, agent, widgets):
+    name = "Augusta Ada King, Countess of Lovelace"
+    waiting = agent.start("browser:wait", text=f"Hello, {name}", timeout=600)
+    take_over(page)
+    widgets(6, click_count=6)
+    widgets(7)
+    page.keyboard.type(f"{name}\n")
+    agent.finish(waiting)
+    assert agent.call("browser:evaluate", expression="clicks")["value"] == 6
+    assert "Lovelace" not in str(
+        [call for call in agent.call("session:history")["calls"] if call.get("guest")]
+    )
+
+    widgets(5)
+    wait_for_colour(page, 600, 300, (200, 30, 30))
+    assert "tab_opened" in [event["type"] for event in agent.call("browser:snapshot")["events"]]
+
+    button(page, "Files").click()
+    agent.drop()
+    expect(page.locator(".banner:visible")).to_contain_text("ended")
+    button(page, "Desktop").click()
+    expect(page.get_by_text("The session is over.")).to_be_visible()
+    button(page, "Browser").click()
+    expect(button(page, "Reload")).to_be_disabled()
 
 
 def test_a_browser_starts_only_when_asked_and_has_an_address_bar(page, gateway, agent):
@@ -82,6 +175,7 @@ def test_a_browser_starts_only_when_asked_and_has_an_address_bar(page, gateway, 
     join(page, gateway, agent, "Browser")
     expect(button(page, "Start the browser")).to_be_visible()
     assert agent.call("session:info")["resources"] == ["file"]
+    take_over(page)
     button(page, "Start the browser").click()
     page.locator(".address:visible").fill("form.html")
     page.keyboard.press("Enter")
@@ -111,12 +205,19 @@ def test_the_desktop_is_watched_and_taken_over(page, gateway, agent):
     agent.call("file:write", path="record", content=record)
     agent.call("session:open", resource="vm")
     join(page, gateway, agent)
+    expect(page.get_by_label("Program").last).to_be_disabled()
+    take_over(page)
+    waiting = agent.start("vm:wait", seconds=600)
     page.get_by_label("Program").last.fill("xterm -fullscreen -bg '#1e1ec8' -e bash record")
     page.keyboard.press("Enter")
     wait_for_colour(page, 400, 300, (30, 30, 200))
     agent.sh("until [ -e input ]; do sleep .02; done")
+    page.get_by_label("Program").last.fill("sleep 600")  # which opens no window
+    page.keyboard.press("Enter")
+    expect(page.locator(".card:visible", has_text="sleep 600")).to_contain_text("Result")
+    [launch] = [c for c in agent.call("session:history")["calls"] if "sleep 600" in str(c)]
+    assert launch["params"]["timeout"] < 1
 
-    button(page, "Take over").click()
     page.mouse.click(*point_at(page, 400, 300))
     page.mouse.click(*point_at(page, 400, 300), button="right")
     page.mouse.wheel(0, 100)
@@ -127,6 +228,7 @@ def test_the_desktop_is_watched_and_taken_over(page, gateway, agent):
     page.keyboard.press("Enter")
     wait_for(lambda: agent.sh("cat input").endswith("\r"))
 
+    assert agent.call("call:cancel", id=waiting)["cancelled"]
     agent.call("vm:click", x=400, y=300)
     wait_for(lambda: agent.sh("cat input").endswith("m"))
     ours, theirs = agent.sh("cat input").split("\r")

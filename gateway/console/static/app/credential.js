@@ -2,12 +2,16 @@
 
 const KEY = "towline.credential";
 
-/** `{token, replica}` from the link, which is then wiped from the address bar; else the kept one. */
-export function findCredential() {
+/** `{token, replica}` from the link, which is then wiped from the address bar. */
+export function credentialInLink() {
   const link = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
-  if (!link.has("token")) return JSON.parse(sessionStorage.getItem(KEY));
+  if (!link.has("token")) return null;
   history.replaceState(null, "", location.pathname);
   return { token: link.get("token"), replica: link.get("replica") };
+}
+
+export function keptCredential() {
+  return JSON.parse(sessionStorage.getItem(KEY));
 }
 
 export function keepCredential(credential) {

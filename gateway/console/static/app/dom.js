@@ -70,3 +70,22 @@ export function follower(scroller) {
   });
   return oncePerPaint(() => following && (scroller.scrollTop = scroller.scrollHeight));
 }
+
+/** While one `send` is under way, further requests become a single later one. */
+export function newestOnly(send) {
+  let busy = false;
+  let again = false;
+  return async () => {
+    again = true;
+    if (busy) return;
+    busy = true;
+    try {
+      while (again) {
+        again = false;
+        await send();
+      }
+    } finally {
+      busy = false;
+    }
+  };
+}

@@ -1,9 +1,10 @@
 // What a call streams and returns: text as text, and pictures as pictures.
 
 import { h, oncePerPaint } from "./dom.js";
-import { withoutEscapes } from "./format.js";
+import { json, withoutEscapes } from "./format.js";
 
 const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const MAX_PICTURES = 20;
 
 export function isPicture(value) {
   return PICTURE_TYPES.includes(value?.mime) && typeof value.data === "string";
@@ -22,13 +23,20 @@ export function picturesIn(result) {
   return [result, ...fields].filter(isPicture);
 }
 
-/** Shows the end of a call's output, up to `limit` characters, and its newest picture. */
+/** A result as JSON, without its pictures' data. */
+export function resultText(result, limit) {
+  const withoutPixels = (_, value) => (isPicture(value) ? { ...value, data: "…" } : value);
+  return json(JSON.parse(JSON.stringify(result, withoutPixels)), limit);
+}
+
+/** Shows the end of a call's output, up to `limit` characters, and its latest pictures. */
 export class Output {
   streamed = false;
   #text = "";
-  #newest;
+  /** Those that are still to be drawn. */
+  #pictures = [];
   #pre = h("pre.output", { hidden: true });
-  #frame = h("div", { hidden: true });
+  #frame = h("div.pictures");
   #limit;
   #redraw;
 
@@ -38,18 +46,15 @@ export class Output {
     this.#redraw = oncePerPaint(() => {
       this.#pre.textContent = withoutEscapes(this.#text).trimEnd();
       this.#pre.hidden = !this.#pre.textContent;
-      if (this.#newest) {
-        this.#frame.replaceChildren(picture(this.#newest));
-        this.#frame.hidden = false;
-        this.#newest = undefined;
-      }
+      this.#frame.append(...this.#pictures.splice(0).map(picture));
+      while (this.#frame.childElementCount > MAX_PICTURES) this.#frame.firstChild.remove();
       onDrawn?.();
     });
   }
 
   add({ type, data }) {
     if (isPicture(data)) {
-      this.#newest = data;
+      this.#pictures = [...this.#pictures, data].slice(-MAX_PICTURES);
       this.#redraw();
     } else if (type === "stdout" || type === "stderr") {
       this.write(String(data));
@@ -58,6 +63,18 @@ export class Output {
     } else if (type !== "chunk") {
       this.write(`${type}: ${JSON.stringify(data)}\n`);
     }
+  }
+
+  /** A result's pictures take the place of those that were streamed, as they are the same. */
+  showPictures(pictures) {
+    if (!pictures.length) return;
+    this.#frame.replaceChildren();
+    this.#pictures = pictures.slice(-MAX_PICTURES);
+    this.#redraw();
+  }
+
+  writeLine(text) {
+    this.write(`${/[^\n]$/.test(this.#text) ? "\n" : ""}${text}\n`);
   }
 
   write(text) {

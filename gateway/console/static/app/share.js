@@ -6,8 +6,14 @@ import { button, h } from "./dom.js";
 const MINUTES = 15;
 
 export async function shareView(home, sessionId) {
-  const ticket = await home.call("ticket:create", { watch: sessionId, ttl: MINUTES * 60 });
-  const link = h("input", { readOnly: true, value: linkFor(ticket), "aria-label": "Link" });
+  const link = h("input", { readOnly: true, "aria-label": "Link" });
+  const history = h("input", { type: "checkbox" });
+  history.onchange = async () => {
+    link.value = "";
+    const params = { watch: sessionId, ttl: MINUTES * 60, history: history.checked };
+    link.value = linkFor(await home.call("ticket:create", params));
+  };
+  await history.onchange();
   link.onfocus = () => link.select();
   const copy = async ({ currentTarget }) => {
     await navigator.clipboard.writeText(link.value);
@@ -24,6 +30,7 @@ export async function shareView(home, sessionId) {
         `nothing. It works once, within ${MINUTES} minutes.`,
     ),
     link,
+    h("label.actions", {}, history, "Also show the calls made so far"),
     h(
       "div.actions",
       {},

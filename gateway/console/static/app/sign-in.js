@@ -6,7 +6,7 @@ export function brand() {
   return h("div.brand", {}, h("img", { src: "logo.svg", alt: "" }), "Towline");
 }
 
-export function signInForm(enter, problem) {
+export function signInForm(enter, problem, wayOut) {
   const token = h("input", { type: "password", required: true, autocomplete: "off" });
   const submit = h("button.button.primary", {}, "Open the console");
   const onsubmit = (event) => {
@@ -26,6 +26,7 @@ export function signInForm(enter, problem) {
       h("label", {}, "Token", token),
       problem && h("p.problem", { role: "alert" }, problem),
       submit,
+      wayOut,
       h(
         "p.hint",
         {},

@@ -1,14 +1,14 @@
 // Turns the user's mouse and keyboard, over a picture of a screen, into calls on `hands`:
 // press, release, move, scroll, key and type.
 
-import { h } from "./dom.js";
+import { h, newestOnly } from "./dom.js";
 
 const BUTTONS = ["left", "middle", "right"];
 /** Keys that do nothing alone, or whose text arrives later as input. */
 const SILENT = /^(Shift|Control|Alt|AltGraph|Meta|OS|Fn|\w+Lock|Dead|Process|Unidentified)$/;
 const PIXELS_PER_LINE = 33;
 
-export function takeover(canvas, hands, handBack) {
+export function takeover(canvas, hands) {
   // Text from dead keys, input methods and pasting only ever goes to an editable element.
   const keys = h("textarea.keys", {
     "aria-label": "Keyboard",
@@ -34,7 +34,7 @@ export function takeover(canvas, hands, handBack) {
     held = undefined;
   }
 
-  const move = newestOnly(() => hands.move(point));
+  const move = newestOnly(() => keys.hidden || hands.move(point));
   const scroll = newestOnly(() => {
     const step = hands.scrollStep ?? 1;
     const [x, y] = [scrolled.x, scrolled.y].map((pixels) => Math.trunc(pixels / step) * step);
@@ -54,7 +54,6 @@ export function takeover(canvas, hands, handBack) {
         button: BUTTONS[event.button],
         count: event.detail,
         modifiers: modifiers(event),
-        from: point,
       };
       hands.press(point, held);
     },
@@ -88,8 +87,7 @@ export function takeover(canvas, hands, handBack) {
     const pasting = key.toLowerCase() === "v" && (metaKey || (ctrlKey && shiftKey));
     if (character && (composed || pasting || !(ctrlKey || metaKey || altKey))) return;
     event.preventDefault();
-    if (key === "Escape" && shiftKey) handBack();
-    else hands.key([...modifiers(event), key].join("+"));
+    hands.key([...modifiers(event), key].join("+"));
   };
   const typeWhatCame = (event) => {
     if (event.isComposing || !keys.value) return;
@@ -102,9 +100,6 @@ export function takeover(canvas, hands, handBack) {
 
   return {
     element: keys,
-    get active() {
-      return !keys.hidden;
-    },
     setActive(active) {
       release();
       keys.hidden = !active;
@@ -116,23 +111,4 @@ export function takeover(canvas, hands, handBack) {
 /** A Mac's Command key stands for Control, since the far side is not a Mac. */
 function modifiers({ ctrlKey, metaKey, altKey, shiftKey }) {
   return [(ctrlKey || metaKey) && "Control", altKey && "Alt", shiftKey && "Shift"].filter(Boolean);
-}
-
-/** While one `send` is under way, further requests become a single later one. */
-function newestOnly(send) {
-  let busy = false;
-  let again = false;
-  return async () => {
-    again = true;
-    if (busy) return;
-    busy = true;
-    try {
-      while (again) {
-        again = false;
-        await send();
-      }
-    } finally {
-      busy = false;
-    }
-  };
 }

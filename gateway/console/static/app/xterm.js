@@ -1,6 +1,8 @@
 // Makes an xterm.js terminal that works under the console's content security policy.
 
 const FONT = '"JetBrains Mono", ui-monospace, monospace';
+/** The largest terminal that a job may have. */
+export const [MAX_COLS, MAX_ROWS] = [500, 200];
 const BACKLOG = 512 * 1024;
 /** It starts by cancelling whatever escape sequence was cut short. */
 const SKIPPED = "\x18\r\n\x1b[0;90mSome output came too fast to show.\x1b[0m\r\n";
@@ -46,7 +48,11 @@ export async function createTerminal(parent, options) {
   const fitter = new FitAddon();
   terminal.loadAddon(fitter);
   terminal.open(parent);
-  return { terminal, fit: () => parent.clientWidth && fitter.fit() };
+  const proposeSize = () => {
+    const { cols, rows } = (parent.clientWidth && fitter.proposeDimensions()) || {};
+    return cols && { cols: Math.min(cols, MAX_COLS), rows: Math.min(rows, MAX_ROWS) };
+  };
+  return { terminal, proposeSize };
 }
 
 /** A page can't slow a job down. So when drawing falls behind, it skips to the newest output. */

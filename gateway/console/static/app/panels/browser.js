@@ -1,87 +1,102 @@
-// The session's browser: its active tab, with an address bar.
+// The session's browser: its active tab, with its other tabs and an address bar.
 
-import { h, iconButton } from "../dom.js";
+import { fill, h, iconButton } from "../dom.js";
+import { browserPrompts } from "./browser-prompts.js";
 import { screenPanel } from "./screen.js";
 
-/** The browser takes whole clicks, so one is held back this long in case it becomes a double. */
-const DOUBLE_CLICK_MS = 200;
-const DRAG_PIXELS = 5;
+const MAX_BATCH = 1000;
 
 export function browserPanel(link) {
-  let heldBack;
-  let timer;
+  const waiting = [];
+  let sending = false;
 
-  async function act(action, params = {}) {
-    sendHeldBack();
-    const { url, dialog } = await link.call(`browser:${action}`, { ...params, snapshot: false });
-    showAddress({ url });
-    if (dialog) await act("dialog", answerTo(dialog));
+  /** One call is under way at a time. What comes meanwhile goes together in the next. */
+  async function send(...inputs) {
+    if (inputs[0]?.type === "move" && waiting.at(-1)?.type === "move") waiting.pop();
+    waiting.push(...inputs);
+    if (sending || !waiting.length) return;
+    sending = true;
+    try {
+      const call = link.call("browser:input", { inputs: waiting.splice(0, MAX_BATCH) });
+      const { picker } = await link.keepOpenFor(call);
+      if (picker !== undefined) prompts.showPicker(picker);
+    } finally {
+      sending = false;
+      send();
+    }
   }
 
-  function sendHeldBack() {
-    const click = heldBack;
-    heldBack = undefined;
-    clearTimeout(timer);
-    if (click) act("click", click);
-  }
-
-  let pressed = false;
+  const mouseButton = (down, point, { button, count, modifiers }) =>
+    send(
+      { type: "move", ...point },
+      { type: "button", down, button, count: Math.min(count || 1, 3), hold: modifiers.join("+") },
+    );
   const hands = {
-    press(_, { count }) {
-      pressed = true;
-      if (count > 1) clearTimeout(timer);
-      else sendHeldBack();
-    },
-    release({ x, y }, { button, from, modifiers }) {
-      pressed = false;
-      if (Math.hypot(x - from.x, y - from.y) > DRAG_PIXELS) {
-        return act("drag", { ...from, to_x: x, to_y: y });
-      }
-      const count = Math.min((heldBack?.count ?? 0) + 1, 3);
-      heldBack = { x, y, button, count, hold: modifiers.join("+") };
-      timer = setTimeout(sendHeldBack, DOUBLE_CLICK_MS);
-    },
-    move: (point) => pressed || heldBack || act("hover", point),
-    scroll: (point, delta_x, delta_y) => act("scroll", { ...point, delta_x, delta_y }),
-    key: (key) => act("press", { key }),
-    type: (text) => act("type", { text }),
+    press: (point, held) => mouseButton(true, point, held),
+    release: (point, held) => mouseButton(false, point, held),
+    move: (point) => void send({ type: "move", ...point }),
+    scroll: (point, delta_x, delta_y) =>
+      send({ type: "move", ...point }, { type: "wheel", delta_x, delta_y }),
+    key: (key) => send({ type: "key", key }),
+    type: (text) => send({ type: "type", text }),
   };
 
   const address = h("input.address", {
     placeholder: "Enter an address, such as localhost:3000",
     "aria-label": "Address",
-    readOnly: link.readOnly,
     required: true,
     spellcheck: false,
   });
   address.onfocus = () => address.select();
-  function showAddress({ url }) {
-    if (document.activeElement !== address) address.value = url === "about:blank" ? "" : url;
-  }
   const onsubmit = (event) => {
     event.preventDefault();
     address.blur();
-    if (!link.readOnly) act("navigate", { url: address.value });
+    send({ type: "navigate", url: address.value });
   };
-  const history = [
-    iconButton("back", "Back", () => act("back")),
-    iconButton("forward", "Forward", () => act("forward")),
-    iconButton("refresh", "Reload", () => act("reload")),
-  ];
+  const act = (symbol, title, input) =>
+    !link.readOnly && link.acting(iconButton(symbol, title, () => send(input)));
+
+  const strip = h("div.chips");
+  const tabBar = h("div.toolbar", { hidden: true }, strip);
+  function showTabs(tabs) {
+    const { url } = tabs.find(({ active }) => active) ?? { url: "" };
+    if (document.activeElement !== address) address.value = url === "about:blank" ? "" : url;
+    tabBar.hidden = tabs.length < 2;
+    fill(strip, tabs.flatMap(tabButtons));
+  }
+  function tabButtons({ id, title, url, active }) {
+    const onclick = () => send({ type: "switch", tab: id });
+    const name = h("span", {}, title || url);
+    return [
+      link.acting(h("button.chip", { onclick, title: url, "aria-current": active }, name)),
+      act("close", `Close ${title || url}`, { type: "close", tab: id }),
+    ];
+  }
+
+  const prompts = browserPrompts(link, send);
+  function onEvent({ type, data }) {
+    if (type === "alert") return prompts.showAlert(data.message);
+    showTabs(data.tabs);
+    prompts.showWindow(data);
+  }
+
   return screenPanel(link, {
     resource: "browser",
     symbol: "browser",
     noun: "browser",
     params: { fps: 30, quality: 80 },
     hands,
-    controls: [...(link.readOnly ? [] : history), h("form.grow", { onsubmit }, address)],
-    onPicture: showAddress,
+    controls: [
+      act("back", "Back", { type: "go", where: "back" }),
+      act("forward", "Forward", { type: "go", where: "forward" }),
+      act("refresh", "Reload", { type: "go", where: "reload" }),
+      h("form.grow", { onsubmit }, link.acting(address)),
+      act("plus", "New tab", { type: "switch" }),
+    ],
+    bars: [tabBar],
+    overlay: prompts.element,
+    watchAlso: (signal) =>
+      link.tools.has("browser:watch_window") &&
+      link.call("browser:watch_window", {}, { signal, onEvent }),
   });
-}
-
-function answerTo({ kind, message, default_text }) {
-  const question = `The page in the session's browser asks:\n\n${message}`;
-  if (kind !== "prompt") return { accept: confirm(question) };
-  const text = prompt(question, default_text);
-  return { accept: text !== null, text };
 }

@@ -3,6 +3,9 @@
 import { h } from "../dom.js";
 import { screenPanel } from "./screen.js";
 
+/** Long enough to hear of a command that fails at once. Input waits behind it. */
+const LAUNCH_SECONDS = 0.5;
+
 export function desktopPanel(link) {
   const hands = {
     scrollStep: 100, // one notch of the wheel, which is the least that the desktop can do
@@ -26,9 +29,9 @@ export function desktopPanel(link) {
   });
   const onsubmit = (event) => {
     event.preventDefault();
-    link.call("vm:launch", { command: command.value });
+    link.call("vm:launch", { command: command.value, timeout: LAUNCH_SECONDS });
     command.value = "";
   };
-  const controls = link.readOnly ? [] : [h("form.grow", { onsubmit }, command)];
+  const controls = link.readOnly ? [] : [h("form.grow", { onsubmit }, link.acting(command))];
   return screenPanel(link, { resource: "vm", symbol: "desktop", noun: "desktop", hands, controls });
 }

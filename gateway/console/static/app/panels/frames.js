@@ -1,12 +1,11 @@
 // The log of the session's JSON-RPC frames.
 
 import { button, fill, follower, h, oncePerPaint, placeholder } from "../dom.js";
-import { json, size } from "../format.js";
+import { clock, json, size } from "../format.js";
 
 const MAX_FRAMES = 1000;
 const MAX_STRING = 1000;
 const ARROWS = { request: "→", event: "⋯", response: "←", error: "←", gap: "" };
-const CLOCK = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
 
 export function framesPanel(link) {
   const records = [];
@@ -44,13 +43,15 @@ export function framesPanel(link) {
 
   function log(record) {
     if (paused) return;
-    if (records.push({ ...record, time: Date.now() }) > MAX_FRAMES) records.shift();
+    if (records.push(record) > MAX_FRAMES) records.shift();
     draw();
   }
 
-  link.on("traffic", ({ kind, method, frame, omitted, own }) => {
-    const text = frame ? json(frame, MAX_STRING) : `A frame of ${size(omitted)}, too large to copy`;
-    log({ kind: frame?.error ? "error" : kind, method, text, own, gist: frame && gistOf(frame) });
+  link.on("traffic", ({ kind, method, frame, omitted, own, past, started, seconds }) => {
+    const text = (omitted ? `Abridged from ${size(omitted)}:\n` : "") + json(frame, MAX_STRING);
+    // History keeps no time for an event.
+    const time = kind !== "event" ? started + (seconds ?? 0) : !past && link.now();
+    log({ kind: frame.error ? "error" : kind, method, text, own, time, gist: gistOf(frame) });
   });
   link.on("gap", (missed) =>
     log({ kind: "gap", method: "", text: `${missed} frames were missed` }),
@@ -80,7 +81,7 @@ function row({ kind, method, text, gist, own, time }) {
   const summary = h(
     "summary",
     {},
-    h("time", {}, CLOCK.format(time)),
+    h("time", {}, time && clock(time)),
     h("span.arrow", { title: kind }, ARROWS[kind]),
     h("strong", {}, method, own && h("small", {}, " you")),
     h("span.line", {}, gist ?? text),

@@ -1,53 +1,65 @@
 // A live screen that can be taken over. The browser and the desktop are each one of these.
 
-import { Cancelled, fromBase64 } from "../../towline.js";
+import { Cancelled, ConnectionLost, fromBase64 } from "../../towline.js";
 import { button, fill, h, placeholder } from "../dom.js";
-import { icon } from "../icons.js";
 import { takeover } from "../takeover.js";
 
-/** `params` are for the watch tool. `hands` turns the user's input into calls. `controls` go in the toolbar. */
-export function screenPanel(link, { resource, symbol, noun, params, hands, controls, onPicture }) {
+/**
+ * `params` are for the watch tool, and `watchAlso(signal)` runs beside it. `hands` turns the user's
+ * input into calls. `controls` go in the toolbar, `bars` under it, and `overlay` over the picture.
+ */
+export function screenPanel(link, options) {
+  const { resource, symbol, noun, params, hands, controls, bars, overlay, watchAlso } = options;
   const canvas = h("canvas", { role: "img", "aria-label": `The session's ${noun}` });
-  const input = takeover(canvas, hands, () => control(false));
-  const display = h("div.display", {}, canvas, input.element);
+  const input = takeover(canvas, hands);
+  const display = h("div.display", {}, canvas, input.element, overlay);
   const standIn = h("div.stand-in");
   const hint = h("p.screen-hint");
-  const toggle = button("", () => control(!input.active));
-  const toolbar = h("div.toolbar", {}, controls, !link.readOnly && toggle);
+  const toolbar = h("div.toolbar", {}, controls);
   const viewport = h("div.viewport", {}, display, hint);
-  const element = h("section.panel", {}, toolbar, standIn, viewport);
+  const live = h("div.panel", {}, controls.length && toolbar, bars, viewport);
+  const element = h("section.panel", {}, standIn, live);
   let watching;
   let shown = false;
 
-  function control(active) {
+  function applyControl() {
+    const active = link.inControl && shown && !live.hidden;
     input.setActive(active);
     display.classList.toggle("controlled", active);
-    toggle.classList.toggle("primary", active);
-    fill(toggle, icon("pointer"), active ? "Hand back" : "Take over");
-    fill(hint, active && `Your mouse and keys go to the ${noun}. Shift+Esc hands back.`);
+    const leaving = link.own ? "leaves it" : "hands back";
+    fill(hint, active && `Your mouse and keys go to the ${noun}. Shift+Esc ${leaving}.`);
   }
 
   function showInstead(...content) {
     fill(standIn, content);
     standIn.hidden = !content.length;
-    viewport.hidden = !standIn.hidden;
-    toolbar.hidden = viewport.hidden || !toolbar.childElementCount;
+    live.hidden = !standIn.hidden;
+    applyControl();
   }
 
   /** Watching would open the resource, so that is left to the agent or to a click. */
   function sync() {
-    if (!shown || watching || link.state === "closed") return;
+    if (!shown || watching) return;
+    if (link.state === "closed") {
+      if (live.hidden) showInstead(placeholder(symbol, `No ${noun} is open`, "The session is over."));
+      return; // or the last picture stays
+    }
     if (link.isOpen(resource)) return void watch();
     const { available, reason } = link.tools.get(`${resource}:watch`);
     const text = available ? "It appears here when the session first uses it." : reason;
     const start =
-      available && !link.readOnly && button(`Start the ${noun}`, watch, { primary: true });
+      available &&
+      !link.readOnly &&
+      link.acting(button(`Start the ${noun}`, watch, { primary: true }));
     showInstead(placeholder(symbol, `No ${noun} is open`, text, start));
   }
 
   async function watch() {
     const stream = (watching = link.session.stream(`${resource}:watch`, params));
     showInstead(placeholder(symbol, "Connecting", `Waiting for the ${noun}'s first picture.`));
+    const ended = new AbortController();
+    stream.result.catch(() => {}).then(() => ended.abort());
+    watchAlso?.(ended.signal);
     let failure;
     try {
       for await (const { type, data } of stream) if (type === "image") await paint(data);
@@ -56,8 +68,7 @@ export function screenPanel(link, { resource, symbol, noun, params, hands, contr
     }
     if (watching !== stream) return;
     watching = undefined;
-    control(false);
-    if (link.state === "closed") return; // the last picture stays
+    if (failure instanceof ConnectionLost) return void link.session.closed.then(sync);
     if (!failure || failure instanceof Cancelled) return link.noteClosed(resource);
     const retry = button("Try again", () => link.refresh());
     showInstead(placeholder(symbol, "The picture has stopped", failure.message, retry));
@@ -76,11 +87,11 @@ export function screenPanel(link, { resource, symbol, noun, params, hands, contr
     canvas.getContext("2d").drawImage(bitmap, 0, 0, width, height);
     bitmap.close();
     if (watching && !standIn.hidden) showInstead();
-    onPicture?.(image);
   }
 
-  control(false);
-  link.on("resources", sync);
+  live.hidden = true;
+  link.on("control", applyControl);
+  for (const type of ["resources", "state"]) link.on(type, sync);
   return {
     element,
     show() {
@@ -89,7 +100,7 @@ export function screenPanel(link, { resource, symbol, noun, params, hands, contr
     },
     hide() {
       shown = false;
-      control(false);
+      applyControl();
       watching?.cancel();
       watching = undefined;
     },

@@ -1,154 +1,122 @@
-// The session's jobs, each as a terminal. Someone else's job is only watched, until taken over.
+// The session's jobs, and the one that is chosen as a terminal.
 
+import { Cancelled } from "../../towline.js";
 import { button, choose, fill, h, placeholder } from "../dom.js";
-import { createTerminal, skippingWriter } from "../xterm.js";
+import { MAX_COLS, MAX_ROWS } from "../xterm.js";
+import { JobView } from "./job-view.js";
 
-export function terminalPanel(link, { own }) {
-  const views = new Map();
+export function terminalPanel(link) {
+  /** The size that the agent gave each job's terminal. */
+  const sizes = new Map();
   let jobs = [];
-  let current;
+  let view;
+  let chosen;
+  let watching;
+  let shown = false;
   let greeted = false;
   const chips = h("div.chips");
-  const screens = h("div.terminals");
-  const newShell = (primary) => button("New shell", start, { symbol: "plus", primary });
+  const screen = h("div.terminals");
+  const newShell = (primary) =>
+    link.acting(button("New shell", start, { symbol: "plus", primary }));
   const empty = placeholder(
     "terminal",
     "No terminal yet",
-    "Open a shell in this session's box. It has the agent's files, processes and network.",
+    `${link.own ? "Open" : "Take over to open"} a shell in this session's box. It has the ` +
+      "session's files, processes and network.",
     newShell(true),
   );
-  const takeOver = button("Take over", () => current.control().then(draw), { symbol: "pointer" });
-  const stop = button("Stop", () => link.call("bash:stop", { job: current.job }), {
-    symbol: "stop",
-  });
-  const toolbar = h("div.toolbar", {}, chips, takeOver, stop, newShell(false));
-  const element = h("section.panel", {}, toolbar, empty, screens);
+  const stop = button("Stop", () => link.call("bash:stop", { job: view.job }), { symbol: "stop" });
+  const toolbar = h("div.toolbar", {}, chips, link.acting(stop), newShell(false));
+  const element = h("section.panel", {}, toolbar, empty, screen);
 
   async function start() {
-    const { job } = await link.call("bash:start");
-    await list();
-    await open(
-      jobs.find((each) => each.job === job),
-      true,
-    );
+    ({ job: chosen } = await link.call("bash:start"));
+    update(await link.call("bash:jobs"));
   }
 
-  async function list() {
-    ({ jobs } = await link.call("bash:jobs"));
-    draw();
-  }
-
-  async function open(summary, mine = false) {
-    if (!views.has(summary.job)) {
-      const view = new JobView(link, summary, screens);
-      views.set(summary.job, view);
-      view.ended.then(list);
-    }
-    current = views.get(summary.job);
-    draw();
-    if (mine || current.controlled) await current.control();
+  function update(listed) {
+    ({ jobs } = listed);
+    for (const { job, cols, rows } of jobs) if (!sizes.has(job)) sizes.set(job, { cols, rows });
     draw();
   }
 
   function draw() {
-    const buttons = jobs.map((summary) => chip(summary, () => open(summary)));
-    const index = jobs.findIndex(({ job }) => job === current?.job);
-    choose(buttons, buttons[index]);
-    fill(chips, buttons);
-    for (const view of views.values()) view.element.hidden = view !== current;
-    empty.hidden = Boolean(current);
-    toolbar.hidden = screens.hidden = !current;
-    stop.hidden = !jobs[index]?.running;
-    takeOver.hidden = stop.hidden || current.controlled;
-  }
-
-  async function show() {
-    if (own && !greeted) {
-      greeted = true;
-      return start();
+    const summary = jobs.find(({ job }) => job === chosen) ?? jobs.at(-1);
+    if (shown && summary?.job !== view?.job && link.state !== "closed") {
+      view?.close();
+      view = summary && new JobView(link, summary, sizes.get(summary.job), screen);
+      chosen ??= view?.job;
     }
-    if (!link.isOpen("bash")) return;
-    await list();
-    const chosen = jobs.find(({ job }) => job === current?.job) ?? jobs.at(-1);
-    if (chosen) await open(chosen);
-  }
-
-  function close() {
-    for (const view of views.values()) view.close();
-    views.clear();
-    [jobs, current] = [[], undefined];
-    draw();
-  }
-
-  link.on("traffic", ({ kind, method, own }) => {
-    const changed = kind === "response" && /^bash:(start|stop)$/.test(method);
-    if (changed && !own && !element.hidden) link.refresh().then(show);
-  });
-  // After a reset, or once the shell has been closed, the same numbers mean other jobs.
-  link.on("resources", () => link.isOpen("bash") || close());
-  draw();
-  return { element, show, close };
-}
-
-function chip({ job, command, running }, onclick) {
-  const dot = h("span.dot", { "data-state": running ? "done" : "idle" });
-  return h("button.chip", { onclick, title: `Job ${job}` }, dot, h("code", {}, command || "bash"));
-}
-
-class JobView {
-  controlled = false;
-  element = h("div.terminal-view");
-  #link;
-  #pty;
-  #made;
-  #stop = new AbortController();
-
-  constructor(link, { job, pty }, parent) {
-    this.#link = link;
-    this.#pty = pty;
-    this.job = job;
-    parent.append(this.element);
-    // Without input it also can't answer a program's queries, which would reach the job as keys.
-    this.#made = createTerminal(this.element, { disableStdin: true, convertEol: !pty });
-    this.ended = this.#follow();
-  }
-
-  async control() {
-    const { terminal } = await this.#made;
-    terminal.focus();
-    if (this.controlled) return;
-    this.controlled = true;
-    terminal.options.disableStdin = false;
-    terminal.options.cursorBlink = true;
-    const send = (method, params) => this.#link.call(method, { job: this.job, ...params });
-    // With no terminal at the far end, nothing there turns Enter into a newline.
-    terminal.onData((data) =>
-      send("bash:input", { data: this.#pty ? data : data.replaceAll("\r", "\n") }),
+    const buttons = jobs.map((each) =>
+      link.looking(
+        chip(each, link.state !== "closed", () => {
+          chosen = each.job;
+          draw();
+        }),
+      ),
     );
-    if (!this.#pty) return;
-    const resize = ({ cols, rows }) =>
-      terminal.options.disableStdin || send("bash:resize", { cols, rows });
-    terminal.onResize(resize);
-    resize(terminal);
+    choose(buttons, buttons[jobs.indexOf(summary)]);
+    fill(chips, buttons);
+    empty.hidden = Boolean(view);
+    toolbar.hidden = screen.hidden = !view;
+    stop.hidden = !summary?.running;
   }
 
-  async close() {
-    this.#stop.abort();
-    this.element.remove();
-    (await this.#made).terminal.dispose();
-  }
-
-  async #follow() {
-    const { terminal, fit } = await this.#made;
-    fit();
-    new ResizeObserver(fit).observe(this.element);
-    const write = skippingWriter(terminal);
-    const options = { signal: this.#stop.signal, onEvent: ({ data }) => write(data) };
+  async function watch() {
+    if (!shown || watching || !link.isOpen("bash") || link.state === "closed") return;
+    const { signal } = (watching = new AbortController());
     try {
-      const { exit_code } = await this.#link.call("bash:attach", { job: this.job }, options);
-      write(`\r\n\x1b[0;90mEnded with exit code ${exit_code}.\x1b[0m\x1b[?25l`);
-    } finally {
-      terminal.options.disableStdin = true;
+      await link.call("bash:watch", {}, { signal, onEvent: ({ data }) => update(data) });
+    } catch (error) {
+      if (signal.aborted) return;
+      watching = undefined;
+      if (!(error instanceof Cancelled)) throw error;
+      link.noteClosed("bash");
     }
   }
+
+  function closeView() {
+    view?.close();
+    view = undefined;
+  }
+
+  link.on("traffic", ({ kind, method, own, past, frame }) => {
+    if (kind !== "request" || method !== "bash:resize" || own || past) return;
+    const { job, cols, rows } = frame.params ?? {};
+    if (!sizes.has(job) || !(cols > 0 && cols <= MAX_COLS && rows > 0 && rows <= MAX_ROWS)) return;
+    Object.assign(sizes.get(job), { cols, rows });
+    view?.resize();
+  });
+  link.on("resources", () => {
+    if (link.isOpen("bash")) return void watch();
+    // After a reset, or once the shell has been closed, the same numbers mean other jobs.
+    sizes.clear();
+    update({ jobs: [] });
+  });
+  link.on("control", () => view?.applyControl());
+  link.on("state", draw);
+  draw();
+  return {
+    element,
+    show() {
+      shown = true;
+      draw();
+      watch();
+      if (link.own && !greeted) start();
+      greeted = true;
+    },
+    hide() {
+      shown = false;
+      watching?.abort();
+      watching = undefined;
+      if (link.state !== "closed") closeView();
+    },
+  };
+}
+
+function chip({ job, command, running, exit_code }, live, onclick) {
+  const state = running && live ? "done" : exit_code ? "failed" : "idle";
+  const title = running ? `Job ${job}` : `Job ${job}, ended with exit code ${exit_code}`;
+  const dot = h("span.dot", { "data-state": state });
+  return h("button.chip", { onclick, title }, dot, h("code", {}, command || "bash"));
 }

@@ -1,9 +1,9 @@
 // A form for calling any tool.
 
 import { button, choose, fill, h, placeholder, prose } from "../dom.js";
-import { duration, json } from "../format.js";
+import { duration } from "../format.js";
 import { icon } from "../icons.js";
-import { isPicture, Output, picturesIn } from "../output.js";
+import { Output, picturesIn, resultText } from "../output.js";
 import { schemaForm } from "../schema-form.js";
 
 const MAX_OUTPUT = 100_000;
@@ -19,7 +19,8 @@ export function toolsPanel(link) {
     const onclick = () => {
       if (!pages.has(tool)) pages.set(tool, toolPage(link, tool));
       choose(rows, row);
-      fill(page, pages.get(tool));
+      for (const each of pages.values()) each.hidden = each !== pages.get(tool);
+      fill(page, [...pages.values()]); // all, so that taking over reaches their buttons
     };
     const row = h(
       "button.entry",
@@ -48,36 +49,38 @@ export function toolsPanel(link) {
 function toolPage(link, tool) {
   const fields = schemaForm(tool.input_schema);
   const outcome = h("div.outcome");
-  const submit = h("button.button.primary", {}, icon("play"), "Run");
+  const submit = link.acting(h("button.button.primary", {}, icon("play"), "Run"));
   const cancel = button("Cancel", null, { symbol: "stop" });
   const verdict = h("span.hint", { role: "status" });
   cancel.hidden = true;
 
   async function run(event) {
     event.preventDefault();
+    if (submit.disabled || submit.hidden) return;
     const stop = new AbortController();
     const output = new Output(MAX_OUTPUT);
     const began = performance.now();
     cancel.onclick = () => stop.abort();
-    [submit.disabled, cancel.hidden] = [true, false];
+    [submit.hidden, cancel.hidden] = [true, false];
     fill(verdict, "Running");
     fill(outcome, output.element);
     outcome.classList.add("begun");
     outcome.scrollIntoView({ block: "nearest" });
     try {
       const options = { signal: stop.signal, onEvent: (event) => output.add(event) };
-      const result = await link.call(tool.name, fields.read(), options);
-      for (const data of picturesIn(result)) output.add({ type: "image", data });
-      outcome.append(h("h2.caption", {}, "Result"), h("pre.result", {}, resultText(result)));
+      const result = await link.keepOpenFor(link.call(tool.name, fields.read(), options));
+      output.showPictures(picturesIn(result));
+      const text = resultText(result, MAX_OUTPUT);
+      outcome.append(h("h2.caption", {}, "Result"), h("pre.result", {}, text));
     } catch (error) {
       outcome.append(h("p.problem", {}, `${error.name}: ${error.message}`));
     }
     fill(verdict, duration((performance.now() - began) / 1000));
-    [submit.disabled, cancel.hidden] = [false, true];
+    [submit.hidden, cancel.hidden] = [false, true];
   }
 
   const onkeydown = ({ key, ctrlKey, metaKey, currentTarget }) => {
-    if (key === "Enter" && (ctrlKey || metaKey) && !submit.disabled) currentTarget.requestSubmit();
+    if (key === "Enter" && (ctrlKey || metaKey)) currentTarget.requestSubmit();
   };
   return h(
     "form.tool",
@@ -89,9 +92,4 @@ function toolPage(link, tool) {
     h("div.actions", {}, submit, cancel, verdict),
     outcome,
   );
-}
-
-function resultText(result) {
-  const withoutPixels = (_, value) => (isPicture(value) ? { ...value, data: "…" } : value);
-  return json(JSON.parse(JSON.stringify(result, withoutPixels)), MAX_OUTPUT);
 }
