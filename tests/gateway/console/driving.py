@@ -29,7 +29,8 @@ def row_of(page, agent):
 
 def switch_to(page, agent):
     row_of(page, agent).click()
-    expect(page.locator(".session-id:visible")).to_have_text(agent.call("session:info")["id"])
+    shown = page.locator(".workspace:visible .session-id")
+    expect(shown).to_have_text(agent.call("session:info")["id"])
     wait_until_watched(agent)
 
 

@@ -356,5 +356,5 @@ def test_progress_reads_as_its_message_and_stopping_a_job_is_no_failure(page, ga
     join(page, gateway, agent)
     agent.call("bash:stop", job=agent.call("bash:start", command="sleep 600")["job"])
     agent.call("order", dish="soup", count=1)
-    expect(page.locator(".card:visible .output:visible")).to_have_text("Cooking")
+    expect(page.locator(".card:visible .output:visible")).to_contain_text("Cooking ['soup', 1,")
     expect(page.locator(".card:visible .dot[data-state=done]")).to_have_count(3)

@@ -162,7 +162,9 @@ def test_a_job_keeps_the_agents_size_except_while_it_is_taken_over(page, gateway
         button(page, "Hand back").click,
         lambda: page.keyboard.press("Shift+Escape"),
         lambda: switch_away(page),
+        page.reload,
     ):
+        switch_to(page, agent)
         take_over(page)
         wait_for(lambda: page.evaluate("1") and size() != (60, 20))
         hand_back()

@@ -82,8 +82,9 @@ def test_the_browser_is_watched_and_taken_over(page, gateway, agent):
     expect(button(page, "Take over")).to_be_visible()
 
 
-WIDGETS = """<title>Widgets</title><body style="margin: 0; background: rgb(30, 30, 200)">
+WIDGETS = """<title>Widgets</title><script>clicks = 0</script>
 <style>body > * { display: block; box-sizing: border-box; width: 300px; height: 50px }</style>
+<body style="margin: 0; background: rgb(30, 30, 200)">
 <select id=size><option>Small<option>Large</select>
 <input id=day type=date>
 <input id=cv type=file>
@@ -92,7 +93,7 @@ WIDGETS = """<title>Widgets</title><body style="margin: 0; background: rgb(30, 3
 <a href="form.html" target=_blank>Open</a>
 <button onclick="clicks++">Count</button>
 <input id=user oninput="fetch('form.html')" onchange="document.body.append('Hello, ' + value)">
-<script>clicks = 0</script>"""
+"""
 
 
 @pytest.fixture
@@ -221,17 +222,17 @@ def test_the_desktop_is_watched_and_taken_over(page, gateway, agent):
     page.mouse.click(*point_at(page, 400, 300))
     page.mouse.click(*point_at(page, 400, 300), button="right")
     page.mouse.wheel(0, 100)
-    wait_for(lambda: "<65;" in agent.sh("cat input"))
+    wait_for(lambda: "<65;" in agent.sh("cat input", raw=True))
     page.keyboard.type("Hi there!")
     page.keyboard.press("Control+g")
     page.keyboard.press("ArrowUp")
     page.keyboard.press("Enter")
-    wait_for(lambda: agent.sh("cat input").endswith("\r"))
+    wait_for(lambda: agent.sh("cat input", raw=True).endswith("\r"))
 
     assert agent.call("call:cancel", id=waiting)["cancelled"]
     agent.call("vm:click", x=400, y=300)
-    wait_for(lambda: agent.sh("cat input").endswith("m"))
-    ours, theirs = agent.sh("cat input").split("\r")
+    wait_for(lambda: agent.sh("cat input", raw=True).endswith("m"))
+    ours, theirs = agent.sh("cat input", raw=True).split("\r")
     cell = theirs.removeprefix("\x1b[<0;").partition("M")[0]
     mouse = [(0, "M"), (0, "m"), (2, "M"), (2, "m"), (65, "M")]
     reports = "".join(f"\x1b[<{number};{cell}{way}" for number, way in mouse)

@@ -4,8 +4,13 @@ import { Card } from "./card.js";
 import { follower, h, iconButton, placeholder } from "./dom.js";
 
 const MAX_CARDS = 1000;
-/** What a console sends for each key or movement. */
-const INPUT = /^(browser:input|bash:(input|resize)|vm:(move|mouse_(down|up)|scroll|key|type))$/;
+/** What a console calls to look on, and for each key or movement. */
+const ROUTINE = new Set([
+  ...["bash:attach", "bash:input", "bash:jobs", "bash:resize", "bash:watch"],
+  ...["browser:input", "browser:watch", "browser:watch_window"],
+  ...["file:list", "file:read", "file:watch"],
+  ...["vm:key", "vm:mouse_down", "vm:mouse_up", "vm:move", "vm:scroll", "vm:type", "vm:watch"],
+]);
 
 export function activity(link) {
   const running = new Map();
@@ -26,7 +31,9 @@ export function activity(link) {
 
   function begin({ call, method, started, own, guest }, params) {
     const stop = () => link.call("session:cancel", { number: call });
-    const cancel = !link.readOnly && link.acting(iconButton("stop", "Cancel this call", stop));
+    const cancel = link.readOnly
+      ? null
+      : link.acting(iconButton("close", "Cancel this call", stop));
     const who = own ? "you" : guest && "guest";
     running.set(call, new Card({ method, params, started }, { who, cancel, onGrowth: follow }));
     append(running.get(call).element);
@@ -34,9 +41,8 @@ export function activity(link) {
 
   /** Looking on and typing would crowd out the agent's work. Frames has them. */
   function isNoise({ method, own, guest }, params) {
-    const looks = link.tools.get(method)?.traits.read_only;
     const laterPiece = method === "file:upload" && params?.offset !== 0;
-    return (own || guest) && (looks || laterPiece || INPUT.test(method));
+    return (own || guest) && (laterPiece || ROUTINE.has(method));
   }
 
   function abandonAll(why) {

@@ -1,7 +1,12 @@
 // Starts the console: signs in, then shows one session or all of them.
 
 import { TowlineError } from "../towline.js";
-import { credentialInLink, forgetCredential, keepCredential, keptCredential } from "./credential.js";
+import {
+  credentialInLink,
+  forgetCredential,
+  keepCredential,
+  keptCredential,
+} from "./credential.js";
 import { button, fill, h } from "./dom.js";
 import { gatewayAnswers } from "./home.js";
 import { Link } from "./link.js";

@@ -20,6 +20,7 @@ export function overview(home, credential) {
   const list = new SessionList(OWN_TITLE, open);
   const trouble = h("div.banner", { role: "alert", hidden: true });
   const main = h("div.main", {}, trouble);
+  const host = h("span.host", {}, home.info.replica ?? location.host);
   let current;
   let wanted;
 
@@ -92,6 +93,7 @@ export function overview(home, credential) {
   function onReopened(link, why) {
     const old = [...workspaces].find((workspace) => workspace.link === home);
     home = link;
+    fill(host, home.info.replica ?? location.host);
     const workspace = add(home, OWN_TITLE);
     if (current === old) switchTo(workspace);
     else if (current.link === undefined) open({ id: STORED });
@@ -106,12 +108,7 @@ export function overview(home, credential) {
 
   const listToggle = button("Sessions", () => showList(!sidebar.matches(".listing")));
   listToggle.classList.add("list-toggle");
-  const footer = h(
-    "footer",
-    {},
-    h("span.host", {}, home.info.replica ?? location.host),
-    iconButton("leave", "Sign out", signOut),
-  );
+  const footer = h("footer", {}, host, iconButton("leave", "Sign out", signOut));
   const sidebar = h("aside.sidebar", {}, brand(), listToggle, list.element, footer);
 
   addEventListener("beforeunload", (event) => {

@@ -5,7 +5,11 @@ import { age, usage } from "./format.js";
 import { STORED } from "./stored.js";
 
 const FILTER_FROM = 9;
-const STORED_ROW = { title: "Stored", detail: "Recordings, checkpoints, workspaces", state: "idle" };
+const STORED_ROW = {
+  title: "Stored",
+  detail: "Recordings and saved boxes",
+  state: "idle",
+};
 
 export class SessionList {
   #rows = new Map();
@@ -98,7 +102,8 @@ export class SessionList {
 function describe(summary, isUnique) {
   const { id, label, running, resources, connected } = summary;
   const work = running.filter((method) => !/:watch|^session:|^bash:attach$/.test(method));
-  const title = label === null ? id.slice(0, 12) : isUnique ? label : `${label} (${id.slice(0, 6)})`;
+  const title =
+    label === null ? id.slice(0, 12) : isUnique ? label : `${label} (${id.slice(0, 6)})`;
   const row = { title, time: age(summary.age), used: usage(summary.usage) };
   if (!connected) return { ...row, detail: "Waiting for its client", state: "away" };
   if (work.length) return { ...row, detail: work.join(", "), state: "busy" };

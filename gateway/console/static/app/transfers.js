@@ -1,5 +1,6 @@
 // Moving files and folders between the user's computer and a session's box.
 
+import { TowlineError } from "../towline.js";
 import { h } from "./dom.js";
 import { size } from "./format.js";
 
@@ -22,7 +23,7 @@ async function collect(entry, found) {
   if (entry.isFile) return found.push([path, await new Promise(entry.file.bind(entry))]);
   found.push([path, null]);
   const reader = entry.createReader();
-  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length; ) {
+  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length;) {
     for (const child of batch) await collect(child, found);
   }
 }
@@ -53,9 +54,16 @@ export async function downloadFile(link, path, showProgress) {
 export async function downloadFolder(link, path, showProgress) {
   const name = nameOf(path) || "root";
   showProgress(`Packing ${name}`);
-  const packed = await link.session.exec(["tar", "-czf", "-", "-C", `${path}/..`, `./${nameOf(path)}`]);
-  if (packed.truncated) throw new RangeError(`${path} is too large. Copy it with towline cp.`);
-  if (packed.exit_code) throw new Error(new TextDecoder().decode(packed.stderr));
+  const packed = await link.session.exec([
+    "tar",
+    "-czf",
+    "-",
+    "-C",
+    `${path}/..`,
+    `./${nameOf(path)}`,
+  ]);
+  if (packed.truncated) throw new TowlineError(`${path} is too large. Copy it with towline cp.`);
+  if (packed.exit_code) throw new TowlineError(new TextDecoder().decode(packed.stderr));
   save(`${name}.tar.gz`, packed.stdout);
 }
 
@@ -76,7 +84,7 @@ function save(name, bytes) {
 
 async function namesIn(link, path) {
   const names = new Set();
-  for (let offset = 0; ; ) {
+  for (let offset = 0; ;) {
     const { entries, truncated } = await link.call("file:list", { path, offset });
     for (const { name } of entries) names.add(name);
     if (!truncated || !entries.length) return names;

@@ -1,7 +1,7 @@
 // What a browser shows over its page, and no picture of the page holds: dialogs, the file chooser,
 // and the popups of lists and date fields.
 
-import { toBase64 } from "../../towline.js";
+import { toBase64, TowlineError } from "../../towline.js";
 import { button, fill, h } from "../dom.js";
 import { size } from "../format.js";
 
@@ -27,7 +27,11 @@ export function browserPrompts(link, send) {
   }
 
   function chooserPrompt({ multiple }) {
-    const path = h("input", { required: true, placeholder: "A path in the box", ariaLabel: "Path" });
+    const path = h("input", {
+      required: true,
+      placeholder: "A path in the box",
+      ariaLabel: "Path",
+    });
     const local = h("input", { type: "file", multiple, hidden: true });
     local.onchange = async () => send({ type: "choose", files: await encode([...local.files]) });
     return promptForm(
@@ -102,7 +106,9 @@ function promptForm(text, action, ...controls) {
 async function encode(files) {
   if (files.reduce((total, file) => total + file.size, 0) > MAX_SENT_BYTES) {
     const limit = size(MAX_SENT_BYTES);
-    throw new RangeError(`For more than ${limit}, upload the file under Files and give its path.`);
+    throw new TowlineError(
+      `For more than ${limit}, upload the file under Files and give its path.`,
+    );
   }
   return Promise.all(
     files.map(async (file) => {

@@ -1,5 +1,6 @@
 // The box's files, as they change: browsing, looking at one, uploading and downloading.
 
+import { TowlineError } from "../../towline.js";
 import { button, choose, fill, h, iconButton, newestOnly, placeholder } from "../dom.js";
 import { size } from "../format.js";
 import { icon } from "../icons.js";
@@ -58,7 +59,8 @@ export function filesPanel(link) {
     if (!shown || !link.tools.has("file:watch")) return;
     const { signal } = (watching = new AbortController());
     const onEvent = ({ type, data }) => {
-      chosenChanged ||= type !== "changes" || data.some(({ path }) => path === chosen);
+      chosenChanged ||=
+        type !== "changes" || data.some(({ path }) => inFolder(folder, path) === chosen);
       relist();
     };
     link
@@ -141,7 +143,7 @@ export function filesPanel(link) {
   );
   const ondrop = async (event) => {
     event.preventDefault();
-    if (!link.inControl) throw new Error("Take over first, to upload to this session.");
+    if (!link.inControl) throw new TowlineError("Take over first, to upload to this session.");
     await uploadHere(await droppedFiles(event.dataTransfer));
   };
   const columns = h("div.two-columns", {}, list, preview);

@@ -68,7 +68,9 @@ export function previewsPanel(link) {
   link.on("summary", () => {
     if (shown && `${link.summary.ports}` !== `${ports.map((each) => each.port)}`) list();
   });
-  link.on("control", () => stage.querySelector("iframe")?.toggleAttribute("inert", !link.inControl));
+  link.on("control", () =>
+    stage.querySelector("iframe")?.toggleAttribute("inert", !link.inControl),
+  );
   link.on("state", () => link.state === "closed" && forget());
   function forget() {
     ports = [];

@@ -41,7 +41,8 @@ export function screenPanel(link, options) {
   function sync() {
     if (!shown || watching) return;
     if (link.state === "closed") {
-      if (live.hidden) showInstead(placeholder(symbol, `No ${noun} is open`, "The session is over."));
+      if (live.hidden)
+        showInstead(placeholder(symbol, `No ${noun} is open`, "The session is over."));
       return; // or the last picture stays
     }
     if (link.isOpen(resource)) return void watch();

@@ -21,7 +21,10 @@ export function workspacesPanel(home, { connection, adopt, open }) {
       facts: [date(created), size(bytes), image, session && "in use"],
       actions: session
         ? [button("Show its session", () => open({ id: session, label: `workspace ${name}` }))]
-        : [button("Open", () => start(name)), list.deleteButton(name, "workspace:delete", { name })],
+        : [
+            button("Open", () => start(name)),
+            list.deleteButton(name, "workspace:delete", { name }),
+          ],
     }),
   });
   return list;
