@@ -1,5 +1,6 @@
 """The console in Firefox, and behind TLS and nginx with two replicas."""
 
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -78,7 +79,8 @@ def replicas(tmp_path):
         for name, shipped in ("one", 8771), ("two", 8772):
             config = {"server": server | {"replica": name}, "resources": {"bash": {}, "file": {}}}
             gateways[name] = stack.enter_context(run_gateway(tmp_path / name, config))
-            site = site.replace(f":{shipped};", f":{gateways[name].port};")
+            site, count = re.subn(rf":{shipped}\b", f":{gateways[name].port}", site)
+            assert count == 2
         stack.enter_context(nginx(tmp_path, site))
         yield f"https://localhost:{port}", gateways
 

@@ -1,6 +1,7 @@
 // The session's browser: its active tab, with its other tabs and an address bar.
 
 import { fill, h, iconButton } from "../dom.js";
+import { report } from "../notices.js";
 import { browserPrompts } from "./browser-prompts.js";
 import { screenPanel } from "./screen.js";
 
@@ -97,6 +98,6 @@ export function browserPanel(link) {
     overlay: prompts.element,
     watchAlso: (signal) =>
       link.tools.has("browser:watch_window") &&
-      link.call("browser:watch_window", {}, { signal, onEvent }),
+      link.call("browser:watch_window", {}, { signal, onEvent }).catch(report),
   });
 }

@@ -1,6 +1,7 @@
 // One job as a terminal. It has the agent's size, but fits the window while the user is in control.
 
 import { fill, h } from "../dom.js";
+import { report } from "../notices.js";
 import { createTerminal, skippingWriter } from "../xterm.js";
 
 const NO_TERMINAL = "This job has no terminal, so it shows no typing and takes no Ctrl+C.";
@@ -40,7 +41,7 @@ export class JobView {
     const footer = h("form.terminal-footer", { onsubmit }, this.#hint, this.#line);
     this.#element = h("div.job", {}, this.#screen, footer);
     parent.append(this.#element);
-    this.#follow();
+    this.#follow().catch(report);
   }
 
   applyControl() {
