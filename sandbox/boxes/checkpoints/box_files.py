@@ -12,7 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from sandbox.boxes.bundle import compile_in_thread
-from sandbox.boxes.checkpoints.in_box import archive, layers, pause
+from sandbox.boxes.checkpoints.in_box import archive, layers, links, pause
 from sandbox.boxes.checkpoints.locks import ITEM_NUMBERS, Holds
 from sandbox.boxes.checkpoints.records import Checkpoint, Files, OwnerFolder, item_size
 from sandbox.boxes.checkpoints.store import Store
@@ -58,8 +58,9 @@ class BoxFiles:
         #: The latest checkpoint's layers, and the key of its scan. The layers aren't held, so that
         #: deleting checkpoints frees their room. If they have gone, the next one is made in full.
         self._latest: tuple[tuple[str, ...], str] | None = None
-        #: The item in which the copier keeps this box's scans.
-        self._scans: str | None = None
+        #: The directory in which the copier keeps this box's scans.
+        self._scans: Path | None = None
+        self._workspace = origin[1] if origin and isinstance(origin[1], Workspace) else None
 
     @asynccontextmanager
     async def open(self, provider: Provider, options: BoxOptions) -> AsyncIterator[Place]:
@@ -73,8 +74,8 @@ class BoxFiles:
                 name = options.image or provider.default_image
                 self._base = files or Files(provider=provider.name, image=name)
                 self._base = replace(self._base, provider=provider.name, image_id=image)
-                if self._origin and isinstance(workspace := self._origin[1], Workspace):
-                    await self._keep_as(workspace, provider, options)
+                if self._workspace:
+                    await self._keep_as(self._workspace, provider, options)
                 yield self._place
         finally:
             if self._holds and self._folder:
@@ -82,10 +83,13 @@ class BoxFiles:
                 self._store.collect_soon(self._folder)
 
     async def fill(self) -> None:
-        """Once the supervisor answers: unpack the origin, if it is archives."""
+        """Once the supervisor answers: unpack the origin's archives, or mend its hard links."""
         place, base = self._place, self._base
         if place.own_mounts is not None:
             await place.link.call(archive.note_image, list(place.own_mounts))
+        if base.links:
+            await compile_in_thread(links.__name__)
+            await place.link.call(links.link_again, list(map(list, base.links)))
         if base.overlay or not base.layers:
             return
         assert self._folder
@@ -111,6 +115,12 @@ class BoxFiles:
                 with suppress(_Disturbed):
                     return await capture(folder, holds)
         raise ToolError("The box's programs would not stay paused for a checkpoint. Try again.")
+
+    async def keep_latest(self) -> None:
+        """In a workspace, let later sessions build on the latest layers, which are safe on disk."""
+        if self._workspace and self._latest and self._scans:
+            stack, key = self._latest
+            await anyio.to_thread.run_sync(self._workspace.keep_scan, stack, self._scans / key)
 
     async def _opening(
         self, provider: Provider, options: BoxOptions
@@ -165,21 +175,22 @@ class BoxFiles:
     async def _capture_layer(self, folder: OwnerFolder, holds: Holds) -> Files:
         store, place, key = self._store, self._place, secrets.token_hex(8)
         overlay = store.provider.overlay_prefix
-        stack, since = await self._begin(folder, holds)
         if place.link.loss:  # then nothing would let go of what it holds from here on
             raise BoxLost(place.link.loss)
-        self._scans = self._scans or await store.new_item(folder, self._hold(folder))
+        scans = self._scans = self._scans or await self._start_scans(folder)
+        stack, since = await self._begin(folder, holds)
+        linked: list[list[bytes]] = []
 
         async def copy(layer: Path, room: int) -> int:
-            nonlocal stack
-            assert place.changes and self._scans
+            nonlocal stack, linked
+            assert place.changes
             await compile_in_thread(pause.__name__)
             with place.link.open(pause.pause) as paused:
-                size, is_since = await store.call(
+                size, is_since, linked = await store.call(
                     layers.capture,
                     str(place.changes),
                     str(layer / "files"),
-                    str(folder.items / self._scans),
+                    str(scans),
                     since=since,
                     key=key,
                     overlay=overlay,
@@ -194,12 +205,23 @@ class BoxFiles:
                 stack = self._base.layers if self._base.overlay else ()
             return size
 
-        new = await self._new_layer(folder, holds, copy)
-        await holds.add(stack)
-        while new and len(stack) >= MAX_LAYERS:
-            stack = await self._merge_some(stack, folder, holds)
+        async with store.turn_to_copy(folder):
+            new = await self._new_layer(folder, holds, copy)
+            await holds.add(stack)
+            while new and len(stack) >= MAX_LAYERS:
+                stack = await self._merge_some(stack, folder, holds)
         self._latest = (*stack, *new), key
-        return replace(self._base, layers=self._latest[0], overlay=overlay)
+        return replace(
+            self._base, layers=self._latest[0], overlay=overlay, links=tuple(map(tuple, linked))
+        )
+
+    async def _start_scans(self, folder: OwnerFolder) -> Path:
+        scans = folder.items / await self._store.new_item(folder, self._hold(folder))
+        if self._workspace:
+            key = secrets.token_hex(8)
+            stack = await anyio.to_thread.run_sync(self._workspace.recall_scan, scans / key)
+            self._latest = None if stack is None else (stack, key)
+        return scans
 
     async def _capture_archive(self, folder: OwnerFolder, holds: Holds) -> Files:
         link, key = self._place.link, secrets.token_hex(8)

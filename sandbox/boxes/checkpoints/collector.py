@@ -2,8 +2,9 @@
 
 Usage: collector.py STORE
 
-Each line on stdin names a token's folder and an owner's. An empty line on stdout says that the
-owner's unused items no longer count. At its start, and when stdin ends, it does every owner.
+Each line on stdin names a token's folder, an owner's, and some of the owner's items. An empty line
+on stdout says that the unused among those no longer count. At its start, and when stdin ends, it
+does every item.
 """
 
 import fcntl
@@ -13,8 +14,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import groupby
 
 #: An item's name: its owner's key, its number in hexadecimal, and its size in bytes.
 ITEM = re.compile(r"([0-9a-f]{32})-([0-9a-f]{15})-(\d+)")
@@ -33,9 +36,9 @@ def main(store: str) -> None:
         for token in _discard_all(store):
             deleter.submit(_delete_discarded, store, token)
         for line in sys.stdin:
-            token, owner = line.split()
+            token, owner, *items = line.split()
             with suppress(FileNotFoundError):
-                _discard_unused(store, token, owner)
+                _discard_unused(store, token, owner, items)
                 deleter.submit(_delete_discarded, store, token)
             os.write(1, b"\n")
     time.sleep(_SETTLE_SECONDS)
@@ -46,22 +49,22 @@ def main(store: str) -> None:
 def _discard_all(store: str) -> list[str]:
     tokens = [name for name in os.listdir(store) if os.path.isdir(f"{store}/{name}/items")]
     for token in tokens:
-        items = map(ITEM.fullmatch, os.listdir(f"{store}/{token}/items"))
-        for owner in {item[1] for item in items if item}:
-            _discard_unused(store, token, owner)
+        items = filter(ITEM.fullmatch, sorted(os.listdir(f"{store}/{token}/items")))
+        for owner, own in groupby(items, lambda item: item.split("-")[0]):
+            _discard_unused(store, token, owner, own)
     return tokens
 
 
-def _discard_unused(store: str, token: str, owner: str) -> None:
-    """Set aside an owner's items that no record names and no gateway has locked.
+def _discard_unused(store: str, token: str, owner: str, candidates: Iterable[str]) -> None:
+    """Set aside those of an owner's items that no record names and no gateway has locked.
 
     Whoever writes a record holds its items' locks until then, so records are read after locking.
     """
     items, records = f"{store}/{token}/items", f"{store}/{token}/{owner}"
     named, unused = _named_items(records), set()
     with open(f"{store}/locks", "r+b") as locks:
-        for item in map(ITEM.fullmatch, os.listdir(items)):
-            if item and item[1] == owner and item[0] not in named:
+        for item in map(ITEM.fullmatch, candidates):
+            if item and item[0] not in named:
                 with suppress(BlockingIOError, PermissionError):
                     fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(item[2], 16))
                     unused.add(item[0])

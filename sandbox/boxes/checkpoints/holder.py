@@ -82,6 +82,8 @@ class Holder:
                 )
                 if name is not None:
                     await store.make_durable(folder, files)
+                    if box.running:
+                        await box.running.files.keep_latest()
                 checkpoint = await anyio.to_thread.run_sync(self._write, item, name, files, state)
             await self._hold(checkpoint, self._made)
         except BaseException:

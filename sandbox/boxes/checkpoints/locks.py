@@ -30,6 +30,9 @@ class Locks:
     def close(self) -> None:
         os.close(self._file)
 
+    def has(self, number: int) -> bool:
+        return number in self._holders
+
     def try_acquire(self, number: int, *, exclusive: bool = False) -> bool:
         if number in self._exclusive or (exclusive and number in self._holders):
             return False

@@ -6,7 +6,7 @@ STORAGE/checkpoints/TOKEN/items/OWNER-N-BYTES/  an item, which holds one of thes
     files/                 a layer, for overlayfs
     archive                a layer, for the portable way
     state, attachments/    the rest of a checkpoint
-    top/                   a workspace's own changes
+    top/, scan-1           a workspace's own changes, and a scan of them that may be deleted
     (nothing)              it stands for the size of a workspace
 
 An item lasts while a record names it or a gateway holds its lock. So a record is written last, and
@@ -44,6 +44,8 @@ class Files(msgspec.Struct, frozen=True, kw_only=True):
     layers: tuple[str, ...] = ()
     #: How the names of overlayfs's attributes begin in the layers. Empty if they are archives.
     overlay: str = ""
+    #: The paths of each file that a box must link again. See in_box/links.py.
+    links: tuple[tuple[bytes, ...], ...] = ()
 
     def check_overlay(self, ours: str) -> None:
         """Raise Unavailable if the layers are for a gateway with other rights."""
@@ -135,16 +137,16 @@ class OwnerFolder:
 
     def find_item(self, number: int) -> str | None:
         start = self.item_name(number).removesuffix("0")
-        return next((name for name in os.listdir(self.items) if name.startswith(start)), None)
+        return next((item for item in self.own_items() if item.startswith(start)), None)
+
+    def own_items(self) -> list[str]:
+        return [item for item in self._token_items() if item.startswith(self.key)]
 
     def usage(self) -> tuple[int, int]:
         """The bytes that the owner has stored, and those of all the owners under its token."""
-        try:
-            items = [item for item in map(ITEM.fullmatch, os.listdir(self.items)) if item]
-        except FileNotFoundError:
-            return 0, 0
-        own = sum(int(item[3]) for item in items if item[1] == self.key)
-        return own, sum(int(item[3]) for item in items)
+        sizes = {item: item_size(item) for item in self._token_items()}
+        own = sum(size for item, size in sizes.items() if item.startswith(self.key))
+        return own, sum(sizes.values())
 
     def note_image(self, item: str, files: Files | None, description: str) -> None:
         """Keep the image of some files from being removed, for as long as an item lasts."""
@@ -201,6 +203,12 @@ class OwnerFolder:
             return False
         sync(self._records)
         return True
+
+    def _token_items(self) -> list[str]:
+        try:
+            return list(filter(ITEM.fullmatch, os.listdir(self.items)))
+        except FileNotFoundError:
+            return []
 
     def _path(self, shape: type[Record], key: str) -> Path:
         return self._records / f"{shape.kind}-{key}.json"

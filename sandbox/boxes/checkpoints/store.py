@@ -7,8 +7,8 @@ import secrets
 import subprocess
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from weakref import WeakValueDictionary
@@ -49,6 +49,8 @@ T = TypeVar("T")
 _SMALLEST_ITEM = 16 * 1024
 #: Seconds to gather owners, so that sessions which end together share one collection.
 _GATHER_SECONDS = 0.05
+#: How many boxes may be copied at once, of one owner and in all. Each has its scans in memory.
+MAX_OWNER_COPIES, MAX_COPIES = 4, 16
 
 
 class Store:
@@ -76,7 +78,9 @@ class Store:
         self._opening = anyio.Lock(fast_acquire=True)
         self._collector: subprocess.Popen[bytes] | None = None
         self._collecting = threading.Lock()
-        self._due: set[tuple[str, str]] = set()
+        self._due: dict[str, OwnerFolder] = {}
+        self._copies = anyio.Semaphore(MAX_COPIES, fast_acquire=True)
+        self._owner_copies: WeakValueDictionary[str, anyio.Semaphore] = WeakValueDictionary()
         self._copier: Link | None = None
         self._starting_copier = anyio.Lock(fast_acquire=True)
 
@@ -156,6 +160,12 @@ class Store:
             raise OverLimit(refusal)
         return room, refusal
 
+    @asynccontextmanager
+    async def turn_to_copy(self, folder: OwnerFolder) -> AsyncIterator[None]:
+        own = anyio.Semaphore(MAX_OWNER_COPIES, fast_acquire=True)
+        async with self._owner_copies.setdefault(folder.key, own), self._copies:
+            yield
+
     async def make_durable(self, folder: OwnerFolder, files: Files | None) -> None:
         """Wait until layers are safely on disk."""
         if files is None:
@@ -202,18 +212,18 @@ class Store:
 
     async def collect(self, folder: OwnerFolder) -> None:
         """Delete an owner's unused items. They have left its quota when this returns."""
-        await anyio.to_thread.run_sync(self._ask_collector, folder.token, folder.key)
+        await anyio.to_thread.run_sync(self._ask_collector, folder)
 
     def collect_soon(self, folder: OwnerFolder) -> None:
         if not self._due:
             self._background.start(self._collect_due)
-        self._due.add((folder.token, folder.key))
+        self._due[folder.key] = folder
 
     async def _collect_due(self) -> None:
         await anyio.sleep(_GATHER_SECONDS)
-        due, self._due = self._due, set()
-        for token, owner in due:
-            await anyio.to_thread.run_sync(self._ask_collector, token, owner)
+        due, self._due = self._due, {}
+        for folder in due.values():
+            await self.collect(folder)
 
     async def _sweep(self) -> None:
         """Collect what a crash of the host has left."""
@@ -237,7 +247,6 @@ class Store:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            bufsize=0,
             cwd="/",
             env={"PATH": SYSTEM_PATH},
             start_new_session=True,
@@ -245,13 +254,17 @@ class Store:
         self._collector.wait()  # it carries on in a child
         return self._collector
 
-    def _ask_collector(self, token: str, owner: str) -> None:
+    def _ask_collector(self, folder: OwnerFolder) -> None:
         with self._collecting:
+            # Ours are left out, as the kernel looks through all locks each time that one is tried.
+            items = [item for item in folder.own_items() if not self.locks.has(item_number(item))]
+            line = " ".join([folder.token, folder.key, *items])
             for _ in range(2):  # somebody may have killed it
                 process = self._collector or self._start_collector()
                 assert process.stdin and process.stdout
                 with suppress(BrokenPipeError):
-                    process.stdin.write(f"{token} {owner}\n".encode())
+                    process.stdin.write(f"{line}\n".encode())
+                    process.stdin.flush()
                     if process.stdout.read(1):
                         return
                 process.communicate()

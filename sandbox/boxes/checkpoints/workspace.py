@@ -3,6 +3,8 @@
 import logging
 import os
 import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -33,6 +35,8 @@ logger = logging.getLogger(__name__)
 _EMPTY_BYTES = 64 * 1024
 _LOCK_ATTEMPTS = 5
 _RECOUNT_SECONDS = 1
+#: The file for `keep_scan`. A change to what a scan holds needs another name.
+_SCAN = "scan-1"
 
 
 class WorkspaceBusy(ToolError):
@@ -95,7 +99,8 @@ class Workspace:
                     self.record = WorkspaceRecord(
                         name=self.name, created=time.time(), files=None, top="", holder=label
                     )
-                    await self.reset(start_from)
+                    async with self.replacing(start_from) as finish:
+                        await finish()
         except BaseException:
             self._unlock()
             raise
@@ -111,8 +116,14 @@ class Workspace:
             finally:
                 self._unlock()
 
-    async def reset(self, checkpoint: Checkpoint | None) -> None:
-        """Replace its files with a checkpoint's, or with none, at once. No box may be running."""
+    @asynccontextmanager
+    async def replacing(
+        self, checkpoint: Checkpoint | None
+    ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+        """Get ready to replace its files with a checkpoint's, or with none.
+
+        It gives a function that does so at once, for when no box is running.
+        """
         store, folder, files = self._store, self._folder, checkpoint.files if checkpoint else None
         if files and files.layers and not files.overlay:
             raise InvalidParams(
@@ -120,12 +131,17 @@ class Workspace:
                 "A workspace can't start from one."
             )
         holds = Holds(store.locks)
+
+        async def finish() -> None:
+            with store.explaining():
+                await self._update(top=top, files=files, size=None)
+
         try:
             with store.explaining():
                 top = await store.new_item(folder, holds)
                 await store.make_durable(folder, files)
                 top = await anyio.to_thread.run_sync(self._make_top, top, files)
-                await self._update(top=top, files=files, size=None)
+            yield finish
         finally:
             holds.drop()
             store.collect_soon(folder)
@@ -136,6 +152,26 @@ class Workspace:
             with self._store.explaining():
                 await anyio.to_thread.run_sync(self._note_image, self.record.top, files)
                 await self._update(files=files)
+
+    def keep_scan(self, layers: tuple[str, ...], scan: Path) -> None:
+        """Keep a named checkpoint's layers and scan, for later sessions to go on from.
+
+        This blocks. It only saves them work, so it may fail.
+        """
+        draft = self.top.with_name(f"{_SCAN}.draft")
+        with suppress(OSError):
+            draft.write_bytes(b"%s\n%s" % (" ".join(layers).encode(), scan.read_bytes()))
+            sync(draft)
+            draft.replace(self.top.with_name(_SCAN))
+
+    def recall_scan(self, scan: Path) -> tuple[str, ...] | None:
+        """Write the scan that was kept, if any, and return its layers. This blocks."""
+        try:
+            layers, _, content = self.top.with_name(_SCAN).read_bytes().partition(b"\n")
+        except FileNotFoundError:
+            return None
+        scan.write_bytes(content)
+        return tuple(layers.decode().split())
 
     async def allowed_bytes(self) -> int:
         """The most that its own changes may come to, by its owner's quota."""

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import anyio
@@ -142,26 +142,30 @@ class Session:
             chosen = replace(chosen, network=self.network)
         box = self._new_box(chosen, saved)
         box.origin = checkpoint
-        try:
-            await box.start()
-        except BaseException:
+        async with AsyncExitStack() as preparations:
+            try:
+                await box.start()
+                if workspace := self.storage.workspace:
+                    replacing = workspace.replacing(checkpoint)
+                    replace_files = await preparations.enter_async_context(replacing)
+            except BaseException:
+                with anyio.CancelScope(shield=True):
+                    await box.destroy()
+                raise
             with anyio.CancelScope(shield=True):
-                await box.destroy()
-            raise
-        with anyio.CancelScope(shield=True):
-            await end_calls()
-            await self._clean_up()
-            if self._has_ended:  # its end didn't wait this long
-                await box.destroy()
-                raise Cancelled("The session has ended.")
-            if workspace := self.storage.workspace:  # that box was only a trial
-                await box.destroy()
-                box = self._new_box(chosen, saved)
-                box.origin = workspace
-                self._adopt(box, None)  # a working session, even if the files can't be replaced
-                await workspace.reset(checkpoint)
-            self._adopt(box, saved)
-            await self.storage.note_restored(checkpoint)
+                await end_calls()
+                await self._clean_up()
+                if self._has_ended:  # its end didn't wait this long
+                    await box.destroy()
+                    raise Cancelled("The session has ended.")
+                if workspace:  # that box was only a trial
+                    await box.destroy()
+                    box = self._new_box(chosen, saved)
+                    box.origin = workspace
+                    self._adopt(box, None)  # a working session, even if the record can't be written
+                    await replace_files()
+                self._adopt(box, saved)
+                await self.storage.note_restored(checkpoint)
         with suppress(ToolError):  # the next call tries again, and reports it
             await self._prepare(emit)
         return checkpoint

@@ -136,6 +136,17 @@ def test_a_state_that_cannot_be_restored_is_kept_until_it_is_closed(gateway, cli
         assert child.call("notes:read") == ""
 
 
+def test_an_unfinished_upload_is_named_and_left_out(gateway, client):
+    client.call("file:upload", path="half", data="YWJj", size=6)
+    result = client.call("session:checkpoint")
+    [loss] = result["not_saved"]
+    assert loss.startswith("file: the unfinished upload to ") and loss.endswith("half")
+    client.call("file:upload", path="half", data="ZGVm", size=6, offset=3)
+    assert client.sh("cat half") == "abcdef"
+    with gateway.connect(f"checkpoint={result['checkpoint']}") as child:
+        assert child.sh("ls -A") == ""
+
+
 def test_the_box_s_options_come_along_unless_the_fork_chooses_its_own(gateway, client):
     options = {"env": {"A": "1", "B": "1"}, "cwd": "/tmp", "limits": {"processes": 99}}
     client.call("session:open", resource="box", options=options)

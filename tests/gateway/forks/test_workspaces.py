@@ -1,5 +1,7 @@
 """Holding a workspace: one session at a time."""
 
+import glob
+
 import pytest
 from websockets.exceptions import ConnectionClosed
 
@@ -59,6 +61,34 @@ def test_restore_and_reset_in_a_workspace(gateway):
         assert client.sh("echo *") == "after good\n"
     with gateway.connect("workspace=seeded&checkpoint=good") as client:
         assert client.sh("echo $step *") == "1 good\n"
+
+
+def test_a_checkpoint_builds_on_an_earlier_session_s_named_one(gateway):
+    with gateway.connect("workspace=daily") as client:
+        client.sh("head -c 1M /dev/zero > archive; echo 1 > day; touch gone; sleep 0.02")
+        save(client, name="monday")
+        client.sh("touch late")
+        save(client)
+    with gateway.connect("workspace=daily") as client:
+        client.sh("echo 2 > day; rm gone")
+        save(client, name="tuesday")
+        copies = "data/towline/checkpoints/*/items/*/files/workspace/archive"
+        assert len(glob.glob(copies, root_dir=gateway.directory)) == 1
+        with gateway.connect("checkpoint=tuesday") as child:
+            assert child.sh("echo *; cat day") == "archive day late\n2\n"
+    with gateway.connect("workspace=daily") as client:
+        for name in "monday", "tuesday":
+            client.call("checkpoint:delete", checkpoint=name)
+        client.call("session:restore", checkpoint=save(client))
+        assert client.sh("echo *; cat day") == "archive day late\n2\n"
+
+
+def test_hard_links_from_a_checkpoint_stay_as_each_session_leaves_them(gateway, client):
+    client.sh("echo 1 > a; ln a b; ln a c; ln a d")
+    with gateway.connect(f"workspace=linked&checkpoint={save(client)}") as first:
+        first.sh("echo 2 >> a; rm c d; echo other > c")
+    with gateway.connect("workspace=linked") as second:
+        assert second.sh("echo 3 >> b; cat a c; ls -A") == "1\n2\n3\nother\na\nb\nc\n"
 
 
 def test_tickets(gateway, client):

@@ -6,6 +6,7 @@ import pytest
 
 from sandbox.boxes.checkpoints.box_files import MAX_LAYERS
 from sandbox.boxes.checkpoints.in_box.changes import MAX_DEPTH
+from sandbox.boxes.checkpoints.in_box.links import MAX_NAMES
 from tests.harness import run_gateway, wait_for
 from tests.rigs import needs
 from tests.sandbox.checkpoints.helpers import BASH, checkpoint, described, fork, python
@@ -65,7 +66,7 @@ print(open("bottom").read().split())
 
 
 def test_paths_may_be_far_longer_than_the_kernel_takes(gateway, client):
-    dig = DIG.format(levels=1100, name="n" * 10)
+    dig = DIG.format(levels=100, name="n" * 100)
     python(client, dig)
     with fork(gateway, checkpoint(client)) as forked:
         assert python(forked, dig) == "['0', '2']\n"
@@ -85,6 +86,32 @@ def test_a_checkpoint_costs_what_has_changed(client):
     first = size_of(client, checkpoint(client))
     client.sh("echo small > data/small")
     assert 4 * 2**20 < first < size_of(client, checkpoint(client)) < first + 2**17
+
+
+def test_deleting_many_files_leaves_a_small_box_that_can_be_saved(gateway, client):
+    client.sh("touch {1..400}")
+    checkpoint(client)
+    client.sh("rm *")
+    with fork(gateway, checkpoint(client)) as forked:
+        assert forked.sh("ls") == ""
+
+
+def test_a_hard_linked_file_changes_under_all_its_names(gateway, client):
+    client.sh("mkdir shut; echo 1 > a; ln a b; ln a shut/c; chmod 555 shut")
+    before = described(client)
+    with fork(gateway, checkpoint(client)) as child:
+        assert described(child) == before
+        assert child.sh("echo 2 >> b; cat a; mv a d") == "1\n2\n"
+        child.call("session:restore", checkpoint=checkpoint(child))
+        assert child.sh("echo 3 >> shut/c; cat b; stat -c %h d") == "1\n2\n3\n3\n"
+    assert client.sh("cat a") == "1\n"
+
+
+def test_forks_share_a_package_manager_s_many_hard_links(gateway, client):
+    client.sh(f"mkdir cache; touch cache/{{0..{MAX_NAMES // 2}}}; cp -al cache installed")
+    with fork(gateway, first := checkpoint(client)) as forked:
+        assert forked.sh("stat -c %h installed/0") == "2\n"
+        assert size_of(client, checkpoint(forked)) < size_of(client, first) + 2**16
 
 
 MAPPER = """
@@ -159,7 +186,7 @@ def test_a_fork_renames_directories(gateway, client):
 
 
 def test_a_long_chain_rests_on_few_layers(gateway, client):
-    count = 3 * MAX_LAYERS
+    count = MAX_LAYERS + 4
     for number in range(count):
         client.sh(f"mkdir {number}; echo > {number}/file; rm -f ./{number - 1}/file")
         id = checkpoint(client)

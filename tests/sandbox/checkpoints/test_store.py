@@ -125,6 +125,16 @@ def test_a_deleted_checkpoint_lasts_for_its_forks(owned):
         assert forked.sh("cat file") == "kept\n"
 
 
+def test_a_workspace_that_cannot_be_restored_keeps_its_processes(gateway, owned):
+    with owned("restorer", "workspace=w") as session:
+        session.sh("touch file; kept=1")
+        saved = checkpoint(session)
+        [layer] = gateway.directory.glob("data/towline/checkpoints/*/items/*/files")
+        layer.with_name("synced").symlink_to("absent/file")  # so that it can't be made durable
+        session.error("session:restore", checkpoint=saved)
+        assert session.sh("echo $kept *") == "1 file\n"
+
+
 def test_nothing_stored_is_open_to_the_hosts_users(gateway, client):
     client.sh("cp /bin/true setuid; chmod 4755 setuid")
     checkpoint(client)

@@ -51,8 +51,7 @@ def change(root, seed, renames):
 def _change_once(root, chance, renames):
     paths = [os.path.join(root, path) for path in walk(root)]
     directories = [path for path in paths if stat.S_ISDIR(os.lstat(path).st_mode)]
-    # A fork parts a file from its other names when it changes it, so those are only deleted.
-    files = [p for p in paths if stat.S_ISREG(os.lstat(p).st_mode) and "linked" not in p]
+    files = [p for p in paths if stat.S_ISREG(os.lstat(p).st_mode)]
 
     def place(name=None):
         return os.path.join(chance.choice([root, *directories]), name or chance.choice(NAMES))

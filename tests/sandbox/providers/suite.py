@@ -149,11 +149,12 @@ class ProviderSuite:
             3,
         )
 
-    def test_a_checkpoint_brings_files_back_in_another_box(self, gateway, shared):
+    def test_a_checkpoint_brings_files_and_the_shell_back_in_another_box(self, gateway, shared):
         shared.sh("mkdir -p saved/old; cd saved; echo 1 > old/file; echo 2 > gone; echo 3 > ~/kept")
         shared.call("session:checkpoint")
         shared.sh("mv old new; chmod 640 new/file; ln new/file link; rm gone; echo 4 > /tmp/kept")
-        look = "stat -c '%n %a %h %y' * new/*; cat link ~/kept /tmp/kept"
+        shared.sh("said='two words'; say() { echo $said $PWD; }")
+        look = "stat -c '%n %a %h %y' * new/*; cat link ~/kept /tmp/kept; say"
         saved, seen = shared.call("session:checkpoint")["checkpoint"], shared.sh(look)
         shared.sh("echo later > link")
         with gateway.connect(f"checkpoint={saved}") as fork:

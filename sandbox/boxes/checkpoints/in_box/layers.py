@@ -8,12 +8,14 @@ from __future__ import annotations
 import errno
 import marshal
 import os
+import signal
 import stat
 
 from sandbox.in_box import Channel, ToolError, children, run_in_fork, serve
 
-from .changes import LINKS, MODE, OPAQUE, WHITEOUT, Change, Renamed, Scan, compare
+from .changes import LINKS, MODE, OPAQUE, SIZE, WHITEOUT, Change, Renamed, Scan, compare
 from .cursor import Cursor
+from .links import linked_files
 from .steps import BLOCK_BYTES, LayerWriter, TreeReader
 
 TYPE_CHECKING = False
@@ -26,7 +28,8 @@ if TYPE_CHECKING:
 #: Making files is slow, and shared among processes in batches of this many.
 _BATCH = 250
 _MAX_PROCESSES = 8
-_SMALL_BYTES = 256 * 1024
+#: A tree, and a scan of its earlier state, that are copied sooner than a process is forked.
+_SMALL_BYTES, _SMALL_SCAN_BYTES = 256 * 1024, 8 * 1024
 #: Up to this many files are synced one by one. More are quicker synced with their filesystem.
 _FEW_FILES = 100
 
@@ -51,31 +54,32 @@ async def capture(
     has_marks: bool,
     mapped: list[bytes],
     room: int,
-) -> tuple[int, bool]:
+) -> tuple[int, bool, list[list[bytes]]]:
     """Copy what has changed in a paused box's top directory to a new layer.
 
-    Return the layer's bytes, 0 if nothing has changed, and whether the changes are those since the
-    scan `since`. If not, they are all that the box has made.
+    Return the layer's bytes, 0 if nothing has changed; whether the changes are those since the
+    scan `since`, and not all that the box has made; and its `linked_files`.
 
     Args:
         scans: The directory that keeps the box's scans, by key.
         has_marks: Whether `upper` is part of an overlay, and not a plain directory.
     """
+    earlier = f"{scans}/{since or 'none'}"
 
     def copy(some: list[Change], limit: int, *, with_meta: bool = True) -> int:
         with Cursor(upper) as cursor:
             steps = TreeReader(cursor, overlay).read(some)
             return _write(steps if with_meta else map(_without_meta, steps), layer, overlay, limit)
 
-    def work(limit: int) -> tuple[int, bool]:
+    def work(limit: int) -> tuple[int, bool, list[list[bytes]]]:
         now = Scan().add(upper, overlay=overlay if has_marks else "")
         try:
-            with open(f"{scans}/{since or 'none'}", "rb") as file:
+            with open(earlier, "rb") as file:
                 changes, is_since = compare(Scan.loads(file.read()), now), True
         except (FileNotFoundError, Renamed):
             changes, is_since = compare(Scan(), now), False
         os.mkdir(layer)
-        shares = _split(changes, now)
+        shares = _split(changes, now, limit)
         size = sum(_in_parallel(lambda share: copy(share, limit, with_meta=False), shares))
         size += copy(changes, limit - size)
         now.distrust(set(map(os.fsdecode, mapped)))
@@ -83,9 +87,11 @@ async def capture(
             os.unlink(f"{scans}/{stale}")
         with open(f"{scans}/{key}", "wb") as saved:
             saved.write(now.dumps())
-        return size, is_since
+        return size, is_since, linked_files(now)
 
-    if _is_small(upper):  # a fork would take longer than the work
+    # What the earlier scan has may all have been deleted, and each deletion is a file to make.
+    had_little = not os.path.exists(earlier) or os.path.getsize(earlier) < _SMALL_SCAN_BYTES
+    if had_little and _is_small(upper):
         return work(min(room, 4 * _SMALL_BYTES))
     return await run_in_fork(lambda: work(room))
 
@@ -107,11 +113,13 @@ def _is_small(root: str) -> bool:
     return True
 
 
-def _split(changes: list[Change], now: Scan) -> list[list[Change]]:
+def _split(changes: list[Change], now: Scan, room: int) -> list[list[Change]]:
     """If there are many files to copy, take them out of the changes, and return them in shares."""
     count = sum(len(change.written) for change in changes)
     processes = min(len(os.sched_getaffinity(0)), _MAX_PROCESSES, count // _BATCH)
-    if processes < 2:
+    sizes = (now.directories[c.path][name][SIZE] for c in changes for name in c.written)
+    # No process knows what the others have written, so only one can stop at the end of the room.
+    if processes < 2 or sum(sizes) + count * BLOCK_BYTES > room:
         return []
     shares: list[dict[Path, Change]] = [{} for _ in range(processes)]
     taken = 0
@@ -134,6 +142,9 @@ def _without_meta(step: Step) -> Step:
 
 
 def _in_parallel(work: Callable[[list[Change]], int], shares: list[list[Change]]) -> list[int]:
+    if shares:  # cancelling signals this process alone
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, lambda *_: os.killpg(0, signal.SIGKILL))
     pipes = []
     for share in shares:
         reading, writing = os.pipe()
