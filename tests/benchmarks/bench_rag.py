@@ -23,7 +23,7 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from lancedb.index import FTS
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 from sandbox.server.backends.resources.rag.engine.storage import layout, metadata
 from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
@@ -39,9 +39,10 @@ LARGE = 100_000
 
 
 class Bare:
-    def __init__(self, directory, rows, loop):
+    def __init__(self, loop):
         tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
         tokenizer.padding = None  # the file asks for 128 tokens always, which would be unfair
+        tokenizer.truncation = Truncation(max_length=512)  # nor should it stop at 128
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry(
@@ -50,6 +51,8 @@ class Bare:
         model = hf_hub_download(MODEL, "onnx/model.onnx")
         self._model = onnxruntime.InferenceSession(model, options)
         self._run = loop.run_until_complete
+
+    def load(self, directory, rows):
         db = self._run(lancedb.connect_async(directory))
         self._table = self._run(db.create_table("bare", rows))
         self._run(self._table.create_index("text", config=FTS()))
@@ -84,7 +87,8 @@ def run(report, directory):
         index_beside_a_shell(report, gateway, session, corpus)
         table = lancedb.connect(store).open_table("default")
         rows = table.to_arrow().select(["id", "text", "vector"])
-        bare = Bare(directory / "bare", rows, loop)
+        bare = Bare(loop)
+        bare.load(directory / "bare", rows)
 
         bare_ranks, bare_times = measure(bare.search, queries)
         ranks, times = measure(search, queries)
