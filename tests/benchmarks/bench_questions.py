@@ -51,7 +51,9 @@ def ask(directory, files, questions, **options):
     config = {"resources": {"file": {}, "rag": {"config": {"path": str(directory / "store")}}}}
     with run_gateway(directory, config, **options) as gateway, Session(gateway) as session:
         for name, path in files.items():
-            session.call("file:upload", path=name, data=base64.b64encode(path.read_bytes()).decode())
+            session.call(
+                "file:upload", path=name, data=base64.b64encode(path.read_bytes()).decode()
+            )
         assert session.call("rag:index", paths=list(files))["skipped"] == []
         found = (session.call("rag:search", query=each.text)["results"][0] for each in questions)
         return [(passage["id"], passage["text"]) for passage in found]

@@ -175,7 +175,7 @@ async def make_large(store, schema, small):
     texts = ("\n".join(draw(lines, k=20)) for _ in range(LARGE))
     documents = [
         layout.ChunkedDocument(
-            str(n), None, text, metadata.encode({"n": n}), [(0, len(text), None)]
+            str(n), None, text, metadata.encode({"n": n}), [layout.Chunk(0, len(text), text)]
         )
         for n, text in enumerate(texts)
     ]

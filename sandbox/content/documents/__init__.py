@@ -1,15 +1,16 @@
-"""Converters of web pages, PDFs and text files to text, which run in confined workers."""
+"""The reader of documents behind `rag:index`, `visit` and `file:read`. It parses in workers."""
 
-from sandbox.content.documents.document import MAX_DOCUMENT_BYTES, PAGE_BREAK, Document
-from sandbox.content.documents.html import html_to_markdown
-from sandbox.content.documents.pdf import pdf_to_text
-from sandbox.content.documents.plain import bytes_to_text
+from sandbox.content.documents.document import MAX_DOCUMENT_BYTES, PAGE_BREAK, Document, Options
+from sandbox.content.documents.formats import HEAD_BYTES, format_of
+from sandbox.content.documents.reader import html_to_markdown, read_document
 
 __all__ = [
+    "HEAD_BYTES",
     "MAX_DOCUMENT_BYTES",
     "PAGE_BREAK",
     "Document",
-    "bytes_to_text",
+    "Options",
+    "format_of",
     "html_to_markdown",
-    "pdf_to_text",
+    "read_document",
 ]

@@ -1,54 +1,102 @@
-"""A document's text, and the running of any converter in a worker, within shared limits."""
+"""What every format's reader is given and returns, and the pieces that they build it from."""
 
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from sandbox.workers import run_in_worker
 from schemas.errors import OverLimit
 
 PAGE_BREAK = "\f"
+MAX_DOCUMENT_BYTES = 100 * 2**20
 MAX_TEXT_CHARS = 50_000_000
-MAX_PAGES = 1_000_000
+MAX_HEADING_CHARS = 200
+MAX_ITEMS = 1_000_000  # headings, sheets or pictures
+MAX_WARNINGS = 100
+
+Unit = Literal["page", "slide", "cell"]
+
+
+class Options(Struct, frozen=True):
+    """How to read a document.
+
+    Attributes:
+        url: Where it came from, which makes a page's links absolute.
+        charset: The charset in its Content-Type header.
+        for_search: Give its structure as data, and leave out what only leads elsewhere.
+    """
+
+    url: str | None = None
+    charset: str | None = None
+    for_search: bool = False
+
+
+class Heading(Struct, frozen=True, array_like=True, gc=False):
+    """The start of a section. One with no text only ends those of its level and below."""
+
+    offset: int
+    level: int
+    text: Annotated[str, Meta(max_length=MAX_HEADING_CHARS)]
+    anchor: Annotated[str, Meta(max_length=MAX_HEADING_CHARS)] | None = None
+
+
+class Sheet(Struct, frozen=True):
+    """A spreadsheet's sheet as CSV, with one line for each of its rows from the first."""
+
+    name: Annotated[str, Meta(max_length=MAX_HEADING_CHARS)]
+    csv: str
 
 
 class Document(Struct, frozen=True):
-    """A document's text, and its title if it has one. `scanned_pages` are only pictures."""
+    """A document's text, and its title if it has one.
+
+    Attributes:
+        warnings: What could not be read, and why.
+        pictures: Image files. The first belongs where the text says `[Picture 1]`.
+        unit: For search, what lies between the text's `PAGE_BREAK`s.
+        headings: For search, its headings, unless they are those of the text as Markdown.
+        sheets: For search, a spreadsheet's content. It then has no text.
+    """
 
     title: str
     text: str
-    scanned_pages: Annotated[tuple[int, ...], Meta(max_length=MAX_PAGES)] = ()
+    warnings: Annotated[tuple[str, ...], Meta(max_length=MAX_WARNINGS)] = ()
+    pictures: Annotated[tuple[bytes, ...], Meta(max_length=MAX_ITEMS)] = ()
+    unit: Unit | None = None
+    headings: Annotated[tuple[Heading, ...], Meta(max_length=MAX_ITEMS)] | None = None
+    sheets: Annotated[tuple[Sheet, ...], Meta(max_length=MAX_ITEMS)] = ()
 
     def __post_init__(self) -> None:
-        """Check the length: in the worker, and again as the gateway decodes the worker's reply."""
-        if len(self.text) + len(self.title) > MAX_TEXT_CHARS:
+        """Check it: in the worker, and again as the gateway decodes the worker's reply."""
+        texts = self.text, self.title, *self.warnings, *(sheet.csv for sheet in self.sheets)
+        if sum(map(len, texts)) > MAX_TEXT_CHARS:
             raise OverLimit(
                 f"The document's text is over the limit of {MAX_TEXT_CHARS:,} characters."
             )
+        offsets = 0, *(heading.offset for heading in self.headings or ()), len(self.text)
+        if any(first > second for first, second in pairwise(offsets)):
+            raise ValueError("the headings are out of order")
 
 
-MAX_DOCUMENT_BYTES = 100 * 2**20
-_MAX_REPLY_BYTES = 4 * MAX_TEXT_CHARS + 5 * MAX_PAGES + 100
+def join_parts(parts: Iterable[str], unit: Unit, options: Options) -> str:
+    """Pages, slides or cells as one text: between breaks for search, or else under labels."""
+    parts = (part.replace(PAGE_BREAK, "\n") for part in parts)
+    if options.for_search:
+        return PAGE_BREAK.join(parts)
+    numbered = enumerate(parts, 1)
+    return "\n\n".join(f"[{unit.title()} {number}]\n\n{part}" for number, part in numbered if part)
 
 
-async def convert_in_worker(
-    convert: Callable[..., Document],
-    source: str | bytes,
-    *options: object,
-    preload: Callable[[], object],
-    timeout: float,
-) -> Document:
-    """Return `convert(source, *options)`. `preload` and `timeout` are as for `run_in_worker`."""
-    if len(source) > MAX_DOCUMENT_BYTES:
-        raise OverLimit(f"The document is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB.")
-    return await run_in_worker(
-        convert,
-        source,
-        *options,
-        returns=Document,
-        max_bytes=_MAX_REPLY_BYTES,
-        timeout=timeout,
-        doing="Reading the document",
-        preload=preload,
-    )
+def markdown_table(rows: Iterable[Sequence[str]]) -> str:
+    """A table of the rows that aren't empty, with the first as its header."""
+    filled = [row for row in rows if any(row)]
+    if not filled:
+        return ""
+    filled.insert(1, ["---"] * len(filled[0]))
+    lines = (" | ".join([cell.replace("|", "\\|") for cell in row]) for row in filled)
+    return "\n".join(f"| {one_line(line)} |" for line in lines)
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())

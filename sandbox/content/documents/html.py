@@ -1,50 +1,46 @@
-"""HTML to Markdown."""
+"""Web pages, as Markdown."""
 
+import re
+from collections import defaultdict, deque
 from contextlib import suppress
 from typing import TYPE_CHECKING
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
-from sandbox.content.documents.document import Document, convert_in_worker
+from msgspec.structs import replace
+
+from sandbox.content.documents import outline
+from sandbox.content.documents.document import MAX_HEADING_CHARS, Document, Options
 from sandbox.content.documents.plain import decode
 
 if TYPE_CHECKING:
-    from selectolax.lexbor import LexborHTMLParser
+    from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 _LAYOUT_TABLES = "table[role=presentation], table:has(table, pre, h1, h2)"
 _NOT_PROSE = ["script", "style", "template", "svg", "title"]
+_HEADINGS = "h1, h2, h3, h4, h5, h6"
+_NAVIGATION = (
+    "nav, [role=navigation], [role=search], "
+    # As DocBook, Sphinx and MediaWiki mark theirs.
+    "div.toc, .navheader, .navfooter, .toctree-wrapper, .headerlink, .mw-editsection"
+)
 
 
-async def html_to_markdown(
-    html: str | bytes, *, url: str | None = None, charset: str | None = None, timeout: float = 30
-) -> Document:
-    """Convert a page, keeping its headings, lists, tables, code and links.
-
-    Args:
-        html: The page. Bytes are read as a browser would read them.
-        url: Where the page came from, which makes its links absolute.
-        charset: The charset in its Content-Type header.
-        timeout: Seconds that the conversion may take.
-
-    Raises:
-        ToolError: The page is too large, too slow to read or crashes the reader.
-    """
-    return await convert_in_worker(_convert, html, url, charset, preload=_preload, timeout=timeout)
+def preload() -> None:
+    page = b"<base href=a><h1>A</h1><a href=b>page</a>"
+    read(page, Options("https://example.com/", for_search=True))
 
 
-def _preload() -> None:
-    _convert(b"<base href=a><h1>A</h1><a href=b>page</a>", "https://example.com/", None)
-
-
-def _convert(html: str | bytes, url: str | None, charset: str | None) -> Document:
+def read(html: str | bytes, options: Options) -> Document:
     from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
     from selectolax.lexbor import LexborHTMLParser
 
     if isinstance(html, bytes):
-        html = decode(html, charset, html=True)
+        html = decode(html, options.charset, html=True)
     # Lexbor repairs the markup just as browsers do, so the converter sees what a reader would.
     tree = LexborHTMLParser(html)
     heading = tree.css_first("title:not(svg title)")
     title = " ".join(heading.text().split()) if heading else ""
+    url = options.url
     if base := tree.css_first("base[href]"):
         with suppress(ValueError):
             url = urljoin(url or "", base.attributes["href"])
@@ -52,7 +48,10 @@ def _convert(html: str | bytes, url: str | None, charset: str | None) -> Documen
     if tree.body is None:  # a frameset
         return Document(title, "")
     _unwrap_layout_tables(tree)
-    options = ConversionOptions(
+    anchors = _anchors(tree) if options.for_search else {}
+    if options.for_search:
+        _drop_navigation(tree, url)
+    conversion = ConversionOptions(
         base_url=url or None,
         compact_tables=True,
         extract_metadata=False,
@@ -63,10 +62,66 @@ def _convert(html: str | bytes, url: str | None, charset: str | None) -> Documen
         # Its clean-up guesses: it drops forms, for one, and some sites wrap every page in a form.
         preprocessing=PreprocessingOptions(enabled=False),
     )
-    result = convert(tree.body.html or "", options)
+    result = convert(tree.body.html or "", conversion)
     if result.warnings:  # it left something out, such as what is nested too deep
         return Document(title, tree.body.text(separator="\n", strip=True))
-    return Document(title, (result.content or "").strip())
+    text = (result.content or "").strip()
+    if not options.for_search:
+        return Document(title, text)
+    headings = [
+        replace(heading, anchor=found.popleft()) if (found := anchors.get(key)) else heading
+        for heading in outline.of_markdown(text)
+        for key in [_letters(heading.text)]
+    ]
+    return Document(title, text, headings=tuple(headings))
+
+
+def _anchors(tree: "LexborHTMLParser") -> dict[str, deque[str | None]]:
+    """The fragment of a URL that leads to each heading, by the heading's letters."""
+    anchors = defaultdict[str, deque[str | None]](deque)
+    for heading in tree.css(_HEADINGS):
+        before = heading.prev
+        while before and before.is_text_node and not before.text().strip():
+            before = before.prev
+        # Its own, one inside it, an empty element just before it, or the section that it opens.
+        near = heading.parent if before is None else None if before.text().strip() else before
+        names = map(_name_of, filter(None, [heading, heading.css_first("[id], a[name]"), near]))
+        anchor = next((name for name in names if 0 < len(name) <= MAX_HEADING_CHARS), None)
+        for link in heading.css(_NAVIGATION):
+            link.remove()
+        anchors[_letters(heading.text())].append(anchor)
+    return anchors
+
+
+def _name_of(node: "LexborNode") -> str:
+    attributes = node.attributes if node.is_element_node else {}
+    return attributes.get("id") or attributes.get("name") or ""
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text)[:50]
+
+
+def _drop_navigation(tree: "LexborHTMLParser", url: str | None) -> None:
+    """Remove menus and tables of contents, and the targets of links within the site."""
+    for node in tree.css(_NAVIGATION):
+        if not node.css_first("main, article, h1"):  # as an unclosed <nav> would hold
+            node.remove()
+    own_site = ("", _site_of(url or ""))
+    for link in tree.css("a[href]"):
+        if _site_of(link.attributes["href"] or "") in own_site:
+            link.unwrap()
+        elif "title" in link.attributes:
+            del link.attrs["title"]
+    for picture in tree.css("img"):
+        picture.replace_with(picture.attributes.get("alt") or "")
+
+
+def _site_of(url: str) -> str:
+    try:
+        return urlsplit(url).netloc
+    except ValueError:
+        return ""
 
 
 def _unwrap_layout_tables(tree: "LexborHTMLParser") -> None:

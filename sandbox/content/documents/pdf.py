@@ -1,50 +1,129 @@
-"""PDF to plain text."""
+"""PDFs, as plain text in reading order."""
 
 import ctypes
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from itertools import islice
 from typing import Any
 
-from sandbox.content.documents.document import PAGE_BREAK, Document, convert_in_worker
+from sandbox.content.documents.document import (
+    MAX_HEADING_CHARS,
+    PAGE_BREAK,
+    Document,
+    Heading,
+    Options,
+    join_parts,
+    one_line,
+)
 from sandbox.content.documents.pdf_fonts import install_fallback_font
+from sandbox.content.documents.pdf_layout import LINE_END_HYPHEN, Line, lines_of
 from schemas.errors import ToolError
 
-_LINE_END_HYPHEN = "\ufffe"  # as PDFium reports it
-_BROKEN_WORD = re.compile(rf"\b(\w+){_LINE_END_HYPHEN}(\w+)")
+#: A heading's page, from 0, its level and its text.
+_Title = tuple[int, int, str]
+
+_BROKEN_WORD = re.compile(rf"\b(\w+){LINE_END_HYPHEN}(\w+)")
+_SCAN = "[Only a picture, which needs OCR]"
+_MAX_BOOKMARKS = 20_000
+_LARGER = 1.15  # how much larger than the body's type a heading's is
 
 
-async def pdf_to_text(data: bytes, *, timeout: float = 60) -> Document:
-    """Extract a PDF's text, with a `PAGE_BREAK` between pages, empty ones included.
-
-    Raises:
-        ToolError: The file is damaged, locked, only pictures, too large or too slow to read.
-    """
-    return await convert_in_worker(_convert, data, preload=install_fallback_font, timeout=timeout)
+def preload() -> None:
+    install_fallback_font()
 
 
-def _convert(data: bytes) -> Document:
+def read(data: bytes, options: Options) -> Document:
     import pypdfium2  # type: ignore[import-untyped]
 
+    pages, scanned = [], []
+    sizes = Counter[float]()
+    short_lines: list[tuple[int, Line]] = []
     try:
         with closing(pypdfium2.PdfDocument(data)) as pdf:
             pdf.init_forms()
-            title = pdf.get_metadata_value("Title")
-            pages, scanned = [], []
-            for number, page in enumerate(pdf, 1):
+            title = pdf.get_metadata_value("Title").strip()
+            bookmarks = list(_bookmarks(pdf)) if options.for_search else []
+            for index, page in enumerate(pdf):
                 with closing(page):
-                    text = page.get_textpage().get_text_range().strip()
-                    if not text and any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])):
-                        scanned.append(number)
-                    text = "\n".join([text, *dict.fromkeys(_filled_in(page))]).strip()
-                pages.append(re.sub(rf"\r\n?|{PAGE_BREAK}", "\n", text))
+                    lines = lines_of(page, with_sizes=options.for_search and not bookmarks)
+                    if not lines and any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])):
+                        scanned.append(index)
+                    text = "\n".join(
+                        [*(line.text for line in lines), *dict.fromkeys(_filled_in(page))]
+                    )
+                text = re.sub(rf"\r\n?|{PAGE_BREAK}", "\n", text).strip()
+                pages.append(text.replace(f"{LINE_END_HYPHEN}\n", LINE_END_HYPHEN))
+                for line in (line for line in lines if line.size):
+                    sizes[line.size] += len(line.text)
+                    short_lines += [(index, line)] if len(line.text) <= 100 else []
     except pypdfium2.PdfiumError as error:
         if error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD:
             raise ToolError("The PDF is protected by a password.") from None
         raise ToolError("The file is not a PDF, or it is damaged.") from None
     if not any(pages):
         raise ToolError("The PDF holds no text. If it is a scan, run OCR on it first.")
-    return Document(title.strip(), _join_hyphenated(PAGE_BREAK.join(pages)), tuple(scanned))
+
+    pages = _join_hyphenated(PAGE_BREAK.join(pages)).split(PAGE_BREAK)
+    if not options.for_search:
+        for index in scanned:  # which may have been typed on
+            pages[index] = f"{_SCAN}\n{pages[index]}".rstrip()
+        return Document(title, join_parts(pages, "page", options))
+    numbers = ", ".join(str(index + 1) for index in scanned[:20]) + (
+        ", ..." if scanned[20:] else ""
+    )
+    return Document(
+        title,
+        join_parts(pages, "page", options),
+        (f"these pages are only pictures, and need OCR: {numbers}",) if scanned else (),
+        unit="page",
+        headings=_locate(bookmarks or _in_large_type(short_lines, sizes), pages),
+    )
+
+
+def _bookmarks(pdf: Any) -> Iterator[_Title]:
+    for bookmark in islice(pdf.get_toc(), _MAX_BOOKMARKS):
+        if (target := bookmark.get_dest()) and (index := target.get_index()) is not None:
+            yield index, bookmark.level + 1, bookmark.get_title()
+
+
+def _in_large_type(lines: list[tuple[int, Line]], sizes: Counter[float]) -> list[_Title]:
+    """The lines that look like headings. The larger the type, the higher the level."""
+    body = max(sizes, key=sizes.__getitem__, default=0)
+    larger = sorted((size for size in sizes if size >= _LARGER * body), reverse=True)
+    levels = {size: level for level, size in enumerate(larger, 1)}
+    return [(index, levels[line.size], line.text) for index, line in lines if line.size in levels]
+
+
+def _locate(titles: list[_Title], pages: list[str]) -> tuple[Heading, ...]:
+    """Find each title at the start of a line of its page, perhaps after its number."""
+    starts = [0]
+    for page in pages:
+        starts.append(starts[-1] + len(page) + len(PAGE_BREAK))
+    first_lines = [re.sub(r"\d+", "", page.partition("\n")[0]) for page in pages]
+    repeats = Counter(first_lines)
+    headings: dict[int, Heading] = {}
+    for index, level, title in titles:
+        title = one_line(title)[:MAX_HEADING_CHARS]
+        # Bookmarks and pages differ in their numbering, quotes and spaces.
+        words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"^[\d. ]+", "", title))
+        if not words or not 0 <= index < len(pages):
+            continue
+        pattern = r"^(?:\w+ )?[\d. ]{0,20}\W{0,3}" + r"[\W_]{0,9}".join(words[:12])
+        page = pages[index]
+        # A line that is just the title is a better match than one that begins with it.
+        found = [
+            (len(match[1]) > 3, match.start())
+            for match in re.finditer(pattern + r"(.*)", page, re.MULTILINE | re.IGNORECASE)
+            if starts[index] + match.start() not in headings
+        ]
+        if found:
+            offset = min(found)[1]
+            if offset == page.find("\n") + 1 and repeats[first_lines[index]] > 1:
+                offset = 0 if starts[index] not in headings else offset  # under a running head
+            headings[starts[index] + offset] = Heading(starts[index] + offset, level, title)
+    return tuple(headings[offset] for offset in sorted(headings))
 
 
 def _filled_in(page: Any) -> Iterator[str]:
@@ -75,12 +154,12 @@ def _string(get: Callable[..., int], *arguments: object) -> str:
 
 def _join_hyphenated(text: str) -> str:
     """Make "infor-mation" whole if the text has that word elsewhere, and leave "well-known"."""
-    if _LINE_END_HYPHEN not in text:
+    if LINE_END_HYPHEN not in text:
         return text
-    words = {match[0].lower() for match in re.finditer(r"\w+", text)}
+    words = set(re.findall(r"\w+", text.lower()))
 
     def join(broken: re.Match[str]) -> str:
         whole = broken[1] + broken[2]
         return whole if whole.lower() in words else broken[0]
 
-    return _BROKEN_WORD.sub(join, text).replace(_LINE_END_HYPHEN, "-")
+    return _BROKEN_WORD.sub(join, text).replace(LINE_END_HYPHEN, "-")

@@ -1,13 +1,14 @@
-"""Bytes to text."""
+"""Text files."""
 
-from sandbox.content.documents.document import Document, convert_in_worker
+from sandbox.content.documents.document import Document, Options
 
 
-async def bytes_to_text(
-    data: bytes, *, charset: str | None = None, timeout: float = 30
-) -> Document:
-    """Read a text file of any kind, in the encoding that `decode` finds."""
-    return await convert_in_worker(_convert, data, charset, preload=_preload, timeout=timeout)
+def preload() -> None:
+    decode(b"text", None)
+
+
+def read(data: bytes, options: Options) -> Document:
+    return Document("", decode(data, options.charset).replace("\r\n", "\n"))
 
 
 def decode(data: bytes, charset: str | None, *, html: bool = False) -> str:
@@ -20,11 +21,3 @@ def decode(data: bytes, charset: str | None, *, html: bool = False) -> str:
     # Other text may quote a <meta charset>, which says nothing about the text itself.
     encoding, _ = html_to_unicode(header, data.replace(b"<", b" "))
     return to_unicode(data, encoding).removeprefix("\ufeff")
-
-
-def _preload() -> None:
-    decode(b"text", None)
-
-
-def _convert(data: bytes, charset: str | None) -> Document:
-    return Document("", decode(data, charset).replace("\r\n", "\n"))

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from http.client import responses
 
 import anyio
 from msgspec import Struct
@@ -14,6 +15,9 @@ from sandbox.net.egress import Egress
 from schemas.errors import TimedOut, ToolError
 
 LARGE_BYTES = 2 * 2**20
+#: The headers with which a document is asked for.
+ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;q=0.5"
+USER_AGENT = "Mozilla/5.0 (compatible; Towline)"
 #: The statuses after which another attempt may work.
 TRANSIENT = frozenset({429, 500, 502, 503, 504, 529})
 _FIRST_PAUSE = 0.5
@@ -40,6 +44,17 @@ class Reply(Struct, frozen=True, kw_only=True):
     headers: Mapping[str, str]
     charset: str | None
     body: bytes
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    def raise_for_status(self) -> None:
+        """Raise ToolError unless the request succeeded."""
+        if self.status >= 300:
+            status = f"{self.status} {responses.get(self.status, '')}".strip()
+            wait = f" Try again in {self.retry_after:.0f} s." if self.retry_after else ""
+            raise ToolError(f"{self.url:.300} answered {status}.{wait}")
 
     @property
     def retry_after(self) -> float | None:

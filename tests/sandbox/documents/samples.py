@@ -1,7 +1,21 @@
 """Documents for tests."""
 
+import base64
+import datetime
+import io
+import json
+import random
+from email.message import EmailMessage
+
+import docx
+import openpyxl
+import pptx
 from fpdf import FPDF
 from PIL import Image
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
+
+from sandbox.content.documents import HEAD_BYTES, Options, format_of, read_document
 
 SCAN = object()  # stands for a page that is only a picture
 
@@ -37,3 +51,105 @@ def make_pdf(*pages, title="", password=None, typed_on_scans="") -> bytes:
         else:
             pdf.multi_cell(0, text=text)
     return bytes(pdf.output())
+
+
+async def read(data, name="", for_search=False):
+    format = format_of(data[:HEAD_BYTES], name, for_search=for_search)
+    return await read_document(data, format, Options(for_search=for_search))
+
+
+def saved(document) -> bytes:
+    document.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def make_docx(times=1) -> bytes:
+    document = docx.Document()
+    document.core_properties.title = "Travel"
+    for _ in range(times):
+        for city, price in ("Oslo", 12), ("Madrid", 7):
+            document.add_heading(city, 1)
+            document.add_heading("Parking", 2)
+            paragraph = document.add_paragraph(f"It costs {price} euros for 10")
+            paragraph.add_run("3").font.superscript = True
+            paragraph.add_run(" seconds at the café.")
+        for step in "Pay", "Leave":
+            document.add_paragraph(step, style="List Number")
+        _fill(document.add_table(2, 2), [["Zone", "Fee"], ["A|B", "4"]])
+    return saved(document)
+
+
+def make_pptx(times=1) -> bytes:
+    deck = pptx.Presentation()
+    deck.core_properties.title = "Travel"
+    for _ in range(times):
+        first = deck.slides.add_slide(deck.slide_layouts[1])
+        first.shapes.title.text, first.placeholders[1].text = "Oslo", "Trams\nFerries & cafés"
+        first.notes_slide.notes_text_frame.text = "Mention the fjord."
+        _, table, chart = (deck.slides.add_slide(deck.slide_layouts[6]) for _ in range(3))
+        frame = 0, 0, 4_000_000, 2_000_000
+        _fill(table.shapes.add_table(2, 2, *frame).table, [["Zone", "Fee"], ["Harbour", "4"]])
+        data = CategoryChartData()
+        data.categories = "May", "June"
+        data.add_series("Visitors", (30, 45))
+        chart.shapes.add_chart(XL_CHART_TYPE.COLUMN_CLUSTERED, *frame, data).chart.has_title = False
+    return saved(deck)
+
+
+def _fill(table, rows):
+    for y, row in enumerate(rows):
+        for x, text in enumerate(row):
+            table.cell(y, x).text = text
+
+
+def make_xlsx(**sheets) -> bytes:
+    sheets = sheets or {
+        "Fees": [
+            ["Parking in 2024"],
+            [],
+            ["City", "Fee", "Since", "Code"],
+            ["Oslo", 12, datetime.date(2024, 1, 31), "007"],
+            ["São\nPaulo", 0.1 + 0.2, datetime.datetime(2024, 2, 1, 8, 30), "012"],
+        ],
+        "Empty": [],
+        "Notes": [["Ask the warden."]],
+    }
+    book = openpyxl.Workbook()
+    book.properties.title = "Travel"
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return saved(book)
+
+
+def make_png(side=170) -> bytes:
+    """Noise, of 90 kB at the default size."""
+    picture = Image.frombytes("RGB", (side, side), random.Random(0).randbytes(3 * side * side))
+    picture.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def make_notebook(times=1, picture=None) -> bytes:
+    plot = {"image/png": base64.b64encode(picture or make_png()).decode(), "text/plain": "<Figure>"}
+    outputs = [
+        {"output_type": "stream", "name": "stdout", "text": ["1%\r100%\n", "\x1b[1mdone\x1b[0m\n"]},
+        {"output_type": "display_data", "data": plot},
+        {"output_type": "error", "ename": "KeyError", "evalue": "'ebb'", "traceback": []},
+    ]
+    cells = [
+        {"cell_type": "markdown", "source": ["# Tides\n", "Measured hourly."]},
+        {"cell_type": "code", "source": "# draw it\nplot(levels)", "outputs": outputs},
+    ]
+    metadata = {"language_info": {"name": "python"}}
+    return json.dumps({"cells": cells * times, "metadata": metadata, "nbformat": 4}).encode()
+
+
+def make_mail(body="The café opens at nine.", encoding="base64", **attachments) -> bytes:
+    message = EmailMessage()
+    message["Subject"], message["From"] = "Öffnungszeiten", "Café <cafe@example.com>"
+    message.set_content(body, cte=encoding)
+    for name, data in attachments.items():
+        message.add_attachment(data, "application", "octet-stream", filename=name)
+    return bytes(message)

@@ -2,15 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.content.documents import (
-    MAX_DOCUMENT_BYTES,
-    Document,
-    bytes_to_text,
-    html_to_markdown,
-    pdf_to_text,
-)
+from sandbox.content.documents import MAX_DOCUMENT_BYTES, Document, html_to_markdown
 from schemas.errors import OverLimit, ToolError
-from tests.sandbox.documents.samples import make_pdf
+from tests.sandbox.documents.samples import make_pdf, read
 
 PAGE = """<!doctype html><title> A
  page </title><style>p {color: red}</style><script>var secret</script>
@@ -69,7 +63,7 @@ async def test_charsets(html, charset, text):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 async def test_plain_text_as_people_save_it(encoding):
     saved = "Un café, s’il vous plaît.\r\n<meta charset=koi8-r>".encode(encoding)
-    assert (await bytes_to_text(saved)).text == "Un café, s’il vous plaît.\n<meta charset=koi8-r>"
+    assert (await read(saved, "a.txt")).text == "Un café, s’il vous plaît.\n<meta charset=koi8-r>"
 
 
 async def test_links_follow_the_base_and_pictures_lose_their_data():
@@ -101,11 +95,12 @@ async def test_no_tag_soup_loses_a_word(tags):
 
 async def test_pdf():
     data = make_pdf("Café\nWater", "", "Well-\nknown wa-\nter", title="Tides")
-    assert await pdf_to_text(data) == Document("Tides", "Café\nWater\f\fWell-known water")
+    text = "[Page 1]\n\nCafé\nWater\n\n[Page 3]\n\nWell-known water"
+    assert await read(data) == Document("Tides", text)
 
 
 async def test_a_pdf_that_opens_without_a_password_is_read():
-    assert (await pdf_to_text(make_pdf("open", password=""))).text == "open"
+    assert (await read(make_pdf("open", password=""), for_search=True)).text == "open"
 
 
 @pytest.mark.parametrize(
@@ -120,12 +115,12 @@ async def test_a_pdf_that_opens_without_a_password_is_read():
 )
 async def test_an_unreadable_pdf_says_why(data, cause):
     with pytest.raises(ToolError, match=cause):
-        await pdf_to_text(data)
+        await read(data, "a.pdf")
 
 
 async def test_a_huge_document_is_refused():
     with pytest.raises(OverLimit, match="100 MiB"):
-        await pdf_to_text(bytes(MAX_DOCUMENT_BYTES + 1))
+        await read(bytes(MAX_DOCUMENT_BYTES + 1), "a.pdf")
 
 
 @pytest.mark.parametrize(
@@ -144,4 +139,30 @@ async def test_east_asian_text_whose_font_is_not_in_the_file(text, ordering, cma
   /CIDSystemInfo<</Registry(Adobe)/Ordering({ordering})/Supplement 2>> >>]>> >> >> >> endobj
 4 0 obj <</Length {len(content)}>> stream\n{content}\nendstream endobj
 trailer <</Root 1 0 R>>"""
-    assert (await pdf_to_text(pdf.encode())).text == text
+    assert (await read(pdf.encode(), for_search=True)).text == text
+
+
+@pytest.mark.parametrize(
+    ("head", "named"),
+    [
+        (b"\x89PNG\r\n", "a picture"),
+        (b"BZh91AY&SY", "an archive"),
+        (b"SQLite format 3\0", "SQLite"),
+        (b"%!PS-Adobe-3.0\n", "PostScript"),
+        (b'<?xml version="1.0"?>\n<svg xmlns="x">', "SVG"),
+        (b"a\0b\0", "UTF-16"),
+    ],
+)
+async def test_a_format_that_cannot_be_read_is_named(head, named):
+    with pytest.raises(ToolError, match=named):
+        await read(head, "notes.txt", for_search=True)
+
+
+async def test_for_search_a_page_loses_its_navigation_and_its_headings_have_anchors():
+    html = """<nav><a href=/>Home</a></nav><h1 id=top>Tides<a class=headerlink href=#top>#</a></h1>
+    <p>See <a href=/moon>the moon</a> or <a href=https://sky.example/>the sky</a>.
+    <section id=one> <h2>Ebb</h2>a</section><a name=two></a><h2>Ebb</h2>b<h2>Flow</h2>c"""
+    document = await read(html.encode(), "a.html", for_search=True)
+    assert document.text.startswith("# Tides\n\nSee the moon or [the sky](https://sky.example/).")
+    anchors = [(heading.text, heading.anchor) for heading in document.headings]
+    assert anchors == [("Tides", "top"), ("Ebb", "one"), ("Ebb", "two"), ("Flow", None)]

@@ -172,7 +172,7 @@ def test_a_large_image_is_made_to_fit_and_a_damaged_one_is_named(client, disk):
         ("/dev/zero", "Not a regular file"),
         ("loop", "Too many levels"),
         ("/bin/sh", "`encoding`"),
-        ("a.PDF", "rag:index"),
+        ("a.PDF", "damaged"),
         ("a\0b", "null"),
     ],
 )

@@ -317,7 +317,7 @@ def test_an_operator_loads_a_collection_that_sessions_can_only_read(client, gate
         run = towline(gateway.directory, "index", "--collection", "handbook", "docs/")
         assert run.returncode == 0, run.stderr
         assert f"Documents: 1 ({replaced} replaced)" in run.stdout
-        assert f"Skipped {docs}/logo.png: not text" in run.stderr
+        assert f"Skipped {docs}/logo.png: The file is not text" in run.stderr
         assert whole(client, f"{docs}/rules.md", collection="handbook") == word
         assert ids(client, word, collection="handbook") == [f"{docs}/rules.md"]
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.harness import run_gateway, wait_for
-from tests.sandbox.documents.samples import make_pdf
+from tests.sandbox.documents.samples import make_docx, make_pdf
 from tests.sandbox.rag.helpers import collections, engine, ids, prose, serving
 from tests.sandbox.rag.test_files import index
 
@@ -127,9 +127,10 @@ def test_blank_records_are_counted_when_they_are_too_many_to_name(client, collec
     assert result["documents"] == 1 and "5,000 records held no text" in result["warnings"][0]
 
 
-def test_the_engine_loads_no_parser_of_pdf_or_html(gateway, client):
-    files = {"a.pdf": make_pdf("A dolphin."), "b.html": "<p>A cheetah."}
-    assert index(client, files)["documents"] == 2
+def test_the_engine_loads_no_parser_of_documents(gateway, client):
+    files = {"a.pdf": make_pdf("A dolphin."), "b.html": "<p>A cheetah.", "c.docx": make_docx()}
+    assert index(client, files)["documents"] == 3
     libraries = Path(f"/proc/{engine(gateway).pid}/maps").read_text()
     assert "lancedb" in libraries
-    assert not any(parser in libraries for parser in ("pdfium", "selectolax", "html_to_markdown"))
+    parsers = "pdfium", "selectolax", "html_to_markdown", "anydoc", "calamine"
+    assert not any(parser in libraries for parser in parsers)

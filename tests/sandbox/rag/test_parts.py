@@ -11,17 +11,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sandbox.content.documents import outline
 from sandbox.server.backends.resources.rag.engine.batcher import Batcher
 from sandbox.server.backends.resources.rag.engine.ingest import chunking
-from sandbox.server.backends.resources.rag.engine.ingest.parser import Parser
 from sandbox.server.backends.resources.rag.engine.ingest.records import read_csv, read_json_lines
 from sandbox.server.backends.resources.rag.engine.search.searcher import Searcher
 from sandbox.server.backends.resources.rag.engine.storage import layout, metadata
 from schemas.errors import ToolError
 
 quick = settings(max_examples=150, derandomize=True, deadline=None)
+marks = ["\n# A\n", "\n## B\n", "\n---\n", "```\n", "\nclass A:\n", "  def b():\n", "| a |\n"]
 pieces = st.sampled_from(
-    ["word ", "End. ", "\n", "\n\n", "\f", "東京", "👩‍👩‍👧", "é", "x" * 90, " " * 450]
+    ["word ", "End. ", "\n", "\n\n", "\f", "東京", "👩‍👩‍👧", "é", "x" * 90, " " * 450, *marks]
 )
 texts = st.lists(pieces | st.text(max_size=5), max_size=120).map("".join)
 
@@ -31,13 +32,16 @@ def lines(text):
 
 
 @quick
-@given(texts, st.booleans())
-def test_chunks_put_together_are_the_text(text, paged):
-    document = Parser(100, {}, lambda: None).chunk("id", None, text, {}, paged)
+@given(texts, st.sampled_from([None, "page", "slide"]), st.booleans())
+def test_chunks_put_together_are_the_text(text, unit, is_code):
+    headings = outline.of_code(text, 100) if is_code else outline.of_markdown(text)
+    structure = chunking.Structure(["name"], headings, unit, layout.Place(line=1))
+    found = chunking.chunks_of(text, structure, 100, lambda: None)
     if not text.strip():
-        assert document.spans == []
+        assert found == []
         return
-    chunks = [(start, text[start:end]) for start, end, _ in document.spans]
+    assert all(chunk.place.line == 1 + text.count("\n", 0, chunk.start) for chunk in found)
+    chunks = [(chunk.start, text[chunk.start : chunk.stop]) for chunk in found]
     assert chunks[0][0] == 0
     assert layout.join(chunks) == text
     assert all(0 < len(chunk.strip().encode()) <= 100 for _, chunk in chunks)
@@ -72,7 +76,39 @@ def test_csv_is_read_back_whatever_its_separator(rows, delimiter):
     csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows([("a", "b", "c"), *rows])
     records = [dict(zip("abc", row, strict=True)) for row in rows]
     table = read_csv(lines(file.getvalue()))
-    assert (list(table), table.heading, table.delimiter) == (records, "", delimiter)
+    assert ([record for _, record in table], table.notes) == (records, "")
+    assert table.delimiter == delimiter
+
+
+SALES = [{"Region": "North", "Sales Q1": "1", "Sales Q2": "2"}]
+ENTRY = [{"Date": "2024-03-01", "Text": "Rent", "Amount": "900"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "notes", "records"),
+    [
+        ("Account;1001\nPeriod;March\n\nDate;Text;Amount\n2024-03-01;Rent;900", 2, ENTRY),
+        ("Account;1001;\nPeriod;March;\n;;\nDate;Text;Amount\n2024-03-01;Rent;900", 2, ENTRY),
+        ("Account;1001\nPeriod;March\nDate;Text;Amount\n2024-03-01;Rent;900", 2, ENTRY),
+        ("Region,Sales,\n,Q1,Q2\nNorth,1,2", 0, SALES),
+        (",Sales,Sales\nRegion,Q1,Q2\nNorth,1,2", 0, SALES),
+        ("Report\n\n,Sales,\nRegion,Q1,Q2\nNorth,1,2", 1, SALES),
+        ("Who,Sales,\n,2023,2024\nA,1,2", 0, [{"Who": "A", "Sales 2023": "1", "Sales 2024": "2"}]),
+        ("Who,Mass\n,kg\nA,1", 0, [{"Who": "A", "Mass kg": "1"}]),
+        # These have one row of names, although they have some marks of two.
+        ("a,b\nx,n/a\ny,1", 0, [{"a": "x", "b": "n/a"}, {"a": "y", "b": "1"}]),
+        ("a,b\n,x\ny,z", 0, [{"b": "x"}, {"a": "y", "b": "z"}]),
+        (",a\nx,y\nz,w", 0, [{"column 1": "x", "a": "y"}, {"column 1": "z", "a": "w"}]),
+    ],
+)
+def test_a_header_is_found_below_notes_and_in_two_rows(text, notes, records):
+    table = read_csv(lines(text))
+    assert ([record for _, record in table], len(table.notes.splitlines())) == (records, notes)
+
+
+def test_a_second_table_is_warned_of():
+    table = read_csv(lines("City,Fee\nOslo,12\n\nLine,Stops\nRed,9"))
+    assert len(list(table)) == 3 and "row 4 may begin another table" in table.warnings[0]
 
 
 @quick
@@ -80,14 +116,15 @@ def test_csv_is_read_back_whatever_its_separator(rows, delimiter):
 def test_any_text_is_read_or_refused_in_words(text):
     for read in (read_csv, read_json_lines):
         try:
-            assert all(isinstance(record, dict) for record in read(lines(text)))
+            assert all(isinstance(record, dict) for _, record in read(lines(text)))
         except ToolError as error:
             assert "line" in str(error)
 
 
 def test_only_a_newline_ends_a_json_line():
     record = {"text": "one\u2028two\x85three"}
-    assert list(read_json_lines(lines(json.dumps(record, ensure_ascii=False) + "\n\n"))) == [record]
+    line = json.dumps(record, ensure_ascii=False)
+    assert list(read_json_lines(lines(line + "\n\n"))) == [(1, record)]
 
 
 @pytest.mark.anyio

@@ -9,6 +9,7 @@ import lancedb
 import pyarrow as pa
 import pytest
 
+from sandbox.server.backends.resources.rag.engine.storage.layout import ADDED_IN_FORMAT_2
 from tests.harness import alive, run_gateway, wait_for
 from tests.sandbox.rag.helpers import DOCUMENTS, collections, engine, ids, prose, serving, whole
 
@@ -34,10 +35,40 @@ def test_a_collection_of_format_1_opens_whole(gateway, client):
     assert client.call("rag:index", documents=[{"id": "long", "text": "Short."}], **at)["replaced"]
     assert collections(client)["format-1"]["chunks"] == 5
 
+    # That write upgraded it. The old rows are found as before, and new ones by their headings.
+    assert collections(client)["format-1"]["format"] == 2
+    assert ids(client, "fermenting", mode="keyword", **at) == ["bread"]
+    assert ids(client, "feline pet", mode="vector", **at)[0] == "cats"
+    client.call("rag:index", documents=[{"id": "new", "text": "## Oslo\n\n### Fees\n\n12"}], **at)
+    [found] = client.call("rag:search", query="oslo", mode="keyword", **at)["results"]
+    assert found["headings"] == ["Oslo", "Fees"]
+
+
+def test_an_upgrade_that_was_cut_short_is_finished(gateway, client, tmp_path):
+    shutil.unpack_archive(FORMAT_1, tmp_path)
+    (tmp_path / "format-1.lance").rename(tmp_path / "half.lance")
+    lancedb.connect(tmp_path).open_table("half").add_columns(ADDED_IN_FORMAT_2)
+    shutil.move(tmp_path / "half.lance", store(gateway))
+    assert ids(client, "fermenting", mode="keyword", collection="half") == ["bread"]
+    assert client.call("rag:index", documents=DOCUMENTS, collection="half")["replaced"] == 4
+
+
+def test_a_collection_of_format_2_opens_whole(gateway, client):
+    shutil.unpack_archive(FORMAT_1.with_name("format_2.tar.gz"), store(gateway))
+    at = {"collection": "format-2"}
+    assert (
+        whole(client, "guide.md", **at) == "# Oslo\n\nTrams.\n\n## Parking\n\nIt costs 12 euros.\n"
+    )
+    found = client.call("rag:search", query="where to leave a car", **at)["results"][0]
+    assert (found["headings"], found["lines"]) == (["Oslo", "Parking"], [5, 7])
+    [found] = client.call("rag:search", query="paulo", mode="keyword", **at)["results"]
+    assert (found["sheet"], found["row"]) == ("Fees", 5)
+    assert client.call("rag:index", documents=DOCUMENTS, **at)["documents"] == 4
+
 
 @pytest.mark.parametrize(
     ("stamp", "said"),
-    [({"towline": '{"format": 2, "embedder": {}}'}, "format 2"), (None, "didn't make")],
+    [({"towline": '{"format": 3, "embedder": {}}'}, "format 3"), (None, "didn't make")],
 )
 def test_other_tables_are_refused_by_name_and_left_alone(gateway, client, collection, stamp, said):
     db = lancedb.connect(store(gateway))

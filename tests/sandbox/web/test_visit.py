@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sandbox.content.text import part_of
 from tests.harness import run_gateway, wait_for
-from tests.sandbox.documents.samples import SCAN, make_pdf
+from tests.sandbox.documents.samples import SCAN, make_docx, make_pdf
 from tests.sandbox.egress.origin import Origin, certify
 
 AUTHORITY = trustme.CA()
@@ -235,3 +235,9 @@ def test_kept_documents_are_few_and_go_with_the_session(tmp_path, site, put):
             client.call("visit", url=put(b"a" * 10_000_001))
             assert watcher.call("kept") == 1
         wait_for(lambda: watcher.call("kept") == 0, 20)
+
+
+def test_an_office_file_is_read_whatever_the_server_calls_it(client, put):
+    url = put(make_docx(), {"Content-Type": "application/octet-stream"})
+    visited = client.call("visit", url=url)
+    assert visited["title"] == "Travel" and visited["content"].startswith("# Oslo\n\n## Parking")

@@ -1,11 +1,11 @@
-"""`visit`: a web page or a PDF as Markdown, a part at a time."""
+"""`visit`: a web page or a document as Markdown, a part at a time."""
 
 import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from http.client import responses
 from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlsplit
 from weakref import WeakSet
 
 import anyio
@@ -14,14 +14,21 @@ from msgspec import Meta, Struct
 
 from sandbox.content import documents
 from sandbox.content.text import part_of
-from sandbox.net.http.fetch import Reply, Request, TooLarge, TooManyRedirects, deadline, fetch
+from sandbox.net.http.fetch import (
+    ACCEPT,
+    USER_AGENT,
+    Reply,
+    Request,
+    TooLarge,
+    TooManyRedirects,
+    deadline,
+    fetch,
+)
 from sandbox.net.http.service import Retries
 from sandbox.server.backends import Box, OverLimit, Seconds, Section, ToolError, register_api_tool
 
 _SECTION = "apis.visit"
-_ACCEPT = "text/html, application/xhtml+xml, application/pdf, text/*;q=0.9, */*;q=0.5"
 _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?![0-9]+(/|$))", re.IGNORECASE)
-_LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
 _MAX_TITLE_CHARS = 500
 MAX_DOWNLOADS = 16
 _KEPT_DOCUMENTS = 8
@@ -89,7 +96,7 @@ class VisitSettings(Section, frozen=True):
     max_redirects: Annotated[int, Meta(ge=0, le=50)] = 20
     timeout: Seconds = 60
     retries: Retries = 1
-    user_agent: Annotated[str, Meta(pattern=r"^[ -~]+$")] = "Mozilla/5.0 (compatible; Towline)"
+    user_agent: Annotated[str, Meta(pattern=r"^[ -~]+$")] = USER_AGENT
 
 
 class Visit(Struct):
@@ -111,7 +118,7 @@ async def visit(
     session_info: dict[str, Any],
     **config: Any,
 ) -> Visit:
-    """Read a web page, a PDF or a text file as Markdown.
+    """Read a web page, or a PDF, Office or text file, as Markdown.
 
     No JavaScript runs. For pages that need it, and for your own localhost, use the browser.
 
@@ -138,7 +145,7 @@ async def _download(
     url = url.strip()
     request = Request(
         url=url if _HAS_SCHEME.match(url) else f"https://{url}",
-        headers={"Accept": _ACCEPT, "User-Agent": settings.user_agent},
+        headers={"Accept": ACCEPT, "User-Agent": settings.user_agent},
         max_bytes=settings.max_download_mb << 20,
         max_redirects=settings.max_redirects,
         wait_for_room=wait_for_room,
@@ -155,36 +162,19 @@ async def _download(
             f"The URL redirects more than {settings.max_redirects} times "
             f"({_SECTION}.max_redirects)."
         ) from None
-    if reply.status >= 300:
-        status = f"{reply.status} {responses.get(reply.status, '')}".strip()
-        wait = f" Try again in {reply.retry_after:.0f} s." if reply.retry_after else ""
-        raise ToolError(f"{reply.url:.300} answered {status}.{wait}")
+    reply.raise_for_status()
     return reply
 
 
 async def _read(reply: Reply, timeout: float) -> Page:
-    """Convert a reply by what it holds: servers mislabel PDFs, and may label nothing."""
-    kind = reply.headers.get("content-type", "").partition(";")[0].strip().lower()
-    body, charset = reply.body, reply.charset
-    declared_text = kind.startswith("text/")
-    if body.startswith(b"%PDF-") or (kind == "application/pdf" and b"%PDF-" in body[:1024]):
-        document = await documents.pdf_to_text(body, timeout=timeout)
-        pages = dict(enumerate(document.text.split(documents.PAGE_BREAK), start=1))
-        for number in pages.keys() & document.scanned_pages:  # which may have been typed on
-            pages[number] = f"[Only a picture, which needs OCR]\n{pages[number]}".rstrip()
-        text = "\n\n".join(f"[Page {number}]\n\n{page}" for number, page in pages.items() if page)
-    elif "html" in kind or (not declared_text and _LOOKS_LIKE_HTML.match(body)):
-        document = await documents.html_to_markdown(
-            body, url=reply.url, charset=charset, timeout=timeout
-        )
-        if not (text := document.text):
-            raise ToolError("The page has no text without JavaScript. Open it in the browser.")
-    elif declared_text or b"\0" not in body[:8192]:
-        document = await documents.bytes_to_text(body, charset=charset, timeout=timeout)
-        text = document.text
-    else:
-        raise ToolError(
-            f"That is binary data ({kind or 'no type':.100}), not a page, a PDF or text. "
-            "Download it with curl instead."
-        )
+    head, name = reply.body[: documents.HEAD_BYTES], urlsplit(reply.url).path
+    try:
+        format = documents.format_of(head, name, reply.media_type)
+    except ToolError as error:
+        raise ToolError(f"{error} Download it with curl instead.") from None
+    options = documents.Options(reply.url, reply.charset)
+    document = await documents.read_document(reply.body, format, options, timeout=timeout)
+    if format == "html" and not document.text:
+        raise ToolError("The page has no text without JavaScript. Open it in the browser.")
+    text = "".join(f"[Warning: {warning}]\n\n" for warning in document.warnings) + document.text
     return Page(reply.url, document.title[:_MAX_TITLE_CHARS], text)

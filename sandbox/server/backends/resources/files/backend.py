@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 import anyio
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from sandbox.content.images import fit_image
 from sandbox.content.text import ResultChars
@@ -22,6 +22,12 @@ from sandbox.server.backends import (
     Timeout,
     ToolError,
     tool,
+)
+from sandbox.server.backends.resources.files.documents import (
+    Documents,
+    note_on,
+    page_of,
+    pictures_in,
 )
 from sandbox.server.backends.resources.files.in_box import (
     edit,
@@ -65,6 +71,8 @@ class Page(Struct):
     encoding: str | None = None
     note: str | None = None
     image: Image | None = None
+    #: The pictures of a notebook that `content` mentions.
+    images: list[Image] | UnsetType = UNSET
 
 
 class Written(Struct, omit_defaults=True):
@@ -89,11 +97,15 @@ class FileBackend(Backend):
     needs_box = True
     settings: FileSettings
 
+    async def warmup(self) -> None:
+        self._documents = Documents()
+
     async def initialize(self, worker_id: str, config: dict[str, Any]) -> dict[str, Any]:
         return {"uploads": Uploads(self.settings.upload_timeout)}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         session_info["uploads"].close()
+        self._documents.forget(worker_id)
 
     async def checkpoint(
         self, worker_id: str, session_info: dict[str, Any], not_saved: list[str]
@@ -113,8 +125,11 @@ class FileBackend(Backend):
         *,
         box: Box,
         emit: Emit,
+        worker_id: str,
     ) -> Page:
-        """Read a page of a text file, or look at an image. To read on, pass the result's `next`.
+        """Read a page of a text, PDF, Office, notebook or mail file, or look at an image.
+
+        To read on, pass the result's `next`.
 
         Args:
             path: Absolute, or from the workspace.
@@ -138,13 +153,22 @@ class FileBackend(Backend):
                 "",
                 image=await fit_image(data, emit.max_frame, emit.for_model),
             )
-        if found.text is None:
-            advice = (
-                'To read a PDF, give it to rag:index with collection "session", then to rag:get.'
-                if found.path.lower().endswith(".pdf")
-                else "If it is, pass its `encoding`."
+        if found.is_document:
+            document = await self._documents.read(worker_id, box, found.path)
+            text, following = page_of(document, offset, column, limit, max_chars)
+            return Page(
+                found.path,
+                found.size,
+                _numbered(text, offset, False) if line_numbers else text,
+                following,
+                truncated=following is not None,
+                note=note_on(document),
+                images=await pictures_in(text, document, emit) or UNSET,
             )
-            raise ToolError(f"{found.path} is not text ({found.size} bytes). {advice}")
+        if found.text is None:
+            raise ToolError(
+                f"{found.path} is not text ({found.size} bytes). If it is, pass its `encoding`."
+            )
         note = None
         if "\ufffd" in found.text:
             note = (

@@ -23,11 +23,11 @@ from sandbox.server.backends import (
     tool,
 )
 
-from . import protocol
+from . import protocol, web
 from .client import Engine
 from .in_box import corpus
 from .indexing import File, IndexJob
-from .protocol import Target
+from .protocol import Served, Target
 from .settings import MAX_FILES, SESSION, RagSettings
 from .types import (
     CollectionInfo,
@@ -40,11 +40,13 @@ from .types import (
     Passage,
     Stored,
     Where,
+    is_url,
 )
 
 Item = TypeVar("Item")
 TopK = Annotated[int, Meta(ge=1, le=100)]
 
+_MaybeStored: Any = Stored | None
 _NOTES_BYTES = 30_000  # of a result, for what was skipped or missing
 _MAX_LISTING_BYTES = 64 * 2**20
 
@@ -116,8 +118,8 @@ class RagBackend(Backend):
         """Store documents or files so that rag:search finds them. An id that exists is replaced.
 
         Args:
-            paths: Files, folders and globs such as `docs/**/*.{md,pdf}`, of text, HTML, PDF, CSV or
-                JSON Lines. A file's id is its path.
+            paths: Files, folders, globs such as `docs/**/*.{md,pdf}` and URLs, of text, HTML, PDF,
+                Office, notebooks, mail, CSV or JSON Lines. A file's id is its path.
             collection: A new name makes a new one. All but `session` outlast this session.
             metadata: Added to every document's, to filter by.
             replace: Replace, rather than skip, a file that another session indexed under the same
@@ -129,10 +131,17 @@ class RagBackend(Backend):
         if collection == SESSION:
             session_info["process"] = await self._engine.start()
 
-        found = await _list_files(box, paths) if paths else []
+        in_box = [path for path in paths or () if not is_url(path)]
+        found = await _list_files(box, in_box) if in_box else []
+        urls = {web.id_of(path): path for path in paths or () if is_url(path)}
+        found += [File(id, 0, "") for id in urls]
+
+        def read(path: str) -> AsyncGenerator[bytes | Served, None]:
+            return web.download(box.egress, urls[path]) if path in urls else _read_file(box, path)
+
         report = partial(emit, "progress")
         job = IndexJob(self._engine, target, metadata or {}, report, replace=replace)
-        indexed = await job.run(documents or [], found, partial(_read_file, box))
+        indexed = await job.run(documents or [], found, read)
         lists: list[list[Any]] = [indexed.skipped, indexed.warnings]
         indexed.truncated = _truncate(lists, _NOTES_BYTES)
         return indexed
@@ -206,6 +215,7 @@ class RagBackend(Backend):
         limit: Annotated[int, Meta(ge=1, le=150_000)] = 30_000,
         *,
         session_info: dict[str, Any],
+        box: Box,
     ) -> Stored:
         """Read a stored document. While `next_offset` isn't null, there is more.
 
@@ -214,7 +224,15 @@ class RagBackend(Backend):
             limit: The most characters.
         """
         request = protocol.Get(self._target(collection, session_info), id, offset, limit)
-        return await self._engine.call(request, Stored)
+        stored: Stored | None = await self._engine.call(request, _MaybeStored)
+        if stored is None and id.startswith("/"):
+            request.workspace = await box.workspace()  # only now, as it starts the box
+            stored = await self._engine.call(request, _MaybeStored)
+        if stored is None:
+            raise ToolError(
+                f"Collection {collection!r} has no document {id!r}. Use an id that rag:search gave."
+            )
+        return stored
 
     @tool("rag:delete")
     async def delete(
@@ -225,6 +243,7 @@ class RagBackend(Backend):
         drop: bool = False,
         *,
         session_info: dict[str, Any],
+        box: Box,
     ) -> Deleted:
         """Remove documents, or a whole collection. Give one of `ids`, `where` and `drop`.
 
@@ -241,6 +260,12 @@ class RagBackend(Backend):
         target = self._target(collection, session_info)
         request = protocol.Drop(target) if drop else protocol.Delete(target, ids, where)
         deleted = await self._engine.call(request, Deleted)
+        if absolute := [name for name in deleted.missing if name.startswith("/")]:
+            request = protocol.Delete(target, absolute, None, await box.workspace())
+            more = await self._engine.call(request, Deleted)
+            found = set(absolute).difference(more.missing)
+            deleted.deleted += more.deleted
+            deleted.missing = [name for name in deleted.missing if name not in found]
         deleted.truncated = _truncate([deleted.missing], _NOTES_BYTES)
         return deleted
 

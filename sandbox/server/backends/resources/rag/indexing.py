@@ -14,18 +14,19 @@ from msgspec import Struct
 from sandbox.content.documents.packed import GZIP_MAGIC
 
 from .client import Engine
-from .protocol import PIECE_BYTES, FinishIndexing, Index, Target, TempFile
+from .protocol import PIECE_BYTES, FinishIndexing, Index, Served, Target, TempFile
 from .settings import MAX_FILE_BYTES
 from .types import Document, Indexed, Skipped
 
-#: Yields the pieces of the file at a path, or raises OSError for a file to be skipped.
-Read = Callable[[str], AsyncGenerator[bytes, None]]
+#: Yields the pieces of the file at a path, or raises OSError for a file to be skipped. For a URL,
+#: it first yields how that was answered.
+Read = Callable[[str], AsyncGenerator[bytes | Served, None]]
 
 # Small files share a commit, and the gateway holds little of a corpus at any time.
 _BATCH_BYTES = 2**20
 _BATCH_FILES = 256
 _MAX_UNPACKING_SECONDS = 10  # of CPU time
-_TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split it"
+TOO_LARGE = f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split it"
 
 
 class File(Struct, array_like=True):
@@ -62,6 +63,7 @@ class IndexJob:
         self._report = report
         self._replace = replace
         self._result = Indexed()
+        self._served: dict[str, Served] = {}
         self._done = self._total = 0
         self._reported: int | None = None
 
@@ -69,7 +71,7 @@ class IndexJob:
         """Index everything, and return what was stored and what was skipped."""
         for file in files:
             if file.size > MAX_FILE_BYTES:
-                file.reason_to_skip = _TOO_LARGE
+                file.reason_to_skip = TOO_LARGE
         inline = sum(len(document.text) for document in documents)
         self._total = inline + sum(file.size for file in files if not file.reason_to_skip)
 
@@ -94,7 +96,10 @@ class IndexJob:
             listed += file.size
             content = batch[file.path] = TempFile()
             try:
-                await _copy(read(file.path), content)
+                if served := await _copy(read(file.path), content):
+                    self._served[file.path] = served
+                    listed += content.size  # which was unknown until now
+                    self._total += content.size
                 content.seek(0)
                 if content.read(len(GZIP_MAGIC)) == GZIP_MAGIC:
                     with content:
@@ -120,7 +125,8 @@ class IndexJob:
                 self._reported = done
                 await self._report(Progress(done, self._total))
 
-        request = Index(self._target, documents, list(files), self._metadata, self._replace)
+        served = {path: self._served.pop(path) for path in files.keys() & self._served.keys()}
+        request = Index(self._target, documents, list(files), self._metadata, self._replace, served)
         indexed = await self._engine.call(request, Indexed, list(files.values()), advance)
         await advance(1)
         self._done += size
@@ -132,12 +138,17 @@ class IndexJob:
             await self._skip(skipped)
 
 
-async def _copy(pieces: AsyncGenerator[bytes, None], content: TempFile) -> None:
+async def _copy(pieces: AsyncGenerator[bytes | Served, None], content: TempFile) -> Served | None:
+    served = None
     async with aclosing(pieces):
         async for piece in pieces:
-            if content.size + len(piece) > MAX_FILE_BYTES:  # it has grown since it was listed
-                raise OSError(_TOO_LARGE)
-            await content.add_off_loop(piece)
+            if isinstance(piece, Served):
+                served = piece
+            elif content.size + len(piece) > MAX_FILE_BYTES:  # it has grown since it was listed
+                raise OSError(TOO_LARGE)
+            else:
+                await content.add_off_loop(piece)
+    return served
 
 
 class _PackedReader(io.BufferedIOBase):
@@ -160,7 +171,7 @@ def _gunzip(packed: TempFile, unpacked: TempFile) -> None:
         with gzip.GzipFile(fileobj=_PackedReader(packed), mode="rb") as file:
             while piece := file.read(PIECE_BYTES):
                 if unpacked.size + len(piece) > MAX_FILE_BYTES:
-                    raise OSError(f"unpacked, it is {_TOO_LARGE}")
+                    raise OSError(f"unpacked, it is {TOO_LARGE}")
                 unpacked.add(piece)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise OSError("damaged gzip data") from None

@@ -46,6 +46,14 @@ class Open(Struct, tag=True):
     reserve_mb: int
 
 
+class Served(Struct):
+    """How a URL was answered: from where, after any redirects, and with what Content-Type."""
+
+    url: str
+    media_type: str
+    charset: str | None
+
+
 class Index(Struct, tag=True):
     """Store documents, and files whose contents are the request's attachments."""
 
@@ -54,6 +62,7 @@ class Index(Struct, tag=True):
     paths: list[str]
     metadata: dict[str, Any]
     replace: bool  # whether files may take the place of other sessions' files
+    served: dict[str, Served]  # for those of `paths` that are URLs
 
 
 class FinishIndexing(Struct, tag=True):
@@ -77,12 +86,14 @@ class Get(Struct, tag=True):
     id: str
     offset: int
     limit: int
+    workspace: str | None = None  # the folder that stored paths are relative to
 
 
 class Delete(Struct, tag=True):
     target: Target
     ids: list[str] | None
     where: Where | None
+    workspace: str | None = None  # as for Get
 
 
 class Files(Struct, tag=True):

@@ -9,6 +9,10 @@ Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=6
 Where = dict[str, Any]
 
 
+def is_url(path: str) -> bool:
+    return path.lower().startswith(("http://", "https://"))
+
+
 class Document(Struct, forbid_unknown_fields=True):
     """A text to index. Indexing an id again replaces that document."""
 
@@ -36,14 +40,26 @@ class Indexed(Struct):
 
 
 class Passage(Struct, omit_defaults=True):
-    """Part of a document. `offset` counts characters from its start; `page` is a PDF's."""
+    """Part of a document, and where it is. `offset` counts characters from the document's start.
+
+    `headings` are those above it, `lines` its first and last in a text file, and `anchor` the
+    fragment that leads to it in a web page. `page` is a PDF's and `cell` a notebook's. `row` is a
+    record's row in its `sheet`, or its line in its file. All but `offset` count from 1.
+    """
 
     id: str
     text: str
     score: float
     metadata: dict[str, Any]
     offset: int
+    headings: tuple[str, ...] = ()
+    lines: tuple[int, int] | None = None
+    anchor: str | None = None
     page: int | None = None
+    slide: int | None = None
+    cell: int | None = None
+    sheet: str | None = None
+    row: int | None = None
 
 
 class Found(Struct):

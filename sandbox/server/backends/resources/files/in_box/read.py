@@ -24,6 +24,8 @@ _MAX_BOOKMARKS = 32
 _LONGEST_PAUSE = 1
 _BLOCKS_AT_A_TIME = 16
 _START = (1, 1, None)
+#: Documents that are text, but not for reading as they are.
+_DOCUMENT_SUFFIXES = (".ipynb", ".eml", ".mbox", ".mht", ".mhtml")
 
 #: For each version of a file, the line, column and start of the block where its last page began.
 _bookmarks: dict[object, tuple[int, int, BlockStart | None]] = {}
@@ -36,12 +38,13 @@ class Position(Record):
 
 
 class Content(Record):
-    """A page of a file. Of an image or another binary file there is no text."""
+    """A page of a file. Of an image, a document or another binary file there is no text."""
 
     path: str
     size: int
     encoding: str
     is_image: bool = False
+    is_document: bool = False
     text: str | None = None
     next: Position | None = None
     cr_ends_lines: bool = False
@@ -60,6 +63,8 @@ async def read(
     _drop_stale_bookmarks(channel)
     path = files.resolve(path)
     with TextFile(path, encoding) as file:
+        if not encoding and (file.is_document or path.lower().endswith(_DOCUMENT_SUFFIXES)):
+            return Content(path, file.size, file.encoding, is_document=True)
         if file.is_image or file.is_binary:
             return Content(path, file.size, file.encoding, file.is_image)
         text, lined, breaks = "", "", 0
@@ -68,7 +73,7 @@ async def read(
             text, lined, breaks = text + block, lined + with_lf, breaks + with_lf.count("\n")
             if len(text) > max_chars or breaks > limit:
                 break
-    length = _page_length(lined, limit, max_chars)
+    length = page_length(lined, limit, max_chars)
     following = None
     if length < len(text):
         whole = lined.count("\n", 0, length)
@@ -139,7 +144,7 @@ def _remember(version: object, bookmark: tuple[int, int, BlockStart | None]) -> 
             del _bookmarks[next(iter(_bookmarks))]
 
 
-def _page_length(text: str, limit: int, max_chars: int) -> int:
+def page_length(text: str, limit: int, max_chars: int) -> int:
     """How much of a text fits a page: whole lines, unless the first alone is too long."""
     page = text[:max_chars]
     *whole, rest = page.split("\n", limit)

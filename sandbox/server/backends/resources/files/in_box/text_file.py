@@ -23,6 +23,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _IMAGE_SIGNATURES = (b"\x89PNG\r\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
+_DOCUMENT_SIGNATURES = (b"%PDF-", b"{\\rtf", b"PK\3\4", b"\xd0\xcf\x11\xe0")
 #: How much of a file says whether it is text. Git looks as far.
 _HEAD_BYTES = 8000
 _BLOCK_BYTES = 32 * 1024
@@ -45,6 +46,8 @@ class TextFile:
         self.mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
         self.encoding = _MARKS.get(self.mark) or codecs.lookup(encoding or "utf-8").name
         self.is_image = head.startswith(_IMAGE_SIGNATURES) or head[:4] + head[8:12] == b"RIFFWEBP"
+        #: Whether it begins as a PDF, RTF or Office file does.
+        self.is_document = head.startswith(_DOCUMENT_SIGNATURES)
         self.is_binary = not (self.mark or encoding) and b"\0" in head
         #: Whether a CR alone ends a line. Among LFs, as in a progress bar, it doesn't.
         self.ends_lines_with_cr = b"\r" in head and self._begins_with_cr_lines()

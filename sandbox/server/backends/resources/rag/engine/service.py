@@ -15,7 +15,7 @@ from .ingest.indexer import Indexer, Report
 from .models.embedder import Embedder, load_reranker
 from .models.onnx import OnnxModel
 from .search.searcher import Searcher
-from .storage import metadata
+from .storage import layout, metadata
 from .storage.collection import Collection, read_export
 from .storage.snapshot import as_indexed
 from .storage.store import Location, Store
@@ -110,16 +110,13 @@ class Service:
         )
         return await searcher.many(request.queries)
 
-    async def get(self, request: protocol.Get) -> Stored:
+    async def get(self, request: protocol.Get) -> Stored | None:
         if collection := await self._find(request.target):
             snapshot = await collection.snapshot()
-            for id in (request.id, as_indexed(request.id)):
+            for id in (request.id, as_indexed(request.id, request.workspace)):
                 if stored := await snapshot.document(id, request.offset, request.limit):
                     return stored
-        raise ToolError(
-            f"Collection {request.target.collection!r} has no document {request.id!r}. "
-            "Use an id that rag:search gave."
-        )
+        return None
 
     async def delete(self, request: protocol.Delete) -> Deleted:
         location = await self._store.locate_writable(request.target)
@@ -129,7 +126,7 @@ class Service:
             return Deleted(0, ids)
         if condition:
             return Deleted(await collection.delete(condition))
-        named, missing = await (await collection.snapshot()).named(ids)
+        named, missing = await (await collection.snapshot()).named(ids, request.workspace)
         return Deleted(await collection.delete(named), missing)
 
     async def drop(self, target: Target) -> Deleted:
@@ -162,7 +159,7 @@ class Service:
                 info.documents = await collection.table.count_rows("chunk = 0")
                 info.chunks = await collection.table.count_rows()
                 info.embedder = collection.manifest.embedder
-                info.format = collection.manifest.format
+                info.format = layout.format_of(await collection.table.schema())
                 info.problem = collection.mismatch(self._embedder)
             except ToolError as error:
                 info.problem = str(error)

@@ -82,7 +82,8 @@ class Indexer:
             collection.check_embedder(self._embedder)
             async with collection.claim(digests, target.session) as conflicts:
                 # Every workspace may have a notes.md, so the same path may be another file.
-                protected = set() if request.replace else conflicts
+                # A URL is the same for everyone.
+                protected = set() if request.replace else conflicts - request.served.keys()
                 refused = sorted(protected.intersection(s.path for s in sources if s.count))
                 result.skipped += [Skipped(path, _CONFLICT) for path in refused]
                 sources = [source for source in sources if source.path not in protected]
@@ -106,7 +107,9 @@ class Indexer:
                 if content.closed:
                     raise OSError(NO_TEMP_SPACE)
                 async with self._step(owner):
-                    source = await parser.file(path, content, self._decoding)
+                    source = await parser.file(
+                        path, content, request.served.get(path), self._decoding
+                    )
             except (ToolError, OSError, RecursionError) as error:
                 result.skipped.append(Skipped(path, str(error)))
                 continue
@@ -144,7 +147,7 @@ class Indexer:
                     finally:
                         await self._store.record_size(location)
             result.documents += len(commit.documents)
-            result.chunks += sum(len(document.spans) for document in commit.documents.values())
+            result.chunks += sum(len(document.chunks) for document in commit.documents.values())
             named = commit.blank_ids[: max(0, _MAX_BLANKS_NAMED - blanks)]
             result.skipped += [Skipped(id, BLANK) for id in named]
             blanks += len(commit.blank_ids)
@@ -179,9 +182,9 @@ def _count_chunks(sources: list[Source], limit: int) -> dict[str, int]:
     """The number of chunks in each document, until together they pass `limit`."""
     lengths: dict[str, int] = {}
     total = 0
-    for document in (d for source in sources for d in source.documents() if d.spans):
-        total += len(document.spans) - lengths.get(document.id, 0)
-        lengths[document.id] = len(document.spans)
+    for document in (d for source in sources for d in source.documents() if d.chunks):
+        total += len(document.chunks) - lengths.get(document.id, 0)
+        lengths[document.id] = len(document.chunks)
         if total > limit:
             break
     return lengths
@@ -194,12 +197,12 @@ def _commits(sources: list[Source], writer: str | None) -> Iterator[_Commit]:
     for source in sources:
         for number, document in enumerate(source.documents(), 1):
             document.digest, document.writer = source.digest, writer
-            if document.spans:
+            if document.chunks:
                 commit.documents[document.id] = document
             else:
                 commit.blank_ids.append(document.id)
-            commit.chunks += len(document.spans)
-            commit.size += len(document.text) + len(document.spans) * document.metadata.row_bytes
+            commit.chunks += len(document.chunks)
+            commit.size += len(document.text) + len(document.chunks) * document.metadata.row_bytes
             if (
                 commit.chunks + len(commit.blank_ids) >= _COMMIT_CHUNKS
                 or commit.size >= _COMMIT_BYTES

@@ -5,38 +5,50 @@ to produce its documents one at a time. In between, a file's text waits in a tem
 """
 
 import hashlib
+import posixpath
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from pathlib import PurePosixPath
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import anyio
 import msgspec
 import numpy as np
 
-from sandbox.content.documents import PAGE_BREAK, html_to_markdown, pdf_to_text
+from sandbox.content.documents import HEAD_BYTES, Options, format_of, outline, read_document
+from sandbox.content.documents.document import Document as ReadDocument
+from sandbox.content.documents.document import Heading
+from sandbox.content.documents.formats import suffix_of, unreadable
 from sandbox.content.documents.plain import decode
-from schemas.errors import OverLimit, ToolError
+from schemas.errors import OverLimit
 
-from ...protocol import PIECE_BYTES, TempFile
+from ...protocol import PIECE_BYTES, Served, TempFile
 from ...settings import MAX_METADATA_BYTES, MAX_RECORDS, MAX_REPEATED_METADATA_BYTES
 from ...types import Document
 from ..storage import metadata
-from ..storage.layout import ChunkedDocument
-from . import chunking
-from .records import ColumnTypes, Record, read_csv, read_json_lines
+from ..storage.layout import ChunkedDocument, Place
+from .chunking import Structure, chunks_of
+from .records import ColumnTypes, Record, Table, read_csv, read_json_lines, read_sheet
 
 BLANK = "it holds no text"
+_NO_RECORDS = "it holds no records"
 
 _BINARY = re.compile("[\0-\x06]")
 _SHORT = 256  # a longer value of a record is text to search, and not something to filter by
 _MAX_FIELDS_BYTES = 4096
 _ID_FIELDS = ("id", "_id", "ID", "Id")
 _LARGE_BYTES = 2**20
+_SUFFIX_OF_TYPE = {
+    "text/csv": ".csv",
+    "text/tab-separated-values": ".tsv",
+    "text/markdown": ".md",
+    "application/x-ndjson": ".jsonl",
+    "application/jsonl": ".jsonl",
+}
 
 
 @dataclass
@@ -44,7 +56,7 @@ class Source:
     """A file that has been checked, or a call's inline documents.
 
     `documents` does the work of parsing, so it is iterated in a worker thread. It yields `count`
-    documents, of which the blank ones have no spans.
+    documents, of which the blank ones have no chunks.
     """
 
     documents: Callable[[], Iterator[ChunkedDocument]]
@@ -124,61 +136,90 @@ class Parser(ExitStack):
             except OverLimit as error:
                 raise OverLimit(f"Document {document.id!r}: {error}. Nothing was stored.") from None
         filled = [document for document in latest if not _is_blank(document.text)]
-        source = Source(
-            lambda: (self.chunk(d.id, None, d.text, d.metadata or {}) for d in filled),
-            count=len(filled),
-            size=sum(len(document.text) for document in filled),
-        )
+
+        def chunked() -> Iterator[ChunkedDocument]:
+            for each in filled:
+                # An id may be a file's name, or anything else.
+                structure = Structure(headings=self._outline(each.text, suffix_of(each.id)))
+                yield self._chunk(each.id, None, each.text, each.metadata or {}, structure)
+
+        source = Source(chunked, len(filled), size=sum(len(each.text) for each in filled))
         return source, [document.id for document in latest if _is_blank(document.text)]
 
-    async def file(self, path: str, content: TempFile, decoding: anyio.CapacityLimiter) -> Source:
+    async def file(
+        self, path: str, content: TempFile, served: Served | None, decoding: anyio.CapacityLimiter
+    ) -> Source:
         """Check a file and return it as a source, or raise the reason to skip it.
 
         Args:
+            served: How it was answered, if `path` is a URL.
             decoding: Limits how many large files are whole in memory, as they are while decoded.
         """
-        suffix = PurePosixPath(path.lower().removesuffix(".gz")).suffix
-        digest, start = await anyio.to_thread.run_sync(_identify, content)
-        is_pdf = suffix == ".pdf" or start == b"%PDF-"
-        if is_pdf or suffix in (".html", ".htm", ".xhtml"):
-            # These run in confined workers, never in this process, which has every owner's data.
-            convert = pdf_to_text if is_pdf else html_to_markdown
-            converted = await convert(await anyio.to_thread.run_sync(content.read))
-            text = await anyio.to_thread.run_sync(self._spool, converted.text)
-            fields = {"title": converted.title[:_SHORT]} if converted.title else {}
-            source = self._single_document(path, text, fields, paged=is_pdf)
-            if scans := converted.scanned_pages:
-                pages = ", ".join(map(str, scans[:20])) + (", ..." if scans[20:] else "")
-                source.warnings = [f"{path}: these pages are only pictures, and need OCR: {pages}"]
-        else:
+        name = unquote(urlsplit(served.url).path) if served else path
+        served = served or Served("", "", None)
+        digest, head = await anyio.to_thread.run_sync(_identify, content)
+        format = format_of(head, name, served.media_type, for_search=True)
+        label = _label(name)
+        if format == "plain":
             limiter = decoding if content.size > _LARGE_BYTES else None
-            text = await anyio.to_thread.run_sync(self._decode, content, limiter=limiter)
-            if suffix in (".jsonl", ".ndjson"):
-                source = await anyio.to_thread.run_sync(self._json_lines, path, text)
-            elif suffix in (".csv", ".tsv"):
-                source = await anyio.to_thread.run_sync(self._csv, path, text)
-            else:
-                source = self._single_document(path, text, {})
+            decoded = partial(self._decode, content, served.charset)
+            text = await anyio.to_thread.run_sync(decoded, limiter=limiter)
+            suffix = _SUFFIX_OF_TYPE.get(served.media_type) or suffix_of(name)
+            source = await anyio.to_thread.run_sync(self._plain, path, label, suffix, text)
+        else:
+            # These run in confined workers, never in this process, which has every owner's data.
+            options = Options(served.url or None, served.charset, for_search=True)
+            data = await anyio.to_thread.run_sync(content.read)
+            document = await read_document(data, format, options)
+            source = await anyio.to_thread.run_sync(self._converted, path, label, document)
         source.path, source.size, source.digest = path, content.size, digest
+        source.warnings = [f"{path}: {warning}" for warning in source.warnings]
         return source
 
-    def chunk(
-        self, id: str, path: str | None, text: str, fields: Record, paged: bool = False
+    def _plain(self, path: str, label: str, suffix: str, text: _Text) -> Source:
+        if suffix in (".jsonl", ".ndjson"):
+            read, check = partial(read_json_lines, text), partial(self._check_record, path)
+            return self._records(path, [label], None, read, check, lambda record: record)
+        if suffix in (".csv", ".tsv"):
+            return self._table(path, label, None, read_csv(text))
+
+        def structure(whole: str) -> Structure:
+            known = outline.MARKDOWN_SUFFIXES | outline.PROSE_SUFFIXES | outline.CODE_SUFFIXES
+            headings = self._outline(whole, suffix) if suffix in known else []
+            return Structure([label], headings, place=Place(line=1))
+
+        return self._single_document(path, text, {}, structure)
+
+    def _outline(self, text: str, suffix: str) -> list[Heading]:
+        if suffix in outline.CODE_SUFFIXES:
+            return outline.of_code(text, self._chunk_bytes)
+        return outline.of_markdown(text, certain=suffix in outline.MARKDOWN_SUFFIXES)
+
+    def _converted(self, path: str, label: str, document: ReadDocument) -> Source:
+        title, headings, unit = document.title[:_SHORT], document.headings, document.unit
+
+        def structure(whole: str) -> Structure:
+            found = outline.of_markdown(whole) if headings is None else headings
+            return Structure([label, title], found, unit)
+
+        if document.sheets:
+            source = _joined(
+                [
+                    self._table(path, label, sheet.name, read_sheet(self._spool(sheet.csv)))
+                    for sheet in document.sheets
+                ]
+            )
+        else:
+            fields = {"title": title} if title else {}
+            source = self._single_document(path, self._spool(document.text), fields, structure)
+        source.warnings += document.warnings
+        return source
+
+    def _chunk(
+        self, id: str, path: str | None, text: str, fields: Record, structure: Structure
     ) -> ChunkedDocument:
-        """Cut a text into chunks. If it is `paged`, no chunk crosses a page break."""
-        spans: list[tuple[int, int, int | None]] = []
-        pages = [page + PAGE_BREAK for page in text.split(PAGE_BREAK)] if paged else [text]
-        at = 0
-        for number, page in enumerate(pages, 1):
-            found = chunking.split(page, self._chunk_bytes, self._checkpoint)
-            for index, (start, end) in enumerate(found):
-                # A page's first chunk takes in any blank pages before it.
-                begin = at + start if index else spans[-1][1] if spans else 0
-                spans.append((begin, min(at + end, len(text)), number if paged else None))
-            at += len(page)
-        if spans:
-            spans[-1] = spans[-1][0], len(text), spans[-1][2]
-        return ChunkedDocument(id, path, text, self._metadata(path, fields), spans)
+        chunks = chunks_of(text, structure, self._chunk_bytes, self._checkpoint)
+        return ChunkedDocument(id, path, text, self._metadata(path, fields), chunks)
 
     def _metadata(self, path: str | None, fields: Record) -> metadata.Metadata:
         return metadata.encode(self._shared | ({"path": path} if path else {}) | fields)
@@ -204,29 +245,24 @@ class Parser(ExitStack):
     def _spool(self, text: str) -> _Text:
         return _Text(self.enter_context(TempFile()), text, self._checkpoint)
 
-    def _decode(self, content: TempFile) -> _Text:
-        text = decode(content.read(), None).replace("\r\n", "\n").replace("\r", "\n")
+    def _decode(self, content: TempFile, charset: str | None) -> _Text:
+        text = decode(content.read(), charset).replace("\r\n", "\n").replace("\r", "\n")
         if _BINARY.search(text):
-            raise ToolError(
-                "not text (it is binary, or UTF-16 without a byte order mark). Convert it to text, "
-                "HTML, PDF, CSV or JSON Lines"
-            )
+            raise unreadable("binary data")
         return self._spool(text)
 
     def _single_document(
-        self, path: str, text: _Text, fields: Record, paged: bool = False
+        self, path: str, text: _Text, fields: Record, structure: Callable[[str], Structure]
     ) -> Source:
+        def documents() -> Iterator[ChunkedDocument]:
+            whole = text.read()
+            yield self._chunk(path, path, whole, fields, structure(whole))
+
         self._check(path, text.length, fields)
-        if text.is_blank:
-            return Source(lambda: iter(()), 0, blank=BLANK)
-        return Source(lambda: iter([self.chunk(path, path, text.read(), fields, paged)]), 1)
+        return Source(lambda: iter(()), 0, blank=BLANK) if text.is_blank else Source(documents, 1)
 
-    def _json_lines(self, path: str, text: _Text) -> Source:
-        read, check = partial(read_json_lines, text), partial(self._check_record, path)
-        return self._records(path, read, check, lambda record: record)
-
-    def _csv(self, path: str, text: _Text) -> Source:
-        table = read_csv(text)
+    def _table(self, path: str, label: str, sheet: str | None, table: Table) -> Source:
+        """The records of a CSV file or of a sheet, and any notes above them."""
         types = ColumnTypes(table.delimiter)
         # Cells are flat, so a row can be refused only if it or the call's metadata is large.
         may_overflow = len(self._metadata(path, {}).json) + _MAX_FIELDS_BYTES > MAX_METADATA_BYTES
@@ -236,39 +272,73 @@ class Parser(ExitStack):
             if may_overflow or sum(map(len, record.values())) > 100 * self._chunk_bytes:
                 self._check_record(path, record)
 
-        source = self._records(path, table.__iter__, check, types.convert)
-        source.warnings = [f"{path}: {warning}" for warning in types.warnings()]
-        if table.heading and source.count:
-            rows = source.documents
-
-            def documents() -> Iterator[ChunkedDocument]:
-                yield self.chunk(path, path, table.heading, {})
-                yield from rows()
-
-            source.documents, source.count = documents, source.count + 1
-        return source
+        names = [label, sheet or ""]
+        title = table.notes[:_SHORT].replace("\n", ", ")
+        source = self._records(path, [*names, title], sheet, table.__iter__, check, types.convert)
+        where = f"sheet {sheet!r}: " if sheet else ""
+        source.warnings = [where + warning for warning in [*table.warnings, *types.warnings()]]
+        # A sheet of one row is no table, and a file with only a header is one that was emptied.
+        text = table.notes if source.count else sheet and table.as_text()
+        if not text:
+            return source
+        id, structure = (
+            f"{path}#{sheet}" if sheet else path,
+            Structure(names, place=Place(sheet=sheet)),
+        )
+        return _joined(
+            [Source(lambda: iter([self._chunk(id, path, text, {}, structure)]), 1), source]
+        )
 
     def _records(
         self,
         path: str,
-        read: Callable[[], Iterable[Record]],
+        names: list[str],
+        sheet: str | None,
+        read: Callable[[], Iterable[tuple[int, Record]]],
         check: Callable[[Record], None],
         convert: Callable[[Record], Record],
     ) -> Source:
         ids, count = _RecordIds(), 0
-        for count, record in enumerate(read(), 1):
-            if count > MAX_RECORDS:
-                raise OverLimit(f"more than the limit of {MAX_RECORDS:,} records; split it")
+        for count, (_, record) in enumerate(read(), 1):
+            _check_count(count)
             ids.observe(record)
             check(record)
         key = ids.field()
 
         def documents() -> Iterator[ChunkedDocument]:
-            for number, record in enumerate(read(), 1):
-                name = str(record[key])[:_SHORT] if key else number
-                yield self.chunk(f"{path}#{name}", path, *_text_and_fields(record, convert(record)))
+            for number, (row, record) in enumerate(read(), 1):
+                name = str(record[key])[:_SHORT] if key else row if sheet else number
+                id = f"{path}#{sheet}!{name}" if sheet else f"{path}#{name}"
+                text, fields = _text_and_fields(record, convert(record))
+                structure = Structure(names, place=Place(sheet=sheet, row=row))
+                if isinstance(record.get("text"), str):  # it is a document in its own right
+                    structure.names = [_plain(fields.get("title") or "")]
+                    structure.headings = self._outline(text, "")
+                yield self._chunk(id, path, text, fields, structure)
 
-        return Source(documents, count, blank=None if count else "it holds no records")
+        return Source(documents, count, blank=None if count else _NO_RECORDS)
+
+
+def _joined(sources: list[Source]) -> Source:
+    _check_count(count := sum(source.count for source in sources))
+    return Source(
+        lambda: (document for source in sources for document in source.documents()),
+        count,
+        blank=None if count else _NO_RECORDS,
+        warnings=[warning for source in sources for warning in source.warnings],
+    )
+
+
+def _check_count(records: int) -> None:
+    if records > MAX_RECORDS:
+        raise OverLimit(f"more than the limit of {MAX_RECORDS:,} records; split it")
+
+
+def _label(path: str) -> str:
+    """The words of a file's name and of its folder's, which say what its text is about."""
+    folder, name = posixpath.split(path.removesuffix(".gz"))
+    words = f"{posixpath.basename(folder)} {posixpath.splitext(name)[0]}"
+    return re.sub(r"[\W_]+", " ", words).strip()
 
 
 def _is_blank(text: str) -> bool:
@@ -276,9 +346,9 @@ def _is_blank(text: str) -> bool:
 
 
 def _identify(content: TempFile) -> tuple[str, bytes]:
-    """A file's SHA-256 and its first five bytes. Leaves it at its start."""
+    """A file's SHA-256 and its first bytes. Leaves it at its start."""
     content.seek(0)
-    digest = hashlib.sha256(start := content.read(5))
+    digest = hashlib.sha256(start := content.read(HEAD_BYTES))
     while piece := content.read(PIECE_BYTES):
         digest.update(piece)
     content.seek(0)

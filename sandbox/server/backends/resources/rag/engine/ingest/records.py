@@ -1,4 +1,4 @@
-"""Readers of CSV and JSON Lines files, which yield one record at a time.
+"""Readers of CSV and JSON Lines files, which yield one record at a time, with its line.
 
 `lines` is always a file's lines with their line ends, and can be iterated more than once.
 """
@@ -7,10 +7,10 @@ import csv
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
-from typing import Any
+from itertools import islice, pairwise, zip_longest
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -24,9 +24,12 @@ csv.field_size_limit(MAX_FILE_BYTES)
 _DECLARED = re.compile(r"sep=(.)$", re.IGNORECASE)  # Excel's way to say it
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARS = 2**20
+_MAX_NOTE_ROWS = 30
+_FIGURE = re.compile(r"[-+($€£]*\d[\d.,:/ %€)-]*")  # a number, an amount or a date
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
-def read_json_lines(lines: Iterable[str]) -> Iterator[Record]:
+def read_json_lines(lines: Iterable[str]) -> Iterator[tuple[int, Record]]:
     for number, line in enumerate(lines, 1):
         if line.isspace():
             continue
@@ -35,35 +38,57 @@ def read_json_lines(lines: Iterable[str]) -> Iterator[Record]:
             value = msgspec.json.decode(line)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ToolError(f"line {number} is not one JSON value: {error}") from None
-        yield value if isinstance(value, dict) else {"text": value}
+        yield number, value if isinstance(value, dict) else {"text": value}
+
+
+class Row(NamedTuple):
+    """A row that isn't blank, without the empty cells at its end."""
+
+    line: int
+    cells: list[str]
+    after_blank: bool
 
 
 @dataclass
 class Table:
-    """A CSV file. Iterating it reads the rows under its header."""
+    """A CSV file or a sheet. Iterating it reads the rows under its header."""
 
     lines: Iterable[str]
     delimiter: str
     quote: str | None = '"'
     skipped_lines: int = 0
-    heading: str = ""  # any title or notes above the header
+    #: Whether a cell beyond the header is beyond doubt, and not a separator that lacks quotes.
+    is_sheet: bool = False
+    notes: str = ""  # any title or other text above the header
     header_line: int = 0
     names: tuple[str, ...] = ()
+    warnings: list[str] = field(default_factory=list)
 
-    def __iter__(self) -> Iterator[Record]:
-        for line, cells in self.rows():
+    def __iter__(self) -> Iterator[tuple[int, Record]]:
+        names, before = self.names, list[str]()
+        for line, cells, after_blank in self.rows():
             if line <= self.header_line:
                 continue
-            if len(cells) > len(self.names):
-                raise ToolError(
-                    f"line {line} has {len(cells)} cells, but the header on line "
-                    f"{self.header_line} has {len(self.names)}; name every column, and quote "
-                    f"cells that contain {self.delimiter!r}"
+            if len(cells) > len(names):
+                if not self.is_sheet:
+                    raise ToolError(
+                        f"line {line} has {len(cells)} cells, but the header on line "
+                        f"{self.header_line} has {len(names)}; name every column, and quote "
+                        f"cells that contain {self.delimiter!r}"
+                    )
+                names = _names([*names, *[""] * (len(cells) - len(names))])
+            if after_blank and not self.warnings and all(cells) and _labels_figures(cells, before):
+                self.warnings.append(
+                    f"row {line} may begin another table, but its cells and those below are named "
+                    f"by the header in row {self.header_line}. Give each table a sheet or a file."
                 )
-            yield {name: cell for name, cell in zip(self.names, cells, strict=False) if cell}
+            before = cells
+            yield line, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that isn't blank, with its line number and without empty cells at its end."""
+    def as_text(self) -> str:
+        return _as_text(self.rows())
+
+    def rows(self) -> Iterator[Row]:
         line, delimiters = self.skipped_lines + 1, 0
 
         def counted() -> Iterator[str]:
@@ -80,13 +105,15 @@ class Table:
             skipinitialspace=True,
             strict=True,
         )
+        after_blank = False
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
                 if cells:
-                    yield line, cells
+                    yield Row(line, cells, after_blank)
+                after_blank = not cells
                 line, delimiters = self.skipped_lines + reader.line_num + 1, 0
         except csv.Error as error:
             raise ToolError(
@@ -107,17 +134,78 @@ def read_csv(lines: Iterable[str]) -> Table:
         except ToolError:
             # Spreadsheets quote between tabs too, but to databases and data sets a quote is text.
             table.quote = None
+    return _with_header(table)
 
-    # A title fills a cell or two. A header reaches about as far as the rows below it.
-    widths = Counter(len(cells) for _, cells in islice(table.rows(), _SAMPLE_ROWS))
-    heading = []
-    for line, cells in table.rows():
-        if 2 * len(cells) > widths.most_common(1)[0][0]:
-            table.header_line, table.names = line, _names(cells)
-            break
-        heading.append(" ".join(filter(None, cells)))
-    table.heading = "\n".join(heading)
+
+def read_sheet(lines: Iterable[str]) -> Table:
+    """Find the header of a spreadsheet's sheet, which the reader of documents gave as CSV."""
+    return _with_header(Table(lines, ",", is_sheet=True))
+
+
+def _with_header(table: Table) -> Table:
+    if rows := list(islice(table.rows(), _SAMPLE_ROWS)):
+        first = last = _header_index(rows)
+        header = rows[first].cells
+        has_groups = first and not rows[first - 1].cells[0]  # so few that they look like a title
+        if merged := _two_row_header(rows[first : first + 3]):
+            header, last = merged, first + 1
+        elif has_groups and (merged := _two_row_header(rows[first - 1 : first + 2])):
+            header, first = merged, first - 1
+        table.header_line, table.names = rows[last].line, _names(header)
+        table.notes = _as_text(rows[:first])
     return table
+
+
+def _header_index(rows: list[Row]) -> int:
+    """Which row is the header. Above it may be a title, or pairs such as `Account;1001`."""
+    widest = 0
+    for index, (row, below) in enumerate(pairwise(rows[:_MAX_NOTE_ROWS])):
+        if index and len(row.cells) > widest and not any(map(_is_figure, row.cells)):
+            only_pairs = widest <= 2 and all(row.cells) and _labels_figures(row.cells, below.cells)
+            if len(below.cells) > widest and (row.after_blank or only_pairs):
+                return index
+        widest = max(widest, len(row.cells))
+    # A title fills a cell or two. A header reaches about as far as the rows below it.
+    [(usual, _)] = Counter(len(row.cells) for row in rows).most_common(1)
+    return next(index for index, row in enumerate(rows) if 2 * len(row.cells) > usual)
+
+
+def _two_row_header(rows: list[Row]) -> list[str] | None:
+    """Names such as `Sales Q1`, if the first two of three rows are groups and their columns."""
+    if len(rows) < 3 or rows[1].after_blank:
+        return None
+    upper, lower, data = (row.cells for row in rows)
+    if any(map(_is_figure, lower)):
+        return None
+    pairs = list(zip_longest(upper, lower, fillvalue=""))
+    groups = [group for group, _ in pairs]
+    spans = any(group and after in ("", group) for group, after in pairwise(groups))
+    # A cell that is merged downwards, or that has no unit, leaves the one below it empty.
+    stands_over_nothing = bool(upper[0] and not lower[0] and data[0])
+    signs = spans + stands_over_nothing + _labels_figures(lower, data)
+    if signs < 2 or not all(any(pair) for pair in pairs[1:]):
+        return None
+    names, group = [], ""
+    for above, below in pairs:
+        group = above or group
+        names.append(f"{group} {below}".strip())
+    return names
+
+
+def _is_figure(cell: str) -> bool:
+    """Whether a cell is a number or a date, and so hardly a column's name. A year may be one."""
+    return bool(_FIGURE.fullmatch(cell)) and not _YEAR.fullmatch(cell)
+
+
+def _labels_figures(labels: list[str], row: list[str]) -> bool:
+    """Whether a row has no figures, and has words in columns where another row has figures."""
+    above = [label for label, cell in zip(labels, row, strict=False) if _is_figure(cell)]
+    has_words = any(label and not _YEAR.fullmatch(label) for label in above)
+    return has_words and not any(map(_is_figure, labels))
+
+
+def _as_text(rows: Iterable[Row]) -> str:
+    return "\n".join(" ".join(filter(None, row.cells)) for row in rows)
 
 
 def _sample(lines: Iterable[str]) -> list[str]:

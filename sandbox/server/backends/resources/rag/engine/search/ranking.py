@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from ...types import Passage
 from ..storage.layout import Row, join
@@ -31,7 +32,7 @@ def fuse(nearest: Scores, matching: Scores, limit: int) -> Scores:
 
 
 def gather(ranked: list[tuple[Row, float]], top_k: int, per_document: int | None) -> list[Passage]:
-    """The best passages. A chunk next to a better one extends it, and takes no place of its own."""
+    """The best passages. A chunk next to a better one in the same section extends that one."""
     passages: list[tuple[list[Row], float]] = []
     by_document: dict[str, list[list[Row]]] = defaultdict(list)
     for row, score in ranked:
@@ -51,12 +52,19 @@ def _extends(row: Row, rows: list[Row]) -> bool:
         len(rows) < _PASSAGE_CHUNKS
         and row.page == rows[0].page
         and row.chunk in (rows[0].chunk - 1, rows[-1].chunk + 1)
+        and replace(row.read_place(), line=None) == replace(rows[0].read_place(), line=None)
     )
 
 
 def passage_of(rows: list[Row], score: float) -> Passage:
     first = rows[0]
     text = join([(row.start, row.text) for row in rows])
-    offset = first.start + len(text) - len(text.lstrip())
-    metadata = msgspec.json.decode(first.metadata)
-    return Passage(first.id, text.strip(), round(score, 6), metadata, offset, first.page)
+    margin = len(text) - len(text.lstrip())
+    place = asdict(first.read_place())
+    if line := place.pop("line"):
+        line += text.count("\n", 0, margin)
+        place["lines"] = line, line + text.strip().count("\n")
+    metadata, offset = msgspec.json.decode(first.metadata), first.start + margin
+    return Passage(
+        first.id, text.strip(), round(score, 6), metadata, offset, page=first.page, **place
+    )

@@ -91,8 +91,9 @@ class Searcher:
         count = max(2 * self.top_k, _RERANKED)
         rows = [row for row, _ in ranked[:count]]
         rows += [row for row, _ in ranked[count:] if firsts[row.id] is row][:count]
+        texts = ("\n".join([*row.read_place().headings, row.text]) for row in rows)
         async with self._reranking:
-            scores = (await reranker([(query, row.text) for row in rows])).tolist()
+            scores = (await reranker([(query, text) for text in texts])).tolist()
         return sorted(zip(rows, scores, strict=True), key=lambda pair: pair[1], reverse=True)
 
 

@@ -16,7 +16,7 @@ from ..models.embedder import TEXTS_PER_RUN, Embedder
 from ..models.onnx import Floats
 from . import lance_errors, layout
 from .layout import Documents
-from .maintenance import Maintenance, create_indexes
+from .maintenance import Maintenance, create_indexes, index_names
 from .snapshot import MemoryCopies, Snapshot
 
 
@@ -99,10 +99,29 @@ class Collection:
                 if self._snapshot is None or self._snapshot.version != version:
                     table = await self._db.open_table(self.name, version=version)
                     size = await table.count_rows()
+                    names = (await table.schema()).names
+                    # Midway through an upgrade, the new column has no index yet.
+                    ready = self.manifest.format > 1 or "searched" in await index_names(table)
                     if self._snapshot:
                         self._snapshot.close()
-                    self._snapshot = Snapshot(table, version, size, self._copies)
+                    searched = "searched" if ready else "text"
+                    self._snapshot = Snapshot(table, version, size, names, searched, self._copies)
         return self._snapshot
+
+    async def _upgrade(self) -> None:
+        """Bring a collection of format 1 up to date, in one commit that changes no old column."""
+        if layout.format_of(self._schema) == layout.FORMAT:
+            return
+        async with self.writing:
+            with anyio.CancelScope(shield=True):
+                try:
+                    await self.table.add_columns(layout.ADDED_IN_FORMAT_2)
+                except (RuntimeError, ValueError):  # unless another call or process got there first
+                    if layout.format_of(await self.table.schema()) == 1:
+                        raise
+                await create_indexes(self.table)
+                self._schema = await self.table.schema()
+                self.maintenance.changed(0)
 
     @asynccontextmanager
     async def claim(self, digests: dict[str, str], writer: str | None) -> AsyncIterator[set[str]]:
@@ -144,10 +163,11 @@ class Collection:
     ) -> int:
         """Store documents, and return how many took the place of others."""
         self.last_used = anyio.current_time()
+        await self._upgrade()
         vectors = await self._vectors(documents, embedder, advance) if embedder else None
         rows = await anyio.to_thread.run_sync(layout.rows, self._schema, documents, vectors)
         ours = col("id").isin([document.id for document in documents])
-        lengths = {document.id: len(document.spans) for document in documents}
+        lengths = {document.id: len(document.chunks) for document in documents}
 
         async def commit(shrinks: bool) -> int:
             merge = self.table.merge_insert("key")
@@ -177,12 +197,12 @@ class Collection:
     ) -> Floats:
         """A vector for each chunk. Those that haven't changed keep theirs: embedding is slow."""
         ours = col("id").isin([document.id for document in documents])
-        old = await self.table.query().where(ours).select(["text", "vector"]).to_arrow()
+        old = await self.table.query().where(ours).select(["searched", "vector"]).to_arrow()
         stored = old["vector"].combine_chunks().flatten().to_numpy()
         stored = stored.reshape(-1, len(embedder.fingerprint))
-        known = dict(zip(old["text"].to_pylist(), stored, strict=True))
+        known = dict(zip(old["searched"].to_pylist(), stored, strict=True))
 
-        chunks = [chunk for document in documents for chunk in document.chunks()]
+        chunks = [chunk.searched for document in documents for chunk in document.chunks]
         new = sorted(set(chunks) - known.keys(), key=len)
         for at in range(0, len(new), TEXTS_PER_RUN):
             texts = new[at : at + TEXTS_PER_RUN]

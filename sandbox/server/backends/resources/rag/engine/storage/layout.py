@@ -2,6 +2,9 @@
 
 Users keep collections for years. Any change to what is written here or in `metadata` needs a
 new FORMAT, and the code must go on reading the old one.
+
+Format 2 added the columns `searched` and `place`. A collection of format 1 is read as it is, and
+gains them at its first write. LanceDB can't change its manifest, so the columns tell its format.
 """
 
 import uuid
@@ -17,7 +20,9 @@ from ..models.embedder import Embedder
 from ..models.onnx import Floats
 from .metadata import Metadata
 
-FORMAT = 1
+FORMAT = 2
+#: The columns that format 1 lacks, and in SQL what its rows get for them.
+ADDED_IN_FORMAT_2 = {"searched": "text", "place": "CAST(NULL AS STRING)"}
 _KEY = b"towline"
 
 
@@ -33,6 +38,28 @@ class Manifest(_Versioned):
     fingerprint: tuple[float, ...] = ()
 
 
+class Place(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a chunk is in its document, as `Passage` describes. `line` is that of its start."""
+
+    headings: tuple[str, ...] = ()
+    anchor: str | None = None
+    line: int | None = None
+    slide: int | None = None
+    cell: int | None = None
+    sheet: str | None = None
+    row: int | None = None
+
+
+class Chunk(msgspec.Struct, gc=False):
+    """A part of a document's text. `searched` is what is embedded and indexed for it."""
+
+    start: int
+    stop: int
+    searched: str
+    page: int | None = None
+    place: Place = Place()
+
+
 @dataclass(slots=True)
 class ChunkedDocument:
     """A document ready to be stored."""
@@ -41,12 +68,9 @@ class ChunkedDocument:
     source: str | None  # the file that it came from
     text: str
     metadata: Metadata
-    spans: list[tuple[int, int, int | None]]  # start, end and page of each chunk
+    chunks: list[Chunk]
     digest: str | None = None  # the SHA-256 of that file
     writer: str | None = None  # the session that indexed it; the operator has none
-
-    def chunks(self) -> list[str]:
-        return [self.text[start:end] for start, end, _ in self.spans]
 
 
 Documents = Collection[ChunkedDocument]
@@ -61,6 +85,10 @@ class Row(msgspec.Struct, gc=False):
     page: int | None
     text: str
     metadata: str
+    place: str | None = None  # as JSON
+
+    def read_place(self) -> Place:
+        return msgspec.json.decode(self.place, type=Place) if self.place else Place()
 
 
 def schema(embedder: Embedder | None) -> pa.Schema:
@@ -79,6 +107,8 @@ def schema(embedder: Embedder | None) -> pa.Schema:
         pa.field("length", pa.int64()),
         pa.field("page", pa.int32()),
         pa.field("text", pa.string()),
+        pa.field("searched", pa.string()),
+        pa.field("place", pa.string()),
         pa.field("metadata", pa.string()),
         pa.field("tags", pa.list_(pa.string())),
         pa.field("keys", pa.list_(pa.string())),
@@ -97,44 +127,51 @@ def read_manifest(name: str, stored: pa.Schema) -> Manifest:
     if written is None:
         raise ToolError(f"{name!r} is a LanceDB table that Towline didn't make. Use another name.")
     version = msgspec.json.decode(written, type=_Versioned).format
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise ToolError(
             f"Collection {name!r} is stored in format {version}, and this release of Towline "
-            f"reads format {FORMAT}. Upgrade Towline, or use another collection."
+            f"reads up to format {FORMAT}. Upgrade Towline, or use another collection."
         )
     return msgspec.json.decode(written, type=Manifest)
+
+
+def format_of(stored: pa.Schema) -> int:
+    return FORMAT if "searched" in stored.names else 1
 
 
 def rows(stored: pa.Schema, documents: Documents, vectors: Floats | None) -> pa.Table:
     """The rows of `documents`. `vectors` has one for each of their chunks, in order."""
     records = [
-        (
-            f"{chunk}:{document.id}",
-            document.id,
-            document.source,
-            document.digest,
-            document.writer,
-            chunk,
-            start,
-            stop,
-            len(document.text),
-            page,
-            document.text[start:stop],
-            document.metadata.json,
-            document.metadata.tags,
-            document.metadata.keys,
-        )
+        {
+            "key": f"{number}:{document.id}",
+            "id": document.id,
+            "source": document.source,
+            "digest": document.digest,
+            "writer": document.writer,
+            "chunk": number,
+            "start": chunk.start,
+            "stop": chunk.stop,
+            "length": len(document.text),
+            "page": chunk.page,
+            "text": document.text[chunk.start : chunk.stop],
+            "searched": chunk.searched,
+            "place": msgspec.json.encode(chunk.place).decode(),
+            "metadata": document.metadata.json,
+            "tags": document.metadata.tags,
+            "keys": document.metadata.keys,
+        }
         for document in documents
-        for chunk, (start, stop, page) in enumerate(document.spans)
+        for number, chunk in enumerate(document.chunks)
     ]
-    columns = list(zip(*records, strict=True))
+    columns = {name: [record[name] for record in records] for name in records[0]}
     if vectors is not None:
-        columns.append(pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]))
+        columns["vector"] = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
     return pa.table(columns, schema=stored)
 
 
 def read_rows(table: pa.Table) -> dict[int, Row]:
-    columns = (table[name].to_pylist() for name in Row.__struct_fields__)
+    names = (name for name in Row.__struct_fields__ if name in table.column_names)
+    columns = (table[name].to_pylist() for name in names)
     return dict(zip(table["_rowid"].to_pylist(), map(Row, *columns), strict=True))
 
 

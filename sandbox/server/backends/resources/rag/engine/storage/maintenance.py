@@ -2,14 +2,14 @@
 
 import logging
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 
 import anyio
 from lancedb import AsyncTable
 from lancedb.index import FTS, BTree, IvfRq, LabelList
 
-from . import lance_errors
+from . import lance_errors, layout
 
 log = logging.getLogger("towline.rag")
 
@@ -31,14 +31,23 @@ async def create_indexes(table: AsyncTable) -> None:
     """Create any missing index. Keyword search needs its index even on an empty table."""
     # ICU finds the words in Chinese and Japanese. Stop words stay: "IT" and "The Who" are queries.
     words = FTS(base_tokenizer="icu/split", remove_stop_words=False, max_token_length=128)
-    wanted = {"text": words, "id": BTree(), "source": BTree(), "tags": LabelList()}
-    while missing := wanted.keys() - {index.columns[0] for index in await table.list_indices()}:
+    searched = "text" if layout.format_of(await table.schema()) == 1 else "searched"
+    wanted = {searched: words, "id": BTree(), "source": BTree(), "tags": LabelList()}
+    while missing := wanted.keys() - (indexes := await index_names(table)).keys():
         column = max(missing)
         try:
             await table.create_index(column, config=wanted[column], replace=True)  # type: ignore[arg-type]
         except RuntimeError as error:
             if not lance_errors.is_lost_race(error):
                 raise
+    if "text" in indexes.keys() - wanted.keys():  # it is left from format 1
+        with suppress(RuntimeError, ValueError):  # another process may drop it first
+            await table.drop_index(indexes["text"])
+
+
+async def index_names(table: AsyncTable) -> dict[str, str]:
+    """The name of each column's index."""
+    return {index.columns[0]: index.name for index in await table.list_indices()}
 
 
 class Maintenance:

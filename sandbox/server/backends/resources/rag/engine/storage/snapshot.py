@@ -15,7 +15,7 @@ from lancedb import AsyncTable
 from lancedb.expr import Expr, col
 from lancedb.query import MatchQuery
 
-from ...types import Stored
+from ...types import Stored, is_url
 from ..batcher import Batcher
 from ..models.onnx import Floats
 from . import layout
@@ -26,7 +26,6 @@ Scores = dict[int, float]  # by row id
 _MAX_ROWS = 8_192  # of a collection that is copied to memory
 _MAX_BYTES = 256 * 2**20  # of all copies together
 _SEARCHES_BEFORE_COPYING = 8  # a version that is soon replaced isn't worth the copy
-_WORKSPACE = "/workspace"
 
 
 class MemoryCopy:
@@ -63,14 +62,26 @@ class Snapshot:
     Searches give row ids, which are cheap; only the rows that win are then read.
     """
 
-    def __init__(self, table: AsyncTable, version: int, size: int, copies: MemoryCopies) -> None:
+    def __init__(
+        self,
+        table: AsyncTable,
+        version: int,
+        size: int,
+        columns: list[str],
+        searched: str,
+        copies: MemoryCopies,
+    ) -> None:
+        """`searched` is the one of its `columns` that has the keyword index."""
+        self._row_columns = [name for name in Row.__struct_fields__ if name in columns]
+        self._has_vectors = "vector" in columns
+        self._searched = searched
         self.table = table
         self.version = version
         self._size = size
         self._copies = copies
         self._searches = 0
         self._copying = self._closed = False
-        self._take = Batcher(partial(_take, table))
+        self._take = Batcher(partial(_take, table, self._row_columns))
 
     def close(self) -> None:
         """Drop any copy in memory. Searches under way may finish."""
@@ -86,8 +97,8 @@ class Snapshot:
             return
         self._searches, self._copying = 0, True
         try:
-            columns = {*Row.__struct_fields__, "vector"} & {*(await self.table.schema()).names}
-            table = await self.table.query().select([*columns]).with_row_id().to_arrow()
+            columns = self._row_columns + ["vector"] * self._has_vectors
+            table = await self.table.query().select(columns).with_row_id().to_arrow()
         finally:
             self._copying = False
         if not self._closed and table.nbytes <= _MAX_BYTES:
@@ -104,7 +115,7 @@ class Snapshot:
 
     async def matching(self, text: str, limit: int, condition: str) -> Scores:
         """BM25 scores. A MatchQuery has no syntax, so any text is a legal one."""
-        match = MatchQuery(text, "text")  # type: ignore[call-arg]  # the rest have defaults
+        match = MatchQuery(text, self._searched)  # type: ignore[call-arg]  # the rest are optional
         query = self.table.query().nearest_to_text(match)
         return await _scores(query, "_score", limit, condition)
 
@@ -116,14 +127,14 @@ class Snapshot:
     async def first_chunks(self, limit: int, condition: str) -> list[Row]:
         """The first chunks of some documents that meet `condition`."""
         query = self.table.query().where(f"chunk = 0 AND {condition or 'true'}").limit(limit)
-        found = await query.select(list(Row.__struct_fields__)).with_row_id().to_arrow()
+        found = await query.select(self._row_columns).with_row_id().to_arrow()
         return list(read_rows(found).values())
 
     async def files(self) -> list[str]:
         """The paths of the files that documents came from."""
         return await self._distinct("source", "source IS NOT NULL")
 
-    async def named(self, names: list[str]) -> tuple[Expr, list[str]]:
+    async def named(self, names: list[str], workspace: str | None) -> tuple[Expr, list[str]]:
         """A condition for the documents that `names` stand for, and the names that have none.
 
         Only a name that is no document's id is read as a path.
@@ -131,7 +142,7 @@ class Snapshot:
         ids = await self._distinct("id", col("id").isin(names))
         files = await self._distinct("source", col("source").isin(names))
         exact = {*ids, *files}
-        spelled = {name: as_indexed(name) for name in names if name not in exact}
+        spelled = {name: as_indexed(name, workspace) for name in names if name not in exact}
         used: set[str] = set()
         if wanted := set(spelled.values()):
             inside, used = await anyio.to_thread.run_sync(_files_under, await self.files(), wanted)
@@ -159,9 +170,9 @@ class Snapshot:
         return Stored(id, text, metadata, length, end if end < length else None)
 
 
-async def _take(table: AsyncTable, row_ids: list[int]) -> list[Row]:
+async def _take(table: AsyncTable, columns: list[str], row_ids: list[int]) -> list[Row]:
     query = table.take_row_ids(sorted(set(row_ids)), with_row_id=True)
-    rows = read_rows(await query.select(list(Row.__struct_fields__)).to_arrow())
+    rows = read_rows(await query.select(columns).to_arrow())
     return [rows[row_id] for row_id in row_ids]
 
 
@@ -172,10 +183,13 @@ async def _scores(query: Any, column: str, limit: int, condition: str) -> Scores
     return dict(zip(found["_rowid"].to_pylist(), found[column].to_pylist(), strict=True))
 
 
-def as_indexed(path: str) -> str:
-    """A path as it is stored: `./docs/a` and `/workspace/docs/a` are `docs/a`. A last / stays."""
+def as_indexed(path: str, workspace: str | None) -> str:
+    """A path as it is stored: `./docs/a` and `WORKSPACE/docs/a` are `docs/a`. A last / stays."""
+    if is_url(path):
+        return path
     plain = path and posixpath.normpath(path)
-    plain = "." if plain == _WORKSPACE else plain.removeprefix(f"{_WORKSPACE}/")
+    if workspace:
+        plain = "." if plain == workspace else plain.removeprefix(posixpath.join(workspace, ""))
     return f"{plain}/" if path.endswith("/") else plain
 
 
@@ -192,7 +206,7 @@ def _files_under(files: Iterable[str], paths: set[str]) -> tuple[list[str], set[
 def _path_and_parents(path: str) -> Iterator[str]:
     """A path and the folders above it, but not `/`, which is a likely id of a web page."""
     yield path
-    if not path.startswith("/"):
+    if not path.startswith("/") and not is_url(path):
         yield "./"
     while (path := posixpath.dirname(path)).strip("/"):
         yield f"{path}/"

@@ -1,0 +1,173 @@
+"""Office and OpenDocument files.
+
+Those in libreoffice/ are the three samples as LibreOffice 7.4 saves them, each made by a command
+such as `soffice --headless --convert-to odt --outdir libreoffice travel.docx`.
+"""
+
+import io
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from schemas.errors import OverLimit, ToolError
+from tests.sandbox.documents.samples import make_docx, make_pptx, make_xlsx, read
+
+SAVED = Path(__file__).parent / "libreoffice"
+
+TEXT = """\
+# Oslo
+
+## Parking
+
+It costs 12 euros for 10^3^ seconds at the café.
+
+# Madrid
+
+## Parking
+
+It costs 7 euros for 10^3^ seconds at the café.
+
+1. Pay
+2. Leave
+
+| Zone | Fee |
+| --- | --- |
+| A\\|B | 4 |"""
+
+SHEETS = """\
+[Sheet Fees]
+
+| Parking in 2024 | | | |
+| --- | --- | --- | --- |
+| City | Fee | Since | Code |
+| Oslo | 12 | 2024-01-31 | 007 |
+| São Paulo | 0.3 | 2024-02-01 08:30:00 | 012 |
+
+[Sheet Notes]
+
+| Ask the warden. |
+| --- |"""
+
+SLIDES = """\
+[Slide 1]
+
+# Oslo
+
+Trams
+Ferries & cafés
+
+Notes: Mention the fjord.
+
+[Slide 3]
+
+| Zone | Fee |
+| --- | --- |
+| Harbour | 4 |
+
+[Slide 4]
+
+| | Visitors |
+| --- | --- |
+| May | 30 |
+| June | 45 |"""
+
+
+@pytest.mark.parametrize(
+    ("make", "text"), [(make_docx, TEXT), (make_xlsx, SHEETS), (make_pptx, SLIDES)]
+)
+async def test_a_file_made_by_a_library(make, text):
+    document = await read(make())
+    assert (document.title, document.text, document.warnings) == ("Travel", text, ())
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [
+        *[(suffix, TEXT) for suffix in ("docx", "odt")],
+        *[(suffix, SHEETS) for suffix in ("xlsx", "ods", "xls")],
+        *[(suffix, SLIDES) for suffix in ("pptx", "odp")],
+    ],
+    ids=lambda value: value[:4],
+)
+async def test_a_file_saved_by_libreoffice_reads_the_same(suffix, text):
+    assert (await read((SAVED / f"travel.{suffix}").read_bytes())).text == text
+
+
+@pytest.mark.parametrize("suffix", ["doc", "rtf"])
+async def test_older_formats_have_the_same_words(suffix):
+    text = (await read((SAVED / f"travel.{suffix}").read_bytes())).text
+    assert re.findall(r"[^\W\d]+", text) == re.findall(r"[^\W\d]+", TEXT)
+
+
+async def test_formulas_that_were_never_computed_are_warned_of():
+    [warning] = (await read(make_xlsx(Sums=[["a", "b"], [1, "=A2+1"]]))).warnings
+    assert "never computed" in warning
+
+
+def rewritten(data, name, change):
+    with (
+        zipfile.ZipFile(io.BytesIO(data)) as old,
+        zipfile.ZipFile(file := io.BytesIO(), "w") as new,
+    ):
+        for part in old.namelist():
+            new.writestr(part, change(old.read(part)) if part == name else old.read(part))
+    return file.getvalue()
+
+
+PARTS = [
+    (make_docx, "word/document.xml", b"Oslo"),
+    (make_pptx, "ppt/slides/slide1.xml", b"Oslo"),
+    (make_xlsx, "xl/sharedStrings.xml", b"Oslo"),
+]
+
+
+@pytest.mark.parametrize(("make", "part", "word"), PARTS)
+@pytest.mark.parametrize("kind", ["external", "multiplying"])
+async def test_entities_bring_in_no_file_and_do_not_multiply(make, part, word, kind, tmp_path):
+    (tmp_path / "secret").write_text("hunter2")
+    entities = f'<!ENTITY e9 SYSTEM "{(tmp_path / "secret").as_uri()}">'
+    if kind == "multiplying":
+        entities = '<!ENTITY e0 "hunter2">'
+        entities += "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+
+    def change(xml):
+        assert word in xml
+        body = xml.partition(b"?>")[2] if xml.startswith(b"<?") else xml
+        return f"<!DOCTYPE x [{entities}]>".encode() + body.replace(word, b"&e9;")
+
+    try:
+        outcome = (await read(rewritten(make(), part, change))).text
+    except ToolError as error:
+        outcome = str(error)
+        assert "damaged" in outcome
+    assert "hunter2" not in outcome
+
+
+async def test_a_file_that_would_unpack_to_too_much_is_refused_unread():
+    data = bytearray(make_docx())
+    entry = data.rindex(b"PK\1\2")  # the last part's entry in the directory, which has its size
+    data[entry + 24 : entry + 28] = (2**30).to_bytes(4, "little")
+    with pytest.raises(OverLimit, match="512 MiB"):
+        await read(bytes(data))
+
+
+@pytest.mark.parametrize("make", [make_docx, make_pptx, make_xlsx])
+async def test_a_file_that_was_cut_short_is_damaged(make):
+    with pytest.raises(ToolError, match="damaged"):
+        await read(make()[:3000])
+
+
+async def test_other_archives_and_locked_files_are_named():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.txt", "text")
+    with pytest.raises(ToolError, match="a zip archive"):
+        await read(file.getvalue(), "a.docx")
+    locked = rewritten(
+        (SAVED / "travel.odt").read_bytes(),
+        "META-INF/manifest.xml",
+        lambda xml: xml.replace(b"/>", b"><manifest:encryption-data/></manifest:file-entry>", 1),
+    )
+    with pytest.raises(ToolError, match="password"):
+        await read(locked)
