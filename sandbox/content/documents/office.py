@@ -87,7 +87,7 @@ def _read(data: bytes, options: Options) -> Document:
 
 def _mark_scripts(package: "Package") -> dict[str, bytes]:
     """The parts that have raised or lowered text, with marks around it: or 10³ would read 103."""
-    marked = {}
+    marked: dict[str, bytes] = {}
     for name in package.names & {"word/document.xml", "word/footnotes.xml"}:
         xml, count = _WORD_SCRIPT.subn(lambda run: _marked(run, _MARKS[run[2]]), package.read(name))
         marked |= {name: xml} if count else {}
