@@ -99,9 +99,12 @@ class TextEditor(BuiltInTool):
         if first < 1 or (last != -1 and last < first):
             raise ToolError("`view_range` is a first line, from 1, and a later line or -1.")
         lines = {"offset": first} if last == -1 else {"offset": first, "limit": last - first + 1}
+        # The lines that are shown must be those that the other commands edit.
+        is_text = command.path.lower().endswith((".ipynb", ".eml", ".mbox", ".rtf"))
+        source = {"encoding": "utf-8"} if is_text else {}
         try:  # by its name for models, to get a picture that the API accepts
             page = await self._session.call(
-                "file_read", path=command.path, line_numbers=True, **lines
+                "file_read", path=command.path, line_numbers=True, **lines, **source
             )
         except RpcError:
             if not await self._session.is_folder(command.path):
