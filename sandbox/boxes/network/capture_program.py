@@ -136,10 +136,16 @@ def _join(pid: str) -> None:
 
 def _join_as_owner(pid: str) -> None:
     """Join by way of the user namespace, in which its owner has every capability."""
-    if os.geteuid() == 0:  # as in a container
+    try:
+        _join_through_user_namespace(pid)
+    except PermissionError:  # root in a container owns those of boxes on layers, but no others
         owner = os.stat(f"/proc/{pid}")
         os.setgid(owner.st_gid)
         os.setuid(owner.st_uid)
+        _join_through_user_namespace(pid)
+
+
+def _join_through_user_namespace(pid: str) -> None:
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
     _setns(fcntl.ioctl(network, _NS_GET_USERNS))
     _setns(network)

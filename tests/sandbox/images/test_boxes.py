@@ -4,12 +4,13 @@ import fcntl
 import os
 import shutil
 import stat
+import time
 from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
 
-from tests.harness import alive, wait_for
+from tests.harness import alive, is_network_helper, wait_for
 from tests.rigs.images import entry, layer, write_layout
 from tests.sandbox.images.hosts import ALONE, ORDINARY, ROOT, Host, open_host
 from tests.sandbox.limits.hosts import ORDINARY_USER
@@ -82,6 +83,10 @@ def test_it_has_root_and_other_users_and_none_is_the_hosts_root(host, client):
     assert (
         not {"proc", "dev", "sys"} & set(os.listdir(upper)) and not (upper / "etc/hosts").exists()
     )
+
+
+def test_any_user_may_listen_on_a_low_port(client):
+    client.sh("su app -c 'httpd -p 80'")
 
 
 def test_root_is_confined(client):
@@ -307,3 +312,13 @@ def test_images_work_for_a_root_that_may_not_mount(busybox):
         host.add("busybox", busybox)
         with host.serving() as gateway, gateway.connect("image=busybox") as client:
             assert client.sh("rm /bin/vi; su app -c 'touch ~/a; stat -c %U ~/a'") == "app\n"
+            # Its network is set up as it starts, which must also work if the box is first.
+            (helper,) = filter(is_network_helper, psutil.Process(gateway.process.pid).children())
+            client.call("session:reset")
+            helper.suspend()
+            call = client.start("bash:run", command="nslookup -type=a listed.test")
+            time.sleep(1)
+            helper.resume()
+            assert "198.18." in client.finish(call)["stdout"]
+            with gateway.connect() as default:
+                assert "198.18." in default.sh("getent hosts listed.test")

@@ -96,7 +96,6 @@ def enter(plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None])
         wait_for_ids: Returns once our new user namespace has the next of the plan's `user_maps`.
     """
     os.setsid()
-    settings = os.open("/proc/sys", os.O_PATH)  # the box's own will be read-only
     _switch_to_layers(plan, id_maps)
     with suppress(PermissionError):  # an ordinary user with no subordinate ids keeps its groups
         os.setgroups([])
@@ -115,16 +114,13 @@ def enter(plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None])
     connection = socket.socket()
     fcntl.ioctl(connection.fileno(), _SIOCSIFFLAGS, _LOOPBACK_UP)
     connection.close()
-    if plan["capabilities"]:
-        with suppress(OSError):  # in a container, they may be read-only
-            write_file("net/ipv4/ip_unprivileged_port_start", "0", settings)
     os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     _give_up_privileges(plan)
     os.environ.clear()
 
 
-def write_file(path: str, content: str, directory: int | None = None) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=directory)
+def write_file(path: str, content: str) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
     try:
         os.write(descriptor, content.encode())
     finally:
