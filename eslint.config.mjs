@@ -9,7 +9,7 @@ const UNLINTED = [
   "gateway/console/static/app/{overview,schema-form,session-list,share,sign-in,takeover}.js",
   "gateway/console/static/app/{workspace,xterm}.js",
   "gateway/console/static/app/panels/{browser,desktop,files,frames,screen,terminal,tools}.js",
-  "**/browser/**/in_page/{display,names,roles,snapshot,tree,yaml}.js",
+  "**/browser/**/in_page/{display,names,roles,snapshot,tree}.js",
   "**/code_executor/**/runner.js",
 ];
 
@@ -20,5 +20,7 @@ export default defineConfig([
   js.configs.recommended,
   { rules: { eqeqeq: ["error", "smart"], "no-var": "error", "prefer-const": "error" } },
   { files: IN_BROWSER, languageOptions: { globals: globals.browser } },
+  // These are joined into one script before a page runs them.
+  { files: ["**/in_page/**"], languageOptions: { sourceType: "script" } },
   { ignores: IN_BROWSER, languageOptions: { globals: globals.node } },
 ]);

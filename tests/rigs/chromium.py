@@ -111,8 +111,13 @@ def serve_site(address=SITE_ADDRESS, *, https=False):
             site.shutdown()
 
 
+def told(state):
+    """What a result says of the page: its snapshot, or the changes to that."""
+    return state.get("changes", state["snapshot"])
+
+
 def ref_of(state, label):
-    """The ref on the first line of a result's snapshot that holds `label`."""
-    found = re.search(rf"{re.escape(label)}.*?\[ref=(\w+)\]", state["snapshot"])
-    assert found, state["snapshot"]
+    """The ref that follows `label` on the first line that has both."""
+    found = re.search(rf"(?m)^(?!-).*?{re.escape(label)}.*?\[ref=(\w+)\]", told(state))
+    assert found, told(state)
     return found[1]

@@ -22,7 +22,7 @@ def test_a_form_is_filled_in_from_snapshots_alone(client, site, show):
         <label><input type=checkbox name=gift>Gift</label><button>Send</button></form>""")
     client.call("browser:type", ref=ref_of(state, 'textbox "Name"'), text="测试 ÀÉ")
     client.call("browser:select", ref=ref_of(state, "combobox"), values="Large")
-    assert "[checked]" in client.call("browser:click", ref=ref_of(state, "checkbox"))["snapshot"]
+    assert "[checked]" in client.call("browser:click", ref=ref_of(state, "checkbox"))["changes"]
     state = client.call("browser:click", ref=ref_of(state, "button"))
     assert state["url"] == f"{done}?name=%E6%B5%8B%E8%AF%95+%C3%80%C3%89&size=l&gift=on"
     assert (state["title"], state["status"]) == ("Thanks", 200)
@@ -72,10 +72,10 @@ def test_hover_drag_and_double_click(client, show, js):
           style="position:fixed;left:0;top:300px;width:200px;margin:0">
         <div id=b ondragover="return false" ondrop="this.innerText = 'dropped'">bin</div>""")
     assert "Opened" not in state["snapshot"]
-    assert "Opened" in client.call("browser:hover", ref=ref_of(state, "Menu"))["snapshot"]
+    assert "Opened" in client.call("browser:hover", ref=ref_of(state, "Menu"))["changes"]
     assert client.call("browser:click", selector="h1", count=2)["title"] == "twice"
     client.call("browser:hover", x=600, y=600)
-    assert "dropped" in client.call("browser:drag", selector="#a", to_selector="#b")["snapshot"]
+    assert "dropped" in client.call("browser:drag", selector="#a", to_selector="#b")["changes"]
     client.call("browser:drag", x=5, y=308, to_x=400, to_y=308)
     assert js("r.value") == "100"
 
@@ -101,10 +101,10 @@ def test_a_click_holds_keys_and_lets_them_go(client, site, show):
 
 
 def test_a_click_waits_for_its_element_to_be_uncovered(client, show):
-    state = show("""<button onclick="document.title = 'hit'">Go</button><div id=veil
+    show("""<button onclick="document.title = 'hit'">Go</button><div id=veil
         style="position:fixed;inset:0" onmousedown="document.title = 'veil'"></div>
         <script>setTimeout(() => veil.remove(), 700)</script>""")
-    assert client.call("browser:click", ref=ref_of(state, "Go"))["title"] == "hit"
+    assert client.call("browser:click", selector="button")["title"] == "hit"
 
 
 def test_a_click_waits_for_the_request_that_it_caused(client, site, show, js):
@@ -126,8 +126,8 @@ def test_a_click_waits_for_the_request_that_it_caused(client, site, show, js):
 
 def test_waiting_for_text_and_selectors(client, show):
     show("""<p id=p>Loading</p><iframe></iframe><script>setTimeout(() => {
-        p.remove(); frames[0].document.body.innerText = 'Ready' }, 300)</script>""")
-    assert "Ready" in client.call("browser:wait", text="ready")["snapshot"]
+        p.remove(); frames[0].document.body.innerText = 'Ready' }, 600)</script>""")
+    assert "Ready" in client.call("browser:wait", text="ready", snapshot=True)["snapshot"]
     client.call("browser:wait", selector="#p", gone=True)
     failure = client.error("browser:wait", text="Never", timeout=0.2)
     assert (failure.code, failure.message) == (-32002, "'Never' did not appear in 0.2 s.")

@@ -261,7 +261,7 @@ def test_host_files_stay_closed(client, show, js, tmp_path):
         assert client.error("browser:navigate", url=url).code == -32005, url
     url = show(f"<iframe src='file://{file}'></iframe><a href='file://{file}'>go</a>")["url"]
     state = client.call("browser:click", selector="a")
-    assert state["url"] == url and SECRET not in state["snapshot"]
+    assert state["url"] == url and SECRET not in str(state)
 
 
 def test_workspace_files_open_and_other_sites_cannot_read_them(client, show, js):

@@ -6,9 +6,11 @@ import json
 import threading
 import time
 
+import anyio
 import PIL.Image
 import pytest
 
+from sandbox.content.documents import pdf_to_text
 from tests.harness import wait_for
 from tests.rigs.chromium import ref_of, serve_site
 
@@ -33,14 +35,13 @@ def test_snapshots_reach_into_iframes_and_shadow_roots(client, show):
         frame = elsewhere.add("<button onclick='this.innerText = `Pressed`'>Framed</button>")
         state = show(f"{SHADOW}<iframe src='{frame}'></iframe>")
         assert client.call("browser:click", ref=ref_of(state, "Inner"))["title"] == "shadow"
-        assert "Pressed" in client.call("browser:click", ref=ref_of(state, "Framed"))["snapshot"]
+        assert "Pressed" in client.call("browser:click", ref=ref_of(state, "Framed"))["changes"]
 
 
 def test_an_iframe_that_never_loads_holds_up_no_snapshot(site, show):
     lazy = f"<iframe loading=lazy src='{site.add('<h2>Far below</h2>')}'></iframe>"
     snapshot = show(f"<h1 style='height:30000px'>Top</h1><input value=kept>{lazy}")["snapshot"]
     assert "Top" in snapshot and "kept" in snapshot and "Far below" not in snapshot
-    assert "/baseURI" in snapshot  # so it answered, and was not given up on
 
 
 @pytest.mark.parametrize("password", ["hunter2", 'hunter: "it\'s" \\ #  é'])
@@ -56,8 +57,8 @@ def test_passwords_are_hidden(client, show, js, password):
           field.value = {json.dumps(password)}""")
     snapshot = client.call("browser:snapshot")["snapshot"]
     assert "hunter" not in snapshot + client.call("browser:read")["content"]
-    assert snapshot.count(": [hidden]\n") + snapshot.endswith(": [hidden]") >= 6
-    assert "a: visible one" in snapshot and "two lines" in snapshot
+    assert snapshot.count(": [hidden]") >= 6
+    assert "a: visible one" in snapshot and "| two\n | lines" in snapshot
 
 
 def test_passwords_stay_out_of_other_elements_names_and_out_of_errors(client, show):
@@ -86,22 +87,23 @@ def test_a_ref_means_its_own_element_or_is_stale(client, site, show, js):
     client.call("browser:wait", text="none")
     assert client.call("browser:click", ref=c)["title"] == "C"
     js(f"frames[0].location = '{site.add(button('Delete'))}'")
-    assert "Delete" in client.call("browser:wait", text="Delete")["snapshot"]
+    assert "Delete" in client.call("browser:wait", text="Delete")["changes"]
     assert is_stale(c)
     show(html)
     assert is_stale(b)
 
 
 def test_a_long_page_comes_in_parts(client, show):
-    state = show("".join(f"<p><a href=/{n}>Link number {n}.</a></p>" for n in range(1500)))
+    html = "".join(f"<p><a href=/{n}>Link number {n}.</a></p>" for n in range(2000))
+    state = show(html, snapshot=True)
     parts = [state["snapshot"]]
     while state["truncated"]:
         state = client.call("browser:snapshot", offset=state["next_offset"])
         parts.append(state["snapshot"])
     assert len(parts) > 2 and max(map(len, parts)) <= 30_000
-    assert "".join(parts).count("Link number") == 1500
-    state = client.call("browser:click", ref=ref_of(state, "Link number 1499."))
-    assert state["url"].endswith("/1499")
+    assert "".join(parts).count("Link number") == 2000
+    state = client.call("browser:click", ref=ref_of(state, "Link number 1999."))
+    assert state["url"].endswith("/1999")
     client.call("browser:back", snapshot=False)
     assert "offset 0" in client.error("browser:snapshot", offset=9).message
     first = client.call("browser:read")
@@ -116,6 +118,36 @@ def test_reading_gives_what_is_shown_as_markdown(client, site, show):
     for text in ("# Head", f"[more]({site.origin}/next)", "Inner", "*slotted*", "## Framed"):
         assert text in page["content"]
     assert page["title"] == "T" and "secret" not in page["content"]
+
+
+def test_reading_gives_what_a_person_sees_and_no_more(client, show):
+    show("""<p style=visibility:hidden>ghost <b style=visibility:visible>peeks</b></p>
+        <details><summary>More</summary>folded <p>away</details>
+        <form><input id=n><input type=checkbox checked> Gift <select><option>S<option selected>XL
+        </select><textarea id=t>old</textarea></form><script>n.value = 'Ada'; t.value = 'a\\n  b'
+        </script><pre>if x:\n    y()</pre><div style=white-space:pre>for z:\n    w()</div>""")
+    content = client.call("browser:read")["content"]
+    for text in "peeks", "More", "Ada ☑ Gift XL", "a\n  b", "if x:\n    y()", "for z:\n    w()":
+        assert text in content
+    assert not any(text in content for text in ("ghost", "folded", "away", "old"))
+
+
+def test_a_screenshot_can_be_marked_with_refs_and_the_page_keeps_no_trace(client, show, js):
+    show("""<dialog id=d style="margin:100px;padding:0;border:0"><button
+        style="display:block;width:99px;height:50px"></button></dialog><script>d.showModal()</script>""")
+    html, mark = js("document.documentElement.outerHTML"), (0xD0, 0, 0x70)
+    marked = picture(client.call("browser:screenshot", marks=True))
+    assert marked.getpixel((150, 99)) == mark
+    assert marked.getpixel((100, 88)) == mark  # the label
+    assert picture(client.call("browser:screenshot")).getpixel((150, 99)) != mark
+    assert js("document.documentElement.outerHTML") == html
+
+
+def test_printing(client, show):
+    show("<style>@media print {.web {display: none}}</style><h1>Invoice</h1><p class=web>Menu")
+    assert client.call("browser:pdf", path="out/a.pdf")["path"] == "/workspace/out/a.pdf"
+    content = base64.b64decode(client.sh("base64 -w0 out/a.pdf"))
+    assert anyio.run(pdf_to_text, content).text.strip() == "Invoice"
 
 
 def test_odd_pages_are_answered(client, show, js):

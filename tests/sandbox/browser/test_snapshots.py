@@ -8,118 +8,120 @@ import pytest
 from tests.harness import run_gateway, wait_for
 from tests.rigs.chromium import browser_config, executable, ref_of, serve_site
 
-#: HTML, and its tree without the refs.
+#: HTML, and its tree without the refs' names.
 TREES = {
     "<nav aria-label=Main><ul><li><a href='/a?b#c'>Home</a><li><a href=#top>Up <b>it</b></a>": """
-        - navigation "Main":
-          - list:
-            - listitem:
-              - link "Home" [cursor=pointer]:
-                - /url: /a?b#c
-            - listitem:
-              - link "Up it" [cursor=pointer]:
-                - /url: "#top"
+        navigation "Main"
+         link "Home" [ref]
+         link "Up it" [ref]
         """,
     """<p><label for=e>Mail</label><input id=e placeholder=you@x required aria-invalid=true>
     <label><input type=checkbox checked> Keep <input type=number value=3> days</label>
     <input type=submit disabled><textarea title=Note>a: b</textarea>""": """
-        - paragraph:
-          - text: Mail
-          - textbox "Mail" [invalid] [required]:
-            - /placeholder: you@x
-          - generic:
-            - checkbox "Keep 3 days" [checked]
-            - text: Keep
-            - spinbutton: "3"
-            - text: days
-          - button "Submit" [disabled]
-          - textbox "Note": "a: b"
+        textbox "Mail" [invalid] [required] [ref] [placeholder="you@x"]
+        checkbox "Keep 3 days" [checked] [ref]
+        spinbutton [ref]: "3"
+        button "Submit" [disabled]
+        textbox "Note" [ref]: "a: b"
         """,
     "<select aria-label=Size><option>S<option selected label=Large>L<option disabled>X": """
-        - combobox "Size":
-          - option "S"
-          - option "Large" [selected]
-          - option "X" [disabled]
+        combobox "Size" [ref] [options="S","Large"]: "Large"
         """,
     """<style>#n::after {content: "\\f101" / "Next"} #s::before {content: "* "}</style><main>
     <button id=n></button><button id=s><div>Star</div></button><i id=h hidden>Drop</i>
     <button aria-labelledby="h t" aria-pressed=true></button><i id=t>it: now</i>
     <button><svg width=9 height=9><title>Close</title></svg></button>""": """
-        - main:
-          - button "Next"
-          - button "* Star":
-            - text: "*"
-            - generic: Star
-          - 'button "Drop it: now" [pressed]'
-          - text: "it: now"
-          - button "Close":
-            - img "Close"
+        main [ref]
+         button "Next" [ref]
+         button "* Star" [ref]
+         button "Drop it: now" [pressed] [ref]
+         "it: now"
+         button "Close" [ref]
         """,
     "<table><caption>Stock</caption><tr><th>Item<th>Left<tr><th>Tea<td><button>Buy</button>": """
-        - table "Stock":
-          - caption: Stock
-          - rowgroup:
-            - row:
-              - columnheader "Item"
-              - columnheader "Left"
-            - row:
-              - rowheader "Tea"
-              - cell:
-                - button "Buy"
+        table "Stock" [ref]
+         row: "Item" | "Left"
+         row: "Tea" | button "Buy" [ref]
         """,
     """<main><table role=presentation><tr><td><h2>Laid out</h2></table><img alt="" width=9 height=9>
     <details><summary>More</summary>folded</details><p hidden>no</p><video>no</video>
     <div style="visibility:hidden">no <button style="visibility:visible">Yes</button></div>
     <div style="cursor:pointer;width:9px;height:9px"></div><p aria-hidden=true>seen""": """
-        - main:
-          - heading "Laid out" [level=2]
-          - group:
-            - generic "More"
-          - button "Yes"
-          - generic [cursor=pointer]
-          - paragraph [aria-hidden]: seen
+        main [ref]
+         heading "Laid out" [level=2]
+         button "More" [collapsed] [ref]
+         button "Yes" [ref]
+         clickable [ref]
+         "seen"
         """,
     """<ul role=tree aria-disabled=true><li role=treeitem aria-expanded=true aria-owns=g>Top</ul>
     <ul role=group id=g aria-owns=l>
     <li role=treeitem id=l aria-owns=g aria-labelledby=g>Leaf""": """
-        - tree [disabled]:
-          - treeitem "Top" [disabled] [expanded]:
-            - text: Top
-            - group [disabled]:
-              - treeitem "Leaf" [disabled]
+        tree [disabled]
+         treeitem "Top" [disabled] [expanded]
+          group [disabled]
+           treeitem "Leaf" [disabled]
         """,
     "<table summary=Index><tr><th>Entry<td>&nbsp;<th>Page": """
-        - table "Index":
-          - rowgroup:
-            - row:
-              - columnheader "Entry"
-              - cell
-              - columnheader "Page"
+        table "Index" [ref]
+         row: "Entry" |  | "Page"
         """,
     """<main><div contenteditable style=height:40px></div><form><input name=nodeType>
     <input name=firstChild><input name=nextSibling><input name=shadowRoot></form><hr>""": """
-        - main:
-          - textbox
-          - generic:
-            - textbox
-            - textbox
-            - textbox
-            - textbox
-          - separator
+        main [ref]
+         textbox [ref]
+         textbox "nodeType" [ref]
+         textbox "firstChild" [ref]
+         textbox "nextSibling" [ref]
+         textbox "shadowRoot" [ref]
+        """,
+    """<progress value=40 max=100></progress><pre>if x:\n    <b>y</b>()</pre>
+    <textarea aria-label=Note>a\n  b</textarea><table><tr><th aria-sort=ascending>Age<th>Name
+    </table><div style="height:50px;overflow:auto"><p style="height:250px;margin:0">Terms</div>
+    <div role=slider aria-valuenow=3 aria-label=Stars style=height:9px></div>""": """
+        progressbar: "40 of 100"
+        | if x:
+        |     y()
+        textbox "Note" [ref]
+         | a
+         |   b
+        table [ref]
+         row: columnheader [sort=ascending]: "Age" | "Name"
+        generic [scroll=0/200] [ref]: "Terms"
+        slider "Stars" [ref]: "3"
+        """,
+    """<div inert><button>Inert</button></div><div style="height:0;overflow:hidden"><a href=/>Shut
+    </a></div><nav style="position:fixed;left:-300px;width:200px"><a href=/>Drawer</a></nav>
+    <button style="pointer-events:none">Dead</button><p>A <em>plain</em> <code>line</code>""": """
+        button "Dead"
+        "A plain line"
+        """,
+    """<button>Behind</button><dialog id=d>Sure? <button>Yes</button></dialog>
+    <script>d.showModal()</script>""": """
+        dialog [ref]
+         "Sure?"
+         button "Yes" [active] [ref]
+        … the rest of the page is behind an overlay
+        """,
+    """<button>Behind</button><p style="margin-top:2000px"><a href=/>Far</a></p>
+    <div style="position:fixed;inset:0"></div>
+    <p style="position:fixed;top:50px"><button>Over""": """
+        button "Over" [ref]
+        … the rest of the page is behind an overlay
         """,
 }
 
 
 @pytest.mark.parametrize("html", TREES, ids=range(len(TREES)))
 def test_roles_names_and_states(show, html):
-    tree = re.sub(r" \[ref=\w+\]", "", show(html)["snapshot"])
+    tree = re.sub(r"\[ref=\w+\]", "[ref]", show(html)["snapshot"])
     assert tree == textwrap.dedent(TREES[html]).strip()
 
 
 def test_text_too_long_for_a_name_is_still_shown(show):
     text = "word " * 300 + "end"
     tree = show(f"<table><tr><td>{text}</table><button aria-label='Long {text}'>")["snapshot"]
-    assert f"]: {text}\n" in tree and 'button "Long word' in tree
+    assert f'"{text}"\n' in tree and 'button "Long word' in tree
 
 
 @pytest.mark.parametrize("line_break", ["\n", "\x85", "\u2028"])
@@ -132,13 +134,14 @@ def test_a_pages_text_starts_no_line(show, line_break):
 
 def test_a_field_that_holds_up_its_form_is_marked(client, show):
     assert "[invalid]" not in show("<form><input required><button>Send")["snapshot"]
-    tree = client.call("browser:click", selector="button")["snapshot"]
+    tree = client.call("browser:click", selector="button")["changes"]
     assert "textbox [active] [invalid]" in tree
 
 
 def test_a_link_from_the_root_keeps_its_slash(client, site):
     url = site.add("<a href=/api>API</a>", path="/")
-    assert client.call("browser:navigate", url=url)["snapshot"].endswith("/url: /api")
+    client.call("browser:navigate", url=url)
+    assert client.call("browser:snapshot", verbose=True)["snapshot"].endswith('[url="/api"]')
 
 
 def test_a_ref_lasts_while_its_element_says_the_same(client, show, js):
@@ -165,7 +168,7 @@ def test_a_page_that_replaces_builtins_or_itself_is_still_seen(client, show, js)
 
 def test_refs_work_where_scripts_may_not_run(client, show):
     state = show("<iframe sandbox srcdoc='<input type=checkbox>'></iframe>")
-    assert "[checked]" in client.call("browser:click", ref=ref_of(state, "checkbox"))["snapshot"]
+    assert "[checked]" in client.call("browser:click", ref=ref_of(state, "checkbox"))["changes"]
 
 
 def test_a_page_that_keeps_reloading_is_answered(client, show):

@@ -16,6 +16,7 @@ from sandbox.server.backends.resources.browser.settings import BrowserOptions, B
 from sandbox.server.backends.resources.browser.tools.forms import FormTools
 from sandbox.server.backends.resources.browser.tools.mouse import MouseTools
 from sandbox.server.backends.resources.browser.tools.navigation import NavigationTools
+from sandbox.server.backends.resources.browser.tools.options import OptionTools
 from sandbox.server.backends.resources.browser.tools.reading import ReadingTools
 from sandbox.server.backends.resources.browser.tools.takeover import TakeoverTools
 from sandbox.server.backends.resources.browser.tools.transfer import TransferTools
@@ -23,7 +24,14 @@ from sandbox.server.backends.resources.browser.tools.transfer import TransferToo
 
 # Tools are listed from the last base to the first.
 class BrowserBackend(
-    TakeoverTools, TransferTools, FormTools, MouseTools, ReadingTools, NavigationTools, Backend
+    TakeoverTools,
+    OptionTools,
+    TransferTools,
+    FormTools,
+    MouseTools,
+    ReadingTools,
+    NavigationTools,
+    Backend,
 ):
     """The `browser:*` tools, and the life cycle of the browsers that they use."""
 

@@ -13,6 +13,7 @@ from sandbox.server.backends.resources.browser.network.urls import is_in_box
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.errors import explain
 from sandbox.server.backends.resources.browser.page.tab import Tab
+from sandbox.server.backends.resources.browser.settings import BrowserOptions
 from sandbox.server.backends.resources.browser.snapshot.refs import Refs
 
 #: Seconds for a page to tell its session storage, and for the tabs to load again.
@@ -48,6 +49,8 @@ class SavedBrowser(Struct):
     issued_refs: int
     #: The name under which the workspace's files were served, if any were.
     workspace_host: str | None
+    #: As browser:configure left them. Without them, those of `session:open` hold.
+    options: BrowserOptions | None = None
 
 
 async def save(actions: Actions, not_saved: list[str]) -> SavedBrowser:
@@ -72,6 +75,8 @@ async def save(actions: Actions, not_saved: list[str]) -> SavedBrowser:
         tabs.append(SavedTab(tab.id, url, entries if isinstance(entries, str) else "[]"))
     if any(tab.url != "about:blank" for tab in tabs):
         not_saved.append("what pages hold in memory, such as forms: tabs will load again")
+    if window.credentials:
+        not_saved.append("its HTTP credentials")
     return SavedBrowser(
         storage=await anyio.to_thread.run_sync(json.dumps, storage),
         tabs=tabs,
@@ -79,12 +84,15 @@ async def save(actions: Actions, not_saved: list[str]) -> SavedBrowser:
         last_tab_id=window.last_tab_id,
         issued_refs=actions.refs.issued,
         workspace_host=window.site.host if window.site.is_published else None,
+        options=window.options,
     )
 
 
 async def restore(actions: Actions, saved: SavedBrowser, box: Box) -> None:
     """Give a new browser a saved one's state. A page that no longer loads fails only its tab."""
     window = actions.window
+    if saved.options and saved.options != window.options:
+        await window.restart(saved.options, None)
     actions.refs = Refs(saved.issued_refs)
     if saved.workspace_host:
         await window.site.publish_as(saved.workspace_host)

@@ -31,7 +31,34 @@ class Viewport(Section, frozen=True):
     height: Annotated[int, Meta(ge=100, le=2160)] = 720
 
 
+class Geolocation(Section, frozen=True):
+    latitude: Annotated[float, Meta(ge=-90, le=90)]
+    longitude: Annotated[float, Meta(ge=-180, le=180)]
+
+
+Locale = Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}(-[A-Za-z0-9]{2,8}){0,3}$")]
+TimeZone = Annotated[str, Meta(pattern=r"^[\w+/-]{1,64}$")]
+#: Empty for Chromium's own.
+UserAgent = Annotated[str, Meta(pattern=r"^[ -~]{0,1000}$")]
+Permissions = tuple[Literal["notifications", "camera", "microphone", "midi"], ...]
+
+
 class BrowserOptions(Section, frozen=True):
+    """Checkpoints keep these, so none may be a secret."""
+
     viewport: Viewport = Viewport()
-    locale: Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}(-[A-Za-z0-9]{2,8}){0,3}$")] = "en-US"
+    locale: Locale = "en-US"
+    timezone: TimeZone = "UTC"
+    user_agent: UserAgent = ""
+    #: What every page may use without asking, besides the clipboard.
+    permissions: Permissions = ()
+    #: Where pages are told that they are. Without it, they may not ask.
+    geolocation: Geolocation | None = None
     ignore_https_errors: bool = False
+
+
+class HttpCredentials(Section, frozen=True):
+    # No other site is given them.
+    origin: Annotated[str, Meta(pattern=r"^https?://[\w.:\[\]-]+/?$")]
+    username: Annotated[str, Meta(max_length=1000)]
+    password: Annotated[str, Meta(max_length=10_000)]

@@ -19,7 +19,15 @@ class Event(Struct, omit_defaults=True):
     """Something that has happened since the last result."""
 
     type: Literal[
-        "navigation", "tab_opened", "tab_closed", "dialog", "download", "file_chooser", "crash"
+        "navigation",
+        "tab_opened",
+        "tab_closed",
+        "dialog",
+        "download",
+        "file_chooser",
+        "crash",
+        "error",
+        "authentication",
     ]
     tab: int | None = None
     url: str | None = None
@@ -36,8 +44,17 @@ class OpenDialog(Struct):
     default_text: str
 
 
+class ScrollPosition(Struct):
+    """How many pixels the page is scrolled, and how many it can be."""
+
+    x: int
+    y: int
+    max_x: int
+    max_y: int
+
+
 class PageState(Struct, omit_defaults=True):
-    """The active tab after a call. `snapshot` is null if it was skipped."""
+    """The active tab after a call. `snapshot` is null if it was skipped, or `changes` tells it."""
 
     url: str
     title: str
@@ -45,6 +62,10 @@ class PageState(Struct, omit_defaults=True):
     snapshot: str | None
     truncated: bool
     events: list[Event]
+    #: The lines of the snapshot that have come or changed (`+`) or gone (`-`) since the last one.
+    changes: str | None = None
+    #: After browser:scroll.
+    scroll: ScrollPosition | None = None
     #: What to pass to browser:snapshot for the rest.
     next_offset: int | None = None
     #: The HTTP status of the tab's document.
@@ -52,6 +73,17 @@ class PageState(Struct, omit_defaults=True):
     loading: bool = False
     #: A question that holds the page still until browser:dialog answers it.
     dialog: OpenDialog | None = None
+
+
+class Field(Struct, forbid_unknown_fields=True):
+    value: Annotated[str, Meta(max_length=1_000_000)] | bool | list[str]
+    ref: Ref | None = None
+    selector: Selector | None = None
+
+
+class Printed(Struct):
+    path: str
+    size: int
 
 
 class PageText(Struct):

@@ -8,7 +8,7 @@ from contextlib import suppress
 import anyio
 
 from sandbox.server.backends.resources.browser import playwright_api as pw
-from sandbox.server.backends.resources.browser.page.scripts import READY_ENGINE, REF_ENGINE
+from sandbox.server.backends.resources.browser.page.scripts import SELECTOR_ENGINES
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Driver:
                     await self.stop()
                 if self._playwright is None:
                     self._playwright = await pw.async_playwright().start()
-                    for name, engine in ("ready", READY_ENGINE), ("ref", REF_ENGINE):
+                    for name, engine in SELECTOR_ENGINES.items():
                         await self._playwright.selectors.register(name, engine, content_script=True)
             assert self._playwright
             return self._playwright

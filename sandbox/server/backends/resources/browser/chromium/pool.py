@@ -8,6 +8,7 @@ from collections import deque
 import anyio
 import h11
 from anyio.abc import ByteStream
+from msgspec import to_builtins
 
 from sandbox.net.egress import Destination, Response
 from sandbox.server.backends import Background, NotPermitted, OverLimit, ToolError, Unavailable
@@ -15,10 +16,12 @@ from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.chromium.instance import Chromium
 from sandbox.server.backends.resources.browser.chromium.launch import Launcher
 from sandbox.server.backends.resources.browser.chromium.proxy import Network
+from sandbox.server.backends.resources.browser.network.urls import origin_of
 from sandbox.server.backends.resources.browser.page.errors import explain
 from sandbox.server.backends.resources.browser.page.log_throttle import THROTTLE_LOG
+from sandbox.server.backends.resources.browser.page.scripts import NOTE_ACTIVITY
 from sandbox.server.backends.resources.browser.page.tab import Tab
-from sandbox.server.backends.resources.browser.settings import BrowserOptions
+from sandbox.server.backends.resources.browser.settings import BrowserOptions, HttpCredentials
 from sandbox.server.backends.resources.browser.snapshot.capture import warm_up
 
 logger = logging.getLogger(__name__)
@@ -40,6 +43,7 @@ class PooledBrowser:
         #: Why it never became ready, if it didn't.
         self.failure: ToolError = Unavailable("Chromium crashed as it started.")
         self._options = BrowserOptions()
+        self._credentials: HttpCredentials | None = None
         self._network: Network | None = None
         self._assigned = anyio.Event()
         #: Set once it has started and warmed up, or has failed.
@@ -51,9 +55,11 @@ class PooledBrowser:
     def has_failed(self) -> bool:
         return self._ready_or_failed.is_set() and (not self.is_open or self.chromium.gone.is_set())
 
-    def assign(self, options: BrowserOptions, network: Network) -> None:
+    def assign(
+        self, options: BrowserOptions, credentials: HttpCredentials | None, network: Network
+    ) -> None:
         """Give it to a session, with that session's options and network."""
-        self._options, self._network = options, network
+        self._options, self._credentials, self._network = options, credentials, network
         self._assigned.set()
 
     async def wait_until_ready(self) -> bool:
@@ -81,15 +87,16 @@ class PooledBrowser:
 
     async def _keep_context(self, launcher: Launcher) -> None:
         try:
-            await self._open(options := self._options)
+            opened_with = self._options, self._credentials
+            await self._open(*opened_with)
             await self.chromium.watch_processes()
             if not self._assigned.is_set():
                 await warm_up(self.first_tab)
             self.prepared.set()
             await self._assigned.wait()
-            if self._options != options:
+            if (self._options, self._credentials) != opened_with:
                 await self.context.close()
-                await self._open(self._options)
+                await self._open(self._options, self._credentials)
             self.is_open = True
             self._ready_or_failed.set()
             with launcher.driver_guard.watching(self.chromium):
@@ -101,17 +108,28 @@ class PooledBrowser:
             self.is_open = False
             self.chromium.mark_crashed()
 
-    async def _open(self, options: BrowserOptions) -> None:
+    async def _open(self, options: BrowserOptions, credentials: HttpCredentials | None) -> None:
+        permissions = ["clipboard-read", "clipboard-write", *options.permissions]
+        place: pw.Geolocation | None = None
+        login: pw.HttpCredentials | None = None
+        if options.geolocation:
+            permissions.append("geolocation")
+            place = to_builtins(options.geolocation)
+        if credentials:
+            login = to_builtins(credentials) | {"origin": origin_of(credentials.origin)}
         self.context = await self.chromium.browser.new_context(
             proxy=self.chromium.proxy,
             viewport={"width": options.viewport.width, "height": options.viewport.height},
             locale=options.locale,
-            timezone_id="UTC",
+            timezone_id=options.timezone,
+            user_agent=options.user_agent or None,
+            geolocation=place,
+            http_credentials=login,
             ignore_https_errors=options.ignore_https_errors,
-            permissions=["clipboard-read", "clipboard-write"],  # nobody could answer a prompt
+            permissions=permissions,  # nobody could answer a prompt
         )
         self.context.set_default_timeout(0)  # each call brings its own deadline
-        await self.context.add_init_script(THROTTLE_LOG)
+        await self.context.add_init_script(f"{THROTTLE_LOG};\n{NOTE_ACTIVITY}")
         self.first_tab = await Tab.attach(await self.context.new_page())
 
     async def route(self, destination: Destination, request: h11.Request) -> Response | None:
@@ -154,11 +172,13 @@ class Pool:
             await self._spares.pop().close()
         await self._launcher.driver.stop()
 
-    def take(self, options: BrowserOptions, network: Network) -> PooledBrowser:
+    def take(
+        self, options: BrowserOptions, credentials: HttpCredentials | None, network: Network
+    ) -> PooledBrowser:
         """Return a session's browser, which may still be starting."""
         self._spares = deque(spare for spare in self._spares if not spare.has_failed)
         browser = self._spares.popleft() if self._spares else self._launch()
-        browser.assign(options, network)
+        browser.assign(options, credentials, network)
         self._background.start(self._refill_soon)
         return browser
 

@@ -15,6 +15,13 @@ def is_in_box(host: str) -> bool:
     return bool(_BOX_HOSTS.fullmatch(host))
 
 
+def origin_of(url: str) -> str:
+    """An HTTP URL's origin, spelled as Chromium does."""
+    scheme, _, rest = url.lower().partition("://")
+    host = rest.partition("/")[0].rpartition("@")[2]
+    return f"{scheme}://{host.removesuffix(':443' if scheme == 'https' else ':80')}"
+
+
 def complete(address: str) -> str:
     """Give an address its scheme, and refuse schemes that could expose the host."""
     address = address.strip()

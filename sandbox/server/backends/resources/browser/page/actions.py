@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 import anyio
+from msgspec.structs import replace
 
 from sandbox.content.text import part_of
 from sandbox.server.backends import OverLimit, TimedOut, ToolError
@@ -13,8 +14,13 @@ from sandbox.server.backends.resources.browser.page.dialogs import DialogOpen
 from sandbox.server.backends.resources.browser.page.errors import explain
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.page.tabs import Window
-from sandbox.server.backends.resources.browser.snapshot.capture import take_snapshot
+from sandbox.server.backends.resources.browser.snapshot.capture import (
+    off_loop_if_long,
+    take_snapshot,
+)
+from sandbox.server.backends.resources.browser.snapshot.changes import Reader
 from sandbox.server.backends.resources.browser.snapshot.refs import Refs
+from sandbox.server.backends.resources.browser.snapshot.tree import SHORT_PAGE_CHARS, Tree
 from sandbox.server.backends.resources.browser.types import PageState
 
 T = TypeVar("T")
@@ -30,6 +36,8 @@ class Actions:
     def __init__(self, window: Window) -> None:
         self.window = window
         self.refs = Refs()
+        self._reader: Reader | None = None
+        self._last_url = ""
 
     async def run(self, work: Callable[[Tab], Awaitable[T]], timeout: float | None = None) -> T:
         """Do work on the active tab. Raises DialogOpen if a dialog is, or gets, in its way."""
@@ -70,10 +78,12 @@ class Actions:
     async def act(
         self,
         action: Callable[[Tab], Awaitable[object]],
-        snapshot: bool,
+        snapshot: bool | None,
         timeout: float | None = None,
+        *,
+        scrolls: bool = False,
     ) -> PageState:
-        """Run an action, wait for the loads and requests that it starts, and describe the page."""
+        """Run an action, wait for what it starts, and describe the page as `report` does."""
         self.window.dialogs.require_none()
         self.window.settler.forget()
 
@@ -86,15 +96,30 @@ class Actions:
 
         with suppress(DialogOpen):
             await self.run(act_on, timeout)
-        return await self.report(snapshot, timeout, settle=True)
+        return await self.report(snapshot, timeout, settle=True, scrolls=scrolls)
+
+    def start_afresh(self) -> None:
+        """Have the next result show the page, and not only its changes."""
+        self._reader = None
 
     async def report(
-        self, snapshot: bool, timeout: float | None = None, *, settle: bool = False
+        self,
+        snapshot: bool | None,
+        timeout: float | None = None,
+        *,
+        settle: bool = False,
+        scrolls: bool = False,
     ) -> PageState:
-        """Describe the active tab. With `settle`, first wait for what the last action started."""
+        """Describe the active tab.
+
+        Args:
+            snapshot: True for all of it, false for none, None for what is new to the caller.
+            settle: First wait for what the last action started.
+            scrolls: What has come into view counts as new.
+        """
         settle_timeout = min(_SETTLE_TIMEOUT, (timeout or _SETTLE_TIMEOUT * 2) / 2)
 
-        async def look(tab: Tab) -> Tab:
+        async def look(tab: Tab) -> tuple[Tab, Tree | None]:
             if settle:
                 await self.window.settler.wait(self.window.current, settle_timeout)
             else:
@@ -102,18 +127,50 @@ class Actions:
             while True:
                 tab = await self.window.current()
                 try:
-                    if snapshot:
-                        tab.snapshot = await take_snapshot(tab, self.refs)
-                        self.window.chromium.relayed_bytes += len(tab.snapshot)
-                    return tab
+                    return tab, None if snapshot is False else await self.take_snapshot(tab)
                 except pw.Error:
                     if not tab.page.is_closed():  # as a popup does when its work is done
                         raise
 
         try:
-            return self.state(await self.run(look, timeout), 0 if snapshot else None)
+            tab, tree = await self.run(look, timeout)
         except DialogOpen:
             return self.state(await self.current(), None)
+        return (
+            await self._tell(tab, tree, bool(snapshot), scrolls) if tree else self.state(tab, None)
+        )
+
+    async def _tell(self, tab: Tab, tree: Tree, whole: bool, scrolls: bool) -> PageState:
+        tab.snapshot = tree.text
+        scrolls |= tab.page.url != self._last_url  # as after a link within the page
+        self._last_url = tab.page.url
+        reader, max_chars = self._reader, self.window.settings.result_chars
+        if not whole and reader and reader.tree.document == tree.document:
+            size = len(tree.text) + len(reader.tree.text)
+            changes = await off_loop_if_long(size, lambda: reader.catch_up(tree, reveal=scrolls))
+            if len(changes) <= max_chars:
+                return replace(self.state(tab, None), changes=changes)
+        self._reader = Reader(tree)
+        if whole or len(tree.text) <= min(SHORT_PAGE_CHARS, max_chars):
+            return self.state(tab, 0)
+        return await self.viewport(tab, tree)
+
+    async def take_snapshot(self, tab: Tab, *, verbose: bool = False, marked: bool = False) -> Tree:
+        tree = await take_snapshot(tab, self.refs, verbose=verbose, marked=marked)
+        self.window.chromium.relayed_bytes += len(tree.text)
+        return tree
+
+    def note_glance(self, tree: Tree) -> None:
+        """Note that the caller saw part of a tree. If that is its first, changes start here."""
+        if not self._reader or self._reader.tree.document != tree.document:
+            self._reader = Reader(tree)
+
+    async def viewport(self, tab: Tab, tree: Tree) -> PageState:
+        """Describe a tab, with the part of its tree that is in view."""
+        tab.snapshot, max_chars = tree.text, self.window.settings.result_chars
+        text, next_offset = await off_loop_if_long(len(tree.text), lambda: tree.viewport(max_chars))
+        state = self.state(tab, None)
+        return replace(state, snapshot=text, truncated=bool(next_offset), next_offset=next_offset)
 
     def state(self, tab: Tab, offset: int | None) -> PageState:
         """Describe a tab, with its last snapshot from `offset` on."""

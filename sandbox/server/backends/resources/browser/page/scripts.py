@@ -1,21 +1,31 @@
 """JavaScript that runs in pages. Callers' text reaches it only as arguments."""
 
-#: A selector engine that matches an element which can be clicked this instant. Playwright would
-#: watch it for two frames to see whether it moves; asking about animations takes none.
-READY_ENGINE = """({
-  queryAll(element) {
-    const boxes = element.getClientRects();
-    if (window !== top || boxes.length !== 1) return [];
-    const {x, y, width, height} = boxes[0];
-    const hit = element.getRootNode().elementFromPoint(x + width / 2, y + height / 2);
-    const ready = element.contains(hit)
-      && x >= 0 && y >= 0 && x + width <= innerWidth && y + height <= innerHeight
-      && !element.closest(":disabled, [aria-disabled=true]")
-      && !document.getAnimations().some(animation =>
-        animation.playState === "running" && animation.effect?.target?.contains(element));
-    return ready ? [element] : [];
-  },
-})"""
+from pathlib import Path
+
+
+def _source(name: str) -> str:
+    return (Path(__file__).parent / "in_page" / f"{name}.js").read_text("utf-8")
+
+
+EDITORS, _AIMING, NOTE_ACTIVITY = _source("editors"), _source("aiming"), _source("activity")
+
+#: `aim=ready` matches an element that can be clicked this instant, and `aim=surface` what a person
+#: would click to work it.
+_AIM_ENGINE = f"""(() => {{ {_AIMING}
+  return {{queryAll: (element, what) =>
+    what === "surface" ? [surfaceOf(element)] : isReady(element) ? [element] : []}};
+}})()"""
+
+#: `editor=input` matches what takes the keys for an element's code editor, and `editor=focused` the
+#: one that has the focus.
+_EDITOR_ENGINE = f"""(() => {{ {EDITORS}
+  return {{queryAll(element, what) {{
+    let focused = document.activeElement;
+    while (focused?.shadowRoot?.activeElement) focused = focused.shadowRoot.activeElement;
+    if (what === "focused") return focused?.matches(EDITOR_INPUTS) ? [focused] : [];
+    return [inputOfEditor(element)].filter(Boolean);
+  }}}};
+}})()"""
 
 #: A selector engine that matches the element with a ref. Only the snapshot's script knows which
 #: that is, and events are all that its world shares with Playwright's.
@@ -29,14 +39,30 @@ REF_ENGINE = """({
   },
 })"""
 
+SELECTOR_ENGINES = {"aim": _AIM_ENGINE, "editor": _EDITOR_ENGINE, "ref": REF_ENGINE}
+
+FREE_POINT = f"element => {{ {_AIMING} return freePoint(element) }}"
+
+#: Whether the page took the text as a paste. The clipboard keeps what it has.
+PASTE = """(element, text) => {
+  const clipboardData = new DataTransfer();
+  clipboardData.setData("text/plain", text);
+  const init = {clipboardData, bubbles: true, cancelable: true, composed: true};
+  return !element.dispatchEvent(new ClipboardEvent("paste", init));
+}"""
+
 #: Shows a sample for a frame, so that a new renderer has loaded its fonts and its layout code.
 SHOW_SAMPLE = """new Promise(done => {
   document.body.innerHTML = "<h1>A</h1><p>b <a href=c>d</a><input><button>e</button>";
   requestAnimationFrame(() => setTimeout(done));
 })"""
 
-#: The title, once what an input event queued has run, such as the submission of a form.
-TITLE_AFTER_TASKS = "scheduler.postTask(() => document.title.slice(0, 1000))"
+#: The title, once what an input event queued has run, such as the submission of a form. It waits
+#: up to some milliseconds for the timers and transitions that in_page/activity.js has noted.
+TITLE_AFTER_TASKS = """scheduler.postTask(async () => {
+  await globalThis[Symbol.for("towline:settle")]?.settle(%d);
+  return document.title.slice(0, 1000);
+})"""
 
 #: Runs a caller's code. The value leaves the page as JSON text, and only if it is small enough.
 EVALUATE = r"""async (element, [source, limit]) => {
@@ -91,24 +117,10 @@ CHOOSE_FILES = """(input, [pieces, listing]) => {
 #: A wheel or an answer takes effect by the next frame, and scripts have seen it by the one after.
 TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
-#: The page as it is shown: shadow roots and same-origin iframes in place, and nothing undisplayed.
-#: The copy is made in an inert document, where no image loads and no custom element runs.
-VISIBLE_HTML = """limit => {
-  const inert = document.implementation.createHTMLDocument("");
-  const pending = [[document.body ?? document.documentElement, inert.body]];
-  for (const [source, copy] of pending) {
-    const assigned = source.assignedNodes?.() ?? [];
-    const inside = source.shadowRoot ?? source.contentDocument?.body ?? source;
-    for (const node of assigned.length ? assigned : inside.childNodes) {
-      if (node.nodeType === Node.TEXT_NODE) copy.append(node.data);
-      if (node.nodeType !== Node.ELEMENT_NODE || node.type === "password") continue;
-      if (getComputedStyle(node).display === "none") continue;
-      const twin = node.contentDocument ? inert.createElement("div") : inert.importNode(node);
-      if (node.localName === "select") twin.multiple = true;  // or each option added resets it
-      pending.push([node, copy.appendChild(twin)]);
-    }
-  }
-  const base = document.querySelector("base[href]")?.outerHTML ?? "";
-  const html = base + inert.body.outerHTML;
-  return html.length > limit ? null : html;
-}"""
+#: How far the page is scrolled and can be, as JSON.
+SCROLL_POSITION = """(page => JSON.stringify({
+  x: Math.round(scrollX), max_x: page.scrollWidth - page.clientWidth,
+  y: Math.round(scrollY), max_y: page.scrollHeight - page.clientHeight,
+}))(document.scrollingElement ?? document.documentElement)"""
+
+VISIBLE_HTML = f"limit => {{ {EDITORS} {_source('visible_html')} return visibleHtml(limit) }}"

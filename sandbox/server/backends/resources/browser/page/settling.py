@@ -1,4 +1,4 @@
-"""Follows the loads, popups, downloads and requests that an action begins, until they end."""
+"""Follows the loads, popups, downloads, requests and timers that an action begins."""
 
 from __future__ import annotations
 
@@ -51,6 +51,7 @@ LOAD_TIMEOUT = 10
 _FRAME_TIMEOUT = 2
 _ANNOUNCED_TIMEOUT = 2  # for a load or download to start, once the page has asked for it
 _FETCH_TIMEOUT = 1
+_TIMER_TIMEOUT = 1.2  # for timers and transitions, which the page itself follows
 _PAINT_TIMEOUT = 0.25
 
 
@@ -101,10 +102,13 @@ class Settler:
         """Wait until nothing is under way in the `current` tab, and read its title."""
         deadline = anyio.current_time() + timeout
         fetch_timeout: float = _FETCH_TIMEOUT
+        timer_timeout = _TIMER_TIMEOUT
         answered = 0
         await self.loads.wait(deadline)
         while True:
-            await (await current()).read_title()
+            began = anyio.current_time()
+            await (await current()).read_title(min(timer_timeout, deadline - began))
+            timer_timeout -= anyio.current_time() - began
             if await self.loads.wait(deadline):
                 continue
             began = anyio.current_time()

@@ -72,9 +72,14 @@ class Tab:
             return answer["result"].get("value")
         return None
 
-    async def read_title(self) -> None:
-        """Read the title from the page. By then it has sent the events of the last input."""
-        if isinstance(title := await self.evaluate(TITLE_AFTER_TASKS), str):
+    async def read_title(self, settle_timeout: float = 0) -> None:
+        """Read the title from the page. By then it has sent the events of the last input.
+
+        Args:
+            settle_timeout: Seconds to wait first for the timers and transitions that it started.
+        """
+        script = TITLE_AFTER_TASKS % (settle_timeout * 1000)
+        if isinstance(title := await self.evaluate(script), str):
             self.title = clean(title, MAX_TITLE_CHARS)
         else:
             await self.look_up_title()

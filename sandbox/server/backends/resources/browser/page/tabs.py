@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 import anyio
@@ -16,14 +17,21 @@ from sandbox.server.backends.resources.browser.chromium.instance import Chromium
 from sandbox.server.backends.resources.browser.chromium.pool import Pool, PooledBrowser
 from sandbox.server.backends.resources.browser.network.downloads import Downloader
 from sandbox.server.backends.resources.browser.network.router import Router
+from sandbox.server.backends.resources.browser.network.urls import origin_of
 from sandbox.server.backends.resources.browser.network.workspace_site import WorkspaceSite
 from sandbox.server.backends.resources.browser.page.dialogs import Dialogs
 from sandbox.server.backends.resources.browser.page.settling import LOAD_TIMEOUT, Settler
 from sandbox.server.backends.resources.browser.page.tab import Tab, clean
-from sandbox.server.backends.resources.browser.settings import BrowserOptions, BrowserSettings
+from sandbox.server.backends.resources.browser.settings import (
+    BrowserOptions,
+    BrowserSettings,
+    HttpCredentials,
+)
 from sandbox.server.backends.resources.browser.types import MAX_MESSAGE_CHARS, Download, Event
 
 MAX_EVENTS = 30
+#: How many of a page's errors one result tells, and how much of each. browser:console has more.
+_MAX_ERRORS, _MAX_ERROR_CHARS = 3, 300
 
 
 class EventLog:
@@ -35,6 +43,10 @@ class EventLog:
         self.dialogs = 0
 
     def note(self, event: Event) -> None:
+        if event.type == "error":
+            errors = [earlier for earlier in self._events if earlier.type == "error"]
+            if event in errors or len(errors) >= _MAX_ERRORS:
+                return
         last = self._events[-1] if self._events else None
         if last and last.type == event.type == "navigation" and last.tab == event.tab:
             self._events.pop()  # or a URL that keeps changing would crowd out the rest
@@ -62,6 +74,7 @@ class Window:
     ) -> None:
         self.settings = settings
         self.options = options
+        self.credentials: HttpCredentials | None = None
         self.site = WorkspaceSite(box)
         self.router = Router(box, self.site)
         self.downloader = Downloader(box, settings.max_download_mb, disk_mb)
@@ -78,7 +91,7 @@ class Window:
         self.crash_limit: str | None = None
         #: The URL that a tab last asked for as its document, redirects followed.
         self.last_requested = ""
-        self.browser: PooledBrowser = pool.take(options, self.router)
+        self.browser: PooledBrowser = pool.take(options, None, self.router)
         self._pool = pool
         self._host_groups = box.host_groups
         self._is_attached = False
@@ -96,15 +109,26 @@ class Window:
             self._host_groups.discard(self.chromium.group)
         await self._pool.discard(self.browser)
 
+    async def restart(self, options: BrowserOptions, credentials: HttpCredentials | None) -> None:
+        """Go on in a new, blank browser. If that can't start, the present one is kept."""
+        async with self._opening:
+            unused = self._pool.take(options, credentials, self.router)
+            try:
+                if not await unused.wait_until_ready():
+                    raise unused.failure
+                self._detach()
+                self.browser, unused = unused, self.browser
+                self.options, self.credentials = options, credentials
+                self._attach()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._pool.discard(unused)
+
     async def current(self) -> Tab:
         """Return the active tab, opening a new one if none is left or Chromium has crashed."""
         async with self._opening:
             if self._is_attached and self.browser.has_failed:
-                self._is_attached = False
-                self._host_groups.discard(self.chromium.group)
-                self.tabs.clear()
-                self.dialogs.waiting.clear()
-                self.active = None
+                self._detach()
                 self._note_crash(
                     Event("crash", message="Chromium crashed. Tabs and cookies are lost."),
                     self.chromium.limit,
@@ -118,10 +142,17 @@ class Window:
         for _ in range(_MAX_STARTS):
             if self.browser.has_failed:
                 await self.browser.close()
-                self.browser = self._pool.take(self.options, self.router)
+                self.browser = self._pool.take(self.options, self.credentials, self.router)
             if await self.browser.wait_until_ready():
                 return
         raise self.browser.failure
+
+    def _detach(self) -> None:
+        self._is_attached = False
+        self._host_groups.discard(self.chromium.group)
+        self.tabs.clear()
+        self.dialogs.waiting.clear()
+        self.active = None
 
     def _attach(self) -> None:
         self._is_attached = True
@@ -161,6 +192,7 @@ class Window:
         page.on("crash", lambda _: self._on_page_crash(tab))
         page.on("framenavigated", lambda frame: self._on_navigated(tab, frame))
         page.on("filechooser", lambda chooser: self._on_file_chooser(tab, chooser))
+        page.on("pageerror", lambda error: self._on_error(tab, error))
         page.on("load", lambda _: self._start(tab.prepare_for_actions))
         page.on("websocket", self.chromium.count_as_relayed)
         tab.on("Page.javascriptDialogClosed", lambda _: self.dialogs.forget(page))
@@ -229,6 +261,13 @@ class Window:
     def _on_response(self, response: pw.Response) -> None:
         if tab := self._tab_loaded_by(response.request):
             tab.status = response.status
+            if tab.status == HTTPStatus.UNAUTHORIZED and "www-authenticate" in response.headers:
+                cure = f"Pass browser:configure `http_credentials` for {origin_of(response.url)}."
+                self.events.note(Event("authentication", tab.id, message=cure))
+
+    def _on_error(self, tab: Tab, error: pw.Error) -> None:
+        message = f"{error.name}: {error.message}" if error.name else error.message
+        self.events.note(Event("error", tab.id, message=clean(message, _MAX_ERROR_CHARS)))
 
     def _tab_loaded_by(self, request: pw.Request) -> Tab | None:
         with suppress(pw.Error):  # a popup's first request has no frame yet

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 from sandbox.server.backends import InvalidParams
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.scripts import FREE_POINT
 from sandbox.server.backends.resources.browser.page.tab import Tab
 
 
@@ -61,13 +63,36 @@ class ActionTarget:
         if self.point:
             return self.point
         element = await self.require_element(tab)
-        if not await is_ready(element):
+        if not await _is_ready(element):
+            element = element.locator("aim=surface")
             await element.scroll_into_view_if_needed(timeout=self.timeout_ms)
         if box := await element.bounding_box(timeout=self.timeout_ms):
             return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
         raise InvalidParams("The element is not visible.")
 
 
-async def is_ready(element: pw.Locator) -> bool:
+class Aim(TypedDict):
+    """Options for Playwright's click or hover."""
+
+    timeout: float
+    force: NotRequired[bool]
+    position: NotRequired[pw.Position | None]
+
+
+async def aim(element: pw.Locator, timeout_ms: float) -> tuple[pw.Locator, Aim]:
+    """Where the pointer reaches an element itself, and not a control in it or something over it.
+
+    If there is no such point, Playwright waits for the middle, and then says what is in the way.
+    """
+    if await _is_ready(element):
+        return element, {"timeout": timeout_ms, "force": True}
+    surface = element.locator("aim=surface")
+    point = await surface.evaluate(FREE_POINT, timeout=timeout_ms)
+    if await _is_ready(surface):  # now that it is in view
+        return surface, {"timeout": timeout_ms, "force": True}
+    return surface, {"timeout": timeout_ms, "position": point}
+
+
+async def _is_ready(element: pw.Locator) -> bool:
     """Whether the element is still, in view, enabled and on top, so that no wait is needed."""
-    return await element.locator("ready=now").count() == 1
+    return await element.locator("aim=ready").count() == 1

@@ -1,43 +1,56 @@
 """Takes a tab's accessibility tree: each document writes its own, and they are joined here.
 
 The script is in_page/*.js. It runs in a world of its own, which the page's scripts can't touch.
-Playwright's aria snapshot has the same format, but shows passwords and takes several times as long.
+Playwright's aria snapshot shows passwords, misses what only scripts make clickable, and is slower.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
 from sandbox.server.backends import OverLimit, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
-from sandbox.server.backends.resources.browser.page.scripts import SHOW_SAMPLE
+from sandbox.server.backends.resources.browser.page.scripts import EDITORS, SHOW_SAMPLE
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.snapshot.refs import FramePath, Refs, follow
+from sandbox.server.backends.resources.browser.snapshot.tree import IN_VIEW, Tree
 
 MAX_SNAPSHOT_CHARS = 16_000_000
+_LONG_CHARS = 50_000
 _FRAME_TIMEOUT = 3
 
-_SOURCE = "".join(
+T = TypeVar("T")
+
+_SOURCE = EDITORS + "".join(
     (Path(__file__).parent / "in_page" / f"{name}.js").read_text("utf-8")
-    for name in ("display", "roles", "names", "tree", "yaml", "snapshot")
+    for name in ("display", "roles", "names", "pointing", "tree", "lines", "marks", "snapshot")
 )
 # It is cached under a symbol, as an element with the right id could shadow any global name.
-_FUNCTION = f"""(...parameters) => (globalThis[Symbol.for("snapshot")] ??= (() => {{
+_FUNCTION = f"""request => (globalThis[Symbol.for("snapshot")] ??= (() => {{
 {_SOURCE}
-return snapshot }})())(...parameters)"""
+return snapshot }})())(request)"""
 
 
-async def take_snapshot(tab: Tab, refs: Refs) -> str:
-    """Return a tab's tree as YAML. It is taken again if the document changes meanwhile."""
+async def take_snapshot(
+    tab: Tab, refs: Refs, *, verbose: bool = False, marked: bool = False
+) -> Tree:
+    """Return a tab's tree. It is taken again if the document changes meanwhile.
+
+    Args:
+        verbose: Add links' addresses, and all the options of long lists.
+        marked: Draw the refs over the page, until the next snapshot.
+    """
     outdated = False
     while True:
-        documents, snapshot = tab.documents, _Snapshot(tab, refs)
+        documents, snapshot = tab.documents, _Snapshot(tab, refs, verbose, marked)
         try:
-            tree = await snapshot.read(tab.devtools, tab.main_frame_id, FramePath(tab.id), "")
+            text = await snapshot.read(tab.devtools, tab.main_frame_id, _Place(FramePath(tab.id)))
         except pw.Error:
             await tab.evaluate("0")  # by its answer, a new document has been announced
             if tab.documents == documents:
@@ -49,30 +62,44 @@ async def take_snapshot(tab: Tab, refs: Refs) -> str:
                 "Pass snapshot: false, and use selectors or browser:evaluate."
             )
         if tab.documents == documents or outdated:  # some pages never stay long enough
-            return tree.removeprefix("\n")
+            return await off_loop_if_long(len(text), partial(Tree, text, (tab.id, documents)))
         outdated = True
+
+
+async def off_loop_if_long(chars: int, work: Callable[[], T]) -> T:
+    """Do some work on a snapshot of this size. For most, a thread would cost more than the work."""
+    return await anyio.to_thread.run_sync(work) if chars > _LONG_CHARS else work()
 
 
 async def warm_up(tab: Tab) -> None:
     """Do a blank tab's first layout and snapshot, which are slow, before anybody waits."""
     await tab.evaluate(SHOW_SAMPLE)
-    await _run_script(tab.devtools, tab.main_frame_id, None, "", 0)
+    await _run_script(tab.devtools, tab.main_frame_id, unusedPrefix=None, indent="", maxChars=0)
     await tab.evaluate("document.body = document.createElement('body')")
 
 
+class _Place(NamedTuple):
+    """Where a document's tree goes, with the indent and the flags that its iframe passes on."""
+
+    path: FramePath
+    indent: str = ""
+    flags: int = IN_VIEW
+
+
 class _Snapshot:
-    def __init__(self, tab: Tab, refs: Refs) -> None:
+    def __init__(self, tab: Tab, refs: Refs, verbose: bool, marked: bool) -> None:
         self._tab = tab
         self._refs = refs
+        self._options = {"verbose": verbose, "marked": marked}
         #: The characters that are left for all documents. Negative once they have had too many.
         self.room = MAX_SNAPSHOT_CHARS
 
-    async def read(
-        self, devtools: pw.CDPSession, frame_id: str, path: FramePath, indent: str
-    ) -> str:
+    async def read(self, devtools: pw.CDPSession, frame_id: str, place: _Place) -> str:
         """A document's tree, with those of its iframes."""
+        path, indent, flags = place
         offered = self._refs.offer()
-        answer = await _run_script(devtools, frame_id, offered, indent, self.room)
+        request = {"unusedPrefix": offered, "indent": indent, "flags": flags, "maxChars": self.room}
+        answer = await _run_script(devtools, frame_id, **request, **self._options)
         if answer is None:
             self.room = -1
             return ""
@@ -81,27 +108,27 @@ class _Snapshot:
         texts = [piece if isinstance(piece, str) else "" for piece in pieces]
         self.room -= sum(map(len, texts))
 
-        async def fill(index: int, ref: str, indent: str, window: dict[str, str]) -> None:
-            inner = FramePath(path.tab, (*path.iframes, ref))
-            texts[index] = await self._read_iframe(devtools, window["context"], inner, indent)
+        async def fill(
+            index: int, ref: str, indent: str, flags: int, window: dict[str, str]
+        ) -> None:
+            inner = _Place(FramePath(path.tab, (*path.iframes, ref)), indent, flags)
+            texts[index] = await self._read_iframe(devtools, window["context"], inner)
 
         async with anyio.create_task_group() as tasks:
             for index in range(1, len(pieces), 2):
                 tasks.start_soon(fill, index, *pieces[index])
         return "".join(texts)
 
-    async def _read_iframe(
-        self, parent: pw.CDPSession, frame_id: str, path: FramePath, indent: str
-    ) -> str:
+    async def _read_iframe(self, parent: pw.CDPSession, frame_id: str, place: _Place) -> str:
         """An iframe's tree, which is empty if the iframe has gone or doesn't answer."""
         # A nested iframe gets less time, so that its parent doesn't time out with it.
-        timeout = _FRAME_TIMEOUT * 0.75 ** (len(path.iframes) - 1)
+        timeout = _FRAME_TIMEOUT * 0.75 ** (len(place.path.iframes) - 1)
         with anyio.move_on_after(timeout), suppress(pw.Error, ToolError):
             with suppress(pw.Error):
                 devtools = self._tab.iframe_devtools.get(frame_id, parent)
-                return await self.read(devtools, frame_id, path, indent)
-            devtools = await self._attach(frame_id, path) or parent
-            return await self.read(devtools, frame_id, path, indent)
+                return await self.read(devtools, frame_id, place)
+            devtools = await self._attach(frame_id, place.path) or parent
+            return await self.read(devtools, frame_id, place)
         return ""
 
     async def _attach(self, frame_id: str, path: FramePath) -> pw.CDPSession | None:
@@ -124,9 +151,7 @@ class _Snapshot:
         return sessions.get(frame_id)
 
 
-async def _run_script(
-    devtools: pw.CDPSession, frame_id: str, prefix: str | None, indent: str, max_chars: int
-) -> Any:
+async def _run_script(devtools: pw.CDPSession, frame_id: str, **request: object) -> Any:
     world = await devtools.send(
         "Page.createIsolatedWorld", {"frameId": frame_id, "worldName": "snapshot"}
     )
@@ -135,7 +160,7 @@ async def _run_script(
         {
             "functionDeclaration": _FUNCTION,
             "executionContextId": world["executionContextId"],
-            "arguments": [{"value": argument} for argument in (prefix, indent, max_chars)],
+            "arguments": [{"value": request}],
             "serializationOptions": {"serialization": "deep"},  # which names a window's frame
         },
     )

@@ -6,32 +6,27 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from sandbox.server.backends import InvalidParams, TimedOut, ToolError, tool
+from sandbox.server.backends import ToolError, tool
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
-from sandbox.server.backends.resources.browser.page.errors import Cause
+from sandbox.server.backends.resources.browser.page.errors import Cause, explain
+from sandbox.server.backends.resources.browser.page.fields import (
+    choose,
+    replace_text,
+    set_value,
+    type_at_focus,
+)
 from sandbox.server.backends.resources.browser.page.keys import holding, keys_of
-from sandbox.server.backends.resources.browser.page.scripts import OPTION_LABELS, REFUSING_TYPE
-from sandbox.server.backends.resources.browser.page.tab import Tab, clean
+from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.page.targets import ActionTarget
 from sandbox.server.backends.resources.browser.types import (
-    MAX_MESSAGE_CHARS,
+    Field,
     PageState,
     Ref,
     Selector,
 )
 
-#: Longer text is pasted, as each key takes a few milliseconds.
-_MAX_KEYSTROKES = 200
-#: Input types that silently drop a value in any other format, each with an example.
-_FORMATS = {
-    "date": "2030-12-31",
-    "time": "23:59",
-    "datetime-local": "2030-12-31T23:59",
-    "month": "2030-12",
-    "week": "2030-W52",
-}
-_FORMATTED_FIELD = "xpath=self::input[{}]".format(" or ".join(f"@type='{t}'" for t in _FORMATS))
+_SCROLLING_KEYS = ("PageDown", "PageUp", "Home", "End", "Space", "ArrowDown", "ArrowUp")
 
 
 class FormTools:
@@ -42,7 +37,7 @@ class FormTools:
         ref: Ref | None = None,
         selector: Selector | None = None,
         submit: bool = False,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
@@ -54,24 +49,52 @@ class FormTools:
             ref: An element's ref in the last tree, such as `e12`.
             selector: A CSS or Playwright selector, in place of `ref`.
             submit: Press Enter afterwards.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
 
         async def type_text(tab: Tab) -> None:
-            keyboard = tab.page.keyboard
             if element := await target.element(tab):
-                if text.strip() and await element.locator(_FORMATTED_FIELD).count():
-                    await _check_format(element, text, target.timeout_ms)
-                await element.fill(text, timeout=target.timeout_ms)
-            elif len(text) > _MAX_KEYSTROKES:
-                await keyboard.insert_text(text)
+                await replace_text(element, text, target.timeout_ms)
             else:
-                await keyboard.type(text.replace("\r\n", "\n"))
+                await type_at_focus(tab.page, text, target.timeout_ms)
             if submit:
-                await keyboard.press("Enter")
+                await tab.page.keyboard.press("Enter")
 
         return await target.actions.act(type_text, snapshot)
+
+    @tool("browser:fill", secret_input=True)
+    async def fill(
+        self,
+        fields: Annotated[list[Field], Meta(min_length=1, max_length=100)],
+        submit: bool = False,
+        snapshot: bool | None = None,
+        *,
+        session_info: dict[str, Any],
+    ) -> PageState:
+        """Set several fields, in order: to text, an option's label, or true or false for a tick.
+
+        Args:
+            submit: Press Enter afterwards.
+            snapshot: True for the whole tree, false for none.
+        """
+        actions: Actions = session_info["actions"]
+        targets = [ActionTarget(actions, field.ref, field.selector) for field in fields]
+
+        async def fill(tab: Tab) -> None:
+            # All are found first: a stale ref then changes nothing, and a value may rename a field.
+            elements = [await target.require_element(tab) for target in targets]
+            for number, (field, element) in enumerate(zip(fields, elements, strict=True), 1):
+                try:
+                    await set_value(element, field.value, targets[0].timeout_ms)
+                except (pw.Error, ToolError) as error:
+                    cause = explain(error) if isinstance(error, pw.Error) else error
+                    message = f"Field {number} and any after it were not set. {cause}"
+                    raise type(cause)(message) from None
+            if submit:
+                await tab.page.keyboard.press("Enter")
+
+        return await actions.act(fill, snapshot)
 
     @tool("browser:press", secret_input=True)
     async def press(
@@ -79,7 +102,7 @@ class FormTools:
         key: Annotated[str, Meta(min_length=1, max_length=64)],
         ref: Ref | None = None,
         selector: Selector | None = None,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
@@ -89,7 +112,7 @@ class FormTools:
             key: Such as `Enter`, `ArrowDown`, `a` or `Control+Shift+K`.
             ref: An element's ref in the last tree, such as `e12`.
             selector: A CSS or Playwright selector, in place of `ref`.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
         *held, last = keys_of(key)
@@ -105,7 +128,7 @@ class FormTools:
                     raise
                 await tab.page.keyboard.insert_text(key)  # a letter that the US layout lacks
 
-        return await target.actions.act(press, snapshot)
+        return await target.actions.act(press, snapshot, scrolls=last in _SCROLLING_KEYS)
 
     @tool("browser:select")
     async def select(
@@ -113,30 +136,22 @@ class FormTools:
         values: Annotated[list[str], Meta(max_length=1000)] | str,
         ref: Ref | None = None,
         selector: Selector | None = None,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
-        """Choose from a drop-down list (a `<select>`).
+        """Choose from a drop-down list.
 
         Args:
             values: The label or value of the option, or of several.
             ref: An element's ref in the last tree, such as `e12`.
             selector: A CSS or Playwright selector, in place of `ref`.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
 
         async def select(tab: Tab) -> None:
-            element = await target.require_element(tab)
-            try:
-                await element.select_option(values, timeout=target.timeout_ms)
-            except pw.TimeoutError as error:
-                if not Cause.NO_SUCH_OPTION.matches(error):
-                    raise
-                labels = await element.evaluate(OPTION_LABELS, timeout=target.timeout_ms)
-                listed = clean(str(labels), MAX_MESSAGE_CHARS)
-                raise TimedOut(f"The list has no such option. It has {listed}") from None
+            await choose(await target.require_element(tab), values, target.timeout_ms)
 
         return await target.actions.act(select, snapshot)
 
@@ -145,7 +160,7 @@ class FormTools:
         self,
         accept: bool = True,
         text: str | None = None,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
@@ -154,7 +169,7 @@ class FormTools:
         Args:
             accept: True for OK, false for Cancel.
             text: The answer to a prompt.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         actions: Actions = session_info["actions"]
         await actions.current()
@@ -163,9 +178,3 @@ class FormTools:
         actions.window.settler.forget()
         await actions.window.dialogs.answer(accept, text)
         return await actions.report(snapshot, settle=True)
-
-
-async def _check_format(field: pw.Locator, text: str, timeout_ms: float) -> None:
-    kind = await field.evaluate(REFUSING_TYPE, text.strip(), timeout=timeout_ms)
-    if example := _FORMATS.get(str(kind)):
-        raise InvalidParams(f"A {kind} field takes a value like {example}, however it shows it.")

@@ -1,15 +1,23 @@
 """Clicking, hovering, scrolling and dragging."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta
 
 from sandbox.server.backends import tool
 from sandbox.server.backends.resources.browser.page.keys import holding, modifiers_of
-from sandbox.server.backends.resources.browser.page.scripts import TWO_FRAMES
+from sandbox.server.backends.resources.browser.page.scripts import SCROLL_POSITION, TWO_FRAMES
 from sandbox.server.backends.resources.browser.page.tab import Tab
-from sandbox.server.backends.resources.browser.page.targets import ActionTarget, is_ready
-from sandbox.server.backends.resources.browser.types import PageState, Pixels, Ref, Selector
+from sandbox.server.backends.resources.browser.page.targets import ActionTarget, aim
+from sandbox.server.backends.resources.browser.types import (
+    PageState,
+    Pixels,
+    Ref,
+    ScrollPosition,
+    Selector,
+)
 
 _DRAG_STEPS = 5
 _DOWNLOAD_LINK = "xpath=ancestor-or-self::a[@download]"
@@ -26,11 +34,12 @@ class MouseTools:
         button: Literal["left", "middle", "right"] = "left",
         count: Annotated[int, Meta(ge=1, le=3)] = 1,
         hold: Annotated[str, Meta(max_length=64)] | None = None,
-        snapshot: bool = True,
+        phase: Literal["down", "up"] | None = None,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
-        """Click an element or a point, and return the page with the `events` that followed.
+        """Click an element or a point, and return the `changes` and `events` that followed.
 
         Args:
             ref: An element's ref in the last tree, such as `e12`.
@@ -39,25 +48,26 @@ class MouseTools:
             y: Pixels from its top.
             count: 2 for a double click.
             hold: Keys to hold meanwhile, such as `Shift` or `Control+Alt`.
-            snapshot: False leaves the tree out of the result.
+            phase: Only press the button, or only release it.
+            snapshot: True for the whole tree, false for none.
         """
         target = ActionTarget(session_info["actions"], ref, selector, x, y)
         modifiers = modifiers_of(hold or "")
 
         async def click(tab: Tab) -> None:
+            mouse = tab.page.mouse
+            if phase:
+                if ref or selector or target.point:
+                    steps = _DRAG_STEPS if phase == "up" else 1
+                    await mouse.move(*await target.position(tab), steps=steps)
+                send = mouse.down if phase == "down" else mouse.up
+                return await send(button=button, click_count=count)
             if target.point:
-                return await tab.page.mouse.click(*target.point, button=button, click_count=count)
-            element = await target.require_element(tab)
-            ready = await is_ready(element)
+                return await mouse.click(*target.point, button=button, click_count=count)
+            element, options = await aim(await target.require_element(tab), target.timeout_ms)
             # Such a link announces nothing until its server has answered.
             downloads = button == "left" and await element.locator(_DOWNLOAD_LINK).count()
-            await element.click(
-                button=button,
-                click_count=count,
-                force=ready,
-                no_wait_after=True,
-                timeout=target.timeout_ms,
-            )
+            await element.click(button=button, click_count=count, no_wait_after=True, **options)
             return target.actions.window.settler.expect_download() if downloads else None
 
         async def hold_and_click(tab: Tab) -> None:
@@ -73,7 +83,7 @@ class MouseTools:
         selector: Selector | None = None,
         x: Pixels | None = None,
         y: Pixels | None = None,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
@@ -84,15 +94,15 @@ class MouseTools:
             selector: A CSS or Playwright selector, in place of `ref`.
             x: Pixels from the viewport's left, in place of `ref`.
             y: Pixels from its top.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         target = ActionTarget(session_info["actions"], ref, selector, x, y)
 
         async def hover(tab: Tab) -> None:
             if target.point:
                 return await tab.page.mouse.move(*target.point)
-            element = await target.require_element(tab)
-            return await element.hover(force=await is_ready(element), timeout=target.timeout_ms)
+            element, options = await aim(await target.require_element(tab), target.timeout_ms)
+            return await element.hover(**options)
 
         return await target.actions.act(hover, snapshot)
 
@@ -105,7 +115,7 @@ class MouseTools:
         selector: Selector | None = None,
         x: Pixels | None = None,
         y: Pixels | None = None,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
@@ -120,7 +130,7 @@ class MouseTools:
             selector: A CSS or Playwright selector, in place of `ref`.
             x: Pixels from the viewport's left, in place of `ref`.
             y: Pixels from its top.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         target = ActionTarget(session_info["actions"], ref, selector, x, y)
         size = target.actions.window.options.viewport
@@ -135,7 +145,12 @@ class MouseTools:
                 await tab.page.mouse.wheel(delta_x, delta_y)
                 await tab.evaluate(TWO_FRAMES)
 
-        return await target.actions.act(scroll, snapshot)
+        state = await target.actions.act(scroll, snapshot, scrolls=True)
+        if not state.dialog:
+            position = await target.actions.run(lambda tab: tab.evaluate(SCROLL_POSITION))
+            with suppress(msgspec.DecodeError):  # the page has left, or has broken the script
+                state.scroll = msgspec.json.decode(str(position), type=ScrollPosition)
+        return state
 
     @tool("browser:drag")
     async def drag(
@@ -148,7 +163,7 @@ class MouseTools:
         to_selector: Selector | None = None,
         to_x: Pixels | None = None,
         to_y: Pixels | None = None,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
@@ -159,7 +174,7 @@ class MouseTools:
             selector: A CSS or Playwright selector, in place of `ref`.
             x: Pixels from the viewport's left, in place of `ref`.
             y: Pixels from its top.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         source = ActionTarget(session_info["actions"], ref, selector, x, y)
         goal = ActionTarget(source.actions, to_ref, to_selector, to_x, to_y, prefix="to_")

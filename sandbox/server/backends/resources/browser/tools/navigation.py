@@ -22,8 +22,7 @@ Url = Annotated[str, Meta(min_length=1, max_length=2_000_000)]
 _POLL_INTERVAL = 0.05
 _FRAME_TIMEOUT = 2
 _UNTRUSTED = (
-    " If this is a test server's own certificate, session:close the browser and session:open it"
-    ' with the options {"ignore_https_errors": true}.'
+    " If this is a test server's own certificate, pass browser:configure `ignore_https_errors`."
 )
 
 
@@ -32,19 +31,19 @@ class NavigationTools:
     async def navigate(
         self,
         url: Url,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         timeout: Timeout | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
-        """Open a URL in the active tab, and return the page's accessibility tree.
+        """Open a URL in the active tab, and return the page's tree: of a long one, what is in view.
 
         `localhost` is your own machine. The tree marks elements like `[ref=e12]`, for the other
-        browser tools.
+        browser tools. Those return only its `changes`, until a new page opens.
 
         Args:
             url: Or the path of a file in the workspace.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
             timeout: In seconds, by default 30.
         """
         actions: Actions = session_info["actions"]
@@ -62,21 +61,25 @@ class NavigationTools:
         return await _navigate(actions, go, snapshot, timeout)
 
     @tool("browser:back")
-    async def back(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
+    async def back(
+        self, snapshot: bool | None = None, *, session_info: dict[str, Any]
+    ) -> PageState:
         """Go back one page.
 
         Args:
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         actions = session_info["actions"]
         return await _navigate(actions, lambda tab: tab.page.go_back(wait_until="commit"), snapshot)
 
     @tool("browser:forward")
-    async def forward(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
+    async def forward(
+        self, snapshot: bool | None = None, *, session_info: dict[str, Any]
+    ) -> PageState:
         """Go forward one page.
 
         Args:
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         actions = session_info["actions"]
         return await _navigate(
@@ -84,11 +87,13 @@ class NavigationTools:
         )
 
     @tool("browser:reload")
-    async def reload(self, snapshot: bool = True, *, session_info: dict[str, Any]) -> PageState:
+    async def reload(
+        self, snapshot: bool | None = None, *, session_info: dict[str, Any]
+    ) -> PageState:
         """Load the page again.
 
         Args:
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         actions = session_info["actions"]
         return await _navigate(actions, lambda tab: tab.page.reload(wait_until="commit"), snapshot)
@@ -100,7 +105,7 @@ class NavigationTools:
         selector: Selector | None = None,
         gone: bool = False,
         timeout: Timeout | None = None,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
     ) -> PageState:
@@ -111,7 +116,7 @@ class NavigationTools:
             selector: A CSS or Playwright selector, in place of `text`.
             gone: Wait until it is no longer visible.
             timeout: In seconds, by default 30.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         actions: Actions = session_info["actions"]
         if (text is None) == (selector is None):
@@ -128,12 +133,17 @@ class NavigationTools:
                         raise
             return False
 
-        async def poll(tab: Tab) -> None:
+        async def poll(_: Tab) -> None:
             with anyio.move_on_after(timeout):
                 while True:
-                    frames = [frame for frame in tab.page.frames if frame.url]
-                    if gone != any([await shows(frame) for frame in frames]):
-                        return
+                    # A person's login may go on in another tab, or in a popup that closes.
+                    page = (await actions.window.current()).page
+                    try:
+                        if gone != any([await shows(frame) for frame in page.frames if frame.url]):
+                            return
+                    except pw.Error:
+                        if not page.is_closed():
+                            raise
                     await anyio.sleep(_POLL_INTERVAL)
             outcome = "was still visible after" if gone else "did not appear in"
             raise TimedOut(f"{(text or selector)!r:.200} {outcome} {timeout:g} s.")
@@ -159,13 +169,17 @@ class NavigationTools:
 
     @tool("browser:new_tab")
     async def new_tab(
-        self, url: Url = "about:blank", snapshot: bool = True, *, session_info: dict[str, Any]
+        self,
+        url: Url = "about:blank",
+        snapshot: bool | None = None,
+        *,
+        session_info: dict[str, Any],
     ) -> PageState:
         """Open a tab and make it the active one.
 
         Args:
             url: Or the path of a file in the workspace.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         actions: Actions = session_info["actions"]
         url = complete(url)
@@ -174,28 +188,29 @@ class NavigationTools:
 
     @tool("browser:switch_tab")
     async def switch_tab(
-        self, tab: int, snapshot: bool = True, *, session_info: dict[str, Any]
+        self, tab: int, snapshot: bool | None = None, *, session_info: dict[str, Any]
     ) -> PageState:
         """Make another tab the active one.
 
         Args:
             tab: Its id, from browser:tabs.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         actions: Actions = session_info["actions"]
         actions.window.dialogs.require_none()
         actions.window.activate(await _find_tab(actions, tab))
+        actions.start_afresh()
         return await actions.report(snapshot)
 
     @tool("browser:close_tab")
     async def close_tab(
-        self, tab: int | None = None, snapshot: bool = True, *, session_info: dict[str, Any]
+        self, tab: int | None = None, snapshot: bool | None = None, *, session_info: dict[str, Any]
     ) -> PageState:
         """Close a tab, and return the one that is then active.
 
         Args:
             tab: By default the active one.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         actions: Actions = session_info["actions"]
         page = (await _find_tab(actions, tab)).page
@@ -214,7 +229,7 @@ async def _find_tab(actions: Actions, id: int | None) -> Tab:
 async def _navigate(
     actions: Actions,
     go: Callable[[Tab], Awaitable[pw.Response | None]],
-    snapshot: bool,
+    snapshot: bool | None,
     timeout: float | None = None,
 ) -> PageState:
     """Run a navigation, dismissing any dialog first. If the proxy refused it, raise the reason."""
@@ -244,4 +259,5 @@ async def _navigate(
         return None
 
     await actions.dismiss_dialog()
+    actions.start_afresh()
     return await actions.act(navigate, snapshot, timeout)

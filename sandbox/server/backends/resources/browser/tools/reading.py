@@ -24,11 +24,14 @@ from sandbox.server.backends import (
 )
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.dialogs import DialogOpen
 from sandbox.server.backends.resources.browser.page.errors import Cause
 from sandbox.server.backends.resources.browser.page.screencast import MAX_WATCHERS, stream_frames
 from sandbox.server.backends.resources.browser.page.scripts import EVALUATE, VISIBLE_HTML
 from sandbox.server.backends.resources.browser.page.tab import Tab, clean
 from sandbox.server.backends.resources.browser.page.targets import ActionTarget
+from sandbox.server.backends.resources.browser.snapshot.capture import off_loop_if_long
+from sandbox.server.backends.resources.browser.snapshot.tree import IN_SCOPE, IN_VIEW
 from sandbox.server.backends.resources.browser.types import (
     ConsoleLine,
     ConsoleLog,
@@ -44,24 +47,66 @@ from sandbox.server.backends.resources.browser.types import (
 
 _MAX_LINE_CHARS = 1000
 _MAX_HTML_CHARS = 32_000_000
+_UNMARK_TIMEOUT = 5
 _CAPTURE_RETRIES, _CAPTURE_RETRY_DELAY = 5, 0.2
 
 
 class ReadingTools:
     @tool("browser:snapshot", read_only=True)
-    async def snapshot(self, offset: Offset = 0, *, session_info: dict[str, Any]) -> PageState:
-        """Return the page's accessibility tree, iframes included, with `[ref=…]` marks.
+    async def snapshot(
+        self,
+        find: Selector | Annotated[list[Selector], Meta(max_length=20)] | None = None,
+        ref: Ref | None = None,
+        selector: Selector | None = None,
+        viewport: bool = False,
+        verbose: bool = False,
+        offset: Offset = 0,
+        *,
+        session_info: dict[str, Any],
+    ) -> PageState:
+        """Return the page's tree with its `[ref=…]` marks, or only an element's or the viewport's.
 
         Args:
+            find: Return only the lines with this text, or one of these, and what is around them.
+            ref: An element's ref in the last tree, such as `e12`.
+            selector: A CSS or Playwright selector, in place of `ref`.
+            verbose: Add links' URLs and all of long lists' options.
             offset: A truncated result's `next_offset`, to read on.
         """
         actions: Actions = session_info["actions"]
-        if not offset:
+        target = ActionTarget(actions, ref, selector)
+        if offset:
+            tab = await actions.current()
+            if tab.snapshot is None:
+                raise ToolError("The page has changed. Start again from offset 0.")
+            return actions.state(tab, offset)
+        if not (find or ref or selector or viewport or verbose):
             return await actions.report(snapshot=True)
-        tab = await actions.current()
-        if tab.snapshot is None:
-            raise ToolError("The page has changed. Start again from offset 0.")
-        return actions.state(tab, offset)
+        if viewport and (ref or selector):
+            raise InvalidParams("Pass either `viewport` or an element.")
+
+        async def look(tab: Tab) -> PageState:
+            await tab.read_title()
+            element = await target.element(tab)
+            if element or verbose:
+                # Only a plain tree can be compared with later ones. And the script must have run
+                # in the element's document before it can hear of it.
+                actions.note_glance(await actions.take_snapshot(tab))
+            if element:
+                await element.dispatch_event("towline:scope", timeout=target.timeout_ms)
+            tree = await actions.take_snapshot(tab, verbose=verbose)
+            actions.note_glance(tree)
+            if viewport and not find:
+                return await actions.viewport(tab, tree)
+            flag = IN_SCOPE if element else IN_VIEW if viewport else 0
+            texts = [find] if isinstance(find, str) else find or []
+            tab.snapshot = await off_loop_if_long(len(tree.text), lambda: tree.excerpt(flag, texts))
+            return actions.state(tab, 0)
+
+        try:
+            return await actions.run(look)
+        except DialogOpen:
+            return actions.state(await actions.current(), None)
 
     @tool("browser:read", read_only=True)
     async def read(self, offset: Offset = 0, *, session_info: dict[str, Any]) -> PageText:
@@ -98,6 +143,7 @@ class ReadingTools:
         full_page: bool = False,
         ref: Ref | None = None,
         selector: Selector | None = None,
+        marks: bool = False,
         format: Annotated[Literal["png", "jpeg"], NOT_FOR_MODELS] = "png",
         quality: Annotated[Quality, NOT_FOR_MODELS] = 80,
         *,
@@ -110,6 +156,7 @@ class ReadingTools:
             full_page: Take the whole page, up to 8,000 pixels each way.
             ref: An element's ref in the last tree, such as `e12`.
             selector: A CSS or Playwright selector, in place of `ref`.
+            marks: Draw the refs on what is in the viewport.
             format: The image's format. A PNG that is too large to send becomes a JPEG.
             quality: For a JPEG, from 1 to 100.
         """
@@ -148,7 +195,15 @@ class ReadingTools:
                 await anyio.sleep(_CAPTURE_RETRY_DELAY)
             return await capture(tab)
 
-        picture = await target.actions.run(capture_with_retries)
+        async def capture_marked(tab: Tab) -> bytes:
+            try:
+                await target.actions.take_snapshot(tab, marked=True)
+                return await capture_with_retries(tab)
+            finally:
+                with anyio.move_on_after(_UNMARK_TIMEOUT, shield=True):
+                    await target.actions.take_snapshot(tab)
+
+        picture = await target.actions.run(capture_marked if marks else capture_with_retries)
         target.actions.window.chromium.relayed_bytes += len(picture) * 4 // 3  # as base64
         return await fit_image(picture, emit.max_frame, emit.for_model)
 

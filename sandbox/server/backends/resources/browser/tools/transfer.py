@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 from urllib.parse import urlsplit
 
 import anyio
@@ -23,18 +23,20 @@ from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.uploads import choose_files, read_files
 from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.tab import Tab
-from sandbox.server.backends.resources.browser.page.targets import ActionTarget
+from sandbox.server.backends.resources.browser.page.targets import ActionTarget, aim
 from sandbox.server.backends.resources.browser.types import (
     Downloads,
     Exported,
     Imported,
     PageState,
+    Printed,
     Ref,
     Selector,
     StorageState,
 )
 
 MAX_STATE_BYTES = 32 * 2**20
+MAX_PDF_BYTES = 50 * 2**20
 
 
 class TransferTools:
@@ -44,7 +46,7 @@ class TransferTools:
         paths: Annotated[list[str], Meta(max_length=100)],
         ref: Ref | None = None,
         selector: Selector | None = None,
-        snapshot: bool = True,
+        snapshot: bool | None = None,
         *,
         session_info: dict[str, Any],
         box: Box,
@@ -55,7 +57,7 @@ class TransferTools:
             paths: Up to 50 MiB in all.
             ref: The input, or a button that opens a chooser.
             selector: A CSS or Playwright selector, in place of `ref`.
-            snapshot: False leaves the tree out of the result.
+            snapshot: True for the whole tree, false for none.
         """
         target = ActionTarget(session_info["actions"], ref, selector)
         files = await read_files(box, paths)
@@ -67,7 +69,8 @@ class TransferTools:
                     field = await element.element_handle(timeout=target.timeout_ms)
                     return await choose_files(field, files)
                 tab.file_chooser = None
-                await element.click(timeout=target.timeout_ms)
+                surface, options = await aim(element, target.timeout_ms)
+                await surface.click(**options)
                 with anyio.move_on_after(target.timeout_ms / 1000):
                     while not tab.file_chooser:
                         await target.actions.window.changed.wait()
@@ -94,6 +97,28 @@ class TransferTools:
         with anyio.move_on_after(timeout or actions.window.settings.default_timeout):
             await downloader.wait()
         return Downloads(list(downloader.listed))
+
+    @tool("browser:pdf")
+    async def pdf(
+        self,
+        path: str,
+        paper: Literal["A4", "Letter"] = "A4",
+        landscape: bool = False,
+        *,
+        session_info: dict[str, Any],
+        box: Box,
+    ) -> Printed:
+        """Print the page to a PDF file."""
+        actions: Actions = session_info["actions"]
+        content = await actions.run(
+            lambda tab: tab.page.pdf(
+                format=paper, landscape=landscape, print_background=True, prefer_css_page_size=True
+            )
+        )
+        actions.window.chromium.relayed_bytes += len(content) * 4 // 3  # as base64
+        if len(content) > MAX_PDF_BYTES:
+            raise OverLimit(f"The PDF is over the limit of {MAX_PDF_BYTES // 2**20} MiB.")
+        return Printed(await box.write_file(path, content), len(content))
 
     @tool("browser:export_state")
     async def export_state(

@@ -65,15 +65,18 @@ function generatedText(element, pseudo) {
   return style.display === "inline" ? text : ` ${text} `;
 }
 
+/** Its own box, or that of its content if it has none, as a link around a floating image hasn't. */
+function boxOf(element) {
+  const box = element.getBoundingClientRect();
+  if (!isEmpty(box) || lookOf(element).display !== "contents" && tagOf(element) !== "a") return box;
+  const content = new Range();
+  content.selectNodeContents(element);
+  return content.getBoundingClientRect();
+}
+
 /** Whether it takes up room, so that a pointer could be put on it. */
 function hasArea(element) {
-  let shape = element;
-  if (lookOf(element).display === "contents") {
-    shape = new Range();
-    shape.selectNodeContents(element);
-  }
-  const {width, height} = shape.getBoundingClientRect();
-  return width > 0 && height > 0;
+  return lookOf(element).visible && !isEmpty(boxOf(element));
 }
 
 /** Its children as they are shown: through shadow roots and slots, and with those that it owns. */
@@ -94,11 +97,11 @@ function childrenOf(element) {
   return children;
 }
 
-/** Soft hyphens and zero-width spaces only say where a line may break. */
-const BREAK_HINTS = /\xad|\u200b/g;
+/** Hints of where a line may break, and the glyphs of icon fonts. */
+const UNREADABLE = /[\xad\u200b\ue000-\uf8ff]/g;
 const WORD = /[^\s\x85]+/g;
 
 /** The words of a text, on one line. */
 function tidy(text) {
-  return text.replace(BREAK_HINTS, "").match(WORD)?.join(" ") ?? "";
+  return text.replace(UNREADABLE, "").match(WORD)?.join(" ") ?? "";
 }

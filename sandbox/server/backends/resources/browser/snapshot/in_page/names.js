@@ -2,8 +2,7 @@
 
 /** Stands for a password. No other code reads a field's value. */
 const HIDDEN = "[hidden]";
-/** YAML allows a key 1,024 characters. */
-const MAX_NAME_CHARS = 900;
+const MAX_NAME_CHARS = 900, MAX_GUESS_CHARS = 40;
 
 const NAMED_BY_CONTENT = words(`button cell checkbox columnheader gridcell heading link menuitem
   menuitemcheckbox menuitemradio option radio row rowheader switch tab tooltip treeitem`);
@@ -28,12 +27,46 @@ function valueOf(element) {
   return ["checkbox", "radio", "file"].includes(element.type) ? null : element.value;
 }
 
+/** What a field, a list or a gauge shows as its value. */
+function shownValue(element, role) {
+  const tag = tagOf(element);
+  if (tag === "select") return role === "combobox" && element.selectedOptions[0]?.label;
+  if (tag === "input" && element.type === "file")
+    return [...element.files].map(({name}) => name).join(", ");
+  if (tag === "progress" || tag === "meter")
+    return element.position !== -1 && `${element.value} of ${element.max}`;
+  const told = RANGES.has(role) && (element.ariaValueText ?? element.ariaValueNow);
+  return told || role !== "button" && valueOf(element);
+}
+
+/** For a control that has no name: the text before a field, or what its markup calls an icon. */
+function guessedName(element) {
+  const isField = matches(element, "input, select, textarea");
+  const before = isField && (element.previousElementSibling ?? element.closest("td")?.previousElementSibling);
+  if (before && before.matches("label:not([for]), td, th") && !before.querySelector("input, select")) {
+    const text = tidy(contentOf(before, {depth: 0}));
+    if (text) return abridged(text);
+  }
+  const parts = [element, ...[...element.querySelectorAll("*")].slice(0, 5)];
+  const first = read => parts.map(read).find(Boolean);
+  const stem = url => url?.startsWith("data:") ? "" : url?.match(/([^/#?.]+)(\.\w+)?(\?.*)?$/)?.[1];
+  const iconClass = part => [...part.classList].findLast(name => /icon.|.icon|^(fa|bi|mdi)-/i.test(name));
+  if (editorShownBy(element)) return "code editor";
+  if (matches(element, "audio, canvas, video")) return tagOf(element);
+  const guess = first(part => part.getAttribute("title") || part.getAttribute("aria-label"))
+    || first(part => part.getAttribute("data-icon") || part.getAttribute("data-testid"))
+    || first(part => part.matches("img, use") && stem(part.getAttribute("src") ?? part.href?.baseVal))
+    || !isField && first(iconClass)
+    || element.getAttribute("name") || element.getAttribute("id")
+    || stem(element.getAttribute("href")) || element.classList[0];
+  return tidy(guess ?? "").slice(0, MAX_GUESS_CHARS).toWellFormed();
+}
+
 function nameOf(element, role) {
   if (NAMELESS.has(role)) return {name: ""};
   const given = givenName(element, {depth: 0});
   if (given) return {name: abridged(given)};
-  const speaks = NAMED_BY_CONTENT.has(role) || tagOf(element) === "summary";
-  const content = speaks && tidy(contentOf(element, {depth: 0}));
+  const content = NAMED_BY_CONTENT.has(role) && tidy(contentOf(element, {depth: 0}));
   if (content) return {name: content, fromContent: true};
   return {name: abridged(lastResort(element))};
 }

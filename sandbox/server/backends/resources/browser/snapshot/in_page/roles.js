@@ -6,8 +6,8 @@ const TAG_ROLES = new Map(Object.entries({
   h2: "heading", h3: "heading", h4: "heading", h5: "heading", h6: "heading", hr: "separator",
   ins: "insertion", li: "listitem", menu: "list", nav: "navigation", ol: "list", optgroup: "group",
   output: "status", p: "paragraph", progress: "progressbar", sub: "subscript", sup: "superscript",
-  svg: "img", tbody: "rowgroup", textarea: "textbox", tfoot: "rowgroup", thead: "rowgroup",
-  tr: "row", ul: "list",
+  summary: "button", svg: "img", tbody: "rowgroup", textarea: "textbox", tfoot: "rowgroup",
+  thead: "rowgroup", tr: "row", ul: "list",
 }));
 const OWN_ROLE_TAGS = words(`article blockquote button caption code dialog figure iframe main mark
   math meter option search strong table time`);
@@ -96,13 +96,20 @@ function statesOf(element, role, {active, disabled}) {
   const ticks = tag === "input" && (element.type === "checkbox" || element.type === "radio");
   const checked = !ticks ? aria("checked") : element.indeterminate ? "mixed" : element.checked;
   const failsItsForm = "validity" in element && matches(element, ":user-invalid");
-  return flag("checked", checked)
+  const expanded = tag === "summary" ? `${element.parentElement?.open}` : aria("expanded");
+  const isFormatted = tag === "input" && /date|time|month|week|color|file/.test(element.type);
+  return (isFormatted ? ` [type=${element.type}]` : "")
+    + flag("checked", checked)
+    + flag("current", aria("current") && aria("current") !== "false")
     + flag("disabled", disabled || tag !== "fieldset" && matches(element, ":disabled"))
-    + flag("expanded", tag === "details" ? element.open : aria("expanded"))
+    + flag("expanded", expanded)
+    + flag("collapsed", expanded === "false" && role !== "combobox")
     + focus
     + flag("invalid", failsItsForm || aria("invalid"))
     + rank
     + flag("pressed", aria("pressed"))
+    + flag("readonly", element.readOnly === true || aria("readonly"))
     + flag("required", element.required === true || aria("required"))
-    + flag("selected", tag === "option" ? element.selected : aria("selected"));
+    + flag("selected", tag === "option" ? element.selected : aria("selected"))
+    + (/^(a|de)scending$/.test(aria("sort")) ? ` [sort=${aria("sort")}]` : "");
 }

@@ -1,26 +1,40 @@
 // Takes a document's snapshot, and remembers which element each ref in it means.
 
-const marks = new WeakMap();
+/** For each element that has had a ref: that, and the `identity` that it was for. */
+const issued = new WeakMap();
 /** What this document's refs start with, once it has any. No other document's do. */
 let prefix = null;
 let count = 0;
-let elements = new Map();
+/** A weak reference for each ref. It outlasts snapshots, so a ref works again after a modal. */
+const elements = new Map();
+/** The element that the next snapshot is to be of. */
+let scope = null;
 /** DevTools keeps whatever it is given until the document goes, so it is always given this. */
 const answer = [];
 
 /** Answers Playwright's selector engine, which lives in another world: see REF_ENGINE. */
 function pointOut({detail}) {
-  const [ref, onlyUnchanged] = detail.split(" "), element = elements.get(ref);
+  const [ref, onlyUnchanged] = detail.split(" "), element = elements.get(ref)?.deref();
   if (element && !(onlyUnchanged && hasChanged(element)))
     element.dispatchEvent(new Event("towline:here", {composed: true}));
 }
 
+function noteScope(event) {
+  scope = event.composedPath()[0];
+}
+
+/** What an element is to a reader. A ref is for it only while that stays the same. */
+function identityOf(element, isClickable) {
+  const role = roleOf(element);
+  const content = isClickable ? tidy(contentOf(element, {depth: 0})) : "";
+  return `${role} ${nameOf(element, role).name} ${content.slice(0, MAX_NAME_CHARS)}`;
+}
+
 /** Whether it has become another thing since the snapshot, as a list's reused rows do. */
 function hasChanged(element) {
-  const mark = marks.get(element);
+  const {identity, isClickable} = issued.get(element);
   try {
-    const role = roleOf(element);
-    return role !== mark.role || !mark.muted && nameOf(element, role).name !== mark.name;
+    return identityOf(element, isClickable) !== identity;
   } finally {
     clearCaches();
   }
@@ -30,24 +44,40 @@ function clearCaches() {
   for (const cache of [looks, spokenTexts, labelsByRoot]) cache.clear();
 }
 
-/** Returns the document's prefix and then the pieces of its YAML, or null if that is too long. */
-function snapshot(unusedPrefix, indent, maxChars) {
-  try {
-    const {nodes, targets} = buildTree();
-    elements = new Map();
-    for (const node of targets) {
-      const {mark} = node, last = marks.get(node.element);
-      const isSame = last?.role === mark.role && last.name === mark.name;
-      mark.ref = isSame ? last.ref : `${prefix ??= unusedPrefix}e${++count}`;
-      marks.set(node.element, mark);
-      elements.set(node.ref = mark.ref, node.element);
+/** Returns the document's prefix and then the pieces of its text, or null if that is too long. */
+function snapshot(request) {
+  const inView = [];
+
+  function refOf(node) {
+    if (node.ref) return node.ref;
+    const {element} = node, last = issued.get(element);
+    // What holds controls is still the same thing when they change.
+    const isClickable = node.role === "clickable" && node.children.every(isText);
+    if (last && last.identity === identityOf(element, last.isClickable)) node.ref = last.ref;
+    else {
+      elements.delete(last?.ref);
+      node.ref = `${prefix ??= request.unusedPrefix}e${++count}`;
+      issued.set(element, {ref: node.ref, identity: identityOf(element, isClickable), isClickable});
+      elements.set(node.ref, new WeakRef(element));
     }
-    addEventListener("towline:find", pointOut);  // each time, as document.open() removes it
-    const pieces = writeYaml(nodes, indent);
-    if (pieces.reduce((chars, piece) => chars + piece.length, 0) > maxChars) return null;
+    if (node.isTarget && node.flags & IN_VIEW) inView.push(node);
+    return node.ref;
+  }
+
+  try {
+    eraseMarks();
+    // Each time, as document.open() removes them.
+    addEventListener("towline:find", pointOut);
+    addEventListener("towline:scope", noteScope, true);
+    askForListeners();
+    for (const [ref, element] of elements) if (!element.deref()) elements.delete(ref);
+    const pieces = writeLines(buildTree(scope, request.flags), request, refOf);
+    if (pieces.reduce((chars, piece) => chars + piece.length, 0) > request.maxChars) return null;
+    if (request.marked && inView.length) drawMarks(inView);
     answer.splice(0, Infinity, prefix, ...pieces);
     return answer;
   } finally {
+    scope = null;
     clearCaches();
   }
 }

@@ -1,0 +1,136 @@
+// Runs before a document's own scripts, and notes what only their world can tell: which elements
+// listen to the mouse, and which timers an input has set going.
+
+(() => {
+  const KEY = Symbol.for("towline:settle");
+  const {Element, Event, Map, Promise, Proxy, WeakRef, queueMicrotask, setTimeout} = globalThis;
+  const {addEventListener, dispatchEvent} = EventTarget.prototype;
+  const {apply} = Reflect, now = performance.now.bind(performance);
+  const listen = (type, listener) =>
+    addEventListener.call(globalThis, type, listener, {capture: true, passive: true});
+
+  /** A proxy keeps a built-in's name and length, and still prints as native code. */
+  function wrap(owner, name, trap) {
+    owner[name] = new Proxy(owner[name], {apply: trap});
+  }
+
+  // Listeners. The snapshot's script asks for the new ones, and is answered by an event on each.
+
+  const MOUSE_EVENTS = new Set(["click", "contextmenu", "dblclick", "drop", "mousedown",
+    "mouseenter", "mouseup", "pointerdown", "pointerup"]);
+  const MAX_UNTOLD = 100_000;
+  let untold = [];
+
+  function noteListener(target, news) {
+    if (!(target instanceof Element)) return;
+    if (untold.length >= MAX_UNTOLD) untold = untold.slice(MAX_UNTOLD / 2);
+    untold.push([new WeakRef(target), news]);
+  }
+
+  wrap(EventTarget.prototype, "addEventListener", (add, target, parameters) => {
+    if (MOUSE_EVENTS.has(parameters[0])) noteListener(target, "towline:listens");
+    return apply(add, target, parameters);
+  });
+  for (const {prototype} of [HTMLElement, SVGElement]) {
+    for (const type of MOUSE_EVENTS) {
+      const property = Object.getOwnPropertyDescriptor(prototype, `on${type}`);
+      wrap(property, "set", (set, target, parameters) => {
+        if (parameters[0]) noteListener(target, "towline:handles");
+        return apply(set, target, parameters);
+      });
+      Object.defineProperty(prototype, `on${type}`, property);
+    }
+  }
+  listen("towline:listeners", () => {
+    untold = untold.filter(([reference, news]) => {
+      const element = reference.deref();
+      if (!element?.isConnected) return element;
+      dispatchEvent.call(element, new Event(news, {composed: true}));
+      return false;
+    });
+  });
+
+  // Timers. One that is set soon after an input or the load is taken for its effect, unless it is
+  // set by an older timer, as a clock's is. Each step of a chain uses up some of its allowance.
+
+  const EFFECT_MS = 2000, MAX_DELAY_MS = 500, POLL_MS = 4;
+  const ALLOWANCE = 30, TIMEOUT_COST = 10, FRAME_COST = 1;
+  /** How many turns of promises after a callback still count as that callback's. */
+  const PROMISE_TURNS = 8;
+  const timeouts = new Map(), frameRequests = new Map();
+  let lastInput = now();
+  /** What is left to the callback that is running. Null outside of one. */
+  let inherited = null;
+
+  const isAfterInput = () => now() - lastInput < EFFECT_MS;
+  for (const type of ["change", "input", "keydown", "load", "pointerdown", "pointermove",
+    "pointerup", "wheel"]) {
+    listen(type, () => {
+      lastInput = now();
+      inherited = null;
+    });
+  }
+
+  function disinherit(turns) {
+    if (turns) queueMicrotask(() => disinherit(turns - 1));
+    else inherited = null;
+  }
+
+  function follow(name, cancelName, pending, costOf) {
+    wrap(globalThis, name, (schedule, self, [callback, ...rest]) => {
+      if (typeof callback !== "function") return apply(schedule, self, [callback, ...rest]);
+      const left = isAfterInput() ? (inherited ?? ALLOWANCE) - costOf(rest[0]) : -1;
+      const id = apply(schedule, self, [function (...parameters) {
+        pending.delete(id);
+        if (!isAfterInput()) return apply(callback, this, parameters);
+        inherited = left;
+        try {
+          return apply(callback, this, parameters);
+        } finally {
+          disinherit(PROMISE_TURNS);
+        }
+      }, ...rest]);
+      if (left >= 0) pending.set(id, true);
+      return id;
+    });
+    wrap(globalThis, cancelName, (cancel, self, parameters) => {
+      pending.delete(parameters[0]);
+      return apply(cancel, self, parameters);
+    });
+  }
+
+  follow("setTimeout", "clearTimeout", timeouts, ms => ms > MAX_DELAY_MS ? Infinity : TIMEOUT_COST);
+  follow("setInterval", "clearInterval", timeouts, () => Infinity);
+  follow("requestAnimationFrame", "cancelAnimationFrame", frameRequests, () => FRAME_COST);
+
+  const MAX_ANIMATION_MS = 1000;
+  const ONLY_PAINT = /color|shadow|background|border|outline|fill|stroke|filter|decoration/;
+
+  /** Whether it will soon end, and may show, hide or move something. A ripple or a tint won't. */
+  function matters({effect, playState, transitionProperty}) {
+    const target = effect?.target;
+    return playState === "running" && target && !effect.pseudoElement
+      && effect.getComputedTiming().endTime <= MAX_ANIMATION_MS
+      && !ONLY_PAINT.test(transitionProperty ?? "") && !target.matches("label, legend")
+      && (/\S/.test(target.textContent) || target.querySelector("a, button, img, input"));
+  }
+
+  function isBusy() {
+    if (timeouts.size || frameRequests.size && !document.hidden) return true;
+    if (isAfterInput() && document.getAnimations().some(matters)) return true;
+    for (let index = 0; globalThis[index]; index++) {
+      try {
+        if (globalThis[index][KEY].isBusy()) return true;
+      } catch { /* it is another origin's */ }
+    }
+    return false;
+  }
+
+  /** Resolves when nothing is under way, or else after `ms`. */
+  async function settle(ms) {
+    for (const end = now() + ms; isBusy() && now() < end;)
+      await new Promise(done => setTimeout(done, POLL_MS));
+  }
+
+  Object.defineProperty(globalThis, KEY, {value: {isBusy, settle}});
+})();

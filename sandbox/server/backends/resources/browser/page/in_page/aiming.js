@@ -1,0 +1,62 @@
+// Where to put the pointer so that a click reaches an element, and not what is in or over it.
+/* exported freePoint, isReady, surfaceOf */
+
+const TAKES_CLICKS = `a[href], button, input, select, textarea, summary, [onclick], [role=button],
+  [role=checkbox], [role=link], [role=menuitem], [role=option], [role=treeitem]`;
+
+function reaches(element, x, y) {
+  const hit = element.getRootNode().elementFromPoint(x, y);
+  if (!element.contains(hit)) return false;
+  const taker = hit.closest(TAKES_CLICKS);
+  return !taker || taker.contains(element) || taker === element.control;
+}
+
+/**
+ * Whether its middle can be clicked this instant. Playwright would watch it for two frames to see
+ * whether it moves; asking about animations takes none.
+ */
+function isReady(element) {
+  const boxes = element.getClientRects();
+  if (window !== top || boxes.length !== 1) return false;
+  const {x, y, width, height} = boxes[0];
+  return width > 0 && height > 0 && x >= 0 && y >= 0
+    && x + width <= innerWidth && y + height <= innerHeight
+    && reaches(element, x + width / 2, y + height / 2)
+    && !element.closest(":disabled, [aria-disabled=true]")
+    && !document.getAnimations().some(animation =>
+      animation.playState === "running" && animation.effect?.target?.contains(element));
+}
+
+/**
+ * What a person clicks to work it: the label of a checkbox or the like that is styled away, or the
+ * content of an element that has no box of its own.
+ */
+function surfaceOf(element) {
+  const hasArea = each => {
+    const {width, height} = each.getBoundingClientRect();
+    return width > 1 && height > 1;
+  };
+  if (!element.matches("input:is([type=checkbox], [type=radio], [type=file])"))
+    return hasArea(element) ? element : [...element.children].find(hasArea) ?? element;
+  const {x, y, width, height} = element.getBoundingClientRect();
+  if (hasArea(element) && reaches(element, x + width / 2, y + height / 2)) return element;
+  return [...element.labels].find(hasArea) ?? element;
+}
+
+/** Brings it into view. Returns a point that reaches it, from the corner of its padding, or null. */
+function freePoint(element) {
+  element.scrollIntoViewIfNeeded();
+  const whole = element.getBoundingClientRect(), fractions = [0.5, 0.25, 0.75, 0.04, 0.96];
+  for (const box of element.getClientRects()) {
+    const left = Math.max(box.left, 0), width = Math.min(box.right, innerWidth) - left;
+    const top = Math.max(box.top, 0), height = Math.min(box.bottom, innerHeight) - top;
+    for (const down of fractions) {
+      for (const across of fractions) {
+        const x = left + width * across, y = top + height * down;
+        if (reaches(element, x, y))
+          return {x: x - whole.left - element.clientLeft, y: y - whole.top - element.clientTop};
+      }
+    }
+  }
+  return null;
+}

@@ -1,0 +1,103 @@
+"""That all which a person can use has a ref, that actions reach it, and how long they wait."""
+
+import pytest
+
+from tests.rigs.chromium import ref_of
+
+HIT = "document.title = 'hit'"
+MISS = "event.stopPropagation(); event.preventDefault(); document.title = 'miss'"
+LISTEN = f"<script>it.addEventListener('click', () => {HIT})</script>"
+BOX = "display:inline-block;width:20px;height:20px"
+TICK = f'<input type=checkbox id=c onchange="{HIT}"'
+
+#: What a snapshot calls an element, and a page on which clicking that sets the title.
+CLICKABLE = {
+    'clickable "Tap"': f"""<div style=height:300px>
+        <div style="cursor:pointer;width:50px" onclick="{HIT}">Tap""",
+    'clickable "word"': f"<p>A <span id=it>word</span> in a sentence{LISTEN}",
+    'clickable "Set"': f"<div id=it>Set</div><script>it.onclick = () => {HIT}</script>",
+    'clickable "icon-trash"': f'<i id=it class="icon icon-trash" style={BOX}></i>{LISTEN}',
+    'clickable "star"': f"<img id=it src=/img/star.png alt='' style={BOX}>{LISTEN}",
+    'button "pencil"': f'<button onclick="{HIT}"><svg style={BOX}><use href=#pencil /></svg>',
+    'clickable "Two"': f"""<ul id=it><li onmousedown=0>One<li id=b>Two</ul><script>
+        it.addEventListener('click', e => e.target === b && ({HIT}))</script>""",
+    'checkbox "Clipped"': f'<label>{TICK} style="position:absolute;clip:rect(0 0 0 0)">Clipped',
+    'checkbox "Gone"': f"{TICK} hidden><label for=c>Gone</label>",
+    'checkbox "I accept': f"""<label>{TICK} hidden>I accept
+        <a href=# onclick="{MISS}">all of the terms""",
+    "clickable [": f"""<div onclick="{HIT}" style="width:300px;padding:40px">Card
+        <button onclick="{MISS}" style="width:200px;height:99px">Delete</button></div>""",
+    'button "Half"': f"""<button onclick="{HIT}" style="width:200px;height:99px">Half</button>
+        <p onclick="{MISS}" style="position:absolute;left:70px;top:0;width:200px;height:200px">""",
+    'link "Float"': f'<a href=# onclick="{HIT}"><b style=float:left>Float</b></a>',
+    'clickable "Shadow"': f"""<p id=host></p><script>host.attachShadow({{mode: 'open'}}).innerHTML =
+        '<b>Shadow</b>'; it = host.shadowRoot.firstChild</script>{LISTEN}""",
+}
+
+
+def test_what_takes_clicks_has_a_ref_and_is_reached(client, show):
+    for label, html in CLICKABLE.items():
+        state = client.call("browser:click", ref=ref_of(show(html), label.removesuffix("[")))
+        assert state["title"] == "hit", label
+        assert ("[checked]" in state["changes"]) == label.startswith("checkbox"), label
+
+
+def test_a_ref_outlasts_a_modal_and_is_not_offered_meanwhile(client, show, js):
+    ref = ref_of(show(f'<div id=app><button onclick="{HIT}">Go</button></div>'), "Go")
+    js("app.ariaHidden = 'true'")
+    assert client.call("browser:snapshot")["snapshot"] == ""
+    js("app.ariaHidden = null")
+    assert client.call("browser:click", ref=ref)["title"] == "hit"
+    assert ref_of(client.call("browser:snapshot"), "Go") == ref
+
+
+def test_several_fields_are_set_in_one_call(client, site, show):
+    state = show(f"""<form action="{site.add("done")}"><input name=who aria-label=Who>
+        <select name=size aria-label=Size><option>S<option>L</select><label><input type=checkbox
+        name=gift hidden>Gift</label><label><input type=checkbox name=ads checked>Ads</label>
+        <input type=date name=due aria-label=Due><input type=submit hidden></form>""")
+
+    def fields(**values):
+        return [{"ref": ref_of(state, name), "value": value} for name, value in values.items()]
+
+    stale = [*fields(Who="lost"), {"ref": "e999", "value": ""}]
+    assert "Stale ref" in client.error("browser:fill", fields=stale).message
+    assert "lost" not in client.call("browser:snapshot")["snapshot"]
+    assert "Field 2 and" in client.error("browser:fill", fields=fields(Who="", Due="1/2")).message
+    values = fields(Size="L", Gift=True, Ads=False, Due="2027-01-02", Who="Ada")
+    url = client.call("browser:fill", fields=values, submit=True)["url"]
+    assert url.endswith("?who=Ada&size=L&gift=on&due=2027-01-02")
+
+
+def test_the_button_is_pressed_and_released_apart(client, show):
+    show("""<body style=height:600px onmousedown="document.title = 'down'"
+        onmouseup="document.title = `up at ${event.x}`"><b>Hold</b>""")
+    assert client.call("browser:click", selector="b", phase="down")["title"] == "down"
+    assert client.call("browser:click", x=300, y=99, phase="up")["title"] == "up at 300"
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        "setTimeout(() => out.hidden = false, 300)",
+        "setTimeout(() => fetch('/').then(() => setTimeout(() => out.hidden = false, 99)), 99)",
+        "field.parentNode.style.opacity = 0.5",
+    ],
+)
+def test_typing_waits_for_the_suggestions(client, show, effect):
+    show(f"""<div style="transition:opacity .2s" ontransitionend="out.hidden = false">City
+        <input id=field oninput="{effect}"></div><p id=out hidden>Paris""")
+    assert '+ "Paris"' in client.call("browser:type", selector="input", text="Pa")["changes"]
+
+
+def test_a_pages_own_clocks_and_long_timers_are_not_waited_for(client, show, js):
+    show("""<button onclick="setTimeout(() => {}, 60000)">Go</button><script>
+        (function tick() { setTimeout(tick, 20) })();
+        setInterval(() => setTimeout(() => {}, 99), 20);
+        (async () => { for (;;) await new Promise(done => setTimeout(done, 20)) })();
+        (function draw() { requestAnimationFrame(draw) })()</script>""")
+    busy = "globalThis[Symbol.for('towline:settle')].isBusy()"
+    assert js(f"await new Promise(done => setTimeout(done, 700)); return {busy}") is False
+    client.call("browser:click", selector="button")
+    assert js(busy) is False
+    assert js(f"dispatchEvent(new Event('input')); setTimeout(() => {{}}, 400); {busy}") is True
