@@ -6,8 +6,8 @@ import time
 from contextlib import contextmanager
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+def free_port(address="127.0.0.1"):
+    with socket.create_server((address, 0)) as listener:
         return listener.getsockname()[1]
 
 

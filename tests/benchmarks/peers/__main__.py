@@ -6,7 +6,7 @@ OpenHands needs Python 3.12: `python3.12`, or whatever PYTHON312 names.
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.peers import checkpoints, containers, evaluation, ours, work
+from tests.benchmarks.peers import browsers, checkpoints, containers, evaluation, ours, work
 from tests.benchmarks.peers.chart import chart
 from tests.benchmarks.peers.drivers import PEERS
 from tests.harness import ROOT
@@ -49,6 +49,8 @@ def main():
         print(f"| {name} | {spell(name, own)} | {theirs} | {ratio:.3g} | {verdict} | {bare} |")
         rows.append((name, ratio, f"{spell(name, own)} against {theirs}"))
     (ROOT / "docs/images/peers.svg").write_text(chart(rows))
+    with tempfile.TemporaryDirectory() as directory:
+        browsers.print_tasks(Path(directory))
 
 
 if __name__ == "__main__":

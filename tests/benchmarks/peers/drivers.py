@@ -3,19 +3,22 @@
 import itertools
 import json
 import os
+import platform
+import shutil
 import subprocess
 import threading
 import time
 import uuid
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPException
+from pathlib import Path
 
 from tests.benchmarks.bench_shell import FIFTY_MB, calls_per_second
 from tests.benchmarks.measure import Socket, p50, timings
 from tests.benchmarks.peers import containers, work
-from tests.benchmarks.peers.servers import Http, server
 from tests.rigs import chromium, npm
 from tests.rigs.pythons import environment
+from tests.rigs.servers import Http, server
 
 OPENENV_APP = """
 import sys, uvicorn
@@ -200,13 +203,21 @@ def _events(lines):
     return (json.loads(line[5:]) for line in lines if line.startswith(b"data: {"))
 
 
-def playwright_mcp(directory):
+def playwright_mcp_server(directory, *options):
     program = npm.install("@playwright/mcp@0.0.88") / "node_modules/.bin/playwright-mcp"
     command = [program, "--headless", "--isolated", "--executable-path", chromium.executable()]
     command += ["--host", "127.0.0.1", "--port", "{port}", "--timeout-settle", "0"]
     if os.geteuid() == 0:
         command.append("--no-sandbox")
-    with work.site() as url, server(directory, command) as port, closing(McpSession(port)) as kept:
+    return server(directory, [*command, *options])
+
+
+def playwright_mcp(directory):
+    with (
+        work.site() as url,
+        playwright_mcp_server(directory) as port,
+        closing(McpSession(port)) as kept,
+    ):
         kept.call("browser_navigate", url=url)  # which starts Chromium, and keeps it up
         fresh = []
         for _ in range(10):
@@ -225,6 +236,49 @@ def playwright_mcp(directory):
             work.NAVIGATE: median("browser_navigate", url=url),
             work.CLICK: median("browser_click", target="#count"),
             work.SCREENSHOT: median("browser_take_screenshot"),
+        }
+
+
+@contextmanager
+def agent_browser_command(directory):
+    """Yield a function that runs its command line, which starts a daemon and a browser at need."""
+    directory.mkdir(exist_ok=True)
+    machine = "arm64" if platform.machine() == "aarch64" else "x64"
+    package = npm.install("agent-browser@0.41.2") / "node_modules/agent-browser"
+    program = Path(shutil.copy(package / f"bin/agent-browser-linux-{machine}", directory))
+    program.chmod(0o755)
+    env = {"PATH": os.environ["PATH"], "HOME": str(directory)}
+    env["AGENT_BROWSER_EXECUTABLE_PATH"] = str(chromium.executable())
+    if os.geteuid() == 0:
+        env["AGENT_BROWSER_ARGS"] = "--no-sandbox"
+
+    def run(*arguments):
+        done = subprocess.run([program, *arguments], env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    try:
+        yield run
+    finally:
+        run("close")
+
+
+def agent_browser(directory):
+    with work.site() as url, agent_browser_command(directory) as run:
+        fresh = []
+        for _ in range(10):
+            run("close")
+            time.sleep(work.PAUSE)
+            fresh += timings(lambda: run("open", url), 1, warmup=0)
+
+        def median(*arguments):
+            return p50(timings(lambda: run(*arguments), work.BROWSER_CALLS))
+
+        return {
+            work.FRESH_BROWSER: p50(fresh),
+            work.NAVIGATE: median("open", url),
+            work.CLICK: median("click", "#count"),
+            work.SCREENSHOT: median("screenshot", directory / "shot.png"),
         }
 
 
@@ -261,4 +315,5 @@ PEERS = {
     "Docker": containers.docker,
     "podman": containers.podman,
     "Playwright MCP": playwright_mcp,
+    "agent-browser": agent_browser,
 }

@@ -1,4 +1,4 @@
-"""Starting a peer's server, and talking to it."""
+"""Starting another project's server, and talking to it."""
 
 import http.client
 import json
@@ -15,9 +15,9 @@ from tests.rigs.daemon import free_port
 
 
 @contextmanager
-def server(directory, command, env=None):
+def server(directory, command, env=None, address="127.0.0.1"):
     """Start a command, in which {port} stands for a free port, and yield that port."""
-    port = free_port()
+    port = free_port(address)
     directory.mkdir(exist_ok=True)
     with (directory / "log").open("w") as log:
         process = subprocess.Popen(
@@ -33,7 +33,7 @@ def server(directory, command, env=None):
     def listens():
         assert process.poll() is None, (directory / "log").read_text()
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+            return probe.connect_ex((address, port)) == 0
 
     try:
         wait_for(listens, 180)

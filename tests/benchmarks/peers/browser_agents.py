@@ -1,0 +1,175 @@
+"""Scripted stand-ins for a model, one for each browser tool, that count what it would read.
+
+Each acts only on refs that its tool has returned, and looks again only when it lacks one. If the
+page isn't ready it keeps looking, and is charged for just the last look.
+"""
+
+import re
+import time
+
+from gateway.client.results import render
+
+LOOK_TIMEOUT = 60
+
+
+class Agent:
+    def __init__(self):
+        #: All that the tool has returned.
+        self.transcript = []
+        self._page_start = 0
+
+    @property
+    def characters(self):
+        return sum(map(len, self.transcript))
+
+    def open(self, url):
+        self._page_start = len(self.transcript)
+        self._open(url)
+
+    def click(self, role, name, *, navigates=False):
+        [ref] = self._refs([(role, name)])
+        if navigates:
+            self._page_start = len(self.transcript)
+        self._click(ref)
+
+    def fill(self, values):
+        """Set fields, given by role and name, to text, to a list of options or to True."""
+        self._fill(dict(zip(self._refs(list(values)), values.values(), strict=True)))
+
+    def write_code(self, role, name, code):
+        self.fill({(role, name): code})
+
+    def expect(self, text):
+        if not any(text in result for result in self.transcript[self._page_start :]):
+            self._wait_for(text)
+
+    def _refs(self, controls):
+        deadline = time.monotonic() + LOOK_TIMEOUT
+        looked = False
+        while missing := [control for control in controls if not self._ref(*control)]:
+            assert time.monotonic() < deadline, f"no {missing} in:\n{self.transcript[-1]}"
+            if looked:
+                self.transcript.pop()
+                time.sleep(0.02)
+            self._look_for([control for control in controls if not self._ref(*control)])
+            looked = True
+        return [self._ref(*control) for control in controls]
+
+    def _ref(self, role, name):
+        """The newest ref of a control whose name begins so."""
+        start = f' "{re.escape(name)}' if name else ""
+        for result in reversed(self.transcript[self._page_start :]):
+            if found := re.search(rf"\b{role}{start}[^\n|]*?\bref=(\w+)", result):
+                return found[1]
+        return None
+
+
+class TowlineAgent(Agent):
+    """By default it leaves every result as it comes. A `frugal` one asks only for matches."""
+
+    def __init__(self, session, *, frugal=False):
+        super().__init__()
+        self._session = session
+        self._options = {"snapshot": False} if frugal else {}
+
+    def _call(self, tool, **params):
+        self.transcript.append(render(self._session.call(f"browser_{tool}", **params)).text)
+
+    def _open(self, url):
+        self._call("navigate", url=url, **self._options)
+
+    def _look_for(self, controls):
+        self._call("snapshot", find=[_start_of_line(*control) for control in controls])
+
+    def _click(self, ref):
+        self._call("click", ref=ref, **self._options)
+
+    def _fill(self, values):
+        fields = [{"ref": ref, "value": value} for ref, value in values.items()]
+        self._call("fill", fields=fields, **self._options)
+
+    def press(self, key):
+        self._call("press", key=key, **self._options)
+
+    def _wait_for(self, text):
+        self._call("wait", text=text, timeout=LOOK_TIMEOUT, **self._options)
+
+
+class PlaywrightAgent(Agent):
+    """For a server that adds no snapshots or code to its results."""
+
+    def __init__(self, session):
+        super().__init__()
+        self._session = session
+
+    def _call(self, tool, **arguments):
+        content = self._session.call(f"browser_{tool}", **arguments)["content"]
+        self.transcript.append("".join(part["text"] for part in content))
+
+    def _open(self, url):
+        self._call("navigate", url=url)
+
+    def _look_for(self, controls):
+        starts = (_start_of_line(*control) for control in controls)
+        self._call("find", regex="|".join(re.sub(r"[.(){}/]", r"\\\g<0>", s) for s in starts))
+
+    def _click(self, ref):
+        self._call("click", target=ref)
+
+    def _fill(self, values):
+        kinds = {str: "textbox", list: "combobox", bool: "checkbox"}
+        fields = [
+            {
+                "name": ref,
+                "target": ref,
+                "type": kinds[type(value)],
+                "value": "true" if value is True else "".join(value),
+            }
+            for ref, value in values.items()
+        ]
+        self._call("fill_form", fields=fields)
+
+    def press(self, key):
+        self._call("press_key", key=key)
+
+    def _wait_for(self, text):
+        self._call("wait_for", text=text, time=30)
+
+
+class AgentBrowserAgent(Agent):
+    """`run` runs its command line and returns the output. No shell filters that."""
+
+    def __init__(self, run):
+        super().__init__()
+        self._run = run
+
+    def _call(self, *arguments):
+        self.transcript.append(self._run(*arguments))
+
+    def _open(self, url):
+        self._call("open", url)
+
+    def _look_for(self, controls):
+        self._call("snapshot", "--interactive", "--compact")
+
+    def _click(self, ref):
+        self._call("click", f"@{ref}")
+
+    def _fill(self, values):
+        for ref, value in values.items():
+            if value is True:
+                self._call("check", f"@{ref}")
+            elif isinstance(value, list):
+                self._call("select", f"@{ref}", *value)
+            else:
+                self._call("fill", f"@{ref}", value)
+
+    def press(self, key):
+        self._call("press", key)
+
+    def _wait_for(self, text):
+        self._call("wait", "--text", text)
+
+
+def _start_of_line(role, name):
+    return f'{role} "{name}' if name else role
