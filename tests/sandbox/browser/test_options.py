@@ -29,7 +29,6 @@ def log_in(client, site):
 def test_options_keep_the_session_and_come_back_in_a_fork_but_for_credentials(
     gateway, client, site, js
 ):
-    watch = client.start("session:watch")
     url = log_in(client, site)
     assert js(f"document.cookie = 'a=1'; return (await fetch('{url}')).status") == 200
     with serve_site() as other:
@@ -49,7 +48,7 @@ def test_options_keep_the_session_and_come_back_in_a_fork_but_for_credentials(
     with fork(gateway, client) as child:
         assert child.call("browser:evaluate", expression=LOOK)["value"] == expected
         assert child.call("browser:reload")["status"] == 401
-    seen = json.dumps(client.events(watch))
+    seen = json.dumps(client.call("session:history"))
     assert "Asia/Tokyo" in seen and "hunter2" not in seen
 
 
