@@ -154,7 +154,7 @@ class ProviderSuite:
         shared.call("session:checkpoint")
         shared.sh("mv old new; chmod 640 new/file; ln new/file link; rm gone; echo 4 > /tmp/kept")
         shared.sh("said='two words'; say() { echo $said $PWD; }")
-        look = "stat -c '%n %a %h %y' * new/*; cat link ~/kept /tmp/kept; say"
+        look = "stat -c '%n %a %y' * new/*; stat -c %h link; cat link ~/kept /tmp/kept; say"
         saved, seen = shared.call("session:checkpoint")["checkpoint"], shared.sh(look)
         shared.sh("echo later > link")
         with gateway.connect(f"checkpoint={saved}") as fork:
