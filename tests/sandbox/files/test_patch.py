@@ -92,7 +92,7 @@ def test_what_git_writes_is_applied_as_git_would(client):
 )
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_a_file_stays_as_it_was_saved(client, disk, old, new, end):
-    for head in "--- f\n+++ f\n@@ -1,9 +1,9 @@\n", "*** Update File: f\n":  # the counts are wrong
+    for head in "--- f\n+++ f\n@@ -1,9 +1,1 @@\n", "*** Update File: f\n":  # the counts are wrong
         disk["f"] = old
         client.call("file:patch", patch=f"{head}-a\n+c\n+d\n b\n".replace("\n", end))
         assert disk["f"] == new
@@ -124,12 +124,13 @@ def test_openais_form_adds_moves_and_deletes(client, disk):
         ("*** Add File: c\n+x", "exists"),
         ("*** Add File: locked/x\n+x", "Permission denied"),
         ("*** Add File: d/x\n+x\n*** Add File: d\n+x", "directory"),  # once others are in place
+        ("*** Add File: b/c/x\n+x\n*** Add File: b/c\n+x", "directory"),  # where a file was
         ("*** Delete File: link", "symbolic link"),
     ],
 )
 def test_a_patch_that_fails_changes_nothing(client, last, cause):
     client.sh("echo one > a; echo two > b; echo three > c; mkdir -m 500 locked; ln -s c link")
-    before = client.sh(look := "grep -r '' . | sort")
+    before = client.sh(look := "(find; grep -r '' .) | sort")
     start = "*** Begin Patch\n*** Update File: a\n-one\n+1\n*** Delete File: b\n*** Add File: n\n+n"
     assert cause in client.error("file:patch", patch=f"{start}\n{last}\n*** End Patch").message
     assert client.sh(look) == before
@@ -144,6 +145,27 @@ def test_a_doubtful_patch_is_refused():
     ]:
         with pytest.raises(ToolError, match=cause):
             patched("a\na\n", patch)
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "--- a/f\n+++ b/f\n@@ -1,4 +1,4 @@\n-a\n+b\n c\n-d\n+e\n f\n",
+        "diff --git a/f b/f\nindex 1..2 100644\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+b\n",
+        "diff --git a/f b/f\nnew file mode 100644\nindex 0..2\n--- /dev/null\n+++ b/f\n"
+        "@@ -0,0 +1,2 @@\n+a\n+b\n",
+    ],
+)
+def test_a_diff_that_was_cut_off_is_refused(patch):
+    lines = patch.splitlines(keepends=True)
+    assert parse(patch)
+    for count in range(3, len(lines)):
+        with pytest.raises(ToolError, match="cut off"):
+            parse("".join(lines[:count]))
+
+
+def test_a_last_empty_line_that_lost_its_space_is_no_cut():
+    assert patched("a\n\nc\n", "--- f\n+++ f\n@@ -1,2 +1,2 @@\n-a\n+b\n\n") == "b\n\nc\n"
 
 
 def test_copies_and_what_diff_writes_of_two_folders(client):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from sandbox.in_box import ON_GATEWAY, OverLimit, Record, ToolError, files, forked
 from sandbox.in_box.replacement import Replacement, hidden_name
@@ -142,11 +142,26 @@ def _write(touched: list[_File]) -> None:
                 draft.enter_context(Replacement(file.path, file.mode)).write(file.new)
                 written.append((file, draft))
         for file, draft in written:
+            undo.callback(_remove_folders, _missing_folders(file.path))
             draft.close()
             undo.callback(_restore, file)
         undo.pop_all()
     for path in set_aside:
         os.unlink(path)
+
+
+def _missing_folders(path: str) -> list[str]:
+    """Those that writing a file will make, deepest first."""
+    missing = []
+    while not os.path.exists(path := os.path.dirname(path)):
+        missing.append(path)
+    return missing
+
+
+def _remove_folders(paths: list[str]) -> None:
+    for path in paths:
+        with suppress(OSError):  # it was never made, or a program has put something in it
+            os.rmdir(path)
 
 
 def _restore(file: _File) -> None:

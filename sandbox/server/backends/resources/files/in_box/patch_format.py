@@ -11,6 +11,8 @@ _RANGES = re.compile(r"@@ -(\d{1,15})(?:,(\d{1,15}))? \+\d+(?:,(\d{1,15}))? @@")
 _OPENAI_HEADER = re.compile(r"\*\*\* (Add|Update|Delete) File: *(\S.*)")
 _GIT_HEADER = re.compile(r"(new file mode|deleted file mode|new mode|(?:rename|copy) \w+) (.+)")
 _NO_FILE = "/dev/null"
+#: How git's hash of an empty file begins, by SHA-1 and by SHA-256.
+_EMPTY_BLOB = re.compile(r"\.\.(e69d|473a)")
 #: The date that `diff -N` gives a file that isn't there, in any time zone.
 _EPOCH = re.compile(r"\t(1970-01-01|1969-12-31) ")
 
@@ -41,6 +43,7 @@ class Change:
         #: "openai", "git" or "diff". In the last, two names are those of one file's two versions.
         self.dialect = dialect
         self.hunks: list[Hunk] = []
+        self.needs_hunks = False
         self.is_copy = False
         self.mode: int | None = None
 
@@ -50,7 +53,7 @@ def parse(patch: str) -> list[Change]:
     patch = patch[1:] if patch.startswith("\ufeff") else patch
     if patch.count("\r\n") == patch.count("\n"):  # the patch itself was saved with CRLF
         patch = patch.replace("\r\n", "\n")
-    reader = _Reader(patch.rstrip("\n").split("\n"))
+    reader = _Reader(patch)
     first = next((line for line in reader.lines if line.startswith(("*** ", "--- ", "@@"))), "")
     changes = reader.openai() if first.startswith("*** ") else reader.unified()
     if not changes:
@@ -64,8 +67,11 @@ def parse(patch: str) -> list[Change]:
 class _Reader:
     """A place in a patch's lines."""
 
-    def __init__(self, lines: list[str]) -> None:
-        self.lines = lines
+    def __init__(self, patch: str) -> None:
+        trimmed = patch.rstrip("\n")
+        self.lines = trimmed.split("\n")
+        #: They may be a hunk's last lines, which have lost their space.
+        self._final_empty_lines = max(len(patch) - len(trimmed) - 1, 0)
         self._at = 0
 
     def openai(self) -> list[Change]:
@@ -131,7 +137,7 @@ class _Reader:
                 if not git:
                     changes.append(Change(None, None, "diff"))
                 changes[-1].source, changes[-1].target = _without_prefixes(old, new)
-                git = None
+                changes[-1].needs_hunks, git = True, None
                 self._at += 1
                 if _EPOCH.search(self.lines[self._at]) and " +0,0 " in self._line(self._at + 1):
                     changes[-1].target = None
@@ -141,17 +147,18 @@ class _Reader:
                 self._add_git_line(git, line)
             self._at += 1
         for change in changes:
-            if change.dialect == "diff" and not change.hunks:
-                raise InvalidParams(
-                    f"`patch` has no `@@` line for {change.source or change.target}."
-                )
-            if not change.source and not change.target:
+            if not (name := change.source or change.target):
                 raise InvalidParams("`patch` has a git header that names no file.")
+            does_nothing = change.source == change.target and not change.mode
+            if (change.needs_hunks or does_nothing) and not change.hunks:
+                raise InvalidParams(f"`patch` has no `@@` line for {name}. Was it cut off?")
         return changes
 
     def _add_git_line(self, change: Change, line: str) -> None:
         if re.fullmatch(r"(index \S+|.* mode) 1[26]0000", line):
             raise self._error("is about a symbolic link or a submodule. Use `git apply` for it")
+        if line.startswith("index ") and not change.source:
+            change.needs_hunks = not _EMPTY_BLOB.search(line)
         if not (header := _GIT_HEADER.match(line)):
             return
         key, value = header.groups()
@@ -167,7 +174,7 @@ class _Reader:
 
     def _hunk(self) -> Hunk:
         """Read a hunk. Its header's counts say where it ends, unless they are wrong."""
-        hunk, end = Hunk(), None
+        hunk, end, header, old, new = Hunk(), None, self._at, 0, 0
         if ranges := _RANGES.match(self.lines[self._at]):
             start, old, new = (int(number or 1) for number in ranges.groups())
             hunk.start, end = max(start - bool(old), 0), self._counted_end(old, new)
@@ -179,6 +186,14 @@ class _Reader:
             elif line or end or not self._is_boundary(self._at + 1):
                 self._add_line(hunk, line)
             self._at += 1
+        missing = old - len(hunk.old_lines()), new - sum(line[0] != "-" for line in hunk.lines)
+        is_short = min(missing) >= 0 and max(missing) > self._final_empty_lines
+        if self._at == len(self.lines) and (is_short or not hunk.lines):
+            self._at = header
+            raise self._error(
+                "counts more lines than follow, so the patch may have been cut off. If it is "
+                "whole, correct the counts or write only `@@`"
+            )
         return hunk
 
     def _counted_end(self, old: int, new: int) -> int | None:
