@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
 _CONTROL = r"\[[0-?]*[ -/]*"
@@ -15,7 +16,15 @@ _COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 _CURSOR_UP = re.compile(r"\x1b\[([0-9]{0,4})[AF]")
 _LONE_CR = re.compile(r"\r(?![\r\n])")
 _MOVE_OR_SEQUENCE = re.compile(rf"(\n|\r+|\x08+)|{SEQUENCE.pattern}")
-_SHORTENED_LINES = 32
+#: More lines or states than this in one piece are so short that dropping them isn't worth the time.
+_SHORTENED_LINES, _MOST_STATES = 32, 2048
+_COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;:]*[mK]")
+#: What changes as a meter runs: numbers, block elements and spinners.
+_METER = frozenset("0123456789.- |\\").union(
+    map(chr, [*range(0x2580, 0x25A0), *range(0x2800, 0x2900)])
+)
+#: A separator of a table's columns, or a move of the cursor.
+_NO_METER = re.compile(r"[\t;\x1b\x08]|,\S")
 
 
 def finished(text: str) -> str:
@@ -38,34 +47,42 @@ def has_controls(text: str) -> bool:
 def resolve(text: str, width: int = 0, column: int = 0) -> str:
     """Remove the sequences, and of a line that is written over keep only its last state.
 
-    For a terminal's output, give its `width` and the `column` at which the text begins.
+    For a terminal's output, give its `width` and the `column` at which the text begins. Elsewhere a
+    CR may as well come from a file. So the text before it stays, unless the line began with a CR,
+    or what follows erases that text or is a later state of it.
     """
     if not has_controls(text):
         return text
     if not _is_redrawn(text) and "\b" not in text and not _CURSOR_UP.search(text):
         return SEQUENCE.sub("", text)
     rows: list[list[str]] = [[""] * column]
-    row = 0
+    row = start = 0  # a CR goes back to column `start`, which is after the text that stays
+    overwrites, has_returned = width > 0, False
     for token in _MOVE_OR_SEQUENCE.split(_COLOUR.sub("", text)):
         if not token:
             continue
         if token == "\n":
-            row, column = row + 1, 0
+            row, column, start = row + 1, 0, 0
+            overwrites, has_returned = width > 0, False
             if row == len(rows):
                 rows.append([])
         elif token == "\r" and column > width > 0 and column % width == 1:
             column -= 1  # readline wraps a long line by writing a space past its edge, then a CR
         elif token[0] == "\r" or token in ("\x1b[G", "\x1b[0G", "\x1b[1G"):
-            column = 0
+            overwrites |= not column or token[0] != "\r"
+            column, has_returned = start, True
         elif token[0] == "\b":
             column = max(column - len(token), 0)
         elif token[0] != "\x1b" or not SEQUENCE.fullmatch(token):
+            if has_returned and not overwrites and not _replaces(token, "".join(rows[row][start:])):
+                rows[row].append("\r")
+                start = column = len(rows[row])
             rows[row][column:] = token  # the rest goes too: "done" over "loading" isn't "doneing"
-            column = len(rows[row])
+            column, has_returned = len(rows[row]), False
         elif up := _CURSOR_UP.fullmatch(token):
-            row, column = max(row - int(up[1] or 1), 0), 0
+            row, column, start, overwrites = max(row - int(up[1] or 1), 0), 0, 0, True
         elif token in ("\x1b[K", "\x1b[0K", "\x1b[2K"):
-            del rows[row][0 if token == "\x1b[2K" else column :]
+            del rows[row][start if token == "\x1b[2K" else column :]
     return "\n".join(map("".join, rows))
 
 
@@ -74,17 +91,35 @@ def drop_redraws(text: str) -> str:
     if "\r" not in text:
         return text
     *lines, rest = text.split("\n", _SHORTENED_LINES)
-    if "\n" in rest or not _is_redrawn(text):  # of many short lines, there is little to gain
+    if "\n" in rest or not _is_redrawn(text):
         return text
     return "\n".join(map(_first_and_last_states, [*lines, rest]))
 
 
 def _first_and_last_states(line: str) -> str:
-    """The first may end a line of the piece before. The very last may be only a sequence."""
-    states = line.rsplit("\r", 2)
-    if len(states) < 3 or _CURSOR_UP.search(line) or not SEQUENCE.sub("", states[1] + states[2]):
+    """Of each run of one meter. The line's own first and last may be parts of others."""
+    states = line.split("\r")
+    if not 5 <= len(states) <= _MOST_STATES:
         return line
-    return "\r".join([states[0].partition("\r")[0], *states[1:]])
+    kept = []
+    for meter, alike in itertools.groupby(states[1:-1], _meter):
+        run = list(alike)
+        kept += [run[0], run[-1]] if meter and len(run) > 2 else run
+    return "\r".join([states[0], *kept, states[-1]])
+
+
+def _replaces(new: str, old: str) -> bool:
+    """Whether text that follows a CR is meant to hide the text before it."""
+    if not old.strip() or (not new.strip() and len(new) >= len(old.rstrip())):
+        return True
+    meter = _meter(old)
+    return bool(meter) and meter == _meter(new)
+
+
+def _meter(state: str) -> frozenset[str]:
+    """The characters that all states of a progress meter have. Empty for what can't be one."""
+    state = _COLOUR_OR_ERASE.sub("", state)
+    return frozenset() if _NO_METER.search(state) else frozenset(state) - _METER
 
 
 def _is_redrawn(text: str) -> bool:

@@ -54,7 +54,10 @@ def test_so_it_does_in_a_cell_and_raw_keeps_everything(client):
     [
         ("a\r\n\x1b[1;31mb\x1b[m\r\n", "a\r\nb\r\n"),
         ("name,tide\rOslo,1\r", "name,tide\rOslo,1\r"),  # a file whose lines end with CR
-        ("loading\rdone\n", "done\n"),
+        ("\rloading\rdone\n", "done\n"),
+        ("loading\r\x1b[Kdone\n", "done\n"),
+        ("loading\r       \rdone\n", "done\n"),
+        ("got 1/9\rgot 9/9\rdone\n", "got 9/9\rdone\n"),
         ("10%\r100%\r", "100%"),
         ("wait\r\x1b[K", ""),
         ("at  5%\b\b\b10%", "at 10%"),
@@ -66,9 +69,22 @@ def test_resolving(written, shown):
     assert resolve(written) == shown
 
 
-TEXT = st.lists(st.sampled_from(["a", "b", "\r", "\n", "\x1b[K", "\x1b[0m", "\x1b[1A"])).map(
-    "".join
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,share\rOslo,10%\rOslo,20%\rOslo,30%\rOslo,40%\rOslo,50%",  # a file with CRs
+        "first\rsecond\rthird\n",  # that, and then `echo`
+        "1\r2\r3\r4\r5\r6\n",
+        "Oslo,1\r,new\nRome,2\r,new\n",  # awk or paste, on a file with CRLFs
+        "[Oslo\r]\n5\r 7\n",
+    ],
 )
+def test_text_before_a_files_carriage_return_stays(text):
+    assert resolve(text) == drop_redraws(text) == text
+
+
+STATES = ["a 1\r" * 4, "\x1b[Ka 2\r", "b\x1b[K\r", "a,1\r", "   \r"]
+TEXT = st.lists(st.sampled_from([*STATES, "b\r", "\r", "\n", "\x1b[0m", "\x1b[1A"])).map("".join)
 
 
 @given(TEXT, TEXT, TEXT)
