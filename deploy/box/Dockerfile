@@ -8,7 +8,7 @@ RUN apt-get update \
         ca-certificates curl git less procps unzip \
         python3 python3-pip python3-venv python-is-python3 \
         tigervnc-standalone-server openbox xterm \
-        fonts-dejavu-core fonts-noto-cjk fonts-noto-color-emoji \
+        fonts-dejavu-core fonts-noto-cjk fonts-noto-color-emoji fonts-symbola \
     && rm -rf /var/lib/apt/lists/*
 
 # xterm, for one, fails as a root that has no capabilities. The home directory comes with the box.

@@ -38,3 +38,8 @@ def test_a_pool_has_the_cells_functions(cells):
 def test_the_user_may_still_choose_a_start_method(cells):
     code = "import multiprocessing as m; m.set_start_method('spawn'); m.get_start_method()"
     assert cells.value(code) == "'spawn'"
+
+
+def test_magics_and_display_objects(cells):
+    code = "from IPython.display import HTML\nwords = !echo a\nHTML(f'<p>{words.s}')"
+    assert cells.value(code) == "a"
