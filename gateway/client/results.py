@@ -1,6 +1,7 @@
 """A tool's result as a model should get it: plain text without JSON's escapes, and pictures."""
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from .images import replace_images
@@ -12,6 +13,7 @@ _ROUTINE = frozenset(
 )
 #: Levels of lists and objects that are laid out. Deeper ones stay JSON.
 _MAX_DEPTH = 4
+_WORD = re.compile(r"\w+")
 
 
 class Picture(NamedTuple):
@@ -41,10 +43,21 @@ def render(result: Any) -> Rendered:
 
     result = replace_images(result, attach)
     if isinstance(result, dict) and (fields := _telling(result)):
-        if fields.keys() <= {"text", "structured"} and isinstance(fields.get("text"), str):
-            return Rendered(_value(fields["text"], 0), pictures)  # MCP servers say it both ways
+        text = fields.get("text")
+        if isinstance(text, str):
+            if "structured" in fields and _words(fields["structured"]) <= _words(text):
+                del fields["structured"]  # most MCP servers say it both ways
+            if len(fields) == 1:
+                return Rendered(_value(text, 0), pictures)
         return Rendered(_layout(fields, 0, "\n"), pictures)
     return Rendered(_value(result, _MAX_DEPTH), pictures)
+
+
+def _words(value: Any) -> set[str]:
+    """The words and numbers in a value, apart from its keys."""
+    if isinstance(value, dict | list):
+        return set().union(*map(_words, value.values() if isinstance(value, dict) else value))
+    return set() if value is None else set(_WORD.findall(str(value).lower()))
 
 
 def _telling(fields: dict[str, Any]) -> dict[str, Any]:
@@ -66,7 +79,10 @@ def _layout(fields: dict[str, Any], depth: int, separator: str) -> str:
 def _entry(name: str, value: Any, depth: int) -> str:
     if isinstance(value, str) and "\n" in value:
         return f"<{name}>\n{value}</{name}>"
-    if name == "value":  # a program's own data, in which a null or a quoted number matters
+    if name in (
+        "value",
+        "structured",
+    ):  # a program's data, where a null or a quoted number matters
         depth = _MAX_DEPTH
     if isinstance(value, dict) and _telling(value) and depth + 1 < _MAX_DEPTH:
         return f"{name}: {{{_value(value, depth + 1)}}}"

@@ -17,6 +17,7 @@ from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from gateway import __version__
 from gateway.client import ConnectionLost, Event, RpcError, Stream
 from gateway.mcp.content import Transcript, text_block
+from sandbox.server.core.definitions import with_aliases
 
 #: Seconds that a list of tools waits for backends to warm up. Some hosts give a server 10 to start.
 WARM_UP_WAIT = 5
@@ -26,6 +27,8 @@ _PROGRESS_SECONDS = 0.1
 _PROGRESS_CHARS = 2000
 #: Other programs move files with a client's methods. An MCP host has only tools.
 _TRANSFERS = ("file:upload", "file:download")
+#: How the error of a lost box ends. A model has no such method, so the bridge does it.
+_CURE_OF_LOSS = "session:reset gives a new one."
 _NEW_SESSION = (
     "[This call began a new session. Any earlier one's shells, pages and files are gone, "
     "apart from what it stored under a name.]"
@@ -44,7 +47,7 @@ class Bridge:
     """An MCP server whose tools are a session's.
 
     Args:
-        reopen: Returns a session to replace one that has ended.
+        reopen: Returns a session to replace one that has ended, or has lost its box.
         announce: Tell the model that its session is new, as it may remember an earlier one.
     """
 
@@ -142,9 +145,10 @@ class Bridge:
             if tool["name"] in _TRANSFERS and tool["available"]
         }
         definitions = {tool["name"]: tool for tool in lean} | definitions
+        aliases = {tool["name"]: alias for alias, tool in catalogue.items()}
         return types.ListToolsResult(
             tools=[
-                _describe(alias, definition, catalogue[alias]["traits"]["read_only"])
+                _describe(definition, catalogue[alias], aliases)
                 for alias, definition in definitions.items()
                 if alias in catalogue  # it may have gone between the two lists
             ]
@@ -179,7 +183,11 @@ class Bridge:
         except ConnectionError as error:
             return _failure(f"The session has ended. Each call tries to open another. {error}")
         except RpcError as error:
-            result = _failure(str(error))
+            message = str(error)
+            if self._reopen and _CURE_OF_LOSS in message and await _has_lost_its_box(session):
+                self._ended = session
+                message = message.replace(_CURE_OF_LOSS, "The next call begins a new session.")
+            result = _failure(message)
         if self._announce:
             self._announce = False
             result.content.append(text_block(_NEW_SESSION))
@@ -193,13 +201,26 @@ async def serve_stdio(session: Calls, reopen: Callable[[], Awaitable[Calls]] | N
         await bridge.serve(*streams)
 
 
-def _describe(alias: str, definition: dict[str, Any], read_only: bool) -> types.Tool:
+def _describe(lean: dict[str, Any], full: dict[str, Any], aliases: dict[str, str]) -> types.Tool:
+    """Hosts may show a model one tool alone, so each has all of its parameters' descriptions."""
+    schema, read_only = lean["input_schema"], full["traits"]["read_only"]
+    for name, parameter in full["input_schema"].get("properties", {}).items():
+        offered = schema.get("properties", {}).get(name)
+        if isinstance(offered, dict) and "description" in parameter:
+            offered["description"] = with_aliases(parameter["description"], aliases)
     return types.Tool(
-        name=alias,
-        description=definition["description"],
-        input_schema=definition["input_schema"],
+        name=aliases[full["name"]],
+        description=with_aliases(lean["description"], aliases),
+        input_schema=schema,
         annotations=types.ToolAnnotations(read_only_hint=read_only, destructive_hint=not read_only),
     )
+
+
+async def _has_lost_its_box(session: Calls) -> bool:
+    """An error's words don't prove it, as they may be a file's or another server's."""
+    with suppress(RpcError, ConnectionError):
+        return bool((await session.stream("session:info").result()).get("box_lost"))
+    return False
 
 
 def _failure(text: str) -> types.CallToolResult:

@@ -15,6 +15,8 @@ class SessionInfo(Struct):
     id: str
     resources: list[str]
     box: bool
+    #: Whether the box has gone, so that only `session:reset` helps.
+    box_lost: bool
     max_frame: int
     replica: str | None
     linger: float
@@ -43,11 +45,12 @@ async def cancel_call(id: Id, call: Call) -> dict[str, bool]:
 async def describe(caller: Caller) -> SessionInfo:
     """Return the session's id, the resources that it has open, and how to resume it."""
     session = caller.live.session
-    resumable = caller.resumable
+    box, resumable = session.box.running, caller.resumable
     return SessionInfo(
         id=session.id,
         resources=session.open_resources,
         box=session.box.started,
+        box_lost=bool(box and box.ready and box.link.loss),
         max_frame=caller.max_frame,
         replica=caller.state.config.replica,
         linger=resumable.linger if resumable else 0,

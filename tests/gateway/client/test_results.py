@@ -32,6 +32,8 @@ FLAGS = {"timed_out": False, "truncated": False, "limit": None}
         ({"value": {"a": None, "b": "1"}, "events": []}, 'value: {"a": null, "b": "1"}'),
         ({"value": None}, '{"value": null}'),
         ({"text": "5", "structured": {"sum": 5}}, "5"),
+        ({"text": "Done", "structured": {"ids": [7]}}, 'text: Done\nstructured: {"ids": [7]}'),
+        ({"text": "", "structured": {"sum": 5}}, 'text: ""\nstructured: {"sum": 5}'),
         ({}, "{}"),
         ("as\nit is", "as\nit is"),
     ],

@@ -129,6 +129,20 @@ def test_the_url_takes_a_sockets_options(gateway):
         assert "max_frame must be" in host.initialize().text
 
 
+def test_after_a_lost_box_the_next_call_has_a_new_one(gateway):
+    with PlainHost(gateway, "cwd=/tmp") as host:
+        host.initialize()
+        for _ in range(2):
+            started = host.call("bash_run", command="sleep 876 &")
+            assert "new session" in started and "cwd: /tmp\n" in started
+            [sleep] = wait_for(lambda: [p for p in gateway.boxed("sleep") if "876" in p.cmdline()])
+            next(p for p in sleep.parents() if "towline-supervisor" in p.cmdline()).kill()
+            assert "The next call begins" in host.call("bash_run", command="sleep 9")
+        host.call("file_write", path="a", content=(words := "session:reset gives a new one."))
+        assert words in host.call("file_edit", path="a", old=words.upper()[:3] + words[3:], new="")
+        assert words in host.call("file_read", path="a")
+
+
 def test_first_requests_that_come_together_open_one_session(gateway, client):
     with PlainHost(gateway, "name=rush&workspace=rush") as host, ThreadPoolExecutor() as pool:
         assert all(answer.is_success for answer in pool.map(host.ask, ["ping"] * 4))

@@ -15,6 +15,7 @@ from tests.harness import alive, run_gateway, towline_command, wait_for
 BASH = {"resources": {"bash": {}}}
 
 
+@pytest.mark.slow
 async def test_after_a_restart_the_model_gets_a_new_session_and_is_told(tmp_path):
     with run_gateway(tmp_path / "first", BASH) as first:
         async with over_stdio(tmp_path, "--url", first.url) as host:

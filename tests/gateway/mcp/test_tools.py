@@ -17,7 +17,7 @@ from tests.harness import wait_for
     ("transport", "mode", "version"),
     [
         ("stdio", "auto", "2026-07-28"),
-        ("stdio", "legacy", "2025-11-25"),
+        pytest.param("stdio", "legacy", "2025-11-25", marks=pytest.mark.slow),
         ("", "auto", "2025-11-25"),
         ("name=modern", "auto", "2026-07-28"),
     ],
@@ -33,6 +33,8 @@ async def test_tools_images_progress_errors_and_cancelling(
         assert host.protocol_version == version
         tools = {tool.name: tool for tool in (await host.list_tools()).tools}
         assert tools["bash_run"].input_schema["required"] == ["command"]
+        assert "workspace" in tools["file_edit"].input_schema["properties"]["path"]["description"]
+        assert "bash:" not in repr(tools)
         hints = [tools[name].annotations for name in ("file_read", "bash_run")]
         assert [(it.read_only_hint, it.destructive_hint) for it in hints] == [
             (True, False),
@@ -80,6 +82,7 @@ async def test_tools_images_progress_errors_and_cancelling(
         await anyio.to_thread.run_sync(wait_for, lambda: cancelled() > before)
 
 
+@pytest.mark.slow
 async def test_a_quiet_command_reports_progress(gateway):
     async def note(number, total, message):
         if message.startswith("Still running"):

@@ -13,7 +13,7 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJ"
 PIXEL += "AAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
 IMAGE = {"type": "image", "mimeType": "image/png", "data": PIXEL}
 FILE = {"type": "resource", "resource": {"uri": "test://a", "mimeType": "text/plain", "text": "a"}}
-notes = []
+notes, meta = [], {}
 
 
 def send(**message):
@@ -45,10 +45,19 @@ def learn(name):
     return text("learned")
 
 
+def report(done):
+    progress = {"progressToken": meta.get("progressToken"), "progress": done, "total": 100}
+    send(method="notifications/progress", params=progress)
+
+
+def hang(held=None):
+    report(0)
+    time.sleep(999)
+
+
 def tool_with_progress():
     for done in 0, 50, 100:
-        progress = {"progressToken": meta.get("progressToken"), "progress": done, "total": 100}
-        send(method="notifications/progress", params=progress)
+        report(done)
         time.sleep(0.05)
     return text("done")
 
@@ -58,7 +67,8 @@ TOOLS = {
     "about": about,
     "die": die,
     "learn": learn,
-    "hang": lambda: time.sleep(999),
+    "hang": hang,
+    "hoard": lambda: hang(b"x" * 200_000_000),
     "flood": lambda: text("x" * 5_000_000),
     "notes.list": lambda: text(" ".join(notes)),
     "2" + "long" * 25: lambda: text("long"),
@@ -103,15 +113,19 @@ METHODS = {
     "tools/call": lambda name, arguments: TOOLS[name](**arguments),
 }
 
+
+def answer(request):
+    params = request.get("params") or {}
+    meta.update(params.pop("_meta", {}))
+    if request.get("method") in METHODS:
+        return {"id": request["id"], "result": METHODS[request["method"]](**params)}
+    return {"id": request.get("id"), "error": {"code": -32601, "message": "Method not found"}}
+
+
 if __name__ == "__main__":
     if not os.path.exists(os.environ.get("NEEDS", ".")):
         sys.exit("something is missing")
     print("A banner, which is not JSON", flush=True)
-    for line in sys.stdin:
-        request = json.loads(line)
-        params = request.get("params") or {}
-        meta = params.pop("_meta", {})
-        if request.get("method") in METHODS:
-            send(id=request["id"], result=METHODS[request["method"]](**params))
-        elif "id" in request:
-            send(id=request["id"], error={"code": -32601, "message": "Method not found"})
+    for request in map(json.loads, sys.stdin):
+        if "id" in request:
+            send(**answer(request))

@@ -2,6 +2,9 @@
 
 import json
 import sys
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
@@ -11,6 +14,7 @@ from sandbox.server.core.loader import load_registry
 from schemas.errors import ConfigError
 from tests.harness import TOKEN, alive, run_gateway, towline_command, wait_for
 from tests.rigs.daemon import free_port
+from tests.sandbox.mcp import notes_server
 from tests.sandbox.mcp.servers import notes, tools_of, wait_for_tools
 
 KEY = "key-for-the-notes"
@@ -48,6 +52,13 @@ def listed(gateway):
 
 def about(client, server):
     return client.call(f"{server}:about")["structured"]
+
+
+def test_a_server_that_is_down_at_the_start_is_tried_again(client, gateway):
+    """It comes first, as the delay between tries grows."""
+    assert "late:add" not in tools_of(client) and "something is missing" in gateway.log
+    (gateway.directory / "go").touch()
+    wait_for_tools(gateway, "late:add")
 
 
 def test_tools_appear_under_names_that_models_accept(client, gateway):
@@ -138,12 +149,7 @@ def test_a_server_that_hangs_holds_up_nothing_else_and_is_replaced(client):
     assert client.call("common:add", note="again")["text"] == "again"
 
 
-def test_a_server_that_is_down_at_the_start_is_tried_again(client, gateway):
-    assert "late:add" not in tools_of(client) and "something is missing" in gateway.log
-    (gateway.directory / "go").touch()
-    wait_for_tools(gateway, "late:add")
-
-
+@pytest.mark.slow
 def test_by_url_each_session_has_its_own(gateway, client, tmp_path):
     """The server is the module's gateway."""
     headers = {"Authorization": "Bearer ${FAR_TOKEN}"}
@@ -160,6 +166,37 @@ def test_by_url_each_session_has_its_own(gateway, client, tmp_path):
             assert "mine" not in two.call("far:own_notes_list")["text"]
             wait_for(lambda: len(far_sessions()) == 2)
         wait_for(lambda: not far_sessions())
+
+
+class NotesAsJson(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.dumps({"jsonrpc": "2.0", **notes_server.answer(request)}).encode()
+        self.send_response(200 if "id" in request else 202)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        with suppress(ConnectionError):
+            self.wfile.write(body)
+
+
+@pytest.mark.expect_traceback("a message of more than")
+def test_limits_hold_and_nothing_outlives_a_killed_gateway(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), NotesAsJson) as web:
+        threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{web.server_port}"
+        resources = {"own": notes(), "web": {"mcp": {"url": url}}}
+        config = {"resources": resources, "box": {"limits": {"memory_mb": 128}}}
+        with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
+            wait_for_tools(gateway, "own:trigger_tool_change", "web:trigger_tool_change")
+            assert "4194304 bytes" in client.error("web:flood").message
+            assert client.call("web:add", note="a")["text"] == "a"
+            assert "was lost" in client.error("own:hoard").message
+            facts = about(client, "own")
+            started = [psutil.Process(facts[key]) for key in ("pid", "child")]
+            client.next_event(client.start("own:hang"))
+            gateway.process.kill()
+            wait_for(lambda: not alive(started))
+        web.shutdown()
 
 
 @pytest.mark.slow

@@ -92,7 +92,13 @@ class McpBackend(Backend):
         from .connection import Connection
 
         return Connection(
-            self.name, self.settings, self.config_directory, self.background, box, on_change
+            self.name,
+            self.settings,
+            self.config_directory,
+            self.host_limits,
+            self.background,
+            box,
+            on_change,
         )
 
     def _note_change(self) -> None:

@@ -21,6 +21,7 @@ from sandbox.server.backends import (
     Background,
     Box,
     Emit,
+    HostLimits,
     OverLimit,
     TimedOut,
     ToolError,
@@ -68,12 +69,14 @@ class Connection:
         name: str,
         settings: McpSettings,
         directory: Path,
+        limits: HostLimits,
         background: Background,
         box: Box | None = None,
         on_change: Callable[[], object] | None = None,
     ) -> None:
         self._name, self._settings, self._directory = name, settings, directory
         self._background, self._box, self._on_change = background, box, on_change
+        self._limits = limits
         self._run: _Run | None = None
 
     async def list_tools(self) -> list[types.Tool]:
@@ -204,7 +207,9 @@ class Connection:
             return transports.over_http(settings)
         if self._box:
             return transports.over_stdio(transports.in_box(settings, self._box, stderr))
-        return transports.over_stdio(transports.on_host(settings, self._directory, stderr))
+        return transports.over_stdio(
+            transports.on_host(settings, self._directory, self._limits, stderr)
+        )
 
     async def _follow_changes(self, client: Client) -> None:
         if self._on_change:

@@ -2,15 +2,17 @@
 
 import os
 import signal
+import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anyio
 import httpx2
-from anyio.abc import ByteReceiveStream
+from anyio.abc import ByteReceiveStream, Process
 from mcp import types
 from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
@@ -18,14 +20,17 @@ from mcp.shared.message import SessionMessage
 
 from sandbox.net.tail import Tail
 from sandbox.net.tls import relaxed
-from sandbox.server.backends import Box, OverLimit, ToolError, Unavailable
+from sandbox.server.backends import Box, HostLimits, OverLimit, ToolError, Unavailable
 
 from .settings import McpSettings
 
 #: A message is parsed on the event loop, and in a box anybody may have written it.
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
+_TOO_LONG = f"It sent a message of more than {MAX_MESSAGE_BYTES} bytes."
 #: Seconds for a program to leave by itself once its stdin has closed.
 _EXIT_TIMEOUT = 1
+#: Kills the process group `$0` once stdin ends, as it does if the gateway is killed.
+_WATCHDOG = "/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"'
 _BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 #: The pair of streams that the SDK's client reads and writes.
@@ -40,13 +45,39 @@ class Program:
     stdout: AsyncIterator[bytes]
 
 
+class _LimitedBody(httpx2.AsyncByteStream):
+    """A response's body, which fails once it is longer than a message may be."""
+
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for data in self._body:
+            if (size := size + len(data)) > MAX_MESSAGE_BYTES:
+                raise httpx2.StreamError(_TOO_LONG)  # for which the SDK fails only this call
+            yield data
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+async def _limit_body(response: httpx2.Response) -> None:
+    """The SDK limits each event of a stream, but reads any other body whole."""
+    is_stream = response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
+    if not (is_stream and response.is_success):
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _LimitedBody(response.stream)
+
+
 @asynccontextmanager
 async def over_http(settings: McpSettings) -> AsyncIterator[Streams]:
     """Connect to the URL. The operator chose it, so the boxes' network policy doesn't apply."""
     tls = relaxed(await anyio.to_thread.run_sync(httpx2.create_ssl_context))
     async with (
         httpx2.AsyncClient(
-            headers=settings.headers,
+            headers={"Accept-Encoding": "identity"} | settings.headers,  # so that sizes are true
+            event_hooks={"response": [_limit_body]},
             verify=tls,
             timeout=httpx2.Timeout(None, connect=settings.start_timeout),
             limits=httpx2.Limits(max_connections=None),  # or some sessions' calls delay others'
@@ -59,40 +90,66 @@ async def over_http(settings: McpSettings) -> AsyncIterator[Streams]:
 
 
 @asynccontextmanager
-async def on_host(settings: McpSettings, directory: Path, stderr: Tail) -> AsyncIterator[Program]:
-    """Run the command beside the gateway. At the end, kill it and its process group."""
-    try:
-        process = await anyio.open_process(
-            settings.command,
-            cwd=directory,
-            env=get_default_environment() | settings.env,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise Unavailable(f"{settings.command[0]} can't be run: {error.strerror}.") from None
-    assert process.stdin and process.stdout and process.stderr
-
-    async def keep_tail(stream: ByteReceiveStream) -> None:
-        async for data in stream:
-            stderr.add(data)
-
-    async def kill_group_after_exit() -> None:  # a child may be holding stdout open
-        await process.wait()
-        _kill_group(process.pid)
-
-    try:
+async def on_host(
+    settings: McpSettings, directory: Path, limits: HostLimits, stderr: Tail
+) -> AsyncIterator[Program]:
+    """Run the command beside the gateway, with a box's limits. At the end, kill its processes."""
+    async with AsyncExitStack() as stack:
+        group = await stack.enter_async_context(limits.group())
+        try:
+            with anyio.CancelScope(shield=True):
+                process = await anyio.open_process(
+                    [*group.prefix, *settings.command],
+                    cwd=directory,
+                    env=get_default_environment() | settings.env,
+                    start_new_session=True,
+                )
+                group.track(process.pid)
+                stack.push_async_callback(_end, process, partial(group.evict, "it has ended"))
+                watchdog = await anyio.open_process(
+                    [*_WATCHDOG, str(process.pid)],
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env={},
+                    start_new_session=True,
+                )
+                stack.push_async_callback(_dismiss, watchdog)
+        except OSError as error:
+            raise Unavailable(f"{settings.command[0]} can't be run: {error.strerror}.") from None
+        assert process.stdin and process.stdout and process.stderr
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(keep_tail, process.stderr)
-            tasks.start_soon(kill_group_after_exit)
+            tasks.start_soon(_keep_tail, process.stderr, stderr)
+            tasks.start_soon(_kill_group_after_exit, process)
             yield Program(process.stdin.send, process.stdout)
             tasks.cancel_scope.cancel()
-    finally:
-        with anyio.move_on_after(_EXIT_TIMEOUT, shield=True), suppress(*_BROKEN):
-            await process.stdin.aclose()
-            await process.wait()
-        _kill_group(process.pid)
-        with anyio.move_on_after(_EXIT_TIMEOUT, shield=True):
-            await process.aclose()
+
+
+async def _keep_tail(stream: ByteReceiveStream, tail: Tail) -> None:
+    async for data in stream:
+        tail.add(data)
+
+
+async def _kill_group_after_exit(process: Process) -> None:  # a child may be holding stdout open
+    await process.wait()
+    _kill_group(process.pid)
+
+
+async def _end(process: Process, kill_all: Callable[[], None]) -> None:
+    assert process.stdin
+    with anyio.move_on_after(_EXIT_TIMEOUT, shield=True), suppress(*_BROKEN):
+        await process.stdin.aclose()
+        await process.wait()
+    with anyio.CancelScope(shield=True):  # some, such as a browser, leave the process group
+        await anyio.to_thread.run_sync(kill_all)
+    _kill_group(process.pid)
+    with anyio.move_on_after(_EXIT_TIMEOUT, shield=True):
+        await process.aclose()
+
+
+async def _dismiss(watchdog: Process) -> None:
+    with anyio.CancelScope(shield=True), suppress(ProcessLookupError):
+        watchdog.kill()
+        await watchdog.aclose()
 
 
 def _kill_group(leader: int) -> None:
@@ -150,7 +207,7 @@ async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         for piece in chunk.splitlines(keepends=True):
             line += piece
             if len(line) > MAX_MESSAGE_BYTES:
-                raise OverLimit(f"It sent a message of more than {MAX_MESSAGE_BYTES} bytes.")
+                raise OverLimit(_TOO_LONG)
             if piece.endswith(b"\n"):
                 yield bytes(line)
                 line.clear()
