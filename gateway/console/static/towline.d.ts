@@ -58,6 +58,8 @@ export interface SessionInfo {
   id: string;
   resources: string[];
   box: boolean;
+  /** Whether the box has gone, so that only `session:reset` helps. */
+  box_lost: boolean;
   max_frame: number;
   replica: string | null;
   /** The seconds granted, which the operator may have capped. */
