@@ -10,7 +10,7 @@ import docker
 
 from tests.rigs import needs
 from tests.rigs.daemon import daemon
-from tests.rigs.rootfs import tarball
+from tests.rigs.rootfs import cached, run, tarball
 
 IMAGE = "towline-test:latest"
 # Gives the engine a loopback for `registry`, and hides the host's own containerd from it.
@@ -34,10 +34,26 @@ class Engine:
     pid: int
 
 
+def newer_docker():
+    """A folder with Debian 13's dockerd, docker and docker-compose, which run on Debian 12 too."""
+    packages = "--include=docker.io,docker-cli,docker-compose"
+    recipe = ["--variant=extract", packages, "--format=directory", "trixie"]
+
+    def build(path):
+        needs.root("unpack Debian's packages")
+        with tempfile.TemporaryDirectory() as folder:
+            run(needs.program("mmdebstrap", "mmdebstrap"), *recipe, f"{folder}/root")
+            path.mkdir()
+            for name in "sbin/dockerd", "bin/docker", "bin/docker-compose":
+                shutil.copy(f"{folder}/root/usr/{name}", path)
+
+    return cached("docker", recipe, build)
+
+
 @contextmanager
-def dockerd(before="true"):
+def dockerd(before="true", program=None):
     """Run an engine that holds IMAGE. The script `before` may change its mounts, or $DATA's."""
-    program = needs.program("dockerd", "docker.io")
+    program = program or needs.program("dockerd", "docker.io")
     needs.program("ip", "iproute2")
     needs.root("start a Docker engine")
     rootfs = tarball()

@@ -4,16 +4,16 @@
 """
 
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
 
 from tests.benchmarks.measure import report
-from tests.rigs import dockerd, frameworks, pythons, rootfs
+from tests.rigs import dockerd, frameworks, rootfs
 from tests.sandbox.images.hosts import Host
 
 SAMPLES = 200
-COMPOSE_PACKAGE = "docker-compose=5.5.1"
 #: What Inspect writes for a task that has none, with an image that is already there.
 COMPOSE = f"""
 services:
@@ -57,7 +57,7 @@ task = Task(samples, solver=scripted(), scorer=doubled(), sandbox=(sys.argv[1], 
 began = time.perf_counter()
 [log] = eval(task, model="mockllm/model", display="none")
 seconds = time.perf_counter() - began
-assert log.status == "success", log.error
+assert log.status == "success", log.error.message
 print(json.dumps([seconds, {each.id: each.scores["doubled"].value for each in log.samples}]))
 """
 
@@ -82,11 +82,12 @@ def measure(directory, samples=SAMPLES):
     host.image("import", rootfs.tarball(), dockerd.IMAGE)
     with host.serving() as gateway:
         ours = evaluate("towline", TOWLINE_URL=gateway.url)
-    compose = pythons.from_conda_forge("compose", COMPOSE_PACKAGE, COMPOSE_PACKAGE)
-    (plugins := directory / "docker/cli-plugins").mkdir(parents=True)
-    (plugins / "docker-compose").symlink_to(next(compose.rglob("docker-compose")))
-    with dockerd.dockerd() as engine:
-        theirs = evaluate("docker", DOCKER_HOST=engine.url, DOCKER_CONFIG=str(plugins.parent))
+    programs = dockerd.newer_docker()  # Inspect needs version 24 or later
+    (directory / "docker").mkdir()
+    (directory / "docker/cli-plugins").symlink_to(programs)
+    env = {"PATH": f"{programs}:{os.environ['PATH']}", "DOCKER_CONFIG": str(directory / "docker")}
+    with dockerd.dockerd(program=programs / "dockerd") as engine:
+        theirs = evaluate("docker", DOCKER_HOST=engine.url, **env)
     return {"Towline": ours, "Docker": theirs}
 
 
