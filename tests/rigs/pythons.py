@@ -11,26 +11,21 @@ OLDEST_IN_BOX, OLDEST_CLIENT, NEWEST = "3.8", "3.10", "3.15"
 
 def install(version):
     """Return the folder of a Python, outside the repository. It has `bin/python3`."""
-    return from_conda_forge(f"python{version}", f"python={version}", recipe=version)
-
-
-def from_conda_forge(name, package, recipe):
-    """Return the folder of a conda environment with one package."""
 
     def build(link):
         micromamba = shutil.which("micromamba") or needs.lacking(
-            f"micromamba is missing: it fetches {package} from conda-forge"
+            f"micromamba is missing: it fetches Python {version} from conda-forge"
         )
         prefix = link.with_suffix(".env")  # an environment holds its own path, so it can't move
         shutil.rmtree(prefix, ignore_errors=True)
         rootfs.run(
             *(micromamba, "create", "--yes", "--quiet", "--prefix", prefix),
             *("--root-prefix", rootfs.CACHE / "micromamba"),
-            *("--override-channels", "--channel", "conda-forge", package),
+            *("--override-channels", "--channel", "conda-forge", f"python={version}"),
         )
         link.symlink_to(prefix)
 
-    return rootfs.cached(name, recipe, build).resolve()
+    return rootfs.cached(f"python{version}", version, build).resolve()
 
 
 def environment(*packages, python=sys.executable, compiled=True):
