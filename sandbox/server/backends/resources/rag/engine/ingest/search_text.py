@@ -3,11 +3,18 @@
 This text is embedded and indexed. Searches return the chunk as it was written.
 """
 
+import calendar
 import re
 import unicodedata
 from collections.abc import Iterable
 
+from sandbox.content.documents.document import one_line
+
 _MAX_CONTEXT_CHARS = 250
+_MAX_MONTHS = 3
+_NUMBERING = re.compile(r"^(?:Chapter )?\d{1,2}\.[\d.]* ")
+_CAMEL_CASE = re.compile(r"\b(?=\w*[a-z][A-Z])\w+")
+_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-\d\d")
 _TARGET = r"\((?:[a-z]+:|[#/.]|[\w-]+[/.])[^()\s]*+(?:\([^()\s]*+\)[^()\s]*+)?(?: \"[^\"\n]*+\")?\)"
 _LINK = re.compile(rf"!?\[([^\[\]]*+)\]{_TARGET}")
 _LINK_DEFINITION = re.compile(r"^\[[^\[\]\n]++\]: \S++$", re.MULTILINE)
@@ -27,7 +34,13 @@ _LIGATURE = re.compile("[\ufb00-\ufb06]")
 
 def context_of(names: Iterable[str]) -> str:
     """The line that goes before a chunk: its document's name and its headings."""
-    return " > ".join(dict.fromkeys(filter(None, names)))[-_MAX_CONTEXT_CHARS:]
+    plain = (_NUMBERING.sub("", one_line(name)) for name in names)
+    line = " > ".join(dict.fromkeys(filter(None, plain)))
+    return _CAMEL_CASE.sub(_with_its_words, line)[-_MAX_CONTEXT_CHARS:]
+
+
+def _with_its_words(name: re.Match[str]) -> str:
+    return f"{name[0]} {re.sub('(?<=[a-z])(?=[A-Z])', ' ', name[0])}"
 
 
 def search_text(context: str, chunk: str, *, typeset: bool) -> str:
@@ -46,6 +59,8 @@ def search_text(context: str, chunk: str, *, typeset: bool) -> str:
         chunk = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), chunk)
     # "infor-mation" may be one word or two, so it is found as either.
     joined = map("".join, (_HYPHENATED if typeset else _BROKEN_WORD).findall(chunk))
-    if not (words := f"{chunk.strip()}\n{' '.join(joined)}".strip()):
+    dates = list(dict.fromkeys(_DATE.findall(chunk)))[:_MAX_MONTHS]
+    months = (f"{calendar.month_name[int(month)]} {year}" for year, month in dates)
+    if not (words := f"{chunk.strip()}\n{' '.join([*joined, *months])}".strip()):
         return "Contents"  # not the headings alone, which would outrank the text under them
     return f"{context}\n{words}" if context else words

@@ -20,7 +20,9 @@ _RERANKED = 25  # at least
 # Not "IT" or "A", which may be names.
 _STOP_WORDS = re.compile(
     r"(?<!\S)(?:a|an|and|are|as|at|be|but|by|for|if|in|into|is|it|of|on|or|such|that|[Tt]he|their"
-    r"|then|there|these|they|this|to|was|will|with)(?!\S)"
+    r"|then|there|these|they|this|to|was|will|with|from|about|my|me|have|has|were"
+    # The words that make a question, which would otherwise favour every other question.
+    r"|[Hh]ow|[Ww]h(?:at|ich|y|ere|en)|who|[Dd]o|[Dd]oes|[Dd]id|[Cc]an|[Ss]hould|I)(?!\S)"
 )
 
 
