@@ -12,7 +12,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import attrgetter
 from statistics import median
 from typing import Any, NamedTuple
@@ -175,20 +175,23 @@ def _union(a: _Box, b: _Box) -> _Box:
 
 
 def _in_order(pieces: list[_Piece], height: float, depth: int) -> list[_Piece]:
-    """Put pieces in reading order. `height` is that of a usual line."""
-    ordered = []
+    """Put pieces, given as they were drawn, in reading order. `height` is that of a usual line."""
+    if depth == _MAX_DEPTH:
+        return pieces
+    top_down = _was_drawn_top_down(pieces, height)
+    ordered, has_columns = [], False
     for block, gutters in _blocks(_bands(pieces), height):
         block.sort(key=attrgetter("drawn"))
         by_columns = False
-        for gutter in gutters if depth < _MAX_DEPTH else ():
+        for gutter in gutters:
             left = [piece for piece in block if piece.left < gutter]
             right = [piece for piece in block if piece.left >= gutter]
-            apart = left[-1].drawn < right[0].drawn or right[-1].drawn < left[0].drawn
-            if (apart and not _is_table(left, right)) or (
-                _flows(left, height) and _flows(right, height)
-            ):
+            apart = not top_down and _were_drawn_apart(left, right)
+            flowing = _flows(left, height) and _flows(right, height)
+            if flowing or (apart and not _is_table(left, right)):
                 sides = (right, left) if _is_right_to_left(block) else (left, right)
                 block = [piece for side in sides for piece in _in_order(side, height, depth + 1)]
+                has_columns = True
                 break
             by_columns |= apart
         else:
@@ -197,7 +200,31 @@ def _in_order(pieces: list[_Piece], height: float, depth: int) -> list[_Piece]:
                 across = attrgetter("drawn" if _is_right_to_left(block) else "left")
                 block = [piece for band in _bands(block) for piece in sorted(band, key=across)]
         ordered += block
-    return ordered
+    return pieces if top_down and not has_columns else ordered
+
+
+def _was_drawn_top_down(pieces: list[_Piece], height: float) -> bool:
+    """Whether the drawing never goes back up further than it does within a formula."""
+    lines = [piece for piece in pieces if _is_long(piece, height)]
+    starts_above = pieces[0].top < pieces[-1].bottom
+    return starts_above and _climb(pieces) <= 4 * height and _climb(lines) <= 0.8 * height
+
+
+def _climb(pieces: list[_Piece]) -> float:
+    """How far any piece is above one that was drawn before it."""
+    lowest = accumulate((piece.top for piece in pieces), max)
+    return max((top - piece.top for top, piece in zip(lowest, pieces, strict=True)), default=0)
+
+
+def _is_long(piece: _Piece, height: float) -> bool:
+    return piece.right - piece.left > 8 * height
+
+
+def _were_drawn_apart(left: list[_Piece], right: list[_Piece]) -> bool:
+    """Whether one side was drawn whole, and then the other from higher up."""
+    first, second = (left, right) if left[0].drawn < right[0].drawn else (right, left)
+    is_beside = min(piece.top for piece in second) < max(piece.top for piece in first)
+    return first[-1].drawn < second[0].drawn and is_beside
 
 
 def _bands(pieces: list[_Piece]) -> list[list[_Piece]]:
@@ -259,7 +286,7 @@ def _is_table(left: list[_Piece], right: list[_Piece]) -> bool:
 
 def _flows(side: list[_Piece], height: float) -> bool:
     """Whether it is running text: mostly long lines, of which many go on with a sentence."""
-    full = [piece for piece in side if piece.right - piece.left > 8 * height]
+    full = [piece for piece in side if _is_long(piece, height)]
     going_on = sum(piece.text[0].isalpha() and not piece.text[0].isupper() for piece in full)
     return len(full) >= max(3, 0.7 * len(side)) and going_on >= 0.5 * len(full)
 

@@ -53,9 +53,15 @@ async def test_columns_are_read_one_by_one_in_whatever_order_they_were_drawn(ord
 
 @pytest.mark.parametrize("by_rows", [True, False])
 async def test_a_table_is_read_row_by_row(by_rows):
-    texts = column(50, ["City", "Oslo", "Madrid"]) + column(200, ["Fee", "12", "7"])
+    rows = [("City", "Fee"), ("Oslo", 12), ("Madrid", 7), ("Rome", 9), ("Bern", 8), ("Riga", 3)]
+    texts = column(50, [city for city, _ in rows]) + column(200, [fee for _, fee in rows])
     texts.sort(key=lambda text: -text[1] if by_rows else 0)
-    assert await lines_of(texts) == ["City Fee", "Oslo 12", "Madrid 7"]
+    assert await lines_of(texts) == [f"{city} {fee}" for city, fee in rows]
+
+
+async def test_the_parts_of_a_formula_stay_as_they_were_drawn():
+    texts = [(50, 700, "total ="), (92, 713, "top"), (90, 700, "SUM"), (92, 687, "low")]
+    assert " ".join(await lines_of(texts)).split() == ["total", "=", "top", "SUM", "low"]
 
 
 async def test_the_lines_of_a_cell_stay_together():
