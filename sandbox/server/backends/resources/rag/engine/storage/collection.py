@@ -115,8 +115,9 @@ class Collection:
         async with self.writing:
             with anyio.CancelScope(shield=True):
                 try:
-                    await self.table.add_columns(layout.ADDED_IN_FORMAT_2)
-                except (RuntimeError, ValueError):  # unless another call or process got there first
+                    if layout.format_of(await self.table.schema()) == 1:
+                        await self.table.add_columns(layout.ADDED_IN_FORMAT_2)
+                except (RuntimeError, ValueError):  # unless another process got there first
                     if layout.format_of(await self.table.schema()) == 1:
                         raise
                 await create_indexes(self.table)
