@@ -216,7 +216,7 @@ class BoxFiles:
         )
 
     async def _start_scans(self, folder: OwnerFolder) -> Path:
-        scans = folder.items / await self._store.new_item(folder, self._hold(folder))
+        scans = await self._store.new_item(folder, self._hold(folder))
         if self._workspace:
             key = secrets.token_hex(8)
             stack = await anyio.to_thread.run_sync(self._workspace.recall_scan, scans / key)
@@ -260,10 +260,15 @@ class BoxFiles:
             fill: Is given a new item and the room for it. It returns the size, or fails with EFBIG.
         """
         store = self._store
-        room, refusal = await anyio.to_thread.run_sync(store.room, folder)
         item = await store.new_item(folder, holds)
+
+        def begin() -> tuple[int, str]:
+            item.mkdir(parents=True)
+            return store.room(folder)
+
+        room, refusal = await anyio.to_thread.run_sync(begin)
         try:
-            size = await fill(folder.items / item, room)
+            size = await fill(item, room)
         except BoxError as error:
             if error.errno == errno.EFBIG:
                 raise OverLimit(refusal) from None
@@ -271,7 +276,7 @@ class BoxFiles:
         if not size:
             store.collect_soon(folder)
             return ()
-        return (await anyio.to_thread.run_sync(store.finish_item, folder, item, size, number),)
+        return (await anyio.to_thread.run_sync(store.finish_item, folder, item.name, size, number),)
 
     async def _merge_some(
         self, stack: tuple[str, ...], folder: OwnerFolder, holds: Holds

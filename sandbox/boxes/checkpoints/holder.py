@@ -53,8 +53,8 @@ class Holder:
         holds = Holds(self._store.locks)
         try:
             with self._store.explaining():
-                path = folder.items / await self._store.new_item(folder, holds) / "attachments"
-                await anyio.Path(path).mkdir()
+                path = await self._store.new_item(folder, holds) / "attachments"
+                await anyio.Path(path).mkdir(parents=True)
         except BaseException:
             holds.drop()
             raise
@@ -77,9 +77,7 @@ class Holder:
                 if name is not None:
                     await self._check_name(name)
                 files = await self._files_of(box, work)
-                item = (
-                    attachments.parent.name if attachments else await store.new_item(folder, work)
-                )
+                item = attachments.parent if attachments else await store.new_item(folder, work)
                 if name is not None:
                     await store.make_durable(folder, files)
                     if box.running:
@@ -180,8 +178,9 @@ class Holder:
             return await running.files.capture(self._folder, holds)
         return box.origin.files if box.origin else None
 
-    def _write(self, item: str, name: str | None, files: Files | None, state: bytes) -> Checkpoint:
-        folder, path = self._folder, self._folder.items / item
+    def _write(self, path: Path, name: str | None, files: Files | None, state: bytes) -> Checkpoint:
+        folder, item = self._folder, path.name
+        path.mkdir(parents=True, exist_ok=True)
         id = f"cp_{secrets.token_hex(8) if name is None else name_key(name)}{secrets.token_hex(8)}"
         (path / "state").write_bytes(state)
         folder.note_image(item, files, f"the checkpoint {name or id}")

@@ -18,6 +18,7 @@ import hashlib
 import logging
 import os
 import secrets
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -142,11 +143,12 @@ class OwnerFolder:
     def own_items(self) -> list[str]:
         return [item for item in self._token_items() if item.startswith(self.key)]
 
-    def usage(self) -> tuple[int, int]:
-        """The bytes that the owner has stored, and those of all the owners under its token."""
-        sizes = {item: item_size(item) for item in self._token_items()}
-        own = sum(size for item, size in sizes.items() if item.startswith(self.key))
-        return own, sum(sizes.values())
+    def usage(self) -> Counter[str]:
+        """The bytes that each of the owners under its token has stored, by their keys."""
+        usage: Counter[str] = Counter()
+        for item in self._token_items():
+            usage[item.partition("-")[0]] += item_size(item)
+        return usage
 
     def note_image(self, item: str, files: Files | None, description: str) -> None:
         """Keep the image of some files from being removed, for as long as an item lasts."""

@@ -7,9 +7,11 @@ import secrets
 import subprocess
 import sys
 import threading
+import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from weakref import WeakValueDictionary
 
@@ -24,6 +26,7 @@ from sandbox.boxes.checkpoints.records import (
     Files,
     OwnerFolder,
     item_number,
+    item_size,
     store_path,
     sync,
 )
@@ -49,6 +52,8 @@ T = TypeVar("T")
 _SMALLEST_ITEM = 16 * 1024
 #: Seconds to gather owners, so that sessions which end together share one collection.
 _GATHER_SECONDS = 0.05
+#: Seconds for which a count of what is stored is good. It misses only what other replicas do.
+_USAGE_SECONDS = 1
 #: How many boxes may be copied at once, of one owner and in all. Each has its scans in memory.
 MAX_OWNER_COPIES, MAX_COPIES = 4, 16
 
@@ -79,6 +84,9 @@ class Store:
         self._collector: subprocess.Popen[bytes] | None = None
         self._collecting = threading.Lock()
         self._due: dict[str, OwnerFolder] = {}
+        #: By token: when its items were listed, and its `OwnerFolder.usage` with ours since.
+        self._usage: dict[str, tuple[float, Counter[str]]] = {}
+        self._counting = threading.Lock()
         self._copies = anyio.Semaphore(MAX_COPIES, fast_acquire=True)
         self._owner_copies: WeakValueDictionary[str, anyio.Semaphore] = WeakValueDictionary()
         self._copier: Link | None = None
@@ -110,12 +118,14 @@ class Store:
                         await anyio.to_thread.run_sync(self._open)
         return OwnerFolder(self.provider.storage, owner)
 
-    async def new_item(self, folder: OwnerFolder, holds: Holds) -> str:
-        """Make an empty item. It counts for nothing until `finish_item`."""
+    async def new_item(self, folder: OwnerFolder, holds: Holds) -> Path:
+        """Choose and hold a new item. It counts for nothing until `finish_item`.
+
+        The caller makes the directory, and any above it, in the thread that it needs anyway.
+        """
         item = folder.item_name(secrets.randbelow(ITEM_NUMBERS))
         await holds.add([item])
-        await anyio.to_thread.run_sync(partial((folder.items / item).mkdir, parents=True))
-        return item
+        return folder.items / item
 
     def finish_item(
         self, folder: OwnerFolder, item: str, size: int, number: int | None = None
@@ -126,7 +136,10 @@ class Store:
         """
         finished = folder.item_name(number or item_number(item), max(size, _SMALLEST_ITEM))
         try:
-            os.rename(folder.items / item, folder.items / finished)
+            with self._counting:
+                usage = self._usage_under_token(folder)
+                os.rename(folder.items / item, folder.items / finished)
+                usage[folder.key] += item_size(finished)
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:  # or else another gateway has merged the same layers
                 raise
@@ -135,7 +148,10 @@ class Store:
 
     def quota_left(self, folder: OwnerFolder) -> tuple[int, str]:
         """The bytes that an owner may add, and what to say when they are used up. This blocks."""
-        config, (own, together) = self._config, folder.usage()
+        with self._counting:
+            usage = self._usage_under_token(folder)
+            own, together = usage[folder.key], usage.total()
+        config = self._config
         token_mb = config.max_token_mb or 10 * config.max_owner_mb
         cure = "Delete some checkpoints or workspaces, or files in the box."
         return min(
@@ -232,6 +248,13 @@ class Store:
             if await anyio.Path(store_path(provider.storage)).exists():
                 await self.folder(Owner(""))
 
+    def _usage_under_token(self, folder: OwnerFolder) -> Counter[str]:
+        """Listing the items each time would make each checkpoint slower than the last."""
+        listed = self._usage.get(folder.token)
+        if listed is None or time.monotonic() - listed[0] > _USAGE_SECONDS:
+            listed = self._usage[folder.token] = time.monotonic(), folder.usage()
+        return listed[1]
+
     def _open(self) -> None:
         path = store_path(self.provider.storage)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -266,9 +289,11 @@ class Store:
                     process.stdin.write(f"{line}\n".encode())
                     process.stdin.flush()
                     if process.stdout.read(1):
-                        return
+                        break
                 process.communicate()
                 self._collector = None
+        with self._counting:
+            self._usage.pop(folder.token, None)
 
     def _stop_collector(self) -> None:
         with self._collecting:

@@ -1,7 +1,6 @@
 """Workspaces: the top layer of a box, kept under a name for one session at a time."""
 
 import logging
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -138,9 +137,9 @@ class Workspace:
 
         try:
             with store.explaining():
-                top = await store.new_item(folder, holds)
+                item = await store.new_item(folder, holds)
                 await store.make_durable(folder, files)
-                top = await anyio.to_thread.run_sync(self._make_top, top, files)
+                top = await anyio.to_thread.run_sync(self._make_top, item, files)
             yield finish
         finally:
             holds.drop()
@@ -170,6 +169,7 @@ class Workspace:
             layers, _, content = self.top.with_name(_SCAN).read_bytes().partition(b"\n")
         except FileNotFoundError:
             return None
+        scan.parent.mkdir()
         scan.write_bytes(content)
         return tuple(layers.decode().split())
 
@@ -242,8 +242,8 @@ class Workspace:
         store, folder, holds = self._store, self._folder, Holds(self._store.locks)
         try:
             item = await store.new_item(folder, holds)
-            counted = folder.item_name(item_number(item), size)
-            await anyio.to_thread.run_sync(os.rename, folder.items / item, folder.items / counted)
+            counted = folder.item_name(item_number(item.name), size)
+            await anyio.Path(item.with_name(counted)).mkdir()
             await self._update(size=counted, holder=holder)
         except OSError as error:
             logger.warning("A workspace's size could not be noted: %s", error)
@@ -251,8 +251,9 @@ class Workspace:
             holds.drop()
         await store.collect(folder)
 
-    def _make_top(self, item: str, files: Files | None) -> str:
-        (self._folder.items / item / "top").mkdir(0o700)
+    def _make_top(self, path: Path, files: Files | None) -> str:
+        item = path.name
+        (path / "top").mkdir(0o700, parents=True)
         self._note_image(item, files)
         try:
             return self._store.finish_item(self._folder, item, _EMPTY_BYTES)

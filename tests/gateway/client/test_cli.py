@@ -143,7 +143,7 @@ def test_shell(gateway, tmp_path):
         tmp_path, {"TOWLINE_URL": gateway.url, "COLUMNS": None, "LINES": None}
     )
     with subprocess.Popen(
-        towline_command("shell"), stdin=terminal, stdout=terminal, env=env
+        towline_command("shell", "--workspace", "typed"), stdin=terminal, stdout=terminal, env=env
     ) as shell:
         try:
             type_and_see(b"", b"$ ")
@@ -152,9 +152,11 @@ def test_shell(gateway, tmp_path):
             shell.send_signal(signal.SIGWINCH)
             type_and_see(b"\x03", b"KeyboardInterrupt")
             type_and_see(b"until stty size | grep 111; do sleep 0.05; done\r", b"33 111")
-            os.write(keyboard, b"exit 7\r")
+            os.write(keyboard, b"touch left; exit 7\r")
             assert shell.wait(60) == 7 and termios.tcgetattr(terminal) == before
         finally:
             shell.kill()
             os.close(keyboard)
             os.close(terminal)
+    with gateway.connect("workspace=typed&if_held=take_over") as client:
+        assert client.sh("ls") == "left\n"

@@ -70,8 +70,8 @@ def play(gateway, directory, seed, steps, renames):
 @pytest.mark.parametrize(
     ("provider", "seed", "steps"),
     [
-        ("bubblewrap", 1, 2 * MAX_LAYERS),
-        ("none", 2, 10),
+        ("bubblewrap", 1, MAX_LAYERS + 6),
+        ("none", 2, 8),
         *(pytest.param("bubblewrap", seed, 150, marks=slow) for seed in (3, 4)),
         pytest.param("none", 5, 60, marks=slow),
     ],

@@ -159,7 +159,8 @@ def test_replicas_share_what_has_a_name(tmp_path):
             checkpoint(holder)
             one.process.kill()
             # With no gateway's help, all `files` and `state` go, and the workspace stays.
-            wait_for(lambda: not glob.glob("data/*/checkpoints/*/items/*/[fs]*", root_dir=tmp_path))
+            patterns = [f"data/*/checkpoints/*/items/*/{part}" for part in ("files", "state")]
+            wait_for(lambda: not any(glob.glob(each, root_dir=tmp_path) for each in patterns))
         with other.connect("workspace=w") as heir:
             assert heir.sh("cat file") == "shared\nmore\n"
 

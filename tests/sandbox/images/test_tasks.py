@@ -103,7 +103,7 @@ def test_a_task_is_pulled_set_up_and_graded_as_two_users(user, registry, task_im
     with (
         open_host(user, box, images=[f"{registry.address}/task/*"], **registry.settings) as host,
         host.serving() as gateway,
-        gateway.connect(f"image={task_image}") as client,
+        gateway.connect(f"image={task_image}&workspace=task") as client,
     ):
         client.sh("rm -f /etc/apt/sources.list.d/* /etc/apt/apt.conf.d/*{prox,mmdeb}*")
         client.sh(f"echo 'deb [trusted=yes] http://{site} ./' > /etc/apt/sources.list")
@@ -117,6 +117,15 @@ def test_a_task_is_pulled_set_up_and_graded_as_two_users(user, registry, task_im
             result = client.call("bash:exec", argv=images.RUN_TESTS, user=grader)
             assert result["exit_code"] == 0 and " passed" in result["stdout"], result
         assert client.sh("stat -c %U .pytest_cache; su dev -c 'sudo whoami'") == "dev\nroot\n"
+
+        look = "tides; stat -c %U /usr/bin/tides; su dev -c 'sudo whoami'; dpkg --verify tides"
+        seen, saved = client.sh(f"cd /opt; {look}"), client.call("session:checkpoint")["checkpoint"]
+        with gateway.connect(f"checkpoint={saved}") as fork:
+            assert fork.sh(f"pwd; {look}") == f"/opt\n{seen}"
+            assert fork.call("bash:exec", argv=images.RUN_TESTS, user="dev")["exit_code"] == 0
+            fork.sh("apt-get remove -y tides && pip uninstall -y pytest && ! command -v tides")
+        with gateway.connect("workspace=task&if_held=take_over") as later:
+            assert later.sh(look) == seen
 
 
 def test_every_tool_works_where_python3_is_too_old_for_the_tools(tmp_path):
@@ -135,6 +144,8 @@ def test_every_tool_works_where_python3_is_too_old_for_the_tools(tmp_path):
         open_terminal(client)
         client.call("vm:type", text=CHINESE)
         becomes(lambda: client.bash("cat typed")["stdout"], CHINESE)
+        losses = client.call("session:checkpoint")["not_saved"]
+        assert losses == ["vm: the desktop, with its windows and programs"]
 
         client.call("file:write", path="index.html", content="<h1>High water</h1>")
         job = client.call("bash:start", command="python3 -m http.server 80")["job"]

@@ -83,6 +83,7 @@ async def capture(
         size = sum(_in_parallel(lambda share: copy(share, limit, with_meta=False), shares))
         size += copy(changes, limit - size)
         now.distrust(set(map(os.fsdecode, mapped)))
+        os.makedirs(scans, exist_ok=True)
         for stale in set(os.listdir(scans)) - {since}:
             os.unlink(f"{scans}/{stale}")
         with open(f"{scans}/{key}", "wb") as saved:
