@@ -10,7 +10,7 @@ from ..storage.layout import Row, join
 from ..storage.snapshot import Scores
 
 _PASSAGE_CHUNKS = 3
-_VECTOR_WEIGHT = 0.55
+_VECTOR_WEIGHT = 0.6
 
 
 def fuse(nearest: Scores, matching: Scores, limit: int) -> Scores:
