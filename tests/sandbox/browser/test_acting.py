@@ -133,6 +133,14 @@ def test_waiting_for_text_and_selectors(client, show):
     assert (failure.code, failure.message) == (-32002, "'Never' did not appear in 0.2 s.")
 
 
+def test_waiting_outlasts_navigations_and_follows_the_active_tab(client, site, show):
+    popup = site.add("Welcome")
+    second = site.add(f"<script>setTimeout(() => open('{popup}'), 600)</script>")
+    show(f"<script>setTimeout(() => location = '{second}', 600)</script>")
+    assert client.call("browser:wait", text="Welcome")["url"] == popup
+    assert client.error("browser:wait", selector="p[").code == -32602
+
+
 def test_an_alert_while_loading_is_reported(show):
     state = show("<script>alert('hello')</script><h1>After</h1>")
     assert [(e["kind"], e["message"]) for e in events(state, "dialog")] == [("alert", "hello")]

@@ -95,9 +95,10 @@ def test_a_pages_own_clocks_and_long_timers_are_not_waited_for(client, show, js)
         (function tick() { setTimeout(tick, 20) })();
         setInterval(() => setTimeout(() => {}, 99), 20);
         (async () => { for (;;) await new Promise(done => setTimeout(done, 20)) })();
+        onmessage = () => setTimeout(() => postMessage(0), 30); postMessage(0);
         (function draw() { requestAnimationFrame(draw) })()</script>""")
     busy = "globalThis[Symbol.for('towline:settle')].isBusy()"
-    assert js(f"await new Promise(done => setTimeout(done, 700)); return {busy}") is False
+    assert js(f"await new Promise(done => setTimeout(done, 2300)); return {busy}") is False
     client.call("browser:click", selector="button")
     assert js(busy) is False
     assert js(f"dispatchEvent(new Event('input')); setTimeout(() => {{}}, 400); {busy}") is True

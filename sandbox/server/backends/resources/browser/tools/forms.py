@@ -92,7 +92,7 @@ class FormTools:
                     message = f"Field {number} and any after it were not set. {cause}"
                     raise type(cause)(message) from None
             if submit:
-                await tab.page.keyboard.press("Enter")
+                await elements[-1].press("Enter", timeout=targets[0].timeout_ms)
 
         return await actions.act(fill, snapshot)
 

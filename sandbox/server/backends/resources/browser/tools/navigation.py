@@ -13,7 +13,7 @@ from sandbox.server.backends import InvalidParams, TimedOut, Timeout, ToolError,
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.network.urls import complete
 from sandbox.server.backends.resources.browser.page.actions import Actions
-from sandbox.server.backends.resources.browser.page.errors import Cause, network_error
+from sandbox.server.backends.resources.browser.page.errors import Cause, explain, network_error
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.types import PageState, Selector, TabInfo, Tabs
 
@@ -141,8 +141,8 @@ class NavigationTools:
                     try:
                         if gone != any([await shows(frame) for frame in page.frames if frame.url]):
                             return
-                    except pw.Error:
-                        if not page.is_closed():
+                    except pw.Error as error:  # or else the page has left or closed
+                        if isinstance(explain(error), InvalidParams):
                             raise
                     await anyio.sleep(_POLL_INTERVAL)
             outcome = "was still visible after" if gone else "did not appear in"

@@ -5,7 +5,7 @@
   const KEY = Symbol.for("towline:settle");
   const {Element, Event, Map, Promise, Proxy, WeakRef, queueMicrotask, setTimeout} = globalThis;
   const {addEventListener, dispatchEvent} = EventTarget.prototype;
-  const {apply} = Reflect, now = performance.now.bind(performance);
+  const {apply} = Reflect, {toString} = Function.prototype, now = performance.now.bind(performance);
   const listen = (type, listener) =>
     addEventListener.call(globalThis, type, listener, {capture: true, passive: true});
 
@@ -54,10 +54,11 @@
   // set by an older timer, as a clock's is. Each step of a chain uses up some of its allowance.
 
   const EFFECT_MS = 2000, MAX_DELAY_MS = 500, POLL_MS = 4;
+  const MIN_CLOCK_MS = 20, MAX_CLOCKS = 100;
   const ALLOWANCE = 30, TIMEOUT_COST = 10, FRAME_COST = 1;
   /** How many turns of promises after a callback still count as that callback's. */
   const PROMISE_TURNS = 8;
-  const timeouts = new Map(), frameRequests = new Map();
+  const timeouts = new Map(), frameRequests = new Map(), clocks = new Set();
   let lastInput = now();
   /** What is left to the callback that is running. Null outside of one. */
   let inherited = null;
@@ -71,6 +72,15 @@
     });
   }
 
+  /** A clock may be wound by a message or an answer. It is known by being set with no input too. */
+  function mayBeEffect(callback, ms) {
+    if (!(ms >= MIN_CLOCK_MS && ms <= MAX_DELAY_MS)) return isAfterInput();
+    const key = `${ms} ${apply(toString, callback, []).slice(0, 200)}`;
+    if (isAfterInput()) return !clocks.has(key);
+    if (clocks.size < MAX_CLOCKS) clocks.add(key);
+    return false;
+  }
+
   function disinherit(turns) {
     if (turns) queueMicrotask(() => disinherit(turns - 1));
     else inherited = null;
@@ -79,7 +89,7 @@
   function follow(name, cancelName, pending, costOf) {
     wrap(globalThis, name, (schedule, self, [callback, ...rest]) => {
       if (typeof callback !== "function") return apply(schedule, self, [callback, ...rest]);
-      const left = isAfterInput() ? (inherited ?? ALLOWANCE) - costOf(rest[0]) : -1;
+      const left = mayBeEffect(callback, rest[0]) ? (inherited ?? ALLOWANCE) - costOf(rest[0]) : -1;
       const id = apply(schedule, self, [function (...parameters) {
         pending.delete(id);
         if (!isAfterInput()) return apply(callback, this, parameters);
@@ -116,8 +126,10 @@
   }
 
   function isBusy() {
-    if (timeouts.size || frameRequests.size && !document.hidden) return true;
-    if (isAfterInput() && document.getAnimations().some(matters)) return true;
+    if (isAfterInput()) {
+      if (timeouts.size || frameRequests.size && !document.hidden) return true;
+      if (document.getAnimations().some(matters)) return true;
+    }
     for (let index = 0; globalThis[index]; index++) {
       try {
         if (globalThis[index][KEY].isBusy()) return true;
