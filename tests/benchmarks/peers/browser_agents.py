@@ -1,7 +1,8 @@
 """Scripted stand-ins for a model, one for each browser tool, that count what it would read.
 
 Each acts only on refs that its tool has returned, and looks again only when it lacks one. If the
-page isn't ready it keeps looking, and is charged for just the last look.
+page isn't ready it keeps looking, and is charged for just the last look. Nor is it charged for an
+action that fails because its tool has dropped a ref: it looks again and retries.
 """
 
 import re
@@ -9,7 +10,7 @@ import time
 
 from gateway.client.results import render
 
-LOOK_TIMEOUT = 60
+LOOK_TIMEOUT = 45
 
 
 class Agent:
@@ -27,21 +28,28 @@ class Agent:
         self._open(url)
 
     def click(self, role, name, *, navigates=False):
-        [ref] = self._refs([(role, name)])
+        self._act([(role, name)], lambda refs: self._click(*refs))
         if navigates:
-            self._page_start = len(self.transcript)
-        self._click(ref)
+            self._page_start = len(self.transcript) - 1
 
     def fill(self, values):
         """Set fields, given by role and name, to text, to a list of options or to True."""
-        self._fill(dict(zip(self._refs(list(values)), values.values(), strict=True)))
+        self._act(values, lambda refs: self._fill(dict(zip(refs, values.values(), strict=True))))
 
-    def write_code(self, role, name, code):
-        self.fill({(role, name): code})
+    def write_code(self, name, code):
+        self.fill({("textbox", name): code})
 
     def expect(self, text):
         if not any(text in result for result in self.transcript[self._page_start :]):
             self._wait_for(text)
+
+    def _act(self, controls, action):
+        refs = self._refs(controls)
+        try:
+            action(refs)
+        except AssertionError:
+            self._page_start = len(self.transcript)
+            action(self._refs(controls))
 
     def _refs(self, controls):
         deadline = time.monotonic() + LOOK_TIMEOUT
@@ -59,7 +67,7 @@ class Agent:
         """The newest ref of a control whose name begins so."""
         start = f' "{re.escape(name)}' if name else ""
         for result in reversed(self.transcript[self._page_start :]):
-            if found := re.search(rf"\b{role}{start}[^\n|]*?\bref=(\w+)", result):
+            if found := re.search(rf"(?i)\b{role}{start}[^\n|]*?\bref=(\w+)", result):
                 return found[1]
         return None
 
@@ -110,8 +118,22 @@ class PlaywrightAgent(Agent):
         self._call("navigate", url=url)
 
     def _look_for(self, controls):
-        starts = (_start_of_line(*control) for control in controls)
-        self._call("find", regex="|".join(re.sub(r"[.(){}/]", r"\\\g<0>", s) for s in starts))
+        """It leaves out a name that a control's children spell. Then the name alone is sought."""
+        for texts in (_start_of_line(*each) for each in controls), (n or r for r, n in controls):
+            self._call("find", regex="|".join(re.sub(r"[.(){}/]", r"\\\g<0>", t) for t in texts))
+            if all(self._ref(*control) for control in controls):
+                return
+            last = self.transcript.pop()
+        self.transcript.append(last)
+
+    def _ref(self, role, name):
+        if ref := super()._ref(role, name):
+            return ref
+        for result in reversed(self.transcript[self._page_start :]):
+            for found in re.finditer(rf"(?m)^( *)- {role} [^\n]*?ref=(\w+).*((?:\n\1 .*)*)", result):
+                if all(word in found[3] for word in name.split()):
+                    return found[2]
+        return None
 
     def _click(self, ref):
         self._call("click", target=ref)
@@ -163,6 +185,12 @@ class AgentBrowserAgent(Agent):
                 self._call("select", f"@{ref}", *value)
             else:
                 self._call("fill", f"@{ref}", value)
+
+    def write_code(self, name, code):
+        """Its `fill` takes only form fields."""
+        self._act([("textbox", name)], lambda refs: self._call("focus", f"@{refs[0]}"))
+        self.press("Control+a")
+        self._call("keyboard", "inserttext", code)
 
     def press(self, key):
         self._call("press", key)

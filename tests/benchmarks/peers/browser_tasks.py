@@ -28,7 +28,7 @@ def run_a_cell(url, agent):
     agent.open(url)
     agent.click("button", "Python 3 (ipykernel)")
     agent.expect("| Idle")
-    agent.write_code("textbox", "", "print(sum(n * n for n in range(1000)))")
+    agent.write_code("", "print(sum(n * n for n in range(1000)))")
     agent.press("Shift+Enter")
     agent.expect("332833500")
 
@@ -54,7 +54,7 @@ def sign_up(url, agent):
 
 def replace_code(url, agent):
     agent.open(url)
-    agent.write_code("textbox", "Editor content", CODE)
+    agent.write_code("Editor content", CODE)
     agent.click("button", "Save")
     agent.expect(f"Saved {quote(CODE, safe='()*')}.")
 
