@@ -11,6 +11,8 @@ _ROUTINE = frozenset(
     {"stdout", "stderr", "content", "images", "events", "skipped", "warnings", "attachments"}
     | {"timed_out", "truncated", "restarted", "dropped", "loading", "ignored"}
 )
+#: What every result of a browser action has.
+_PAGE_FIELDS = frozenset({"url", "title", "tab", "snapshot", "truncated", "events"})
 #: Levels of lists and objects that are laid out. Deeper ones stay JSON.
 _MAX_DEPTH = 4
 _WORD = re.compile(r"\w+")
@@ -42,6 +44,8 @@ def render(result: Any) -> Rendered:
         return f"picture {len(pictures)}"
 
     result = replace_images(result, attach)
+    if isinstance(result, dict) and result.keys() >= _PAGE_FIELDS:
+        result = _page_news(result)
     if isinstance(result, dict) and (fields := _telling(result)):
         text = fields.get("text")
         if isinstance(text, str):
@@ -58,6 +62,21 @@ def _words(value: Any) -> set[str]:
     if isinstance(value, dict | list):
         return set().union(*map(_words, value.values() if isinstance(value, dict) else value))
     return set() if value is None else set(_WORD.findall(str(value).lower()))
+
+
+def _page_news(page: dict[str, Any]) -> dict[str, Any]:
+    """A browser's result without what it says twice, or says again after every action."""
+    arrival = {"type": "navigation", "tab": page["tab"], "url": page["url"]}
+    events = page["events"] or []
+    others = [event for event in events if event != arrival]
+    news = page | {"events": others}
+    if page.get("status") == 200:
+        del news["status"]
+    if not others:
+        del news["tab"]
+    if not events and page["snapshot"] is None:
+        del news["url"]
+    return news
 
 
 def _telling(fields: dict[str, Any]) -> dict[str, Any]:

@@ -42,6 +42,17 @@ def test_layout(result, text):
     assert render(result) == (text, [])
 
 
+def test_a_browsers_result_says_only_what_is_new():
+    page = {"url": "u", "title": "T", "tab": 1, "snapshot": None, "truncated": False, "events": []}
+    assert render(page | {"status": 200, "changes": "+ a"}).text == "title: T\nchanges: + a"
+    arrival = {"type": "navigation", "tab": 1, "url": "u"}
+    assert (
+        render(page | {"status": 404, "events": [arrival]}).text == "url: u\ntitle: T\nstatus: 404"
+    )
+    closed = render(page | {"events": [{"type": "tab_closed", "tab": 2}]}).text
+    assert closed == "url: u\ntitle: T\ntab: 1\nevents:\n- type: tab_closed, tab: 2"
+
+
 def test_pictures_are_set_apart():
     shot = {"mime": "image/png", "width": 3, "data": "AAAA"}
     assert render({"screenshot": shot}) == (

@@ -1,13 +1,20 @@
 """JavaScript that runs in pages. Callers' text reaches it only as arguments."""
 
+import re
 from pathlib import Path
 
 
-def _source(name: str) -> str:
-    return (Path(__file__).parent / "in_page" / f"{name}.js").read_text("utf-8")
+def read_scripts(folder: Path, *names: str) -> str:
+    """Join some files, without the comments and indentation that each call would have to carry."""
+    source = "".join((folder / f"{name}.js").read_text("utf-8") for name in names)
+    return re.sub(r"(?ms)^ *(?:/\*.*?\*/\n|//.*?\n|\n)?", "", source)
 
 
-EDITORS, _AIMING, NOTE_ACTIVITY = _source("editors"), _source("aiming"), _source("activity")
+_IN_PAGE = Path(__file__).parent / "in_page"
+EDITORS = read_scripts(_IN_PAGE, "editors")
+NOTE_ACTIVITY = read_scripts(_IN_PAGE, "activity")
+_AIMING = read_scripts(_IN_PAGE, "aiming")
+_READING = read_scripts(_IN_PAGE, "editors", "visible_html")
 
 #: `aim=ready` matches an element that can be clicked this instant, and `aim=surface` what a person
 #: would click to work it.
@@ -123,4 +130,4 @@ SCROLL_POSITION = """(page => JSON.stringify({
   y: Math.round(scrollY), max_y: page.scrollHeight - page.clientHeight,
 }))(document.scrollingElement ?? document.documentElement)"""
 
-VISIBLE_HTML = f"limit => {{ {EDITORS} {_source('visible_html')} return visibleHtml(limit) }}"
+VISIBLE_HTML = f"limit => {{ {_READING} return visibleHtml(limit) }}"

@@ -37,6 +37,8 @@ class Tab:
         self.markdown: str | None = None
         #: How many documents the tab has had.
         self.documents = 0
+        #: The frames that have been given the snapshot's script.
+        self.scripted_frames: set[str] = set()
         #: The sessions of iframes that are in other processes, by frame id.
         self.iframe_devtools: dict[str, pw.CDPSession] = {}
 
@@ -115,6 +117,7 @@ class Tab:
     def _count_document(self, event: dict[str, Any]) -> None:
         if event["frame"]["id"] == self.main_frame_id:
             self.documents += 1
+            self.scripted_frames.clear()
             self.title = ""
             self.snapshot = self.markdown = self.file_chooser = None
             if not event["frame"]["url"].startswith("http"):

@@ -16,7 +16,11 @@ import anyio
 
 from sandbox.server.backends import OverLimit, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
-from sandbox.server.backends.resources.browser.page.scripts import EDITORS, SHOW_SAMPLE
+from sandbox.server.backends.resources.browser.page.scripts import (
+    EDITORS,
+    SHOW_SAMPLE,
+    read_scripts,
+)
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.snapshot.refs import FramePath, Refs, follow
 from sandbox.server.backends.resources.browser.snapshot.tree import IN_VIEW, Tree
@@ -27,14 +31,15 @@ _FRAME_TIMEOUT = 3
 
 T = TypeVar("T")
 
-_SOURCE = EDITORS + "".join(
-    (Path(__file__).parent / "in_page" / f"{name}.js").read_text("utf-8")
-    for name in ("display", "roles", "names", "pointing", "tree", "lines", "marks", "snapshot")
+_SOURCE = EDITORS + read_scripts(
+    Path(__file__).parent / "in_page",
+    *("display", "roles", "names", "pointing", "tree", "lines", "marks", "snapshot"),
 )
 # It is cached under a symbol, as an element with the right id could shadow any global name.
 _FUNCTION = f"""request => (globalThis[Symbol.for("snapshot")] ??= (() => {{
 {_SOURCE}
 return snapshot }})())(request)"""
+_CACHED_FUNCTION = 'request => globalThis[Symbol.for("snapshot")]?.(request)'
 
 
 async def take_snapshot(
@@ -74,7 +79,9 @@ async def off_loop_if_long(chars: int, work: Callable[[], T]) -> T:
 async def warm_up(tab: Tab) -> None:
     """Do a blank tab's first layout and snapshot, which are slow, before anybody waits."""
     await tab.evaluate(SHOW_SAMPLE)
-    await _run_script(tab.devtools, tab.main_frame_id, unusedPrefix=None, indent="", maxChars=0)
+    await _run_script(
+        tab, tab.devtools, tab.main_frame_id, unusedPrefix=None, indent="", maxChars=0
+    )
     await tab.evaluate("document.body = document.createElement('body')")
 
 
@@ -99,7 +106,7 @@ class _Snapshot:
         path, indent, flags = place
         offered = self._refs.offer()
         request = {"unusedPrefix": offered, "indent": indent, "flags": flags, "maxChars": self.room}
-        answer = await _run_script(devtools, frame_id, **request, **self._options)
+        answer = await _run_script(self._tab, devtools, frame_id, **request, **self._options)
         if answer is None:
             self.room = -1
             return ""
@@ -151,19 +158,24 @@ class _Snapshot:
         return sessions.get(frame_id)
 
 
-async def _run_script(devtools: pw.CDPSession, frame_id: str, **request: object) -> Any:
+async def _run_script(tab: Tab, devtools: pw.CDPSession, frame_id: str, **request: object) -> Any:
     world = await devtools.send(
         "Page.createIsolatedWorld", {"frameId": frame_id, "worldName": "snapshot"}
     )
-    answer = await devtools.send(
-        "Runtime.callFunctionOn",
-        {
-            "functionDeclaration": _FUNCTION,
-            "executionContextId": world["executionContextId"],
-            "arguments": [{"value": request}],
-            "serializationOptions": {"serialization": "deep"},  # which names a window's frame
-        },
-    )
+    # The source is long, so it is sent again only to an iframe that turns out to be a new document.
+    for function in [_CACHED_FUNCTION] * (frame_id in tab.scripted_frames) + [_FUNCTION]:
+        answer = await devtools.send(
+            "Runtime.callFunctionOn",
+            {
+                "functionDeclaration": function,
+                "executionContextId": world["executionContextId"],
+                "arguments": [{"value": request}],
+                "serializationOptions": {"serialization": "deep"},  # which names a window's frame
+            },
+        )
+        if answer["result"]["type"] != "undefined":
+            break
+    tab.scripted_frames.add(frame_id)
     if "exceptionDetails" in answer:
         raise ToolError(
             f"The snapshot failed: {answer['result'].get('description', '')[:300]}\n"

@@ -43,7 +43,7 @@ function surfaceOf(element) {
   return [...element.labels].find(hasArea) ?? element;
 }
 
-/** Brings it into view. Returns a point that reaches it, from the corner of its padding, or null. */
+/** Brings it into view. Returns a point that reaches it, from its padding's corner, or null. */
 function freePoint(element) {
   element.scrollIntoViewIfNeeded();
   const whole = element.getBoundingClientRect(), fractions = [0.5, 0.25, 0.75, 0.04, 0.96];

@@ -69,7 +69,8 @@ function fitsLine(row) {
 }
 
 function options(select, verbose) {
-  const labels = [...select.options].filter(option => !option.hidden && !option.matches(":disabled"))
+  const labels = [...select.options]
+    .filter(option => !option.hidden && !option.matches(":disabled"))
     .map(({label}) => quoted(label));
   const more = verbose ? 0 : labels.length - MAX_OPTIONS;
   if (more > 1) labels.splice(MAX_OPTIONS, Infinity, `… ${more} more`);

@@ -11,6 +11,7 @@ const NAMELESS = words(`caption code definition deletion emphasis iframe inserti
 /** What they hold is no part of the name of what holds them, such as a tree item or a cell. */
 const CONTAINERS = words(`alertdialog article dialog figure form grid group listbox main menu
   menubar navigation radiogroup tablist tabpanel toolbar tree treegrid`);
+const ICON_CLASS = /icon.|.icon|^(fa|bi|mdi)-/i;
 const RANGES = words("meter progressbar scrollbar slider spinbutton");
 const CAPTIONS = new Map([["fieldset", "legend"], ["figure", "figcaption"], ["table", "caption"]]);
 const BUTTON_TEXTS = {
@@ -42,20 +43,20 @@ function shownValue(element, role) {
 /** For a control that has no name: the text before a field, or what its markup calls an icon. */
 function guessedName(element) {
   const isField = matches(element, "input, select, textarea");
-  const before = isField && (element.previousElementSibling ?? element.closest("td")?.previousElementSibling);
-  if (before && before.matches("label:not([for]), td, th") && !before.querySelector("input, select")) {
+  const before = element.previousElementSibling ?? element.closest("td")?.previousElementSibling;
+  if (isField && before?.matches(":is(label:not([for]), td, th):not(:has(input, select))")) {
     const text = tidy(contentOf(before, {depth: 0}));
     if (text) return abridged(text);
   }
   const parts = [element, ...[...element.querySelectorAll("*")].slice(0, 5)];
   const first = read => parts.map(read).find(Boolean);
   const stem = url => url?.startsWith("data:") ? "" : url?.match(/([^/#?.]+)(\.\w+)?(\?.*)?$/)?.[1];
-  const iconClass = part => [...part.classList].findLast(name => /icon.|.icon|^(fa|bi|mdi)-/i.test(name));
+  const iconClass = part => [...part.classList].findLast(name => ICON_CLASS.test(name));
   if (editorShownBy(element)) return "code editor";
   if (matches(element, "audio, canvas, video")) return tagOf(element);
   const guess = first(part => part.getAttribute("title") || part.getAttribute("aria-label"))
     || first(part => part.getAttribute("data-icon") || part.getAttribute("data-testid"))
-    || first(part => part.matches("img, use") && stem(part.getAttribute("src") ?? part.href?.baseVal))
+    || first(part => stem(part.getAttribute("src") ?? part.href?.baseVal))
     || !isField && first(iconClass)
     || element.getAttribute("name") || element.getAttribute("id")
     || stem(element.getAttribute("href")) || element.classList[0];

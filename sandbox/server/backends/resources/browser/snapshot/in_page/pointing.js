@@ -83,8 +83,9 @@ function askForListeners() {
 }
 
 const HANDLERS = `[onclick], [ondblclick], [onmousedown], [onmouseup], [onpointerdown], [ondrop],
-  [oncontextmenu], [onmouseenter], [onmouseover], [draggable=true], canvas, :is(audio, video)[controls]`;
-const POINTING_CURSORS = words("pointer grab move zoom-in col-resize row-resize ew-resize ns-resize");
+  [oncontextmenu], [onmouseenter], [onmouseover], [draggable=true], canvas,
+  :is(audio, video)[controls]`;
+const POINTING_CURSORS = words("pointer grab move zoom-in col-resize row-resize");
 const ITEMS = words("li tr");
 /** How many levels down a listener may be meant for the items that its element holds. */
 const DELEGATION_DEPTH = 3;
@@ -100,7 +101,7 @@ function clickability(element, here) {
   here.delegated = Math.max(0, delegated - 1);
   if (here.depth === 1) return "";
   // A framework listens at its root for the whole page.
-  const isRoot = here.depth === 2 && element.childElementCount > 0 && !matches(element, "ul, ol, table")
+  const isRoot = here.depth === 2 && !matches(element, "ul, ol, table")
     && element.getElementsByTagName("*").length > 20;
   const listens = listening.has(element) && !isRoot;
   if (listens) here.delegated = DELEGATION_DEPTH;

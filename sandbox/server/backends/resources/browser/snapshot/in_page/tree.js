@@ -135,8 +135,9 @@ function buildTree(scope, outerFlags) {
   /** Notes how an element clips its content, and returns its state if it can be scrolled. */
   function clipTo(element, box, here) {
     const {style, display} = lookOf(element), {overflow} = style;
-    const isPage = here.depth === 1 && lookOf(document.documentElement).style.overflow === "visible";
-    const clips = overflow !== "visible" && display !== "inline" && display !== "contents" && !isPage;
+    // The body's overflow is the viewport's, unless the root has one.
+    const clips = overflow !== "visible" && display !== "inline" && display !== "contents"
+      && (here.depth > 1 || lookOf(document.documentElement).style.overflow !== "visible");
     if (clips && !overflow.includes("visible")) {
       here.clip = intersection(here.clip, box);
       here.isCollapsed ||= isEmpty(box);
