@@ -130,7 +130,9 @@ class PlaywrightAgent(Agent):
         if ref := super()._ref(role, name):
             return ref
         for result in reversed(self.transcript[self._page_start :]):
-            for found in re.finditer(rf"(?m)^( *)- {role} [^\n]*?ref=(\w+).*((?:\n\1 .*)*)", result):
+            for found in re.finditer(
+                rf"(?m)^( *)- {role} [^\n]*?ref=(\w+).*((?:\n\1 .*)*)", result
+            ):
                 if all(word in found[3] for word in name.split()):
                     return found[2]
         return None

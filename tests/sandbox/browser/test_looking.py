@@ -10,7 +10,7 @@ import anyio
 import PIL.Image
 import pytest
 
-from sandbox.content.documents import pdf_to_text
+from sandbox.content.documents import Options, read_document
 from tests.harness import wait_for
 from tests.rigs.chromium import ref_of, serve_site
 
@@ -147,7 +147,8 @@ def test_printing(client, show):
     show("<style>@media print {.web {display: none}}</style><h1>Invoice</h1><p class=web>Menu")
     assert client.call("browser:pdf", path="out/a.pdf")["path"] == "/workspace/out/a.pdf"
     content = base64.b64decode(client.sh("base64 -w0 out/a.pdf"))
-    assert anyio.run(pdf_to_text, content).text.strip() == "Invoice"
+    text = anyio.run(read_document, content, "pdf", Options()).text
+    assert "Invoice" in text and "Menu" not in text
 
 
 def test_odd_pages_are_answered(client, show, js):

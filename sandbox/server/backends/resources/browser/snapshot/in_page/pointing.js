@@ -109,7 +109,7 @@ function clickability(element, here) {
     return cursor === "text" ? "likely" : "sure";  // a field's frame only passes on the focus
   if (inControl) return listens ? "likely" : "";
   if (startsPointing) return "sure";
-  if (listens || element.tabIndex >= 0) return "likely";
+  if (listens || element.getAttribute("tabindex") === "0") return "likely";
   if (ITEMS.has(tagOf(element))) return delegated || cursor === "pointer" ? "likely" : "";
   return delegated === DELEGATION_DEPTH && isRepeated(element) ? "likely" : "";
 }
