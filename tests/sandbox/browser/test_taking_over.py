@@ -48,3 +48,16 @@ def test_a_list_in_a_frame_is_described_and_picked_from(client, show, js):
     assert client.call("browser:input", inputs=click(600, 600)) == {"picker": None}
     refusal = client.error("browser:input", inputs=[{"type": "pick", "value": "0"}])
     assert "no longer has the focus" in refusal.message
+
+
+def test_a_wait_follows_a_login_through_pages_and_tabs(gateway, client, show, site):
+    show("Please sign in")
+    waiting = client.start("browser:wait", text="Welcome")
+    steps = [
+        {"type": "navigate", "url": site.add("Your password?")},
+        {"type": "switch"},
+        {"type": "navigate", "url": site.add("Welcome")},
+    ]
+    with gateway.connect(f"session={client.call('session:info')['id']}") as guest:
+        guest.call("browser:input", inputs=steps)
+    assert "tab_opened" in [event["type"] for event in client.finish(waiting)["events"]]
