@@ -222,7 +222,7 @@ async def test_chromium_asks_for_nothing_but_what_pages_do(site, full):
     async with aclosing(HostLimits(LimitsConfig())) as limits, open_background() as background:
         launcher = Launcher(program, BrowserSettings(), limits)
         context = PooledBrowser(launcher, background)
-        context.assign(BrowserOptions(), SimpleNamespace(connect=connect, route=route))
+        context.assign(BrowserOptions(), None, SimpleNamespace(connect=connect, route=route))
         assert await context.wait_until_ready()
         page = context.first_tab.page
         await page.goto(site.add("<form><input name=email><input type=password></form>"))

@@ -67,6 +67,8 @@ class DriverGuard:
         if not (accounts := list(self._accounts.values())):
             return
         size = accounts[-1].chromium.processes.driver.memory_info().rss
+        if not size:  # it has died
+            return
         before = self._size or size
         if self._size and abs(size - before) < _STEP_MB * _MB:
             return
