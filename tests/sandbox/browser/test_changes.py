@@ -109,10 +109,55 @@ def test_a_pages_errors_are_events_and_crowd_out_no_others(client, show):
     ]
 
 
-def test_every_new_line_is_told_and_a_reordering_is_a_change():
-    def tree(lines):
-        return Tree("".join(f"\n1{line}" for line in lines), (1, 1))
+def tree(lines, in_view=slice(None)):
+    seen = range(len(lines))[in_view]
+    return Tree("".join(f"\n{int(n in seen)}{line}" for n, line in enumerate(lines)), (1, 1))
 
+
+def last_changes(first, *later):
+    reader = Reader(first)
+    return [reader.catch_up(each, reveal=False) for each in later][-1].splitlines()
+
+
+def test_rows_that_a_filter_leaves_or_brings_back_are_told_if_they_never_were():
+    rows = [f'row: "user{n:03}" | "Staff"' for n in range(300)]
+    page = tree(rows, slice(20))
+    assert f"  {rows[70]}" in last_changes(page, tree(rows[70:71]))
+    assert last_changes(page, tree([]), tree(rows[70:80])) == [f"+ {row}" for row in rows[70:80]]
+
+
+def test_only_a_run_that_went_as_one_is_as_before():
+    trees = [tree([f'"{letter}"' for letter in word]) for word in ["abcd", "", "xbyz", "", "abyz"]]
+    assert last_changes(*trees) == ['+ "a"', '+ "b"', '+ "y"', '+ "z"']
+
+
+def test_what_returns_in_view_is_not_left_out_with_what_is_above_it():
+    links = [f'link "{n}"' for n in range(20)]
+    page = tree([*links, *(f'"A new line, number {n}"' for n in range(300))], slice(10, 25))
+    assert '+ link "10"' in last_changes(tree(links), tree([]), page)
+
+
+def test_text_that_looks_like_the_focus_and_a_new_holder_are_changes():
+    for old, new in [('"Ada [active]"', '"Ada"'), ("| Ada [active]", "| Ada")]:
+        assert last_changes(tree([old]), tree([new])) == [f"- {old}", f"+ {new}"]
+    flat, nested = (tree(['treeitem "A"', f'{indent}treeitem "B"']) for indent in ("", " "))
+    assert last_changes(flat, nested) == ['  treeitem "A"', '+  treeitem "B"']
+    assert last_changes(nested, flat) == ['+ treeitem "B"']
+
+
+def test_a_change_that_could_be_anywhere_comes_with_a_line_before_it():
+    old = ['"Order 1"', '"Open"', '"Order 2"', '"Open"']
+    assert last_changes(tree(old), tree([*old[:3], '"Paid"'])) == [
+        '  "Order 2"',
+        '- "Open"',
+        '+ "Paid"',
+    ]
+    name, city = 'textbox "Name" [ref=e1]', 'textbox "City" [ref=e2]'
+    changes = last_changes(tree([name, city]), tree([name, '"Required"', city]))
+    assert changes == [f"  {name}", '+ "Required"']
+
+
+def test_every_new_line_is_told_and_a_reordering_is_a_change():
     rng = random.Random(7)
     for _ in range(500):
         old, new = ([f'"{rng.randrange(12)}"' for _ in range(rng.randrange(12))] for _ in "ab")

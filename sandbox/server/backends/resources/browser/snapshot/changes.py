@@ -5,26 +5,37 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice, pairwise
 
 from sandbox.server.backends.resources.browser.snapshot.tree import IN_VIEW, SHORT_PAGE_CHARS, Tree
 
 _FOCUS = " [active]"
+#: The page's own text, which may say anything, or else the mark of the focus.
+_TEXT_OR_FOCUS = re.compile(r'(^\| .*|"(?:[^"\\]++|\\.)*+")| \[active\]')
 _REF = re.compile(r"\[ref=\w+\]")
 #: Of a longer run of lines that have gone, or have come back, only the first is told.
 _MAX_RUN_LINES = 3
-_MAX_GONE_CHARS = 120
+#: How far back a line is looked for that says where a change is.
+_MAX_LANDMARK_DISTANCE = 4
+_MAX_KNOWN_LINE_CHARS = 120
 _MAX_REMEMBERED_LINES = 20_000
 
 
 class Reader:
-    """What the caller knows of a document: its last snapshot, and the lines that have left it."""
+    """What the caller knows of a document: its last snapshot, and the lines that it was shown.
+
+    Lines are remembered by their hashes, as a page can make each one megabytes long.
+    """
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        #: For each line that has gone, the one that followed it.
-        self._gone: dict[str, str] = {}
+        self._shown: set[int] = set()
+        #: For each line that has gone, the run that it went in, and its place there.
+        self._gone: dict[int, tuple[list[int], int]] = {}
+        self._gone_lines = 0
+        #: The lines that the last result showed. None stands for the first view of the page.
+        self._just_shown: list[int] | None = None
 
     def catch_up(self, new: Tree, *, reveal: bool) -> str:
         """Tell how `new` differs: `+` for a line that is new or changed, `-` for one that went.
@@ -34,6 +45,10 @@ class Reader:
         """
         old, self.tree = self.tree, new
         before, after = _comparable(old), _comparable(new)
+        if max(len(self._shown), self._gone_lines) > _MAX_REMEMBERED_LINES:
+            self._shown, self._gone, self._gone_lines = set(), {}, 0
+        shown = _view(old) if self._just_shown is None else self._just_shown
+        self._shown.update(hash(before[index]) for index in shown)
         kept = _common_lines(before, after)
         told: dict[int, str] = {}
         gone: dict[int, list[str]] = {}
@@ -44,22 +59,45 @@ class Reader:
         ]
         for _, added in runs:
             told |= self._tell_added(after, added)
+        counts, landmarks = Counter(before), {}
         for removed, added in runs:
-            if lines := self._tell_removed(before, removed, after, added):
+            went, came = before[removed.start : removed.stop], after[added.start : added.stop]
+            if lines := self._tell_removed(went, came):
                 gone[added.start] = lines
+            if all(counts[line] > 1 for line in went) and not any(map(_REF.search, came)):
+                nearby = range(added.start)[-_MAX_LANDMARK_DISTANCE:]
+                if unique := [index for index in nearby if counts[after[index]] == 1]:
+                    landmarks[added.start] = unique[-1]
+        moved, view = _moved(old, new, kept), set(_view(new))
         for a, b in kept:
-            if _FOCUS in new.lines[b] and _FOCUS not in old.lines[a]:
+            has_entered = new.flags[b] & ~old.flags[a] & IN_VIEW and not new.is_short
+            # A filter leaves rows that were far down the page.
+            is_uncovered = (
+                len(after) < len(before) and b in view and hash(after[b]) not in self._shown
+            )
+            if b in moved or (_has_focus(new, after, b) and not _has_focus(old, before, a)):
                 told[b] = f"+ {new.lines[b]}"
-            elif reveal and not new.is_short and new.flags[b] & ~old.flags[a] & IN_VIEW:
+            elif (reveal and has_entered) or is_uncovered:
                 told[b] = f"  {new.lines[b]}"
-        return _join(new, told, gone)
+        left_out = _keep_few(new, told, gone)
+        self._just_shown = list(told)
+        for index, landmark in landmarks.items():
+            if index in told or index in gone:
+                told.setdefault(landmark, f"  {_abridged(new.lines[landmark])}")
+        return _join(new, told, gone, left_out)
 
     def _tell_added(self, after: list[str], added: range) -> dict[int, str]:
         """Lines that return as they were, as a page does after a modal, aren't told again."""
-        told, start = {}, added.start
+        told, start, flags = {}, added.start, self.tree.flags
         while start < added.stop:
-            end = start + 1
-            while end < added.stop and self._gone.get(after[end - 1]) == after[end]:
+            run, place = self._gone.get(hash(after[start]), ([], 0))
+            end, stop = start + 1, min(added.stop, start + len(run) - place)
+            # A run that starts out of view may be left out, and must not take with it what is in.
+            while (
+                end < stop
+                and run[place + end - start] == hash(after[end])
+                and not flags[end] & ~flags[start] & IN_VIEW
+            ):
                 end += 1
             if end - start > _MAX_RUN_LINES:
                 told[start] = f"+ {self.tree.lines[start]}\n+ … {end - start - 1} more, as before"
@@ -68,32 +106,55 @@ class Reader:
             start = end
         return told
 
-    def _tell_removed(
-        self, before: list[str], removed: range, after: list[str], added: range
-    ) -> list[str]:
+    def _tell_removed(self, went: list[str], came: list[str]) -> list[str]:
         """A line that has only changed is told by its new form, which has the same ref."""
-        lines = before[removed.start : removed.stop]
-        if len(self._gone) > _MAX_REMEMBERED_LINES:
-            self._gone.clear()
-        self._gone.update(pairwise(lines))
-        refs = {ref for index in added for ref in _REF.findall(after[index])}
-        lines = [line for line in lines if refs.isdisjoint(_REF.findall(line))]
+        for was_shown, hashes in groupby(map(hash, went), self._shown.__contains__):
+            if was_shown and self._gone_lines <= _MAX_REMEMBERED_LINES:
+                run = list(islice(hashes, _MAX_REMEMBERED_LINES))
+                self._gone_lines += len(run)
+                self._gone.update((line, (run, place)) for place, line in enumerate(run))
+        refs = {ref for line in came for ref in _REF.findall(line)}
+        lines = [line for line in went if refs.isdisjoint(_REF.findall(line))]
         if len(lines) > _MAX_RUN_LINES:
             lines[1:] = [f"… {len(lines) - 1} more"]
-        return [
-            f"- {line[:_MAX_GONE_CHARS]}{'…' * (len(line) > _MAX_GONE_CHARS)}" for line in lines
-        ]
+        return [f"- {_abridged(line)}" for line in lines]
 
 
-def _join(tree: Tree, told: dict[int, str], gone: dict[int, list[str]]) -> str:
-    """Put the lines in order, each new one under its parent. Of many, keep those in view."""
-    left_out = 0
-    if sum(map(len, [*told.values(), *map("".join, gone.values())])) > SHORT_PAGE_CHARS:
-        count = len(told) + len(gone)
-        in_view = set(tree.flagged(IN_VIEW))
-        told = {index: line for index, line in told.items() if index in in_view}
-        gone = {index: lines for index, lines in gone.items() if in_view & {index, index - 1}}
-        left_out = count - len(told) - len(gone)
+def _view(tree: Tree) -> Sequence[int]:
+    """The lines that opening the page shows."""
+    return range(len(tree.lines)) if tree.is_short else tree.flagged(IN_VIEW)
+
+
+def _abridged(line: str) -> str:
+    return line[:_MAX_KNOWN_LINE_CHARS] + "…" * (len(line) > _MAX_KNOWN_LINE_CHARS)
+
+
+def _moved(old: Tree, new: Tree, kept: list[tuple[int, int]]) -> set[int]:
+    """The lines that have kept their order, but gone from one holder that stayed to another."""
+    places: dict[int | None, int | None] = {None: None}
+    places.update(kept)
+    stayed = set(places.values())
+    return {
+        b
+        for a, b in kept
+        if new.parents[b] in stayed and places.get(old.parents[a], new.parents[b]) != new.parents[b]
+    }
+
+
+def _keep_few(tree: Tree, told: dict[int, str], gone: dict[int, list[str]]) -> int:
+    """If the changes are many, drop those that are out of view. Return how many were dropped."""
+    if sum(map(len, [*told.values(), *map("".join, gone.values())])) <= SHORT_PAGE_CHARS:
+        return 0
+    count, in_view = len(told) + len(gone), set(tree.flagged(IN_VIEW))
+    for index in told.keys() - in_view:
+        del told[index]
+    for index in gone.keys() - in_view - {index + 1 for index in in_view}:
+        del gone[index]
+    return count - len(told) - len(gone)
+
+
+def _join(tree: Tree, told: dict[int, str], gone: dict[int, list[str]], left_out: int) -> str:
+    """Put the lines in order, each new one under its parent."""
     for index in list(told):
         if (parent := tree.parents[index]) is not None:
             told.setdefault(parent, f"  {tree.lines[parent]}")
@@ -108,7 +169,12 @@ def _join(tree: Tree, told: dict[int, str], gone: dict[int, list[str]]) -> str:
 
 def _comparable(tree: Tree) -> list[str]:
     """A line is the same whether it has the focus or not, and whatever has been put around it."""
-    return [line.lstrip(" ").replace(_FOCUS, "") for line in tree.lines]
+    lines = (line.lstrip(" ") for line in tree.lines)
+    return [_TEXT_OR_FOCUS.sub(r"\1", line) if _FOCUS in line else line for line in lines]
+
+
+def _has_focus(tree: Tree, comparable: list[str], index: int) -> bool:
+    return tree.lines[index].lstrip(" ") != comparable[index]
 
 
 def _common_lines(old: list[str], new: list[str]) -> list[tuple[int, int]]:
