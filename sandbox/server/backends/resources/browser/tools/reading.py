@@ -100,8 +100,12 @@ class ReadingTools:
                 return await actions.viewport(tab, tree)
             flag = IN_SCOPE if element else IN_VIEW if viewport else 0
             texts = [find] if isinstance(find, str) else find or []
+            earlier = tab.snapshot
             tab.snapshot = await off_loop_if_long(len(tree.text), lambda: tree.excerpt(flag, texts))
-            return actions.state(tab, 0)
+            state = actions.state(tab, 0)
+            if not state.truncated:
+                tab.snapshot = earlier  # so that the offsets of the last view still hold
+            return state
 
         try:
             return await actions.run(look)
