@@ -2,11 +2,12 @@
 
 The repository is Towline's, with a bug put in.
 
-TOWLINE_TOKEN=… python examples/forks.py
+TOWLINE_TOKEN=… python examples/forks.py [ROLLOUTS]
 """
 
 import asyncio
 import subprocess
+import sys
 from pathlib import Path
 
 from towline import Session, connect
@@ -46,16 +47,17 @@ async def rollout(base: Session, prepared: str, number: int) -> bool:
         return await grade(attempt)
 
 
-async def main(repository: bytes) -> None:
+async def main(repository: bytes, count: int) -> None:
     async with connect() as base:
         await base.upload(repository, "repo.tar")
         if not await succeeds(base, PREPARE):
             raise SystemExit("The repository could not be prepared. The box needs git.")
         prepared = await base.checkpoint()
-        scores = await asyncio.gather(*(rollout(base, prepared, number) for number in range(64)))
+        scores = await asyncio.gather(*(rollout(base, prepared, n) for n in range(count)))
     print(f"{sum(scores)} of {len(scores)} passed")
 
 
 if __name__ == "__main__":
     root = Path(__file__).parent.parent
-    asyncio.run(main(subprocess.check_output(["git", "archive", "HEAD"], cwd=root)))
+    archive = subprocess.check_output(["git", "archive", "HEAD"], cwd=root)
+    asyncio.run(main(archive, int(sys.argv[1]) if sys.argv[1:] else 64))

@@ -48,7 +48,7 @@ def test_a_blocking_fork_outlives_its_parent(gateway):
         assert own != saved and child.download("a") == b"second"
 
 
-@pytest.mark.parametrize("implementation", ["ws", "builtin"])
+@pytest.mark.parametrize("implementation", [pytest.param("ws", marks=pytest.mark.slow), "builtin"])
 def test_javascript(gateway, tmp_path, implementation):
     Node(gateway, tmp_path, implementation).run("""
         const sh = async (session, command) => (await session.call("bash:run", { command })).stdout;
@@ -94,6 +94,7 @@ def test_commands(gateway, tmp_path):
         run(kind, "delete", name, status=125)
 
 
+@pytest.mark.slow
 async def test_mcp_hosts_share_a_workspace(gateway, tmp_path):
     async with over_stdio(tmp_path, "--url", gateway.url, "--workspace", "mcp") as host:
         await text_of(host, "bash_run", command="echo slack tide > note")
@@ -109,5 +110,8 @@ def test_the_manual_s_python(gateway, tmp_path):
 
 
 @pytest.mark.timeout(400)
-def test_the_example(gateway, tmp_path):
-    assert python(gateway, tmp_path, ROOT / "examples/forks.py") == "16 of 64 passed\n"
+@pytest.mark.parametrize(
+    ("count", "score"), [(["4"], "1 of 4"), pytest.param([], "16 of 64", marks=pytest.mark.slow)]
+)
+def test_the_example(gateway, tmp_path, count, score):
+    assert python(gateway, tmp_path, ROOT / "examples/forks.py", *count) == f"{score} passed\n"

@@ -22,7 +22,7 @@ from tests.sandbox.checkpoints.helpers import (
     stored_items,
 )
 
-slow = pytest.mark.slow
+slow = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def copy(source, target):

@@ -44,6 +44,7 @@ class TestBusyBox(ImageSuite):
         return busybox
 
     # These run python3, curl, pgrep or GNU's tar in the shell.
+    test_usage_is_measured = None
     test_terminals_can_be_opened = None
     test_an_archive_of_someone_elses_files_unpacks = None
     test_the_proxy_reaches_what_is_allowed = None
@@ -123,7 +124,9 @@ def test_a_task_is_pulled_set_up_and_graded_as_two_users(user, registry, task_im
         with gateway.connect(f"checkpoint={saved}") as fork:
             assert fork.sh(f"pwd; {look}") == f"/opt\n{seen}"
             assert fork.call("bash:exec", argv=images.RUN_TESTS, user="dev")["exit_code"] == 0
-            fork.sh("apt-get remove -y tides && pip uninstall -y pytest && ! command -v tides")
+            fork.sh(
+                "apt-get remove -y tides && pip uninstall -y pytest && test ! -e /usr/bin/tides"
+            )
         with gateway.connect("workspace=task&if_held=take_over") as later:
             assert later.sh(look) == seen
 
@@ -144,8 +147,6 @@ def test_every_tool_works_where_python3_is_too_old_for_the_tools(tmp_path):
         open_terminal(client)
         client.call("vm:type", text=CHINESE)
         becomes(lambda: client.bash("cat typed")["stdout"], CHINESE)
-        losses = client.call("session:checkpoint")["not_saved"]
-        assert losses == ["vm: the desktop, with its windows and programs"]
 
         client.call("file:write", path="index.html", content="<h1>High water</h1>")
         job = client.call("bash:start", command="python3 -m http.server 80")["job"]

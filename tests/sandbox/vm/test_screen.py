@@ -189,3 +189,10 @@ def test_a_desktop_has_few_watchers(client):
     for call in calls:
         client.next_event(call)
     assert client.error("vm:watch").code == -32004
+
+
+def test_a_checkpoint_says_that_the_desktop_is_not_saved(client):
+    client.call("vm:screenshot")
+    losses = client.call("session:checkpoint")["not_saved"]
+    assert losses == ["vm: the desktop, with its windows and programs"]
+    assert client.call("vm:screenshot")  # it goes on after the pause
