@@ -26,7 +26,11 @@ _BY_MEDIA_TYPE: dict[str, Format] = {
 # Web applications export pages and mail archives under these names, which Office then opens.
 _OFFICE_SUFFIXES = (".doc", ".xls")
 _HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|table)", re.IGNORECASE)
-_MAIL = re.compile(rb"(From \S+ .*\n)?(Return-Path|Received|Delivered-To|MIME-Version): ")
+# A note may begin "Received: 3 boxes", so a sender must follow among the headers.
+_MAIL = re.compile(
+    rb"(From \S+ .*\n)?(Return-Path|Received|Delivered-To|MIME-Version): .*\n"
+    rb"(([\w-]+:|[ \t]).*\n)*?(From: .*@|Content-Type: \w+/|.*\Z(?<=[\s\S]{%d}))" % HEAD_BYTES
+)
 _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
 _UNREADABLE = {
     "a picture": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*",

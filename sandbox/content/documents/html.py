@@ -21,7 +21,7 @@ _HEADINGS = "h1, h2, h3, h4, h5, h6"
 _NAVIGATION = (
     "nav, [role=navigation], [role=search], "
     # As DocBook, Sphinx and MediaWiki mark theirs.
-    "div.toc, .navheader, .navfooter, .toctree-wrapper, .headerlink, .mw-editsection"
+    "div.toc, .navheader, .navfooter, .toctree-wrapper, .mw-editsection"
 )
 
 
@@ -48,9 +48,11 @@ def read(html: str | bytes, options: Options) -> Document:
     if tree.body is None:  # a frameset
         return Document(title, "")
     _unwrap_layout_tables(tree)
-    anchors = _anchors(tree) if options.for_search else {}
+    anchors = {}
     if options.for_search:
-        _drop_navigation(tree, url)
+        _drop_menus(tree)
+        anchors = _anchors(tree)
+        _drop_targets(tree, url)
     conversion = ConversionOptions(
         base_url=url or None,
         compact_tables=True,
@@ -87,7 +89,7 @@ def _anchors(tree: "LexborHTMLParser") -> dict[str, deque[str | None]]:
         near = heading.parent if before is None else None if before.text().strip() else before
         names = map(_name_of, filter(None, [heading, heading.css_first("[id], a[name]"), near]))
         anchor = next((name for name in names if 0 < len(name) <= MAX_HEADING_CHARS), None)
-        for link in heading.css(_NAVIGATION):
+        for link in heading.css(".headerlink"):
             link.remove()
         anchors[_letters(heading.text())].append(anchor)
     return anchors
@@ -102,11 +104,17 @@ def _letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text)[:50]
 
 
-def _drop_navigation(tree: "LexborHTMLParser", url: str | None) -> None:
-    """Remove menus and tables of contents, and the targets of links within the site."""
+def _drop_menus(tree: "LexborHTMLParser") -> None:
+    """Remove menus and tables of contents."""
     for node in tree.css(_NAVIGATION):
         if not node.css_first("main, article, h1"):  # as an unclosed <nav> would hold
             node.remove()
+
+
+def _drop_targets(tree: "LexborHTMLParser", url: str | None) -> None:
+    """Remove the targets of pictures, and of links within the site."""
+    for link in tree.css(".headerlink"):
+        link.remove()
     own_site = ("", _site_of(url or ""))
     for link in tree.css("a[href]"):
         if _site_of(link.attributes["href"] or "") in own_site:

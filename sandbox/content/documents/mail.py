@@ -1,12 +1,23 @@
 """Mail, as one message or a mailbox: headers, the body, and the text of attachments."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
+from email import message_from_bytes
 from typing import TYPE_CHECKING, get_args
 
+from msgspec.structs import replace
+
 from sandbox.content.documents import outline
-from sandbox.content.documents.document import MAX_WARNINGS, Document, Options, one_line
-from sandbox.content.documents.formats import HEAD_BYTES, Format, format_of
+from sandbox.content.documents.document import (
+    MAX_HEADING_CHARS,
+    MAX_WARNINGS,
+    Document,
+    Heading,
+    Options,
+    one_line,
+)
+from sandbox.content.documents.formats import HEAD_BYTES, Format, format_of, suffix_of
+from sandbox.content.documents.plain import decode
 from sandbox.content.documents.reader import reader_of
 from schemas.errors import ToolError
 
@@ -25,79 +36,130 @@ def preload() -> None:
 
 
 def read(data: bytes, options: Options) -> Document:
-    from email import message_from_bytes
+    messages = _messages(data)
+    reader = _Reader(options.for_search)
+    for message in messages:
+        reader.message(message, 1, 0)
+    return Document(
+        _header(messages[0], "Subject") if len(messages) == 1 else "",
+        "\n\n".join(reader.blocks),
+        tuple(reader.warnings[:MAX_WARNINGS]),
+        headings=tuple(reader.headings) if options.for_search else None,
+    )
 
-    from sandbox.content.documents.plain import decode
 
+def _messages(data: bytes) -> list["Message"]:
     if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):  # as an editor saved it
         data = decode(data, None).encode()
     sources = _MAILBOX_SEPARATOR.split(data) if data.startswith(b"From ") else [data]
     messages = [message_from_bytes(source.lstrip()) for source in sources if source.strip()]
     if not all(message.keys() for message in messages):
         raise ToolError("The file is not mail: it doesn't begin with headers.")
-    reader = _Reader(options)
-    text = "\n\n".join(block for each in messages for block in reader.message(each, 1, 0) if block)
-    title = _header(messages[0], "Subject") if len(messages) == 1 else ""
-    return Document(title, text, tuple(reader.warnings[:MAX_WARNINGS]))
+    return messages
 
 
 class _Reader:
-    """Turns messages into blocks of Markdown, and notes the attachments that it can't read."""
+    """Turns messages into blocks of text, and notes the attachments that it can't read."""
 
-    def __init__(self, options: Options) -> None:
-        self._for_search = options.for_search
+    def __init__(self, for_search: bool) -> None:
+        self._for_search = for_search
+        self._offset = 0  # of the next block
+        self.blocks: list[str] = []
+        self.headings: list[Heading] = []
         self.warnings: list[str] = []
 
-    def message(self, message: "Message", level: int, depth: int) -> Iterator[str]:
-        yield f"{'#' * min(level, 6)} {_header(message, 'Subject') or '(no subject)'}"
-        yield "\n".join(f"{name}: {_header(message, name)}" for name in _HEADERS if name in message)
-        yield from self._part(message, level, depth)
+    def message(self, message: "Message", level: int, depth: int) -> None:
+        self._add_heading(_header(message, "Subject") or "(no subject)", level)
+        self._add(_header_lines(message, _HEADERS))
+        self._part(message, level, depth)
 
-    def _part(self, part: "Message", level: int, depth: int) -> Iterator[str]:
+    def _add(self, text: str, headings: Iterable[Heading] = ()) -> None:
+        if text:
+            self.headings += [replace(each, offset=self._offset + each.offset) for each in headings]
+            self.blocks.append(text)
+            self._offset += len(text) + 2
+
+    def _add_heading(self, text: str, level: int) -> None:
+        self._add(f"{'#' * min(level, 6)} {text}", [Heading(0, level, text[:MAX_HEADING_CHARS])])
+
+    def _part(self, part: "Message", level: int, depth: int) -> None:
         kind = part.get_content_type()
         if depth > _MAX_DEPTH:
             raise ToolError(f"The mail's parts are nested over {_MAX_DEPTH} deep.")
         if not part.is_multipart():
-            yield from self._leaf(part, level)
+            self._leaf(part, level, depth)
             return
         children: list[Message] = part.get_payload()  # type: ignore[assignment]
-        if kind == "message/rfc822":
-            yield from self.message(children[0], level + 1, depth + 1)
+        if kind in ("message/rfc822", "message/global"):
+            forwarded = children[0]
+            if not forwarded.keys() and (encoding := part["Content-Transfer-Encoding"]):
+                forwarded["Content-Transfer-Encoding"] = encoding  # the parser left it encoded
+                forwarded = message_from_bytes(_content(forwarded))
+            self.message(forwarded, level + 1, depth + 1)
         elif kind == "multipart/alternative":
             # The last is the richest. The plain one may be no more than "view this in a browser".
-            forms = [child for child in children if child.get_content_type() != "text/calendar"]
-            for child in forms[-1:]:
-                yield from self._part(child, level, depth + 1)
+            before = self._offset
+            for child in reversed(children):
+                if self._offset == before and child.get_content_type() != "text/calendar":
+                    self._part(child, level, depth + 1)
         else:
-            if kind == "multipart/related":  # the rest are pictures and styles for the first
-                children = children[:1] + [
-                    c for c in children[1:] if c.get_content_disposition() == "attachment"
-                ]
+            if kind == "multipart/related":  # the rest are for the first to show
+                children = children[:1] + [c for c in children[1:] if not _is_decoration(c)]
             for child in children:
-                yield from self._part(child, level, depth + 1)
+                if kind.startswith("message/"):  # a report, such as why a mail bounced
+                    self._add(_header_lines(child, dict.fromkeys(child.keys())))
+                self._part(child, level, depth + 1)
 
-    def _leaf(self, part: "Message", level: int) -> Iterator[str]:
+    def _leaf(self, part: "Message", level: int, depth: int) -> None:
         kind, name = part.get_content_type(), _decoded(part.get_filename(""))
         if kind.endswith("-signature"):
             return
         if name or not kind.startswith("text/"):
             level += 1
-            yield f"{'#' * min(level, 6)} Attachment: {name or kind}"
-        data = part.get_payload(decode=True)
-        assert isinstance(data, bytes)
+            self._add_heading(f"Attachment: {name or kind}", level)
+        data, charset = _content(part), part.get_content_charset()
+        about = f"the attachment {name or kind:.200}"
         try:
             if kind.endswith(("-encrypted", "pkcs7-mime")):
                 raise ToolError("It is encrypted.")
             format = format_of(data[:HEAD_BYTES], name, kind, for_search=self._for_search)
+            if format == "mail":
+                for message in _messages(data):
+                    self.message(message, level + 1, depth + 1)
+                return
             # Read as for a person, since a mail has no pages or sheets of its own to cite.
-            options = Options(
-                None, part.get_content_charset(), self._for_search and format == "html"
-            )
+            for_search = self._for_search and format == "html"
+            # Mailers say "us-ascii" when they don't know.
+            options = Options(None, None if charset == "us-ascii" else charset, for_search)
             document = reader_of(format).read(data, options)
         except ToolError as error:
-            self.warnings.append(f"the attachment {name or kind:.200} was not read. {error}")
+            self.warnings.append(f"{about} was not read. {error}")
+            return
+        self.warnings += [f"{about}: {warning}" for warning in document.warnings]
+        text = document.text.strip()
+        # Text that follows an attachment is the message's again.
+        resumed = [Heading(0, level + 1, "")] if self.headings[-1].level > level else []
+        if format in ("plain", "pdf") and suffix_of(name) not in outline.MARKDOWN_SUFFIXES:
+            self._add(text, resumed)  # here a "#" begins no heading
         else:
-            yield _demoted(document.text.strip(), level)
+            text = _demoted(text, level)
+            own = [replace(h, level=max(h.level, level + 1)) for h in outline.of_markdown(text)]
+            self._add(text, [*resumed, *own])
+
+
+def _content(part: "Message") -> bytes:
+    data = part.get_payload(decode=True)
+    return data if isinstance(data, bytes) else b""
+
+
+def _is_decoration(part: "Message") -> bool:
+    """Whether it is a picture, font, style or script that a page shows or uses."""
+    is_asset = re.match(r"image/|font/|.*(css|script|woff)", part.get_content_type())
+    return bool(is_asset) and part.get_content_disposition() != "attachment"
+
+
+def _header_lines(message: "Message", names: Iterable[str]) -> str:
+    return "\n".join(f"{name}: {_header(message, name)}" for name in names if name in message)
 
 
 def _demoted(text: str, level: int) -> str:

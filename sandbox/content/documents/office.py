@@ -19,10 +19,13 @@ _WORD_SCRIPT = re.compile(
     rb'(<w:vertAlign w:val="(super|sub)script"\s*/>(?:<w:[^<>]*/>)*</w:rPr>'
     rb"<w:t(?: [^<>]*)?>)([^<]+)"
 )
+_WORD_HYPHEN = re.compile(rb"<w:noBreakHyphen\s*/>")
 _ODF_SCRIPT_STYLE = re.compile(
     rb'style:name="([^"]+)"[^<]*<[^<>]*text-position="(super|sub|[1-9]|-)'
 )
 _ODF_SPAN = re.compile(rb'(<text:span text:style-name="([^"]+)">)([^<]+)')
+_NOTE_MARK = re.compile(r"\[\^\d+\]")
+_NOTE = re.compile(rf"^({_NOTE_MARK.pattern}): .*(?:\n+ .*)*", re.MULTILINE)
 _ANCHOR = re.compile(r'<a id="[^"<>]*"></a>')
 
 
@@ -78,19 +81,35 @@ def _read(data: bytes, options: Options) -> Document:
     title = package.title() if package else ""
     if format in ("xlsx", "ods"):
         return sheets.read(data, package, title, options)
-    if package and format in ("pptx", "odp"):
-        return slides.read(package, title, options)
-    if package and (marked := _mark_scripts(package)):
+    if package and (marked := _mended_parts(package)):
         data = package.with_parts(marked)
-    return Document(title, _ANCHOR.sub("", anydoc.to_markdown_bytes(data, format)).strip())
+    if package and format in ("pptx", "odp"):
+        return slides.read(Package(data), title, options)
+    text = _ANCHOR.sub("", anydoc.to_markdown_bytes(data, format)).strip()
+    return Document(title, _with_notes_in_place(text))
 
 
-def _mark_scripts(package: "Package") -> dict[str, bytes]:
-    """The parts that have raised or lowered text, with marks around it: or 10³ would read 103."""
+def _with_notes_in_place(markdown: str) -> str:
+    """Move each footnote to the paragraph that cites it, from under the document's last heading."""
+    notes = {found[1]: found[0] for found in _NOTE.finditer(markdown)}
+    if not notes:
+        return markdown
+    blocks = []
+    for block in _NOTE.sub("", markdown).rstrip().split("\n\n"):
+        blocks += [block, *(notes.pop(mark) for mark in _NOTE_MARK.findall(block) if mark in notes)]
+    return "\n\n".join([*blocks, *notes.values()])
+
+
+def _mended_parts(package: "Package") -> dict[str, bytes]:
+    """The parts that the library would misread, mended: 10³ would read 103, and 5-7 might read 57.
+
+    Raised and lowered text gets marks around it, and a hyphen that doesn't break becomes text.
+    """
     marked: dict[str, bytes] = {}
-    for name in package.names & {"word/document.xml", "word/footnotes.xml"}:
+    for name in package.names & {"word/document.xml", "word/footnotes.xml", "word/endnotes.xml"}:
         xml, count = _WORD_SCRIPT.subn(lambda run: _marked(run, _MARKS[run[2]]), package.read(name))
-        marked |= {name: xml} if count else {}
+        xml, hyphens = _WORD_HYPHEN.subn(b"<w:t>-</w:t>", xml)
+        marked |= {name: xml} if count or hyphens else {}
     if "content.xml" in package.names:
         xml = package.read("content.xml")
         styles = {

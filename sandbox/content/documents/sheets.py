@@ -17,6 +17,10 @@ from sandbox.content.documents.document import (
 )
 from sandbox.content.documents.package import Package
 
+_Cell = tuple[int, int]  # its row and column, from 0
+
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_SPANS_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 _UNCOMPUTED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
 _NEVER_COMPUTED = (
     "its formulas were never computed, so their cells are empty. Open and save it in a "
@@ -25,15 +29,19 @@ _NEVER_COMPUTED = (
 
 
 def read(data: bytes, package: Package | None, title: str, options: Options) -> Document:
+    is_ods = package is not None and "content.xml" in package.names
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    merged_in_ods = _merged_in_ods(package) if package and is_ods else {}
     tables, sheets = [], []
     for about in workbook.sheets_metadata:
         if about.typ != SheetTypeEnum.WorkSheet:
             continue
-        sheet = workbook.get_sheet_by_name(about.name)
+        sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=not is_ods)
         rows = [list(map(_text, row)) for row in sheet.to_python(preserve_errors=True)]
         if not rows:
             continue
+        merged = merged_in_ods.get(about.name) if is_ods else sheet.merged_cell_ranges
+        _fill_down(rows, sheet.start or (0, 0), merged or [])
         name = one_line(about.name)[:MAX_HEADING_CHARS]
         if options.for_search:
             file = io.StringIO()
@@ -46,11 +54,39 @@ def read(data: bytes, package: Package | None, title: str, options: Options) -> 
     return Document(title, "\n\n".join(tables), warnings, sheets=tuple(sheets))
 
 
+def _fill_down(rows: list[list[str]], start: _Cell, merged: list[tuple[_Cell, _Cell]]) -> None:
+    """Repeat a merged cell's value in each of its rows that holds anything else."""
+    for (top, left), (bottom, _) in merged:
+        top, bottom, left = top - start[0], bottom - start[0], left - start[1]
+        if 0 <= top < len(rows) and 0 <= left < len(rows[top]):
+            for row in filter(any, rows[top + 1 : bottom + 1]):
+                row[left] = rows[top][left]
+
+
+def _merged_in_ods(package: Package) -> dict[str, list[tuple[_Cell, _Cell]]]:
+    """Each sheet's cells that span rows, which the library doesn't report for this format."""
+    if not _SPANS_ROWS.search(package.read("content.xml")):
+        return {}
+    merged: dict[str, list[tuple[_Cell, _Cell]]] = {}
+    for table in package.xml("content.xml").iter(f"{_TABLE}table"):
+        found = merged[table.get(f"{_TABLE}name", "")] = []
+        y = 0
+        for row in table.iter(f"{_TABLE}table-row"):
+            x = 0
+            for cell in row:
+                if (height := int(cell.get(f"{_TABLE}number-rows-spanned", 1))) > 1:
+                    found.append(((y, x), (y + height - 1, x)))
+                x += int(cell.get(f"{_TABLE}number-columns-repeated", 1))
+            y += int(row.get(f"{_TABLE}number-rows-repeated", 1))
+    return merged
+
+
 def _text(value: object) -> str:
     if isinstance(value, str):
         return one_line(value)
     if isinstance(value, float):
-        return f"{value:.15g}"  # all the digits that spreadsheets keep
+        # A long whole number is often an id. Of others, spreadsheets keep 15 digits.
+        return f"{value:.0f}" if 1e15 <= abs(value) <= 2**53 else f"{value:.15g}"
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime):

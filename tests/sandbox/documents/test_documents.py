@@ -158,6 +158,12 @@ async def test_a_format_that_cannot_be_read_is_named(head, named):
         await read(head, "notes.txt", for_search=True)
 
 
+async def test_a_heading_in_a_menu_does_not_lend_its_anchor():
+    page = b"<nav><h3 id=menu>Install</h3></nav><h2 id=install>Install</h2>Run it."
+    [heading] = (await read(page, "a.html", for_search=True)).headings
+    assert heading.anchor == "install"
+
+
 async def test_for_search_a_page_loses_its_navigation_and_its_headings_have_anchors():
     html = """<nav><a href=/>Home</a></nav><h1 id=top>Tides<a class=headerlink href=#top>#</a></h1>
     <p>See <a href=/moon>the moon</a> or <a href=https://sky.example/>the sky</a>.

@@ -1,7 +1,9 @@
+import base64
 from email.message import EmailMessage
 
 import pytest
 
+from sandbox.server.backends.resources.rag.engine.ingest.chunking import Structure, chunks_of
 from schemas.errors import ToolError
 from tests.sandbox.documents.samples import make_docx, make_mail, make_notebook, make_png, read
 
@@ -68,3 +70,48 @@ async def test_a_notebook_gives_its_cells_outputs_and_pictures(encoding):
 async def test_a_file_that_is_not_what_its_name_says(name, cause):
     with pytest.raises(ToolError, match=cause):
         await read(b"Just some words.", name)
+
+
+def multipart(kind, *parts):
+    body = "".join(f"--b\n{part}\n" for part in parts)
+    return f"Content-Type: multipart/{kind}; boundary=b\n\n{body}--b--\n"
+
+
+@pytest.mark.parametrize(
+    ("rest", "text"),
+    [
+        ("\n# a comment\nls", "# a comment\nls"),
+        ("Content-Type: text/plain; charset=us-ascii\n\ncafé", "café"),
+        (multipart("alternative", "\nWords", "Content-Type: text/html\n\n<p>"), "Words"),
+        (multipart("related", "\nOne", "Content-Type: text/css\n\np{}", "\nTwo"), "One\n\nTwo"),
+        ("Content-Type: message/delivery-status\n\nStatus: 5.1.1\n", "Status: 5.1.1"),
+        (
+            "Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
+            + base64.b64encode(b"Subject: Inner\n\nDeep").decode(),
+            "## Inner\n\nDeep",
+        ),
+    ],
+)
+async def test_no_text_of_a_mail_is_lost_or_changed(rest, text):
+    assert (await read(f"Subject: S\n{rest}".encode(), "a.eml")).text == f"# S\n\n{text}"
+
+
+async def test_a_mails_text_stays_under_its_own_subject():
+    picture = "Content-Type: image/gif\n\nGIF89a"
+    bodies = multipart("mixed", "\nThanks\n=====\n```", picture, "\nMore"), "\nHello"
+    mailbox = "".join(f"From a@b 09:00\nSubject: S{n}\n{body}\n" for n, body in enumerate(bodies))
+    document = await read(mailbox.encode(), "a.mbox", for_search=True)
+    chunks = chunks_of(document.text, Structure(headings=document.headings), 1000, lambda: None)
+    assert [(document.text[c.start : c.stop].split()[-1], c.place.headings) for c in chunks] == [
+        ("```", ("S0",)),
+        ("image/gif", ("S0", "Attachment: image/gif")),
+        ("More", ("S0",)),
+        ("Hello", ("S1",)),
+    ]
+
+
+async def test_only_mail_is_taken_for_mail_by_its_first_line():
+    note = "Received: 3 boxes\nSent: 2\n\nAll is well."
+    assert (await read(note.encode(), "stock.txt")).text == note
+    for hops in 1, 1000:
+        assert (await read(b"Received: by a.example\n" * hops + make_mail(), "1")).text == MAIL

@@ -9,10 +9,15 @@ import re
 import zipfile
 from pathlib import Path
 
+import docx
+import openpyxl
 import pytest
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 
+from sandbox.server.backends.resources.rag.engine.ingest.records import read_sheet
 from schemas.errors import OverLimit, ToolError
-from tests.sandbox.documents.samples import make_docx, make_pptx, make_xlsx, read
+from tests.sandbox.documents.samples import make_docx, make_pptx, make_xlsx, read, saved
 
 SAVED = Path(__file__).parent / "libreoffice"
 
@@ -171,3 +176,79 @@ async def test_other_archives_and_locked_files_are_named():
     )
     with pytest.raises(ToolError, match="password"):
         await read(locked)
+
+
+@pytest.mark.parametrize(
+    ("runs", "text"),
+    [
+        ("<w:r><w:t>5</w:t><w:noBreakHyphen/><w:t>7 days</w:t></w:r>", "5-7 days"),
+        (
+            "<w:del><w:r><w:delText>12</w:delText></w:r></w:del>"
+            "<w:ins><w:r><w:t>7 euros</w:t></w:r></w:ins>",
+            "7 euros",
+        ),
+    ],
+)
+async def test_word_text_reads_as_it_is_shown(runs, text):
+    document = docx.Document()
+    document.element.body.insert(0, parse_xml(f"<w:p {nsdecls('w')}>{runs}</w:p>"))
+    assert (await read(saved(document))).text == text
+
+
+async def test_a_merged_cell_belongs_to_each_of_its_rows():
+    book = openpyxl.Workbook()
+    rows = [[], ["City", "Fee"], [None, "Day", "Night"], ["Oslo", 12, 6], [None, 9, 4]]
+    for row in rows:
+        book.active.append([None, *row])
+    for cells in "B2:B3", "C2:D2", "B4:B6":
+        book.active.merge_cells(cells)
+    [sheet] = (await read(saved(book), for_search=True)).sheets
+    assert list(read_sheet(sheet.csv.splitlines(keepends=True))) == [
+        (4, {"City": "Oslo", "Fee Day": "12", "Fee Night": "6"}),
+        (5, {"City": "Oslo", "Fee Day": "9", "Fee Night": "4"}),
+    ]
+
+
+async def test_a_merged_cell_in_an_opendocument_sheet():
+    def merge(xml):
+        before, _, after = xml.rpartition(b"<text:p>Oslo")
+        return before[:-1] + b' table:number-rows-spanned="2"><text:p>Oslo' + after
+
+    data = rewritten((SAVED / "travel.ods").read_bytes(), "content.xml", merge)
+    assert (await read(data)).text == SHEETS.replace("São Paulo", "Oslo")
+
+
+async def test_a_long_whole_number_keeps_its_digits():
+    assert "| 4000123456789010 |" in (await read(make_xlsx(Ids=[[4000123456789010]]))).text
+
+
+def test_a_sheet_that_begins_with_data_has_no_records():
+    table = read_sheet(["Rent,1200\n", "Food,300\n"])
+    assert (list(table), table.as_text()) == ([], "Rent 1200\nFood 300")
+    assert list(read_sheet(["Week,1,2\n", "Food,3,4\n"])) == [
+        (2, {"Week": "Food", "1": "3", "2": "4"})
+    ]
+
+
+async def test_a_footnote_stays_under_the_heading_of_its_paragraph():
+    def annotate(xml):
+        note = (
+            b'<text:note text:id="n" text:note-class="footnote"><text:note-body>'
+            b"<text:p>Cash only.</text:p><text:p>No coins.</text:p></text:note-body></text:note>"
+        )
+        return xml.replace("café.".encode(), "café.".encode() + note, 1)
+
+    data = rewritten((SAVED / "travel.odt").read_bytes(), "content.xml", annotate)
+    note = "café.[^1]\n\n[^1]: Cash only.\n\n    No coins."
+    assert (await read(data)).text == TEXT.replace("café.", note, 1)
+
+
+async def test_raised_text_in_an_opendocument_slide():
+    def change(xml):
+        end = b"</office:automatic-styles>"
+        style = b'<style:style style:name="Z"><style:text-properties style:text-position="super"/>'
+        xml = xml.replace(end, style + b"</style:style>" + end)
+        return xml.replace(b"Trams", b'10<text:span text:style-name="Z">3</text:span>')
+
+    data = rewritten((SAVED / "travel.odp").read_bytes(), "content.xml", change)
+    assert (await read(data)).text == SLIDES.replace("Trams", "10^3^")

@@ -5,6 +5,7 @@
 
 import csv
 import re
+import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -139,14 +140,19 @@ def read_csv(lines: Iterable[str]) -> Table:
 
 def read_sheet(lines: Iterable[str]) -> Table:
     """Find the header of a spreadsheet's sheet, which the reader of documents gave as CSV."""
-    return _with_header(Table(lines, ",", is_sheet=True))
+    table = _with_header(Table(lines, ",", is_sheet=True))
+    # Several figures may name weeks or months. One alone is data, as in `Rent, 1200`.
+    if sum(map(_is_figure, table.names)) == 1:
+        table.header_line = sys.maxsize  # so it has no records, and is indexed as text
+    return table
 
 
 def _with_header(table: Table) -> Table:
     if rows := list(islice(table.rows(), _SAMPLE_ROWS)):
         first = last = _header_index(rows)
         header = rows[first].cells
-        has_groups = first and not rows[first - 1].cells[0]  # so few that they look like a title
+        # Groups may be so few that they look like a title.
+        has_groups = first and rows[first - 1].cells[0] in ("", header[0])
         if merged := _two_row_header(rows[first : first + 3]):
             header, last = merged, first + 1
         elif has_groups and (merged := _two_row_header(rows[first - 1 : first + 2])):
@@ -177,6 +183,8 @@ def _two_row_header(rows: list[Row]) -> list[str] | None:
     upper, lower, data = (row.cells for row in rows)
     if any(map(_is_figure, lower)):
         return None
+    # In a sheet, a cell that is merged downwards is in both rows.
+    lower = ["" if upper[n : n + 1] == [cell] else cell for n, cell in enumerate(lower)]
     pairs = list(zip_longest(upper, lower, fillvalue=""))
     groups = [group for group, _ in pairs]
     spans = any(group and after in ("", group) for group, after in pairwise(groups))
