@@ -42,6 +42,40 @@ def test_what_takes_clicks_has_a_ref_and_is_reached(client, show):
         assert ("[checked]" in state["changes"]) == label.startswith("checkbox"), label
 
 
+def test_a_click_on_a_card_avoids_what_only_a_listener_makes_live(client, show):
+    state = show(f"""<div onclick="{HIT}" style="width:200px;padding:40px" aria-label=Card>Tea
+        <div id=it style=height:99px>Delete</div></div>
+        <script>it.addEventListener('click', event => {{ {MISS} }})</script>""")
+    assert client.call("browser:click", ref=ref_of(state, "clickable "))["title"] == "hit"
+    assert client.call("browser:click", ref=ref_of(state, '"Delete"'))["title"] == "miss"
+
+
+def test_what_only_a_script_makes_live_has_its_state(client, show):
+    state = show("""<div aria-expanded=false onclick="this.ariaExpanded = true">More</div>
+        <div aria-disabled=true onclick=0>Send</div>""")
+    assert state["snapshot"].endswith('clickable "Send" [disabled]')
+    assert '"More" [expanded]' in client.call("browser:click", ref=ref_of(state, "More"))["changes"]
+
+
+def test_keys_for_what_takes_no_focus_never_go_to_another_field(client, show, js):
+    show("""<input id=field value=kept><p onclick=0>Card</p>
+        <div class=cm-editor><div class=cm-content><div class=cm-line>read only""")
+    client.call("browser:press", selector="p", key="x")
+    client.call("browser:press", selector="input", key="End")
+    assert "focus" in client.error("browser:press", selector="p", key="x").message
+    assert "read-only" in client.error("browser:type", selector=".cm-editor", text="").message
+    client.call("browser:press", selector="body", key="Escape")
+    assert js("field.value") == "kept"
+
+
+def test_choosing_an_option_that_is_chosen_keeps_it(client, show):
+    show("""<ul role=listbox aria-multiselectable=true
+        onclick="event.target.ariaSelected = event.target.ariaSelected !== 'true'">
+        <li role=option aria-selected=true>Tea<li role=option>Milk</ul>""")
+    state = client.call("browser:select", selector="ul", values=["Tea", "Milk"], snapshot=True)
+    assert state["snapshot"].count("[selected]") == 2
+
+
 def test_a_ref_outlasts_a_modal_and_is_not_offered_meanwhile(client, show, js):
     ref = ref_of(show(f'<div id=app><button onclick="{HIT}">Go</button></div>'), "Go")
     js("app.ariaHidden = 'true'")

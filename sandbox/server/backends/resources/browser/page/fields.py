@@ -6,6 +6,7 @@ from sandbox.server.backends import InvalidParams, TimedOut, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.errors import Cause
 from sandbox.server.backends.resources.browser.page.scripts import (
+    FOCUS,
     OPTION_LABELS,
     PASTE,
     REFUSING_TYPE,
@@ -27,6 +28,8 @@ _FORMATS = {
 _FORMATTED_FIELD = "xpath=self::input[{}]".format(" or ".join(f"@type='{t}'" for t in _FORMATS))
 _LIST = "xpath=self::*[self::select or @role='listbox' or @role='combobox' and not(self::input)]"
 _SCRIPTED_LIST = "xpath=self::*[not(self::select) and (@role or @aria-haspopup)]"
+#: A click would take it out of the choice.
+_ALREADY_CHOSEN = "xpath=self::*[@aria-selected='true'][ancestor::*[@aria-multiselectable='true']]"
 
 
 async def set_value(field: pw.Locator, value: str | bool | list[str], timeout_ms: float) -> None:
@@ -41,7 +44,8 @@ async def set_value(field: pw.Locator, value: str | bool | list[str], timeout_ms
 
 async def replace_text(field: pw.Locator, text: str, timeout_ms: float) -> None:
     if await (editor := field.locator("editor=input")).count():
-        await editor.focus(timeout=timeout_ms)
+        if await editor.evaluate(FOCUS, timeout=timeout_ms) != "it":
+            raise ToolError("The editor can't take the focus. It may be read-only or hidden.")
         await field.page.keyboard.press("ControlOrMeta+a")
         await (_paste(editor, text, timeout_ms) if text else field.page.keyboard.press("Delete"))
         return
@@ -52,6 +56,18 @@ async def replace_text(field: pw.Locator, text: str, timeout_ms: float) -> None:
                 f"A {kind} field takes a value like {example}, however it shows it."
             )
     await field.fill(text, timeout=timeout_ms)
+
+
+async def focus(element: pw.Locator, timeout_ms: float) -> None:
+    """Have keys go to an element, or to the page if it takes none, but never to another control."""
+    holder = await element.evaluate(FOCUS, timeout=timeout_ms)
+    if holder != "it" and await (editor := element.locator("editor=input")).count():
+        holder = await editor.evaluate(FOCUS, timeout=timeout_ms)
+    if holder == "another":
+        raise ToolError(
+            "It can't take the focus, so the key would go to another element. "
+            "Click it, or press the key with no ref or selector."
+        )
 
 
 async def type_at_focus(page: pw.Page, text: str, timeout_ms: float) -> None:
@@ -89,7 +105,8 @@ async def _choose_by_clicks(field: pw.Locator, values: str | list[str], timeout_
             await option.wait_for(timeout=timeout_ms)
         except pw.TimeoutError:
             raise _no_such_option(await options.all_inner_texts()) from None
-        await _click(option, timeout_ms)
+        if not await option.locator(_ALREADY_CHOSEN).count():
+            await _click(option, timeout_ms)
 
 
 def _no_such_option(labels: object) -> TimedOut:

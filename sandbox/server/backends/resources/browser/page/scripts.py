@@ -50,6 +50,16 @@ SELECTOR_ENGINES = {"aim": _AIM_ENGINE, "editor": _EDITOR_ENGINE, "ref": REF_ENG
 
 FREE_POINT = f"element => {{ {_AIMING} return freePoint(element) }}"
 
+#: Gives an element the focus. Returns who has it then: "it", which includes what it holds and what
+#: it passed the focus to, or else "nobody" or "another".
+FOCUS = """element => {
+  const holder = () => element.getRootNode().activeElement ?? document.activeElement;
+  const before = holder();
+  element.focus();
+  if (holder() !== before || element.contains(before) || element.control === before) return "it";
+  return before === document.body && document.hasFocus() ? "nobody" : "another";
+}"""
+
 #: Whether the page took the text as a paste. The clipboard keeps what it has.
 PASTE = """(element, text) => {
   const clipboardData = new DataTransfer();

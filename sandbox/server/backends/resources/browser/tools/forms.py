@@ -12,6 +12,7 @@ from sandbox.server.backends.resources.browser.page.actions import Actions
 from sandbox.server.backends.resources.browser.page.errors import Cause, explain
 from sandbox.server.backends.resources.browser.page.fields import (
     choose,
+    focus,
     replace_text,
     set_value,
     type_at_focus,
@@ -119,7 +120,7 @@ class FormTools:
 
         async def press(tab: Tab) -> None:
             if element := await target.element(tab):
-                await element.focus(timeout=target.timeout_ms)
+                await focus(element, target.timeout_ms)
             try:
                 async with holding(tab.page.keyboard, held):
                     await tab.page.keyboard.press(last)

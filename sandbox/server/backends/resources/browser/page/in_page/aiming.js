@@ -8,7 +8,17 @@ function reaches(element, x, y) {
   const hit = element.getRootNode().elementFromPoint(x, y);
   if (!element.contains(hit)) return false;
   const taker = hit.closest(TAKES_CLICKS);
-  return !taker || taker.contains(element) || taker === element.control;
+  if (taker && !taker.contains(element) && taker !== element.control) return false;
+  // A control's parts act for it. Those of a card or the like may each do something else.
+  if (element.matches(`a, button, label, summary, [role]:not([role=row])`)) return true;
+  for (let part = hit; part !== element; part = part.parentElement)
+    if (isClickable(part)) return false;
+  return true;
+}
+
+/** Whether a snapshot has called it `clickable`. That script answers from another world. */
+function isClickable(element) {
+  return !element.dispatchEvent(new Event("towline:clickable", {cancelable: true, composed: true}));
 }
 
 /**

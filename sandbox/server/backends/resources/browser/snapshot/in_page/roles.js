@@ -84,7 +84,7 @@ function roleInContext(element, tag) {
 }
 
 /** Such as ` [checked] [disabled]`. `disabled` is what its ancestors' `aria-disabled` says. */
-function statesOf(element, role, {active, disabled}) {
+function statesOf(element, role, {active, disabled, isClickable}) {
   const tag = tagOf(element);
   const aria = name => element.getAttribute(`aria-${name}`)?.toLowerCase();
   const flag = (name, value) =>
@@ -92,7 +92,7 @@ function statesOf(element, role, {active, disabled}) {
     : value === "mixed" || value === "grammar" || value === "spelling" ? ` [${name}=${value}]` : "";
   const level = /^h[1-6]$/.test(tag) ? tag[1] : parseInt(aria("level"));
   const focus = flag("active", active), rank = level > 0 ? ` [level=${level}]` : "";
-  if (!CONTROLS.has(role)) return focus + rank;
+  if (!CONTROLS.has(role) && !isClickable) return focus + rank;
   const ticks = tag === "input" && (element.type === "checkbox" || element.type === "radio");
   const checked = !ticks ? aria("checked") : element.indeterminate ? "mixed" : element.checked;
   const failsItsForm = "validity" in element && matches(element, ":user-invalid");

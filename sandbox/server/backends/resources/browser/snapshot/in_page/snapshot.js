@@ -19,6 +19,11 @@ function pointOut({detail}) {
     element.dispatchEvent(new Event("towline:here", {composed: true}));
 }
 
+/** Answers page/in_page/aiming.js, which keeps a click on an element off those that it holds. */
+function tellIfClickable(event) {
+  if (issued.get(event.composedPath()[0])?.role === "clickable") event.preventDefault();
+}
+
 function noteScope(event) {
   scope = event.composedPath()[0];
 }
@@ -57,7 +62,8 @@ function snapshot(request) {
     else {
       elements.delete(last?.ref);
       node.ref = `${prefix ??= request.unusedPrefix}e${++count}`;
-      issued.set(element, {ref: node.ref, identity: identityOf(element, isClickable), isClickable});
+      const identity = identityOf(element, isClickable);
+      issued.set(element, {ref: node.ref, role: node.role, identity, isClickable});
       elements.set(node.ref, new WeakRef(element));
     }
     if (node.isTarget && node.flags & IN_VIEW) inView.push(node);
@@ -69,6 +75,7 @@ function snapshot(request) {
     // Each time, as document.open() removes them.
     addEventListener("towline:find", pointOut);
     addEventListener("towline:scope", noteScope, true);
+    addEventListener("towline:clickable", tellIfClickable, true);
     askForListeners();
     for (const [ref, element] of elements) if (!element.deref()) elements.delete(ref);
     const pieces = writeLines(buildTree(scope, request.flags), request, refOf);

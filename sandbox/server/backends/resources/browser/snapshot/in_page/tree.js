@@ -165,7 +165,8 @@ function buildTree(scope, outerFlags) {
       : (child.role === "img" || child.role === "heading" && fromContent)
         && !child.children.length && name.includes(child.name));
     const value = input ? editorText(element) : shownValue(element, role);
-    const states = statesOf(subject, role, {active: subject === focused, disabled: here.disabled});
+    const active = subject === focused;
+    const states = statesOf(subject, role, {active, disabled: here.disabled, isClickable});
     return {
       element,
       role: isClickable && isGeneric ? "clickable" : role,
