@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dotenv import dotenv_values
 from inspect_ai.util import (
     ComposeConfig,
     ExecResult,
@@ -33,7 +34,7 @@ from ..errors import ConnectionLost, ToolError
 from ..session import Options, Session, connect
 from . import box, dockerfile
 from .box import Unsupported
-from .dockerfile.syntax import substitute
+from .dockerfile.syntax import last_command, read, substitute
 
 _COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
 #: What a service may set to no effect. A box has a share of the CPUs, and no number of them.
@@ -180,30 +181,49 @@ async def _from_compose(
         names = ", ".join(compose.services)
         raise Unsupported(f"A sample gets one box, so it can't have several containers: {names}.")
     [(name, service)] = compose.services.items()
-    variables = {**os.environ} | {
+    saved = await asyncio.to_thread(dotenv_values, folder / ".env", encoding="utf-8-sig")
+    variables = {key: value for key, value in saved.items() if value is not None} | {**os.environ}
+    variables |= {
         f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}": str(value)
         for key, value in metadata.items()
     }
     fields = _interpolate(service.model_dump(exclude_none=True), variables)
     build, image = fields.pop("build", None), fields.pop("image", None)
+    runs_own_command = "command" not in fields and "entrypoint" not in fields
     options = _service_options(fields, variables)
+    if _is_internal(_interpolate(compose.networks or {}, variables)):
+        options["network"] = {"mode": "none"}
     if refused := [key for key in fields if key not in _IGNORED and not key.startswith("x-")]:
         raise Unsupported(f"A box can't honour these settings of {name}: {', '.join(refused)}.")
     if build is None:
         return name, options | {"image": image}
     build = {"context": build} if isinstance(build, str) else build
     context = folder / build.get("context", ".")
-    checkpoint = await _build(context / build.get("dockerfile", "Dockerfile"), context)
-    return name, options | {"checkpoint": checkpoint}
+    file = context / build.get("dockerfile", "Dockerfile")
+    if runs_own_command:
+        command = await asyncio.to_thread(lambda: last_command(read(file)))
+        if command and not _is_idle(command.array or command.text):
+            raise Unsupported(f"{command}: a box starts no command. Use the sample's setup.")
+    force = bool(build.get("no_cache") or build.get("pull"))
+    return name, options | {"checkpoint": await _build(file, context, force=force)}
+
+
+def _is_internal(networks: Mapping[str, Any]) -> bool:
+    """Whether a service that names no network has no route out."""
+    internal = (networks.get("default") or {}).get("internal", False)
+    return TypeAdapter(bool).validate_python(internal)
+
+
+def _is_idle(command: str | list[str]) -> bool:
+    words = shlex.split(command) if isinstance(command, str) else command
+    return not words or bool(_IDLE.fullmatch(" ".join(words)))
 
 
 def _service_options(fields: dict[str, Any], variables: Mapping[str, str]) -> Options:
     """Take what a box can honour out of a service's fields."""
     options: Options = {"cwd": fields.pop("working_dir", None), "user": fields.pop("user", None)}
     for key in "command", "entrypoint":
-        words = fields.get(key, [])
-        words = shlex.split(words) if isinstance(words, str) else words
-        if not words or _IDLE.fullmatch(" ".join(words)):
+        if _is_idle(fields.get(key, [])):
             fields.pop(key, None)
     network = fields.get("network_mode", "bridge")
     if network in ("none", "bridge"):
@@ -236,8 +256,10 @@ def _interpolate(value: Any, variables: Mapping[str, str]) -> Any:
     return value
 
 
-async def _build(file: Path, context: Path) -> str:
+async def _build(file: Path, context: Path, *, force: bool = False) -> str:
     build = _builds.get((file, context))
-    if not build or build.cancelled():
-        build = _builds[file, context] = asyncio.create_task(dockerfile.build(file, context))
+    # A failure may pass, as when the gateway was full, so a later sample or a retry builds again.
+    if not build or build.cancelled() or (build.done() and build.exception()):
+        build = asyncio.create_task(dockerfile.build(file, context, force=force))
+        _builds[file, context] = build
     return await asyncio.shield(build)

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import shutil
 
 import pytest
 
@@ -9,7 +10,7 @@ from gateway.client import connect
 from gateway.client.adapters import box
 from gateway.client.adapters.dockerfile import BuildFailed, build
 from gateway.client.adapters.dockerfile.context import Context
-from gateway.client.adapters.dockerfile.syntax import expand, parse
+from gateway.client.adapters.dockerfile.syntax import expand, last_command, parse
 from tests.rigs import images
 from tests.sandbox.images.hosts import Host
 
@@ -49,6 +50,7 @@ RUN cat <<-'END' > /literal
 	$GREETING
 	END
 USER app
+WORKDIR /new/deep
 WORKDIR /home/app
 WORKDIR work
 RUN ["sh", "-c", "echo $(whoami) $COLOUR > who"]
@@ -60,7 +62,7 @@ SHOWN = {
     "cargo; tool; ls /data": "cargo\ntool\nkept.log\none\n",
     "stat -c '%U %a' /made/sub/file /renamed; readlink /made/link": "app 750\nroot 750\n/bin/sh\n",
     "cat /unpacked/inside /note /script /literal": "tarhello blue $HOME\nscript\n$GREETING\n",
-    "stat -c %U /owned /owned/*": "app\napp\napp\n",
+    "stat -c %U /owned /owned/* /new /new/deep": "app\n" * 5,
     "readlink /linked; cat /opt/through": "/opt\nlink",
 }
 
@@ -71,6 +73,8 @@ def gateway(tmp_path_factory, site):
     host = Host(tmp_path_factory.mktemp("gateway"), box={"network": network})
     host.add("carrier", images.layer(images.entry("cargo", b"#!/bin/sh\necho cargo", mode=0o755)))
     host.add("busybox", images.busybox_layer())
+    layout = images.write_layout(host.directory / "layout", [images.busybox_layer()], User="app")
+    host.image("import", shutil.make_archive(layout, "tar", layout), "unprivileged")
     with host.serving() as gateway:
         yield gateway
 
@@ -103,6 +107,12 @@ async def test_every_instruction_in_a_file_saved_on_windows(url, tmp_path):
     empty = "a.txt", "b c.txt", "data/one", "data/x.log", "data/kept.log", "data/private/key"
     name = await build(write(tmp_path, files | dict.fromkeys(empty, "")), url=url)
     assert await output(url, name, *SHOWN) == list(SHOWN.values())
+
+
+async def test_a_new_workdir_belongs_to_the_base_images_user(url, tmp_path):
+    source = "FROM unprivileged\nWORKDIR /task\nRUN touch made"
+    name = await build(write(tmp_path, {"Dockerfile": source}), url=url)
+    assert await output(url, name, "stat -c %U:%G . made") == ["app:app\napp:app\n"]
 
 
 async def test_a_build_is_kept_until_what_it_copies_changes(url, tmp_path):
@@ -147,6 +157,7 @@ async def test_a_build_belongs_to_its_owner_and_has_the_boxs_network(gateway, ur
         ('ENTRYPOINT ["serve"]', box.Unsupported, "ENTRYPOINT"),
         ("RUN --mount=type=secret,id=a true", box.Unsupported, "--mount=type=secret"),
         ("ADD https://example.org/a /", box.Unsupported, "only local files"),
+        ("ONBUILD RUN true", box.Unsupported, "ONBUILD"),
         ("FROM scratch", box.Unsupported, "scratch"),
     ],
 )
@@ -175,6 +186,17 @@ def test_words(word, value):
 def test_an_ignored_folder_is_not_found(tmp_path):
     write(tmp_path, {".dockerignore": "*\n!src", "src/a": "", "secret/a": ""})
     assert Context(tmp_path, tmp_path / "Dockerfile").find("*") == [tmp_path / "src"]
+
+
+def test_a_source_can_leave_characters_out(tmp_path):
+    write(tmp_path, {"answers": "", "task": ""})
+    assert Context(tmp_path, tmp_path / "Dockerfile").find("[^a]*") == [tmp_path / "task"]
+
+
+def test_the_command_is_the_last_stages_last():
+    assert last_command("FROM a\nCMD one\nCMD two").text == "two"
+    assert last_command("FROM a\nCMD one\nFROM b") is None
+    assert last_command("FROM a\nCMD one\nCMD []") is None
 
 
 async def test_files_move_as_any_user_and_fail_as_python_does(url):

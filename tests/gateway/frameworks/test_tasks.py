@@ -126,13 +126,17 @@ def test_harbor_refuses_several_containers(run, tmp_path):
                 command: tail -f /dev/null, environment: ["PORT=${SAMPLE_METADATA_PORT}$$"]}}""",
             "root /srv Oslo$ edited online",
         ),
+        ("{default: {build: .}}\nnetworks: {default: {internal: true}}", "edited offline"),
+        ("{default: {build: ., network_mode: '${SAVED:-bridge}'}}", "edited offline"),
+        ("{default: {build: {dockerfile: serving}}}", "(CMD serve): a box starts no command"),
         ("{a: {image: a}, b: {image: b}}", "several containers: a, b"),
         ("{a: {image: a, command: serve, volumes: [b]}}", "settings of a: command, volumes"),
     ],
-    ids=["dockerfile", "compose", "several", "settings"],
+    ids=["dockerfile", "compose", "internal", "dotenv", "cmd", "several", "settings"],
 )
 def test_an_inspect_task_for_docker(run, tmp_path, compose, printed):
-    write(tmp_path, {"Dockerfile": DOCKERFILE, "tides.txt": ""})
+    write(tmp_path, {"Dockerfile": DOCKERFILE, "tides.txt": "", ".env": "SAVED=none"})
+    write(tmp_path, {"serving": f"{DOCKERFILE}CMD serve"})
     if compose:
         write(tmp_path, {"compose.yaml": f"services: {compose}"})
     command = f"echo $(whoami) $PWD $PORT $(cat /tmp/edited) {NETWORK}"

@@ -21,9 +21,10 @@ from ...session import LocalPath, Session, connect
 from .. import box
 from .context import Context
 from .stage import Copy, Stage, assigned, is_folder, run
-from .syntax import BuildFailed, Instruction, expand, parse
+from .syntax import BuildFailed, Instruction, expand, parse, read
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_DESCRIBE = 'printf "%s\\0" "$PWD" "$UID:$GROUPS" "$HOSTTYPE"; cat /proc/$$/environ'
 
 #: By a checkpoint's name, so that tasks which want the same build wait for one.
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -79,10 +80,7 @@ async def build(
 
 def _read(dockerfile: Path, folder: Path) -> tuple[str, list[Instruction], Context]:
     """Parse a Dockerfile, and name its build after its text and the files that it copies."""
-    try:
-        source = dockerfile.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise BuildFailed(f"{dockerfile} is not UTF-8.") from None
+    source = read(dockerfile)
     steps, context = parse(source), Context(folder, dockerfile)
     sources = [
         "." if "$" in word else expand(word, {})  # a variable may name any file
@@ -156,16 +154,18 @@ class _Builder:
         if base == "scratch":
             raise box.Unsupported("A box can't be built FROM scratch.")
         async with await self._open_session(image=base) as probe:
-            described = await probe.exec('printf "%s\\0" "$PWD" "$HOSTTYPE"; cat /proc/$$/environ')
-        cwd, machine, *entries = box.text(described.stdout).split("\0")
+            described = await probe.exec(_DESCRIBE)
+        cwd, user, machine, *entries = box.text(described.stdout).split("\0")
         inherited = dict(entry.split("=", 1) for entry in entries if "=" in entry)
         inherited["PATH"] = inherited["PATH"].removesuffix(f":{inherited['HOME']}/.local/bin")
         architecture = _ARCHITECTURES.get(machine, machine)
         platform = {"OS": "linux", "ARCH": architecture, "PLATFORM": f"linux/{architecture}"}
-        self._arguments |= {f"TARGET{key}": value for key, value in platform.items()}
+        for side in "BUILD", "TARGET":
+            self._arguments |= {side + key: value for key, value in platform.items()}
         session = await self._open_session(image=base, cwd="/")
         # For an image without a WORKDIR, the gateway makes a folder up. Docker starts at the top.
-        return Stage(session, cwd if await is_folder(session, cwd) else "/", inherited=inherited)
+        cwd = cwd if await is_folder(session, cwd) else "/"
+        return Stage(session, cwd, image_user=user, inherited=inherited)
 
     async def _carry_out(self, step: Instruction, stage: Stage, number: int) -> None:
         match step.name:
@@ -186,7 +186,7 @@ class _Builder:
                 earlier = await self._earlier_stage(name, number)
                 source = earlier.session if earlier else await self._open_session(image=name)
                 await Copy(step, stage).from_box(source)
-            case _:
+            case "COPY" | "ADD":
                 await Copy(step, stage).from_context(self._context)
 
     def _declared(self, step: Instruction, variables: dict[str, str]) -> dict[str, str]:

@@ -30,7 +30,7 @@ class Context:
 
     def find(self, source: str) -> list[Path]:
         """The files and folders that one source of a COPY names."""
-        pattern = _relative(source)
+        pattern = _relative(source).replace("[^", "[!")  # Docker's "none of", and Python's
         found = sorted(self._folder.glob(pattern)) if pattern else [self._folder]
         found = [path for path in found if path.exists() and any(self._walk(path))]
         for path in found:

@@ -17,7 +17,14 @@ from .syntax import BuildFailed, Instruction, expand, substitute
 
 _OUTPUT_SHOWN = 4000
 _SCRIPT_PATH = "/dev/shm/dockerfile-step"
-_MAKE_FOLDER = '[ -d "$1" ] || { mkdir -p -- "$1" && { [ -z "$2" ] || chown "$2" -- "$1"; }; }'
+#: Each folder that is new on the way to $1 gets the owner $2.
+_MAKE_FOLDER = """
+make_folder() {
+    [ -d "$1/" ] && return
+    make_folder "${1%/*}" "$2" && mkdir -- "$1" && { [ -z "$2" ] || chown "$2" -- "$1"; }
+}
+make_folder "$1" "$2"
+"""
 
 
 @dataclass
@@ -27,6 +34,8 @@ class Stage:
     session: Session
     cwd: str = "/"
     user: str | None = None
+    #: The base image's USER, which holds until the Dockerfile has its own.
+    image_user: str = ""
     shell: list[str] = field(default_factory=lambda: ["/bin/sh", "-c"])
     #: The variables of the base image, of ARG and of ENV.
     inherited: dict[str, str] = field(default_factory=dict)
@@ -45,7 +54,7 @@ class Stage:
 
     async def enter(self, word: str) -> None:
         """Go to a folder. If it is new, it is the present user's."""
-        self.cwd, owner = self.path(word), _owner(self.user or "")
+        self.cwd, owner = self.path(word), _owner(self.user or self.image_user)
         await box.script(self.session, _MAKE_FOLDER, self.cwd, owner, user="root")
 
 

@@ -5,18 +5,19 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..box import Unsupported
 
-#: They describe an image, or say what to start, and change nothing in a box.
-IGNORED = {"CMD", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
-#: The instructions that are carried out, and the flags that each may have.
+#: They describe an image, and change nothing in a box.
+IGNORED = {"EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "STOPSIGNAL", "VOLUME"}
+#: The instructions that are understood, and the flags that each may have.
 _FLAGS = {
     "FROM": {"platform"},
     "RUN": {"mount"},
     "COPY": {"from", "chown", "chmod", "link"},
     "ADD": {"chown", "chmod", "link"},
-    **{name: set[str]() for name in ("ARG", "ENV", "SHELL", "USER", "WORKDIR")},
+    **{name: set[str]() for name in ("ARG", "CMD", "ENV", "SHELL", "USER", "WORKDIR")},
 }
 
 _FLAG = re.compile(r"--([a-z-]+)(?:=(\S*))?\s+")
@@ -65,6 +66,22 @@ class Instruction:
     def words(self) -> list[str]:
         """Its arguments, with their quotes and variables."""
         return self.array or _WORD.findall(self.text)
+
+
+def read(dockerfile: Path) -> str:
+    try:
+        return dockerfile.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BuildFailed(f"{dockerfile} is not UTF-8.") from None
+
+
+def last_command(source: str) -> Instruction | None:
+    """The last stage's own CMD, which Docker would start and a box does not."""
+    command = None
+    for step in parse(source):
+        if step.name in ("FROM", "CMD"):
+            command = step if step.name == "CMD" and step.array != [] else None
+    return command
 
 
 def parse(source: str) -> list[Instruction]:
