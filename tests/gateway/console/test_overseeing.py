@@ -97,7 +97,7 @@ def test_nothing_reaches_the_agent_without_taking_over_and_then_all_can(page, ga
     expect(page.locator(".facts:visible")).to_contain_text(usage)
     acting = {
         "Terminal": ["Stop", "New shell", "End", "Cancel this call"],
-        "Files": ["Upload"],
+        "Files": ["Upload", "Download this folder"],
         "Previews": ["Expose"],
         "Checkpoints": ["Save a checkpoint"],
         "Tools": ["Run"],
@@ -254,7 +254,20 @@ def test_a_preview_is_framed_and_takes_input_only_when_taken_over(page, gateway,
     counter = page.frame_locator("iframe").locator("button")
     expect(counter).to_have_text("0")
     page.mouse.click(600, 500)
+    expect(button(page, "Open in a tab")).to_be_disabled()
+    # A page may take the focus by itself, as many do for their first field.
+    button(page, "Activity").focus()
+    counter.evaluate("button => (button.focus(), new Promise(done => setTimeout(done, 100)))")
+    expect(button(page, "Activity")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator(".activity:visible")).to_have_count(0)
+    expect(counter).to_have_text("0")
     take_over(page)
+    with page.context.expect_page() as opened:
+        button(page, "Open in a tab").click()
+    expect(opened.value.locator("button")).to_have_text("0")
+    assert opened.value.evaluate("opener") is None
+    opened.value.close()
     counter.click()
     expect(counter).to_have_text("1")
     assert "top-navigation" not in page.locator("iframe").get_attribute("sandbox")

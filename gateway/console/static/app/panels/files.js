@@ -136,7 +136,7 @@ export function filesPanel(link) {
     status,
     link.looking(iconButton("refresh", "Refresh", () => browse(folder))),
     link.tools.has("bash:exec") &&
-      link.looking(iconButton("download", "Download this folder", saveFolder)),
+      link.acting(iconButton("download", "Download this folder", saveFolder)), // it runs tar there
     link.tools.has("file:upload") &&
       link.acting(button("Upload", () => chooser.click(), { symbol: "upload" })),
     chooser,

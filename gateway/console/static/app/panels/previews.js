@@ -9,6 +9,7 @@ export function previewsPanel(link) {
   let ports = [];
   let current;
   let shown = false;
+  let lastFocused;
   const chips = h("div.chips");
   const stage = h("div.stand-in");
   const port = h("input.port", {
@@ -34,7 +35,6 @@ export function previewsPanel(link) {
     choose(buttons, buttons[ports.indexOf(preview)]);
     fill(chips, buttons);
     ofCurrent.hidden = !preview;
-    outside.href = preview?.url ?? "";
     if (changed) load();
   }
 
@@ -54,16 +54,27 @@ export function previewsPanel(link) {
     await list(port.valueAsNumber);
   }
   const close = () => link.call("port:close", { port: current.port }).then(() => list());
-  const outside = h("a.button", { target: "_blank", rel: "noreferrer" }, "Open in a tab");
+  const openOutside = () => window.open(current.url, "_blank", "noreferrer");
   const ofCurrent = h(
     "div.actions",
     { hidden: true },
     iconButton("refresh", "Reload the preview", load),
-    outside,
+    link.acting(button("Open in a tab", openOutside)),
     link.acting(button("Close port", close)),
   );
   const expose = h("button.button", {}, "Expose");
   const form = h("form.actions", { onsubmit }, link.acting(port), link.acting(expose));
+
+  /** Even in an inert frame, a page can take the focus by script, and would get the user's keys. */
+  function takeFocusBack() {
+    if (link.inControl || !document.hasFocus()) return; // or another window has it
+    window.focus();
+    lastFocused?.focus();
+  }
+  const focusListeners = Object.entries({
+    focusout: ({ target }) => (lastFocused = target),
+    blur: () => setTimeout(takeFocusBack),
+  });
 
   link.on("summary", () => {
     if (shown && `${link.summary.ports}` !== `${ports.map((each) => each.port)}`) list();
@@ -81,10 +92,12 @@ export function previewsPanel(link) {
     element: h("section.panel", {}, h("div.toolbar", {}, chips, ofCurrent, form), stage),
     show() {
       shown = true;
+      for (const listener of focusListeners) addEventListener(...listener);
       if (link.state !== "closed") list();
     },
     hide() {
       shown = false;
+      for (const listener of focusListeners) removeEventListener(...listener);
       forget(); // so that an agent's page doesn't run unseen
     },
   };
