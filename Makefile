@@ -16,7 +16,7 @@ test: setup node_modules ## Lint, check types and imports, and run the tests
 	$(BIN)/pytest -q -n 4 --dist loadfile
 
 test-slow: NEEDS := test slow
-test-slow: setup ## The tests that take minutes: QEMU, Kubernetes, long silences
+test-slow: setup ## What doesn't fit in CI's time: QEMU, Kubernetes, frameworks, floods
 	$(BIN)/pytest -q -m slow
 
 bench: NEEDS := test

@@ -68,7 +68,10 @@ def newest_python():
     return python, rootfs.cached("dependencies", recipe, build).resolve()
 
 
-@pytest.mark.parametrize(("source", "version"), [("git", "ours"), ("wheel", "newest")])
+@pytest.mark.parametrize(
+    ("source", "version"),
+    [pytest.param("git", "ours", marks=pytest.mark.slow), ("wheel", "newest")],
+)
 def test_the_server(tmp_path, repository, source, version):
     ours = sys.executable, sysconfig.get_path("purelib")
     python, dependencies = newest_python() if version == "newest" else ours

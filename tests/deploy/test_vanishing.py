@@ -86,7 +86,9 @@ def local_port(session):
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("quick", [True, pytest.param(False, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("router", [plain_router, kubernetes_router])
+@pytest.mark.parametrize(
+    "router", [plain_router, pytest.param(kubernetes_router, marks=pytest.mark.slow)]
+)
 def test_a_vanished_client_is_freed_and_a_blocked_one_kept(tmp_path, router, quick):
     needs.root("make a network namespace")
     needs.program("nft", "nftables")

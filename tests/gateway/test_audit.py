@@ -67,6 +67,7 @@ def test_pipelined_calls_share_writes(tmp_path):
     assert events == ["start"] * 100 + ["end"] * 100
 
 
+@pytest.mark.slow
 def test_a_hung_disk_refuses_all_waiting_calls_after_one_timeout(tmp_path):
     os.mkfifo(path := tmp_path / "audit.jsonl")
     with (

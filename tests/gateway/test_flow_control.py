@@ -206,6 +206,7 @@ def test_reading_pauses_once_too_many_calls_wait(fresh):
 
 
 @pytest.mark.parametrize("shape", ["results", "events", "batches"])
+@pytest.mark.slow
 def test_past_the_limit_only_a_client_that_has_stopped_reading_loses_output(tmp_path, shape):
     calls = [
         request(n, "bulky", size=900_000, pause=0.3, event=shape == "events") for n in range(30)

@@ -48,6 +48,7 @@ def supervisors(gateway):
 
 
 @pytest.mark.parametrize("backend", FIRST_CALLS)
+@pytest.mark.slow
 def test_the_box_dies_during_a_first_call(backend, tmp_path):
     method, params = FIRST_CALLS[backend]
     with run_gateway(tmp_path, config_for(backend)) as gateway:

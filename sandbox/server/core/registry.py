@@ -89,7 +89,7 @@ class Registry:
             return entry
         name = name[:100]
         tools = [entry.tool for entry in self.entries]
-        if ":" in name or "." in name:
+        if re.search("[:./]", name):
             names, advice = [*(tool.name for tool in tools), *others], " tools:list names them all."
         else:  # as a model spells it
             names, advice = [tool.alias for tool in tools if tool.traits["for_models"]], ""

@@ -45,6 +45,7 @@ def test_the_manuals_commands(gateway, tmp_path):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_rollouts_through_a_gateway_with_room_for_half(tmp_path):
     config = {"server": {"max_sessions": 50}, "resources": {"bash": {}, "file": {}}}
     with run_gateway(tmp_path, config) as gateway:

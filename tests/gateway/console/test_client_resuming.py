@@ -32,6 +32,7 @@ def labels(client):
     return [session["label"] for session in client.call("session:list")["sessions"]]
 
 
+@pytest.mark.slow
 def test_a_hundred_cuts_lose_and_repeat_nothing(node, relay):
     script = """
         let drops = 0, cutting = true;

@@ -112,6 +112,7 @@ def test_the_terminal_follows_the_window_and_survives_a_drop(page, gateway):
     expect(page.locator("h1 + .badge")).to_have_text("Reconnecting")
 
 
+@pytest.mark.slow
 def test_the_terminal_outlasts_a_flood_and_echoes_each_key_once(page, gateway):
     sign_in(page, gateway)
     type_line(page, "yes 'a line of output' | head -c 6000000; clear; PS1='ready> '")
@@ -244,6 +245,7 @@ def test_a_forms_call_streams_and_can_be_cancelled(page, gateway, agent):
     assert agent.sh("echo free") == "free\n"
 
 
+@pytest.mark.slow
 def test_the_logs_stay_bounded_under_a_flood(page, gateway, agent):
     join(page, gateway, agent, "Frames")
     for count in range(600):
@@ -332,6 +334,7 @@ def test_sixty_sessions_are_told_apart_and_filtered_on_a_phone(page, gateway):
         assert page.evaluate("document.documentElement.scrollWidth") == 400
 
 
+@pytest.mark.slow
 def test_a_page_is_told_that_the_gateway_is_full(page, tmp_path):
     with run_gateway(tmp_path, {"server": {"max_sessions": 1}, "resources": {}}) as gateway:
         with gateway.connect():

@@ -15,9 +15,15 @@ MB = 1024 * 1024
 
 @pytest.fixture(scope="module")
 def config():
-    return {"box": {"limits": {"disk_mb": 128}}, "resources": {"bash": {}, "file": {}}}
+    # A page that vanishes may come back, so its upload is kept for as long as its socket lingers.
+    return {
+        "server": {"max_linger": 3},
+        "box": {"limits": {"disk_mb": 128}},
+        "resources": {"bash": {}, "file": {}},
+    }
 
 
+@pytest.mark.slow
 def test_in_node(gateway, tmp_path):
     Node(gateway, tmp_path).run("""
         const fs = await import("node:fs");

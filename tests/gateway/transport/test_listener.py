@@ -109,6 +109,7 @@ async def test_a_place_is_taken_before_its_session_starts():
     request = SimpleNamespace(
         peer="127.0.0.1", headers=Headers(), query={"token": TOKEN}, header_list=lambda _: []
     )
+    request.host = "localhost"
     await admit(state, request)
     with pytest.raises(Rejection, match="max_sessions"):
         await admit(state, request)

@@ -317,6 +317,7 @@ def test_no_proxy_listens_on_the_host(gateway, show):
     assert not listening_ports(gateway)
 
 
+@pytest.mark.slow
 def test_on_the_hosts_network_a_proxy_needs_its_password(tmp_path, site):
     config = browser_config(confinement="none", spare_contexts=0)
     with run_gateway(tmp_path, config) as gateway:

@@ -43,6 +43,7 @@ def test_session_open_reports_a_browser_that_cannot_start(tmp_path):
 
 
 @pytest.mark.parametrize("lost", ["session", "driver", "gateway"])
+@pytest.mark.slow
 def test_nothing_is_orphaned_by_a_loss_while_chromium_starts(tmp_path, lost):
     program = write_program(tmp_path / "bin/chromium", f'exec {executable()} "$@"')
     config = browser_config(executable=str(program), spare_contexts=0)

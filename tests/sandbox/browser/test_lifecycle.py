@@ -34,6 +34,7 @@ def test_importing_the_backend_imports_nothing_heavy():
     assert not {"playwright", "PIL", "selectolax"} & set(modules)
 
 
+@pytest.mark.slow
 def test_a_hung_page_holds_up_nobody_and_goes_with_its_session(gateway, client, site, show):
     show("")
     start_hanging(client, site)
@@ -48,6 +49,7 @@ def script(site, code):
 
 
 @pytest.mark.parametrize("flood", ["log(n)", "history.replaceState(0, '', `#${n}`)"])
+@pytest.mark.slow
 def test_a_page_that_floods_the_browser_holds_up_nobody(gateway, client, site, show, js, flood):
     show("")
     js(f"setTimeout(() => {{ const log = console.log; for (let n = 0; ; n++) {flood} }})")
@@ -155,6 +157,7 @@ def test_downloads_are_limited(client, site):
     assert download["state"] == "failed" and "max_download_mb" in download["error"]
 
 
+@pytest.mark.slow
 def test_chromium_from_playwrights_cache_dies_with_a_killed_gateway(tmp_path, open_path, site):
     cached = tmp_path / "cache/chromium_headless_shell-1/linux/chrome-headless-shell"
     cached.parent.mkdir(parents=True)

@@ -74,18 +74,21 @@ def test_memory_is_limited(gateway, site, hoard):
     assert_stopped_at("box.limits.memory_mb", hoard, gateway, site)
 
 
+@pytest.mark.slow
 def test_memory_is_limited_without_cgroups(tmp_path, site):
     needs.root("hide the cgroups")
     with limited_gateway(tmp_path, without_cgroups) as gateway:
         assert_stopped_at("box.limits.memory_mb", TYPED_ARRAYS, gateway, site)
 
 
+@pytest.mark.slow
 def test_threads_are_limited(tmp_path, site):
     with limited_gateway(tmp_path, limits={"memory_mb": 2048, "processes": 150}) as gateway:
         require_cgroups(gateway)
         assert_stopped_at("box.limits.processes", WORKERS.format(busy=0, count=200), gateway, site)
 
 
+@pytest.mark.slow
 def test_a_page_cannot_fill_the_driver(tmp_path, site):
     flood = "const text = 'x'.repeat(2e7); for (let n = 0; n < 30; n++) console.log(text + n)"
     with limited_gateway(tmp_path, limits={"memory_mb": 4096}) as gateway:
@@ -137,6 +140,7 @@ def test_24_busy_workers_get_no_more_cpu_than_a_neighbours_one_loop(gateway, sit
         assert cpu_seconds(many) - before[1] < 4 * (cpu_seconds(one) - before[0])
 
 
+@pytest.mark.slow
 def test_sessions_that_leave_at_once_do_not_pile_up_browsers(tmp_path, site):
     def admitted():
         with suppress(InvalidStatus):  # the gateway is full
@@ -162,6 +166,7 @@ def test_sessions_that_leave_at_once_do_not_pile_up_browsers(tmp_path, site):
         wait_for(lambda: renderers() == 2 and len(gateway.descendants()) <= idle)
 
 
+@pytest.mark.slow
 def test_the_loss_of_any_process_is_noticed_and_mended(gateway, site):
     def family():
         return sorted(set(gateway.descendants()) - others, key=lambda process: process.pid)
@@ -216,6 +221,7 @@ def test_the_loss_of_the_gpu_process_is_told_and_keeps_the_tabs(unenclosed, site
 
 
 @pytest.mark.parametrize("victim", ["--remote-debugging-pipe", "run-driver"])
+@pytest.mark.slow
 def test_lost_spares_are_replaced(tmp_path, site, victim):
     with limited_gateway(tmp_path, spare_contexts=2) as gateway:
         kill(processes(gateway, victim))

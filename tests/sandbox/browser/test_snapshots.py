@@ -177,6 +177,7 @@ def test_a_page_that_keeps_reloading_is_answered(client, show):
         assert client.call("browser:snapshot")["snapshot"] is not None
 
 
+@pytest.mark.slow
 def test_iframes_in_other_processes_are_seen_and_one_that_hangs_is_left_out(tmp_path, site):
     isolating = tmp_path / "bin/chromium"  # as the full browser is
     isolating.parent.mkdir()

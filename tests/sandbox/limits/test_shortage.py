@@ -186,6 +186,7 @@ for _ in range(20):
         assert "status 0\n" in shown and "Stopped" not in shown
 
 
+@pytest.mark.slow
 def test_a_box_with_temporary_files_is_not_killed_for_what_the_host_writes(small_host):
     churn = "head -c 3M /dev/zero > tmp; rm tmp; sleep 0.02"
     with in_a_shortage(small_host) as client:

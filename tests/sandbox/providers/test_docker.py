@@ -63,6 +63,7 @@ def archive(files):
     return content.getvalue()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_holds_only_the_changes_to_the_image(session):
     with session() as client:
         client.sh("rm /usr/bin/yes; rm -r /etc/skel; mv /etc/default /srv; echo x >> /etc/shells")
@@ -194,6 +195,7 @@ def test_a_box_that_evades_every_restraint_is_ended(session):
         assert "box.limits.disk_mb" in failure.message
 
 
+@pytest.mark.slow
 def test_when_the_engines_disk_runs_short_the_largest_box_is_stopped(tmp_path):
     with dockerd(before="mount -t tmpfs -o size=1000M data $DATA") as engine:
         config = {"box": docker_box(engine), "resources": {"bash": {}, "file": {}}}
@@ -212,6 +214,7 @@ def test_when_the_engines_disk_runs_short_the_largest_box_is_stopped(tmp_path):
 
 
 @pytest.mark.skipif(not Path("/sys/fs/cgroup/pids").is_mount(), reason="needs cgroup v1")
+@pytest.mark.slow
 def test_limits_that_the_engine_discards_are_not_reported_as_enforced(tmp_path):
     with dockerd(before="umount /sys/fs/cgroup/memory /sys/fs/cgroup/pids") as engine:
         config = {"box": docker_box(engine, {"limits": SMALL_LIMITS}), "resources": {"bash": {}}}

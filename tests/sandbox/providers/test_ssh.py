@@ -49,6 +49,7 @@ class TestSsh(ProviderSuite):
 
 
 @pytest.mark.parametrize("confinement", ["bubblewrap", "none"])
+@pytest.mark.slow
 def test_a_silent_link_ends_the_box_at_both_ends(server, tmp_path, confinement):
     with cable(server.port) as (port, cut):
         host = server.target | {"port": port, "silence_timeout": 3, "confinement": confinement}

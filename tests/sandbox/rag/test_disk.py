@@ -5,6 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.harness import run_gateway, towline_command
 from tests.sandbox.limits.hosts import small_disk
 from tests.sandbox.rag.helpers import ids, serving, whole
@@ -45,6 +47,7 @@ def test_nobody_indexes_into_the_host_s_reserve(tmp_path):
         put(main, "penguin", "new")
 
 
+@pytest.mark.slow
 def test_new_owners_do_not_take_a_token_past_its_limit(tmp_path):
     config = with_tokens(max_token_mib=1)
     with run_gateway(tmp_path, config) as gateway:

@@ -329,6 +329,7 @@ def test_an_operator_loads_a_collection_that_sessions_can_only_read(client, gate
     assert client.error("rag:delete", drop=True, collection="handbook").code == -32005
 
 
+@pytest.mark.slow
 def test_an_operator_removes_the_files_that_a_folder_has_lost(client, gateway, collection):
     paths = [gateway.directory / path for path in ("kb/kept.md", "kb/old/a.md", "kb2/other.md")]
     for path in paths:
@@ -343,6 +344,7 @@ def test_an_operator_removes_the_files_that_a_folder_has_lost(client, gateway, c
 
 
 @pytest.mark.parametrize("mount", ["", "share"])
+@pytest.mark.slow
 def test_a_folder_that_looks_unmounted_is_not_pruned(client, gateway, collection, tmp_path, mount):
     (tmp_path / "share/deep").mkdir(parents=True)
     (tmp_path / "share/deep/a.md").write_text("word")

@@ -47,6 +47,7 @@ def is_idle(process):
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("kind", [*MAKE_FILES, "inline documents"])
+@pytest.mark.slow
 def test_indexing_takes_bounded_memory_and_stops_when_cancelled(config, tmp_path, kind):
     with run_gateway(tmp_path, config) as gateway, gateway.connect() as client:
         client.call("rag:index", documents=[{"id": "1", "text": "Warm."}], collection="other")
@@ -73,6 +74,7 @@ def test_indexing_takes_bounded_memory_and_stops_when_cancelled(config, tmp_path
 
 
 @pytest.mark.parametrize("kind", ["csv", "empty gzip members"])
+@pytest.mark.slow
 def test_a_cancel_stops_the_reading_before_anything_is_stored(gateway, client, collection, kind):
     if kind == "csv":
         worker, command = engine(gateway), MAKE_FILES["csv"]

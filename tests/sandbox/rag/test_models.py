@@ -137,6 +137,7 @@ def without(tmp_path, package):
 @pytest.mark.parametrize(
     ("package", "cure"), [("onnxruntime", "set embedder to null"), ("lancedb", "Install it")]
 )
+@pytest.mark.slow
 def test_a_missing_package_is_named_with_the_cure(tmp_path, package, cure):
     env = without(tmp_path, package)
     with run_gateway(tmp_path, serving(), env=env) as gateway, gateway.connect() as client:
@@ -148,6 +149,7 @@ def test_a_missing_package_is_named_with_the_cure(tmp_path, package, cure):
 
 
 @pytest.mark.parametrize("mode", ["keyword", "vector"])
+@pytest.mark.slow
 def test_keywords_and_an_api_work_without_onnxruntime(config, tmp_path, mode):
     config = config if mode == "vector" else serving(embedder=None)
     env = without(tmp_path, "onnxruntime")
@@ -169,6 +171,7 @@ def test_a_spent_quota_is_not_taken_for_throttling(client):
     assert "quota is spent" in failure.message and "billing" in failure.message
 
 
+@pytest.mark.slow
 def test_an_api_that_falls_silent_fails_one_call_only(config, tmp_path):
     embedder = config["resources"]["rag"]["config"]["embedder"] | {"timeout": 3}
     with run_gateway(tmp_path, serving(embedder=embedder)) as gateway, gateway.connect() as client:
@@ -199,6 +202,7 @@ def test_another_embedder_s_collection_is_refused_by_name_but_stays_readable(gat
     assert ids(client, "kitten", mode="keyword", **at) == ["cats"]
 
 
+@pytest.mark.slow
 def test_a_growing_collection_gets_a_quantized_index_and_still_finds_all(gateway, client):
     at = {"collection": "large"}
     documents = [{"id": str(n), "text": f"query: w{n}", "metadata": {"n": n}} for n in range(8300)]
@@ -216,6 +220,7 @@ def test_a_growing_collection_gets_a_quantized_index_and_still_finds_all(gateway
     assert ids(client, "w1", where={"n": [298, 299]}, **at) == ["298"]
 
 
+@pytest.mark.slow
 def test_models_in_folders_and_reranking(tmp_path):
     reranker.build(tmp_path / "reranker")
     (tmp_path / "minilm/onnx").mkdir(parents=True)
@@ -248,6 +253,7 @@ def test_models_in_folders_and_reranking(tmp_path):
 @pytest.mark.parametrize(
     ("model", "said"), [("Xenova/all-MiniLM-L6-v2", "cross-encoder"), ("some/model", "403")]
 )
+@pytest.mark.slow
 def test_a_reranker_that_is_none_or_that_the_hub_refuses_is_explained(tmp_path, model, said):
     for file in ("tokenizer.json", "onnx/model.onnx"):
         hf_hub_download("Xenova/all-MiniLM-L6-v2", file)
@@ -259,6 +265,7 @@ def test_a_reranker_that_is_none_or_that_the_hub_refuses_is_explained(tmp_path, 
     assert failure.code == -32003 and said in failure.message
 
 
+@pytest.mark.slow
 def test_a_first_run_with_no_network_says_the_cure_and_the_rest_works(tmp_path):
     no_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "NO_PROXY": "127.0.0.1"}
     env = no_hub | {"HF_HUB_CACHE": str(tmp_path / "empty")}

@@ -162,6 +162,7 @@ def test_an_owner_s_share_of_the_disk_is_limited(gateway):
         put(big, "x", "more")
 
 
+@pytest.mark.slow
 def test_the_operator_indexes_for_a_token_or_an_owner(gateway, tmp_path):
     (tmp_path / "a.md").write_text("walrus")
     command = [gateway.directory, "index", tmp_path, "--collection"]

@@ -96,6 +96,7 @@ def test_a_cancelled_write_leaves_the_old_document(client, collection):
     assert whole(client, "d", collection=collection) == "Old."
 
 
+@pytest.mark.slow
 def test_the_engine_is_restarted_and_a_session_is_told_what_it_lost(gateway, client, collection):
     for name in (collection, "session"):
         client.call("rag:index", documents=DOCUMENTS, collection=name)
@@ -124,6 +125,7 @@ def test_killing_the_gateway_loses_no_acknowledged_write_and_tears_no_document(t
         assert found == [versions.index(text)]
 
 
+@pytest.mark.slow
 def test_two_gateways_share_a_path(tmp_path):
     config = serving(embedder=None, path=str(tmp_path / "shared"))
     with (

@@ -14,6 +14,7 @@ from sandbox.owner import MAIN_OWNER
 from sandbox.server.backends.resources.rag.engine.ingest.parser import Parser
 from sandbox.server.backends.resources.rag.engine.storage import lance_errors, layout, store
 from sandbox.server.backends.resources.rag.settings import RagSettings
+from sandbox.server.backends.resources.rag.types import Document
 
 pytestmark = pytest.mark.anyio
 KINDS = lance_errors.is_missing, lance_errors.is_lost_race, lance_errors.is_io_failure
@@ -31,7 +32,8 @@ async def test_only_idle_stored_collections_are_closed_and_they_open_again(tmp_p
         names = "idle", "recent", "indexing", "due", "session"
         before = {name: await create(name) for name in names}
         idle = before["idle"]
-        await idle.put([Parser(100, {}, lambda: None).chunk("1", None, "walrus", {})], None, None)
+        source, _ = Parser(100, {}, lambda: None).inline([Document("1", "walrus")])
+        await idle.put(list(source.documents()), None, None)
         await idle.maintenance.flush(fully=True)
         for name, collection in before.items():
             collection.last_used -= 0 if name == "recent" else 601

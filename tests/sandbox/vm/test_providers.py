@@ -62,13 +62,13 @@ def test_a_terminal_works_for_a_root_that_has_only_lost_its_capabilities(config,
 
 def test_a_desktop_works_on_condas_build_of_the_oldest_python(config, tmp_path):
     """It lacks `memfd_create`, and `posix_spawn`'s `setsid`."""
-    box = {
-        "mounts": [{"source": str(pythons.install(pythons.OLDEST_IN_BOX)), "target": "/python"}],
-        "env": {"PATH": "/python/bin:/usr/bin:/bin"},
-    }
-    with run_gateway(tmp_path, config | {"box": box}) as gateway, gateway.connect() as client:
+    env = {"PATH": f"{pythons.install(pythons.OLDEST_IN_BOX)}/bin:/usr/bin:/bin"}
+    with (
+        run_gateway(tmp_path, config | {"box": {"provider": "none"}}, env=env) as gateway,
+        gateway.connect() as client,
+    ):
         pid = open_terminal(client)
         helper = client.sh(f"readlink /proc/$(cut -d' ' -f4 /proc/{pid}/stat)/exe")
-        assert helper == f"/python/bin/python{pythons.OLDEST_IN_BOX}\n"
+        assert helper.endswith(f"/bin/python{pythons.OLDEST_IN_BOX}\n")
         client.call("vm:type", text=CHINESE)
         becomes(lambda: client.bash("cat typed")["stdout"], CHINESE)

@@ -39,6 +39,7 @@ def huge_png(side):
     )
 
 
+@pytest.mark.slow
 def test_four_sessions_read_a_huge_picture(tmp_path):
     png = huge_png(8900)
     config = {"resources": {"bash": {}, "file": {}}}
@@ -60,6 +61,7 @@ def test_four_sessions_read_a_huge_picture(tmp_path):
 
 
 @pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.slow
 def test_many_large_visits_at_once(tmp_path, packed):
     body = bytes(24 * MIB)  # which is binary, and so refused once it is all there
     reply = (gzip.compress(body), 200, {"Content-Encoding": "gzip"}) if packed else (body,)

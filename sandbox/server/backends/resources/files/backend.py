@@ -229,7 +229,7 @@ class FileBackend(Backend):
             return await box.call(apply_patch, patch)
 
     @tool("file:list", read_only=True)
-    async def list(
+    async def list_files(
         self,
         path: Path = ".",
         depth: Annotated[int, Meta(ge=1, le=256)] | None = None,
