@@ -43,6 +43,8 @@ logger = logging.getLogger(__name__)
 _IDLE_INTERVAL = 0.05
 #: A box that isn't writing in bulk is left unmeasured for this many times its last walk.
 _REST = 5
+#: A walk of fewer takes milliseconds.
+_FEW_FILES = 5000
 
 
 class DiskGuard:
@@ -197,6 +199,7 @@ class BoxDisk(SteppedDisk):
         self._deletions_seen = self.host.deletions
         self._activity: dict[int, bytes] = {}
         self._rests_until = 0.0
+        self._files = 0
         self._guard = guard
 
     @property
@@ -225,7 +228,10 @@ class BoxDisk(SteppedDisk):
             self.crowds_host = False
             await self.enforce()
         if self.full:
-            needed = self.host.deletions - self._deletions_seen > max(self.used - self._size, 0)
+            # A neighbour's writes can hide its deletions, so a walk is spared only if it is costly.
+            is_affordable = self._files < _FEW_FILES or time.monotonic() > self._rests_until
+            freed = self.host.deletions - self._deletions_seen
+            needed = is_affordable or freed > max(self.used - self._size, 0)
         else:
             needed = self.is_due or self.lock.locked()
         if needed:
@@ -262,10 +268,10 @@ class BoxDisk(SteppedDisk):
         # Under a quota, a directory reports that as if it were the filesystem.
         if self._has_quota and (own := usage.sample(str(self.root))).size < self.host.size:
             return own.used
-        content, files = _walk(self.root, self._guard.du_prefix)
+        content, self._files = _walk(self.root, self._guard.du_prefix)
         content += self._in_deleted_files(pids)
         self._rests_until = time.monotonic() + _REST * (time.monotonic() - began)
-        return max(content, files * usage.FILE_BYTES)
+        return max(content, self._files * usage.FILE_BYTES)
 
     def _in_deleted_files(self, pids: list[int]) -> int:
         devices = {self.root.stat().st_dev}

@@ -101,6 +101,14 @@ def test_a_write_to_a_full_disk_names_the_limit_and_loses_nothing(client):
     client.call("file:write", path="a", content=large)
 
 
+def test_room_is_noticed_though_a_neighbour_takes_as_much(gateway, client):
+    client.bash("head -c 100M /dev/zero > large")
+    assert client.error("file:write", path="a", content="x" * MB).code == -32004
+    [large] = stored(gateway, "large")
+    large.rename(gateway.directory / "taken")  # the host's free space stays as it is
+    client.call("file:write", path="a", content="x" * MB)
+
+
 def test_a_limit_too_large_to_bound_each_file_holds_by_checks(tmp_path):
     with serve(tmp_path, 300) as gateway, gateway.connect() as client:
         client.sh("truncate -s 100G sparse")
