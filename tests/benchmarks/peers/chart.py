@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-_ROW, _LEFT, _WIDTH = 26, 210, 800
+_ROW, _LEFT, _WIDTH = 26, 280, 870
 _LONGEST = 250
 #: Room on the left of the baseline, for a row that a peer wins.
 _LOSSES = 20

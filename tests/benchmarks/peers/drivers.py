@@ -84,7 +84,7 @@ def swe_rex(directory):
 
 def openhands(directory):
     """Its socket starts a new shell for each command, so it has no figure for a fresh session."""
-    packages = [f"openhands-{part}==1.58.*" for part in ("agent-server", "tools")]
+    packages = [f"openhands-{part}==1.58.*" for part in ("agent-server", "sdk", "tools")]
     python = environment(*packages, python=os.environ.get("PYTHON312", "python3.12")) / "python"
     command = [python, "-m", "openhands.agent_server", "--host", "127.0.0.1", "--port", "{port}"]
     env = {"DO_NOT_TRACK": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
