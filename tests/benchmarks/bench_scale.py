@@ -33,7 +33,7 @@ def run(report, directory):
             echo_in_all(sessions, at_once=1000)
             report("1,000 shell sessions: all answering at once", time.perf_counter() - began, "s")
             report("1,000 shell sessions: memory (PSS)", memory_mb(gateway), "MB", at_most=6000)
-            processes = gateway.processes()
+            processes = gateway.descendants()
             began = time.perf_counter()
         for process in processes:
             wait_for(lambda: not alive([process]))  # noqa: B023
