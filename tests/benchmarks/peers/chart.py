@@ -23,7 +23,7 @@ def chart(rows):
     for index, (work, ratio, caption) in enumerate(rows):
         y, end = 44 + _ROW * index, level + math.log(ratio) * scale
         colour = "#1d70b8" if ratio >= 1 else "#c2410c"
-        label = escape(work.strip("`"))
+        label = escape(work.replace("`", ""))
         parts += [
             f'<text x="{_LEFT - 10}" y="{y + 14}" text-anchor="end">{label}</text>',
             f'<path d="M{level} {y}H{end:.1f}v18H{level}z" fill="{colour}"/>',
