@@ -4,7 +4,6 @@ import copy
 import os
 import socket
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 from itertools import chain, zip_longest
@@ -24,7 +23,7 @@ from sandbox.net.egress.addresses import (
     parse_host,
 )
 from sandbox.net.egress.policy import Policy, SessionPolicy
-from sandbox.net.egress.streams import STREAM_ERRORS
+from sandbox.net.egress.streams import close_now
 from sandbox.net.egress.upstream import Upstream
 from schemas.config import NetworkConfig
 from schemas.errors import InvalidParams, NotPermitted, TimedOut, ToolError
@@ -178,15 +177,14 @@ class Egress:
         try:
             self._confirm(target)  # the policy may have changed meanwhile
         except NotPermitted:
-            await anyio.aclose_forcefully(stream)
+            await close_now(stream)
             raise
         self._open[stream] = target
         return stream
 
     async def _close(self, stream: ByteStream) -> None:
         self._open.pop(stream, None)
-        with suppress(*STREAM_ERRORS):
-            await anyio.aclose_forcefully(stream)
+        await close_now(stream)
 
     def _select(self, target: _Target) -> list[Address]:
         """The addresses that every check permits. Raises NotPermitted if that leaves none."""
@@ -269,8 +267,7 @@ async def _race(attempts: Sequence[Callable[[], Awaitable[ByteStream]]]) -> Byte
             raise errors[-1]
         return streams.pop(0)
     finally:
-        for loser in streams:
-            await anyio.aclose_forcefully(loser)
+        await close_now(*streams)
 
 
 def _cause(error: OSError) -> str:

@@ -9,7 +9,7 @@ from anyio.abc import ByteStream
 
 from sandbox.net.egress import messages
 from sandbox.net.egress.messages import Destination, Response
-from sandbox.net.egress.streams import MAX_HEAD_BYTES, STREAM_ERRORS, HttpPeer, splice
+from sandbox.net.egress.streams import MAX_HEAD_BYTES, STREAM_ERRORS, HttpPeer, close_now, splice
 from schemas.errors import InvalidParams, ToolError
 
 Connect = Callable[[str, int], Awaitable[ByteStream]]
@@ -80,8 +80,7 @@ class ProxyConnection:
     async def _drop_origin(self) -> None:
         origin, self._origin = self._origin, None
         if origin:
-            with suppress(*STREAM_ERRORS):
-                await anyio.aclose_forcefully(origin.stream)
+            await close_now(origin.stream)
 
     async def _next_request(self) -> h11.Request | None:
         """Wait for the client, and meanwhile let go of a server that hangs up."""

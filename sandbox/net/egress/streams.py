@@ -10,6 +10,18 @@ MAX_HEAD_BYTES = 128 * 1024
 STREAM_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
+async def close_now(*streams: ByteStream) -> None:
+    """Close every stream without waiting, even in a task that has been cancelled.
+
+    None may be left to the garbage collector: under uvloop it closes the descriptor twice, and by
+    the second time the number may be another session's.
+    """
+    with anyio.CancelScope(shield=True):
+        for stream in streams:
+            with suppress(*STREAM_ERRORS):
+                await anyio.aclose_forcefully(stream)
+
+
 class HttpPeer:
     """One end of an HTTP/1.1 connection, as h11 events. Whoever made the stream closes it."""
 

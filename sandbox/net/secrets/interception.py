@@ -19,7 +19,7 @@ from sandbox.net.egress import Connect, Destination, messages
 from sandbox.net.egress.addresses import Host, authority
 from sandbox.net.egress.messages import Response
 from sandbox.net.egress.proxy import ProxyConnection
-from sandbox.net.egress.streams import STREAM_ERRORS, HttpPeer, splice
+from sandbox.net.egress.streams import STREAM_ERRORS, HttpPeer, close_now, splice
 from sandbox.net.secrets.authority import server_context
 from sandbox.net.secrets.placeholders import fill_in
 from sandbox.net.secrets.ranges import ByteRange
@@ -85,8 +85,7 @@ class Interception:
                 await _OpenedConnection(opened, self._connect_with_tls, self).run()
         finally:
             room.release()
-            await anyio.aclose_forcefully(client)
-            await anyio.aclose_forcefully(origin)
+            await close_now(client, origin)
 
     async def _connect_with_tls(self, host: str, port: int) -> ByteStream:
         context = await anyio.to_thread.run_sync(public_context)
@@ -97,7 +96,7 @@ class Interception:
                     stream, hostname=host, ssl_context=context, standard_compatible=False
                 )
         except BaseException as error:
-            await anyio.aclose_forcefully(stream)
+            await close_now(stream)
             if not isinstance(error, _ENDINGS):
                 raise
             verifying = isinstance(error, ssl.SSLCertVerificationError)

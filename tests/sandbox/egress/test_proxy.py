@@ -260,3 +260,29 @@ async def test_a_route_sees_every_request_and_may_answer_it(proxy, serve, tunnel
         answers = b"".join([data async for data in stream])
     assert b"Open.HTTP/1.1 403" in answers and answers.endswith(b"Closed.")
     assert [seen.path for seen in origin.seen] == ["/a"]
+
+
+@pytest.mark.parametrize("line", ["GET {0.url}/", "CONNECT {0.authority}"])
+async def test_a_cancelled_proxy_closes_both_of_its_connections(serve, line):
+    origin, egress = serve(echo), Egress(NetworkConfig(allow=("127.0.0.1",)))
+    opened = []  # kept, so that the garbage collector can't do the closing
+
+    async def connect(host, port):
+        opened.append(await egress.connect(host, port))
+        return opened[-1]
+
+    listener = await SocketListener.from_socket(socket.create_server(("127.0.0.1", 0)))
+    request = f"{line.format(origin)} HTTP/1.1\r\nHost: a\r\n\r\n"
+    async with (
+        listener,
+        await Proxy(listener.extra(SocketAttribute.local_port)).send(request) as client,
+    ):
+        opened.append(await listener.accept())
+        async with anyio.create_task_group() as group:
+            group.start_soon(serve_proxy, opened[0], connect)
+            assert (await head(client)).startswith("HTTP/1.1 200")
+            group.cancel_scope.cancel()
+        assert len(opened) == 2
+        for stream in opened:
+            with pytest.raises(anyio.ClosedResourceError):
+                await stream.send(b"x")
