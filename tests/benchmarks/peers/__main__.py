@@ -6,7 +6,7 @@ OpenHands needs Python 3.12: `python3.12`, or whatever PYTHON312 names.
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.peers import browsers, checkpoints, containers, evaluation, ours, work
+from tests.benchmarks.peers import browsers, checkpoints, containers, evaluation, jobs, ours, work
 from tests.benchmarks.peers.chart import chart
 from tests.benchmarks.peers.drivers import PEERS
 from tests.harness import ROOT
@@ -16,7 +16,7 @@ def spell(name, figure):
     if figure is None:
         return ""
     digits = f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"
-    return f"{digits}/s" if name in work.RATES else f"{digits} ms"
+    return digits + work.RATES.get(name, " ms")
 
 
 def main():
@@ -30,6 +30,9 @@ def main():
         for name, driver in checkpoints.CONTESTANTS.items():
             print(f"Measuring the saved states of {name}", flush=True)
             figures[name] |= driver(Path(directory, "checkpoints"))
+        for name, driver in jobs.CONTESTANTS.items():
+            print(f"Measuring the rollouts and the tree search of {name}", flush=True)
+            figures[name] |= driver(Path(directory, "jobs"))
         print("Measuring an evaluation", flush=True)
         for name, ms in evaluation.measure(Path(directory, "evaluation")).items():
             figures[name][work.EVALUATION] = ms

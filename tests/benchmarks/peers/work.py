@@ -18,6 +18,9 @@ FORK = "from a saved 100 MB to a first result"
 LARGE_FORK = "… from 1 GB in 100,000 files"
 FIRST_CHECKPOINT = "saving 100 MB in 10,000 files"
 NEXT_CHECKPOINT = "saving a fork after one change"
+ROLLOUTS = "200 rollouts of 20 steps"
+ATTACHED_ROLLOUTS = "… the peer's through one attached shell"
+TREE_SEARCH = "a tree search of 500 steps"
 EVALUATION = "an Inspect evaluation, 200 samples"
 OUTPUT = "50 MB of output"
 FRESH_BROWSER = "fresh browser session"
@@ -41,6 +44,9 @@ TARGETS = {
     PIP_INSTALL: 0.91,
     TEST_RUN: 0.91,
     **CHECKPOINT_TARGETS,
+    ROLLOUTS: 10,
+    ATTACHED_ROLLOUTS: None,
+    TREE_SEARCH: 5,
     EVALUATION: 10,
     OUTPUT: 3,
     FRESH_BROWSER: 2,
@@ -52,8 +58,9 @@ TARGETS = {
 }
 #: What a burst of sessions gets, once the one spare is taken. For a peer it is the same work.
 COLD = {COLD_SHELL: FRESH_SHELL, COLD_PYTHON: FRESH_PYTHON}
-#: These are calls a second. The others are medians, in milliseconds.
-RATES = (CALLS, PIPELINED_CALLS)
+#: These are rates, with their units. The others are medians, in milliseconds.
+RATES = {CALLS: "/s", PIPELINED_CALLS: "/s"}
+RATES |= dict.fromkeys((ROLLOUTS, ATTACHED_ROLLOUTS, TREE_SEARCH), "/min")
 #: Seconds between fresh browser sessions, so that one's teardown isn't timed as the next's start.
 PAUSE = 0.5
 #: Enough that Node and Chromium have warmed up by the median.
