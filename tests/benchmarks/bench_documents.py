@@ -20,21 +20,28 @@ from tests.sandbox.rag.helpers import prose
 
 QUICK = bool(os.environ.get("BENCH_QUICK"))
 SIZES = {"usual": 1} if QUICK else {"usual": 1, "ten times": 10}
-RUNS = 1 if QUICK else 5
+RUNS = 1 if QUICK else 15
 CHUNKS = 64 if QUICK else 1500
 
 MARKITDOWN = """
 import io, json, statistics, sys, time
 from markitdown import MarkItDown, StreamInfo
 
-converter, medians = MarkItDown(), []
+converter, medians, warm = MarkItDown(), [], set()
+
+def convert(data, suffix):
+    about, began = StreamInfo(extension=suffix), time.perf_counter()
+    assert converter.convert_stream(io.BytesIO(data), stream_info=about).markdown
+    return 1000 * (time.perf_counter() - began)
+
 for path in sys.argv[2:]:
-    data, about, taken = open(path, "rb").read(), StreamInfo(extension=path[path.rindex(".") :]), []
-    for _ in range(1 + int(sys.argv[1])):
-        began = time.perf_counter()
-        assert converter.convert_stream(io.BytesIO(data), stream_info=about).markdown
-        taken.append(1000 * (time.perf_counter() - began))
-    medians.append(statistics.median(taken[1:]))
+    data, suffix, taken = open(path, "rb").read(), path[path.rindex(".") :], []
+    if suffix not in warm:
+        convert(data, suffix)
+        warm.add(suffix)
+    while len(taken) < int(sys.argv[1]) and sum(taken) < 2000:  # a long PDF takes it 15 s
+        taken.append(convert(data, suffix))
+    medians.append(statistics.median(taken))
 print(json.dumps(medians))
 """
 
