@@ -1,4 +1,7 @@
-"""The manual's examples run, its links lead somewhere, and its generated pages are current."""
+"""The manual's examples run, its links lead somewhere, and its generated pages are current.
+
+test_guides.py follows the README, the tutorial and the guides.
+"""
 
 import json
 import re
@@ -13,7 +16,7 @@ from schemas.config import Config
 from scripts.generate import generated_files
 from tests.harness import ROOT, TIMEOUT, run_gateway
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs/plugins.md"
 
 
@@ -26,8 +29,12 @@ def configs(page):
     return [d for d in documents if isinstance(d, dict) and d.keys() <= {*Config.__struct_fields__}]
 
 
+def page_id(page):
+    return str(page.relative_to(ROOT)).removeprefix("docs/")
+
+
 def pages_with(find):
-    return pytest.mark.parametrize("page", [p for p in PAGES if find(p)], ids=lambda p: p.name)
+    return pytest.mark.parametrize("page", [p for p in PAGES if find(p)], ids=page_id)
 
 
 def matches(shown, real):
@@ -83,15 +90,30 @@ async def test_configurations(page, tmp_path):
         Runtime(file)
 
 
-@pages_with(lambda page: True)
+def without_blocks(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def links(page):
+    """The file and the anchor of each link within the repository."""
+    prose = re.sub(r"`[^`\n]*`", "", without_blocks(page))
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose)
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=page_id)
 def test_links(page):
-    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists(), path
+    for target, anchor in links(page):
+        assert target.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            headings = re.findall(r"^#+ (.*)", without_blocks(target), re.M)
+            anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in anchors, target
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *others = PAGES
+    assert {page.resolve() for page in others} <= {target for target, _ in links(readme)}
 
 
 def test_generated_files_are_current():

@@ -96,9 +96,12 @@ def _banner(config: ServerConfig, port: int, token: str | None, has_bash: bool) 
     )
     request = _EXAMPLE if has_bash else '{"jsonrpc":"2.0","id":1,"method":"tools:list"}'
     console = f"http{url[2:]}/" + (f"#token={quote(token, safe='')}" if token else "")
+    exports = f"TOWLINE_URL={shlex.quote(url)}"
+    exports += f" TOWLINE_TOKEN={shlex.quote(token)}" if token else ""
     return (
         f"Towline is listening on {url}\n"
-        f"Its console is at {console}\n\n"
+        f"Its console is at {console}\n"
+        f"For its clients: export {exports}\n\n"
         f"Open a session (with npx in front, if you have no wscat):\n\n  wscat -c {target}\n\n"
         f"and send it a call:\n\n  {request}\n"
     )

@@ -29,9 +29,7 @@ def python(gateway, directory, *arguments, program=sys.executable, **env):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    "page", [PAGE, ROOT / "README.md", ROOT / "docs/shell.md"], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [PAGE, ROOT / "docs/shell.md"], ids=lambda page: page.name)
 def test_the_manuals_python(gateway, tmp_path, page):
     assert blocks(page, "python")
     for source in blocks(page, "python"):
