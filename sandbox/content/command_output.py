@@ -32,13 +32,19 @@ class CommandOutput(Output):
         self._first: list[str] = []
         self._last: deque[str] = deque()
         self._block = ""
+        #: The first character of the line that the next block continues, if it has begun.
+        self._line_start = ""
         self._first_chars = self._last_chars = self._dropped = 0
 
     def add(self, text: str) -> None:
         self._block += text
         if len(self._block) < _BLOCK_CHARS:
             return
-        block, self._block = self._block if self._raw else escapes.drop_redraws(self._block), ""
+        block, self._block = self._block, ""
+        if not self._raw:
+            start, last_line = self._line_start or block[0], block.rfind("\n") + 1
+            self._line_start = block[last_line : last_line + 1] if last_line else start
+            block = escapes.drop_redraws(block, start)
         if self._first_chars < KEPT_CHARS // 2:
             self._first.append(block)
             self._first_chars += len(block)

@@ -5,6 +5,10 @@ from __future__ import annotations
 import itertools
 import re
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _CONTROL = r"\[[0-?]*[ -/]*"
 _STRING = r"[\]PX^_][^\a\x1b\n]*"
 SEQUENCE = re.compile(rf"(\x1b(?:{_CONTROL}[@-~]|{_STRING}(?:\a|\x1b\\)|[ -/]*[0-~]))")
@@ -19,10 +23,12 @@ _MOVE_OR_SEQUENCE = re.compile(rf"(\n|\r+|\x08+)|{SEQUENCE.pattern}")
 #: More lines or states than this in one piece are so short that dropping them isn't worth the time.
 _SHORTENED_LINES, _MOST_STATES = 32, 2048
 _COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;:]*[mK]")
-#: What changes as a meter runs: numbers, block elements and spinners.
-_METER = frozenset("0123456789.- |\\").union(
-    map(chr, [*range(0x2580, 0x25A0), *range(0x2800, 0x2900)])
-)
+#: What stays the same as a meter runs.
+_WORD = re.compile(r"[^\W\d_]+|%")
+#: What tells a meter from a row with a number: a share, a rate, a bar, a spinner or trailing dots.
+_SIGN_OF_METER = re.compile(r"%|(?:B|it)/s|[=#]{3}|[\u2580-\u259f\u2800-\u28ff]|\.\.\.")
+#: The 9 of `got 1/9`. In a date, the number after the slash changes or has another slash.
+_TOTAL = re.compile(r"(?<![\d/])\d+(?:/| / | of )(\d+)(?![\d/])")
 #: A separator of a table's columns, or a move of the cursor.
 _NO_METER = re.compile(r"[\t;\x1b\x08]|,\S")
 
@@ -86,26 +92,37 @@ def resolve(text: str, width: int = 0, column: int = 0) -> str:
     return "\n".join(map("".join, rows))
 
 
-def drop_redraws(text: str) -> str:
-    """Shorten a piece of output quickly, by leaving out states of lines that `resolve` would."""
+def drop_redraws(text: str, line_start: str = "") -> str:
+    """Shorten a piece of output quickly, by leaving out states of lines that `resolve` would.
+
+    Args:
+        line_start: How the line begins that the piece continues.
+    """
     if "\r" not in text:
         return text
     *lines, rest = text.split("\n", _SHORTENED_LINES)
     if "\n" in rest or not _is_redrawn(text):
         return text
-    return "\n".join(map(_first_and_last_states, [*lines, rest]))
+    lines.append(rest)
+    return "\n".join(map(_first_and_last_states, lines, [line_start, *lines[1:]]))
 
 
-def _first_and_last_states(line: str) -> str:
+def _first_and_last_states(line: str, start: str) -> str:
     """Of each run of one meter. The line's own first and last may be parts of others."""
     states = line.split("\r")
     if not 5 <= len(states) <= _MOST_STATES:
         return line
     kept = []
-    for meter, alike in itertools.groupby(states[1:-1], _meter):
+    kind: Callable[[str], object] = _is_only_text if start.startswith("\r") else _meter
+    for meter, alike in itertools.groupby(states[1:-1], kind):
         run = list(alike)
         kept += [run[0], run[-1]] if meter and len(run) > 2 else run
     return "\r".join([states[0], *kept, states[-1]])
+
+
+def _is_only_text(state: str) -> bool:
+    state = _COLOUR_OR_ERASE.sub("", state)
+    return bool(state) and not has_controls(state)
 
 
 def _replaces(new: str, old: str) -> bool:
@@ -117,9 +134,12 @@ def _replaces(new: str, old: str) -> bool:
 
 
 def _meter(state: str) -> frozenset[str]:
-    """The characters that all states of a progress meter have. Empty for what can't be one."""
+    """The words and totals that all states of a meter have. Empty for what may be data instead."""
     state = _COLOUR_OR_ERASE.sub("", state)
-    return frozenset() if _NO_METER.search(state) else frozenset(state) - _METER
+    totals = _TOTAL.findall(state)
+    if _NO_METER.search(state) or not (totals or _SIGN_OF_METER.search(state)):
+        return frozenset()
+    return frozenset(_WORD.findall(state) + totals)
 
 
 def _is_redrawn(text: str) -> bool:

@@ -59,6 +59,8 @@ def test_so_it_does_in_a_cell_and_raw_keeps_everything(client):
         ("loading\r       \rdone\n", "done\n"),
         ("got 1/9\rgot 9/9\rdone\n", "got 9/9\rdone\n"),
         ("10%\r100%\r", "100%"),
+        ("[==> ] 1 of 2\r[====] 2 of 2\n", "[====] 2 of 2\n"),
+        ("Counting:  50% (1/2)\rCounting: 100% (2/2)\n", "Counting: 100% (2/2)\n"),
         ("wait\r\x1b[K", ""),
         ("at  5%\b\b\b10%", "at 10%"),
         ("a 1\nb 1\n\x1b[2Aa 2\nb 2\n", "a 2\nb 2\n"),
@@ -77,20 +79,24 @@ def test_resolving(written, shown):
         "1\r2\r3\r4\r5\r6\n",
         "Oslo,1\r,new\nRome,2\r,new\n",  # awk or paste, on a file with CRLFs
         "[Oslo\r]\n5\r 7\n",
+        "Oslo 1\rOslo 2\rOslo 3\rOslo 4\rOslo 5\rOslo 6\n",
+        "Oslo 1/2/2027\rOslo 2/2/2027\rOslo 3/4\rOslo 3/5\n",
+        "Mali 10%\rMail 20%\n",  # the same letters
     ],
 )
-def test_text_before_a_files_carriage_return_stays(text):
-    assert resolve(text) == drop_redraws(text) == text
+def test_text_before_a_files_carriage_return_stays(client, text):
+    assert client.sh("cat", stdin=text) == drop_redraws(text) == text
 
 
-STATES = ["a 1\r" * 4, "\x1b[Ka 2\r", "b\x1b[K\r", "a,1\r", "   \r"]
+STATES = ["a 1%\r" * 4, "a 1\r" * 4, "\x1b[Ka 2%\r", "b\x1b[K\r", "a,1\r", "   \r"]
 TEXT = st.lists(st.sampled_from([*STATES, "b\r", "\r", "\n", "\x1b[0m", "\x1b[1A"])).map("".join)
 
 
 @given(TEXT, TEXT, TEXT)
 def test_dropping_redraws_early_changes_nothing(before, piece, after):
     before = "\rx\n" + before
-    assert resolve(before + drop_redraws(piece) + after) == resolve(before + piece + after)
+    shortened = drop_redraws(piece, before.rpartition("\n")[2] or piece)
+    assert resolve(before + shortened + after) == resolve(before + piece + after)
 
 
 def test_output_that_was_cut_can_be_read_from_a_file(client):
