@@ -60,6 +60,7 @@ export interface SessionInfo {
   box: boolean;
   /** Whether the box has gone, so that only `session:reset` helps. */
   box_lost: boolean;
+  image_id: string | null;
   max_frame: number;
   replica: string | null;
   /** The seconds granted, which the operator may have capped. */

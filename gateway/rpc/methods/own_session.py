@@ -17,6 +17,8 @@ class SessionInfo(Struct):
     box: bool
     #: Whether the box has gone, so that only `session:reset` helps.
     box_lost: bool
+    #: The id of the image that its box runs on, if the provider tells it.
+    image_id: str | None
     max_frame: int
     replica: str | None
     linger: float
@@ -51,6 +53,7 @@ async def describe(caller: Caller) -> SessionInfo:
         resources=session.open_resources,
         box=session.box.started,
         box_lost=bool(box and box.ready and box.link.loss),
+        image_id=box.place.image if box and box.ready else None,
         max_frame=caller.max_frame,
         replica=caller.state.config.replica,
         linger=resumable.linger if resumable else 0,

@@ -76,6 +76,7 @@ def gateway(tmp_path_factory, site):
     layout = images.write_layout(host.directory / "layout", [images.busybox_layer()], User="app")
     host.image("import", shutil.make_archive(layout, "tar", layout), "unprivileged")
     with host.serving() as gateway:
+        gateway.host = host
         yield gateway
 
 
@@ -129,6 +130,14 @@ async def test_a_build_is_kept_until_what_it_copies_changes(url, tmp_path):
     assert first != (second := await identity()) != ""
     [forced] = set(await asyncio.gather(identity(force=True), identity(force=True)))
     assert forced != second
+
+
+async def test_a_build_is_made_anew_when_the_name_of_an_image_moves(gateway, url, tmp_path):
+    source = "FROM busybox AS first\nCOPY --from=moving /version /\nFROM first"
+    for version in "1", "2":
+        gateway.host.add("moving", images.layer(images.entry("version", version.encode())))
+        name = await build(write(tmp_path, {"Dockerfile": source}), url=url)
+        assert await output(url, name, "cat /version") == [version]
 
 
 async def test_a_build_belongs_to_its_owner_and_has_the_boxs_network(gateway, url, site, tmp_path):

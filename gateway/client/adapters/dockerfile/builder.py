@@ -46,15 +46,20 @@ async def build(
 
     Args:
         context: The folder that COPY reads. By default, the Dockerfile's.
-        force: Build it anew, once in this process, as for a newer base image.
+        force: Build it anew, once in this process, as for newer packages.
     """
     file = Path(dockerfile)
-    name, steps, files = await asyncio.to_thread(_read, file, Path(context or file.parent))
-    sessions = AsyncExitStack()
+    inputs, steps, files = await asyncio.to_thread(_read, file, Path(context or file.parent))
+    sessions, name = AsyncExitStack(), "dockerfile"
 
     async def open_session(**options: Any) -> Session:
         options |= {"ssl": ssl, "label": name}
         return await sessions.enter_async_context(connect(url, token, **options))
+
+    builder = _Builder(steps, files, open_session)
+    async with sessions:
+        inputs += " ".join(await builder.image_ids())
+    name += f"-{hashlib.sha256(inputs.encode()).hexdigest()[:32]}"
 
     async with _locks.setdefault(name, asyncio.Lock()), sessions:
         try:
@@ -65,7 +70,7 @@ async def build(
             built = None
         if built and (name in _rebuilt or not force):
             return name
-        stage = await _Builder(steps, files, open_session).last_stage()
+        stage = await builder.last_stage()
         # A checkpoint keeps its session's options, which is how ENV, WORKDIR and USER are stored.
         async with stage.session.fork(env=stage.env, cwd=stage.cwd, user=stage.user) as result:
             if built:
@@ -79,7 +84,7 @@ async def build(
 
 
 def _read(dockerfile: Path, folder: Path) -> tuple[str, list[Instruction], Context]:
-    """Parse a Dockerfile, and name its build after its text and the files that it copies."""
+    """Parse a Dockerfile. The first result stands for its text and the files that it copies."""
     source = read(dockerfile)
     steps, context = parse(source), Context(folder, dockerfile)
     sources = [
@@ -92,8 +97,12 @@ def _read(dockerfile: Path, folder: Path) -> tuple[str, list[Instruction], Conte
     for step in steps:
         if step.name == "ADD" and ("://" in step.text or "git@" in step.text):
             raise box.Unsupported(f"{step}: ADD takes only local files. Fetch it with RUN.")
-    digest = hashlib.sha256(f"{source}{context.digest(sources)}".encode())
-    return f"dockerfile-{digest.hexdigest()[:32]}", steps, context
+    return f"{source}{context.digest(sources)}", steps, context
+
+
+def _source(step: Instruction) -> str:
+    """The image or the stage that an instruction names, if any, as it is written."""
+    return step.words[0] if step.name == "FROM" else step.flags.get("from", "")
 
 
 class _Builder:
@@ -123,6 +132,28 @@ class _Builder:
         if not self._plans:
             raise BuildFailed("The Dockerfile has no FROM.")
 
+    async def image_ids(self) -> list[str]:
+        """What the names of the images that the build needs stand for now."""
+        needed = {len(self._plans) - 1}
+        images: dict[str, str] = {}
+        for number, plan in reversed(list(enumerate(self._plans))):
+            for step in plan if number in needed else ():
+                name = expand(_source(step), self._arguments)
+                if (earlier := self._stage_number(name, number)) is not None:
+                    needed.add(earlier)
+                elif name not in ("", "scratch", *images):
+                    images[name] = await self._image_id(name, step)
+        return list(images.values())
+
+    async def _image_id(self, name: str, step: Instruction) -> str:
+        try:
+            async with await self._open_session(image=name) as probe:
+                return (await probe.call("session:open", resource="box"))["image_id"] or ""
+        except ToolError as error:
+            if "$" in _source(step):
+                return ""  # its variable may be one that only the build will set
+            raise BuildFailed(f"{step} failed: {error}") from None
+
     async def last_stage(self) -> Stage:
         return await self._build(len(self._plans) - 1)
 
@@ -141,11 +172,15 @@ class _Builder:
             self._built[number] = stage
         return self._built[number]
 
-    async def _earlier_stage(self, name: str, before: int) -> Stage | None:
+    def _stage_number(self, name: str, before: int) -> int | None:
         for number, (first, *_) in enumerate(self._plans[:before]):
             if name.lower() in (str(number), *map(str.lower, first.words[2:])):
-                return await self._build(number)
+                return number
         return None
+
+    async def _earlier_stage(self, name: str, before: int) -> Stage | None:
+        number = self._stage_number(name, before)
+        return None if number is None else await self._build(number)
 
     async def _start(self, base: str, number: int) -> Stage:
         if parent := await self._earlier_stage(base, number):
