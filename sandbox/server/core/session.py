@@ -120,7 +120,10 @@ class Session:
         options = replace(
             self.box.options, image=None, network=None if is_default else self.network
         )
-        return await self.storage.save(self.box, name, options, resources), not_saved
+        checkpoint = await self.storage.save(self.box, name, options, resources)
+        if self.box.running:
+            not_saved += self.box.running.files.not_saved
+        return checkpoint, not_saved
 
     async def restore(
         self,

@@ -6,7 +6,7 @@ import pytest
 
 from sandbox.boxes.checkpoints.box_files import MAX_LAYERS
 from sandbox.boxes.checkpoints.in_box.changes import MAX_DEPTH
-from sandbox.boxes.checkpoints.in_box.links import MAX_NAMES
+from sandbox.boxes.checkpoints.in_box.links import MAX_BYTES
 from tests.harness import run_gateway, wait_for
 from tests.rigs import needs
 from tests.sandbox.checkpoints.helpers import BASH, checkpoint, described, fork, python
@@ -107,11 +107,21 @@ def test_a_hard_linked_file_changes_under_all_its_names(gateway, client):
     assert client.sh("cat a") == "1\n"
 
 
-def test_forks_share_a_package_manager_s_many_hard_links(gateway, client):
-    client.sh(f"mkdir cache; touch cache/{{0..{MAX_NAMES // 2}}}; cp -al cache installed")
+def test_forks_share_a_package_manager_s_hard_links_and_keep_the_others_whole(gateway, client):
+    client.sh("mkdir cache; touch cache/{0..99}; cp -al cache node_modules")
+    client.sh("echo 1 > a; truncate -s 300K a; for name in {0..70}; do ln a $name; done")
     with fork(gateway, first := checkpoint(client)) as forked:
-        assert forked.sh("stat -c %h installed/0") == "2\n"
-        assert size_of(client, checkpoint(forked)) < size_of(client, first) + 2**16
+        assert forked.sh("echo 2 1<> 70; head -1 a; stat -c %h node_modules/0") == "2\n2\n"
+        forked.sh("rm a {0..70}")
+        assert size_of(client, checkpoint(forked)) < size_of(client, first) + 2**19
+
+
+def test_hard_links_that_are_too_large_to_keep_whole_are_reported(gateway, client):
+    client.sh(f"truncate -s {MAX_BYTES + 1} a; ln a b")
+    losses = client.call("session:checkpoint")["not_saved"]
+    assert [loss.partition(",")[0] for loss in losses] == ["hard links"] * gateway.has_layers
+    client.sh("rm b")
+    assert client.call("session:checkpoint")["not_saved"] == []
 
 
 MAPPER = """

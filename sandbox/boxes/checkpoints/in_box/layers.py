@@ -54,7 +54,7 @@ async def capture(
     has_marks: bool,
     mapped: list[bytes],
     room: int,
-) -> tuple[int, bool, list[list[bytes]]]:
+) -> tuple[int, bool, list[list[bytes]] | None]:
     """Copy what has changed in a paused box's top directory to a new layer.
 
     Return the layer's bytes, 0 if nothing has changed; whether the changes are those since the
@@ -71,7 +71,7 @@ async def capture(
             steps = TreeReader(cursor, overlay).read(some)
             return _write(steps if with_meta else map(_without_meta, steps), layer, overlay, limit)
 
-    def work(limit: int) -> tuple[int, bool, list[list[bytes]]]:
+    def work(limit: int) -> tuple[int, bool, list[list[bytes]] | None]:
         now = Scan().add(upper, overlay=overlay if has_marks else "")
         try:
             with open(earlier, "rb") as file:

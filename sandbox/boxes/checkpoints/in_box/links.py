@@ -15,23 +15,48 @@ from sandbox.in_box.users import AsRoot
 from .changes import INODE, LINKS, MODE, SIZE, Scan
 from .cursor import Cursor
 
-#: Each fork copies them, so there may be only so many. Package managers make thousands.
-MAX_NAMES, MAX_BYTES = 64, 256 * 1024
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .cursor import Path
+
+#: Each fork copies them, so there may be only so many.
+MAX_NAMES, MAX_BYTES = 1024, 32 * 1024 * 1024
+TOO_MANY = (
+    f"hard links, as there are over {MAX_NAMES} or they hold over {MAX_BYTES >> 20} MB: "
+    "a file that a fork changes will keep its old content under its other names"
+)
+#: Package managers and build caches link thousands of files, only to save space. These are the
+#: names of their directories, and of entries that mark such a directory.
+_INSTALLED = frozenset({"site-packages", "dist-packages", "node_modules", ".cargo"})
+_MARKS = ("CACHEDIR.TAG", "conda-meta")
 
 
-def linked_files(scan: Scan) -> list[list[bytes]]:
-    """The paths of each file that has several. Nothing if they are too many, or too large."""
-    files: dict[int, list[bytes]] = {}
-    names = size = 0
+def linked_files(scan: Scan) -> list[list[bytes]] | None:
+    """The paths of each file that has several, packages aside. None if they pass the limits."""
+    files: dict[int, list[Path]] = {}
+    sizes: dict[int, int] = {}
     for path, entries in scan.directories.items():
         for name, entry in entries.items():
             # Read-only ones, such as the objects of a local `git clone`, don't change.
             if entry[LINKS] > 1 and stat.S_ISREG(entry[MODE]) and entry[MODE] & 0o222:
-                names, size = names + 1, size + (0 if entry[INODE] in files else entry[SIZE])
-                if names > MAX_NAMES or size > MAX_BYTES:
-                    return []
-                files.setdefault(entry[INODE], []).append(os.fsencode("/".join((*path, name))))
-    return list(files.values())
+                files.setdefault(entry[INODE], []).append((*path, name))
+                sizes[entry[INODE]] = entry[SIZE]
+    packages = _package_directories(scan) if files else set()
+    own = {}
+    for inode, paths in files.items():
+        if not any(path[:-1] in packages for path in paths):
+            own[inode] = [os.fsencode("/".join(path)) for path in paths]
+    if sum(map(len, own.values())) > MAX_NAMES or sum(sizes[inode] for inode in own) > MAX_BYTES:
+        return None
+    return list(own.values())
+
+
+def _package_directories(scan: Scan) -> set[Path]:
+    found: set[Path] = {("usr",)}
+    for path, entries in scan.directories.items():
+        if path[:-1] in found or _INSTALLED & {*path[-1:]} or any(m in entries for m in _MARKS):
+            found.add(path)
+    return found
 
 
 async def link_again(channel: Channel, files: list[list[bytes]]) -> None:
