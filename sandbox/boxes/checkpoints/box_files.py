@@ -52,6 +52,8 @@ class BoxFiles:
     def __init__(self, store: Store, origin: tuple[Owner, Origin] | None = None) -> None:
         #: Held while a checkpoint is made. Calls wait for it, so that no program starts meanwhile.
         self.lock = anyio.Lock(fast_acquire=True)
+        #: Words for what forks of its latest checkpoint won't get.
+        self.not_saved: list[str] = []
         self._store, self._origin = store, origin
         self._holds: Holds | None = None
         self._folder: OwnerFolder | None = None
@@ -69,8 +71,8 @@ class BoxFiles:
             files, opening = await self._opening(provider, options)
             async with opening as self._place:
                 image = self._place.image
-                if files and files.image_id != image and (files.layers or files.image_id):
-                    raise Unavailable("These files were saved on another image than boxes now get.")
+                if files:
+                    _check_image(files, image)
                 name = options.image or provider.default_image
                 self._base = files or Files(provider=provider.name, image=name)
                 self._base = replace(self._base, provider=provider.name, image_id=image)
@@ -132,15 +134,17 @@ class BoxFiles:
         if files:
             _check_fit(files, provider, options)
             await self._hold(folder).add(files.layers)
-            options = replace(options, image=files.image_id or files.image or "")
+            options = replace(options, image=files.image or "")
         if isinstance(origin, Workspace):
             top, wanted = origin.top, options.limits_within(provider.config.limits).disk_mb
             disk_mb = min(wanted, await origin.allowed_bytes() // MIB + 1)
             limits = replace(options.limits or LimitsOptions(), disk_mb=disk_mb)
             options = replace(options, limits=limits)
         stack = files.layers if files and files.overlay else ()
+        image_id = files.image_id if files else None
         if not stack and not top:
-            return files, provider.open(options)
+            return files, provider.reopen(options, image_id)
+        options = replace(options, image=image_id or options.image)
         lowers = [folder.items / layer / "files" for layer in reversed(stack)]
         return files, provider.open_layers(lowers, top, options)
 
@@ -179,7 +183,7 @@ class BoxFiles:
             raise BoxLost(place.link.loss)
         scans = self._scans = self._scans or await self._start_scans(folder)
         stack, since = await self._begin(folder, holds)
-        linked: list[list[bytes]] = []
+        linked: list[list[bytes]] | None = []
 
         async def copy(layer: Path, room: int) -> int:
             nonlocal stack, linked
@@ -211,8 +215,12 @@ class BoxFiles:
             while new and len(stack) >= MAX_LAYERS:
                 stack = await self._merge_some(stack, folder, holds)
         self._latest = (*stack, *new), key
+        self.not_saved = [links.TOO_MANY] if linked is None else []
         return replace(
-            self._base, layers=self._latest[0], overlay=overlay, links=tuple(map(tuple, linked))
+            self._base,
+            layers=self._latest[0],
+            overlay=overlay,
+            links=tuple(map(tuple, linked or ())),
         )
 
     async def _start_scans(self, folder: OwnerFolder) -> Path:
@@ -310,6 +318,17 @@ def best_to_merge(sizes: list[int]) -> tuple[int, int]:
 
     count = len(sizes)
     return min(((a, b) for a in range(count) for b in range(a + 2, count + 1)), key=cost)
+
+
+def _check_image(files: Files, image_id: str | None) -> None:
+    """Raise unless the files were saved on this image, as far as their record tells."""
+    if files.image_id not in (None, image_id):
+        raise Unavailable(
+            f"These files were saved on the image {files.image_id}, which has gone: "
+            f"{files.image} is now another. Put that image back."
+        )
+    if image_id and files.layers and not files.image:
+        raise Unavailable("These files were saved on another image than boxes now get.")
 
 
 def _check_fit(files: Files, provider: Provider, options: BoxOptions) -> None:

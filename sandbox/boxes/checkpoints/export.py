@@ -60,8 +60,10 @@ async def _export(
             "config": {"WorkingDir": Place.workspace},
         }
         layers = []
-        if name := files.image_id or files.image:
-            if not (image := await anyio.to_thread.run_sync(images.open, name)):
+        if name := files.image:
+            # An engine that keeps its images in containerd has ids of another kind.
+            image = await anyio.to_thread.run_sync(images.open, files.image_id or name)
+            if not (image := image or await anyio.to_thread.run_sync(images.open, name)):
                 raise Unavailable(
                     f"That checkpoint holds changes to the image {name}. Add that to the store "
                     "first, with `towline image pull` or `towline image import`."

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from anyio.abc import ByteStream
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sandbox.boxes.images.names import matches
 from sandbox.boxes.limits import Limits
@@ -44,7 +45,7 @@ class Place:
     #: that is root in its box, with the capabilities to set ids, can act as another user.
     user: str | None = None
     cwd: str | None = None
-    #: The id of its image, if that is one of the gateway's own store.
+    #: The id of its image, if the provider can tell.
     image: str | None = None
     #: Commands that stand in for programs which the image lacks, by the programs' names.
     fallbacks: dict[str, list[str]] = field(default_factory=dict)
@@ -137,6 +138,12 @@ class Provider(ABC):
 
         The block usually ends by cancellation, so shield the teardown, under a deadline.
         """
+
+    def reopen(
+        self, options: BoxOptions, image_id: str | None
+    ) -> AbstractAsyncContextManager[Place]:
+        """Like `open`, on the image that an earlier place had, though its name may have moved."""
+        return self.open(replace(options, image=image_id or options.image))
 
     async def layers_problem(self) -> str | None:
         """Why `open_layers` can't be used, if so. Checkpoints are then archives."""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import posixpath
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -20,6 +21,7 @@ from sandbox.boxes.linux.seccomp import SetId, compile_filter
 from sandbox.boxes.linux.survey import survey
 from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider
+from sandbox.boxes.providers.mounts import pinned
 from sandbox.boxes.supervisor.scratch import new_scratch_path
 from sandbox.concurrency.background import Background
 from sandbox.config import ConfigFile
@@ -77,6 +79,7 @@ class SshProvider(Provider):
             if not (mount.source.startswith("/") and (mount.target or "/").startswith("/")):
                 cause = "with the ssh provider, these are absolute paths on the remote host"
                 raise file.error(("box", "mounts", index), cause)
+        self._mounts = pinned(self.config.mounts, posixpath.normpath)
 
     async def prepare(self, background: Background) -> None:
         self._background = background
@@ -160,7 +163,7 @@ class SshProvider(Provider):
             host=facts,
             command=["sh", "-c", 'echo; exec "$@"', "sh", *SUPERVISOR_ARGV],
             tmpfs_mb=disk_mb,
-            mounts=options.mounts_among(self.config.mounts),
+            mounts=options.mounts_among(self._mounts),
             ulimits=ulimits,
         )
         seccomp = None

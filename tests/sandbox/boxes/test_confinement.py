@@ -1,5 +1,6 @@
 """What a bubblewrap box can't reach, with the gateway as root and as an ordinary user."""
 
+import json
 import os
 import shutil
 import signal
@@ -9,7 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import TOKEN, run_gateway, towline_command, towline_environment, wait_for
+from tests.harness import (
+    TOKEN,
+    run_gateway,
+    towline,
+    towline_command,
+    towline_environment,
+    wait_for,
+)
 from tests.rigs import needs
 from tests.sandbox.limits.hosts import ORDINARY_USER, as_ordinary_user, stop_wrapped
 
@@ -20,11 +28,13 @@ SHELL = {"box": {"provider": "bubblewrap"}, "resources": {"bash": {}}}
 def gateway(request):
     directory = Path(tempfile.mkdtemp(prefix="towline-test-"))  # which only its owner may enter
     project = directory / "project"
-    (project / "out").mkdir(parents=True)
-    (project / "out").chmod(0o777)
+    (project / "out/docs/api").mkdir(parents=True)
+    for folder in "out", "out/docs", "out/docs/api":
+        (project / folder).chmod(0o777)
     (project / "notes.txt").write_text("shared\n")
     mounts = [
         {"source": ".", "target": "/project"},
+        {"source": "out/docs/api", "target": "/out/docs/api", "name": "guarded"},
         {"source": "out", "target": "/out", "writable": True},
     ]
     config = {
@@ -61,6 +71,38 @@ def test_mounts_and_variables_but_not_the_configuration_among_them(gateway, clie
     assert (gateway.directory / "out/file").read_text() == "hello\n"
     assert client.bash("touch /project/new")["exit_code"] != 0
     assert client.bash("cat /project/config.json")["stdout"] == ""
+
+
+def test_the_source_of_a_mount_stays_in_place_inside_a_writable_one(client):
+    for _ in "a new box", "a box on layers":
+        for path in "/out/docs", "/out/docs/api":
+            assert "busy" in client.bash(f"mv {path} {path}-moved")["stderr"]
+        client.sh("touch /out/docs/api/page")
+        client.call("session:restore", checkpoint=client.call("session:checkpoint")["checkpoint"])
+
+
+def test_a_read_only_mount_holds_inside_a_writable_one_that_is_listed_later(client):
+    client.call("session:open", resource="box", options={"mounts": ["guarded"]})
+    assert "Read-only" in client.bash("touch /out/docs/api/new")["stderr"]
+
+
+def test_the_folders_of_what_is_hidden_stay_in_place(tmp_path):
+    (settings := tmp_path / "project/settings").mkdir(parents=True)
+    (tmp_path / "project").chmod(0o777)
+    config = SHELL | {"box": {"mounts": [{"source": "..", "target": "/project", "writable": True}]}}
+    with run_gateway(settings, config) as gateway, gateway.connect() as client:
+        assert "busy" in client.bash("mv /project/settings /project/moved")["stderr"]
+        assert client.bash("cat /project/settings/config.json")["stdout"] == ""
+
+
+def test_no_mount_may_follow_a_link_that_boxes_could_change(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/latest").symlink_to("/usr/share")
+    (tmp_path / "alias").symlink_to("out/latest")
+    mounts = [{"source": "out", "writable": True}, {"source": "alias/doc"}]
+    (tmp_path / "config.json").write_text(json.dumps(SHELL | {"box": {"mounts": mounts}}))
+    refusal = towline(tmp_path, "serve", "--port", "0", timeout=60).stderr
+    assert "box.mounts[1].source" in refusal and "out/latest" in refusal
 
 
 def test_a_mount_shows_nothing_of_the_storage_folder(gateway, client):

@@ -77,6 +77,30 @@ def test_a_checkpoint_holds_only_the_changes_to_the_image(session):
         assert all(each["size"] < 2**20 for each in client.call("checkpoint:list")["checkpoints"])
 
 
+@pytest.mark.slow
+def test_a_checkpoint_keeps_to_its_image_when_the_name_moves(session, engine):
+    def move_name(version):
+        container = engine.client.create_container(IMAGE, ["true"])["Id"]
+        engine.client.put_archive(container, "/", archive({"version": version}))
+        image = engine.client.commit(container, "moving")["Id"]
+        engine.client.remove_container(container)
+        return image
+
+    first = move_name(b"1")
+    with session(image="moving") as client:
+        assert client.call("session:open", resource="box")["image_id"] == first
+        saved = client.call("session:checkpoint")["checkpoint"]
+        move_name(b"2")
+        client.call("session:restore", checkpoint=saved)
+        assert client.sh("cat /version") == "1"
+        client.call("session:checkpoint", name="old")
+        client.call("session:reset")
+        assert client.sh("cat /version") == "2"
+        wait_for(lambda: len(containers(engine)) == 1)
+        engine.client.remove_image(first)
+        assert "has gone" in client.error("session:restore", checkpoint="old").message
+
+
 class TestDocker(ProviderSuite):
     @pytest.fixture(scope="class")
     @classmethod
@@ -283,17 +307,22 @@ def test_a_missing_image_is_pulled_with_progress(session, engine):
 
 
 def test_mounts_hide_the_configuration_and_get_no_files_of_root(session, tmp_path):
-    (tmp_path / "out").mkdir()
+    (tmp_path / "out/docs/api").mkdir(parents=True)
+    (tmp_path / "data/towline/private").mkdir(parents=True)
     for directory in tmp_path, tmp_path / "out":
         directory.chmod(0o777)
     mounts = [
         {"source": ".", "target": "/project"},
+        {"source": "out/docs/api", "target": "/out/docs/api"},
         {"source": "out", "target": "/out", "writable": True},
     ]
     with session({"mounts": mounts}) as client:
         assert client.sh("cat /project/config.json; touch here /out/made") == ""
         assert "Read-only" in client.bash("touch /project/made")["stderr"]
         assert "not permitted" in client.bash("chmod u+s /out/made")["stderr"]
+        assert client.sh("ls /project/data/towline") == ""
+        assert "Read-only" in client.bash("touch /out/docs/api/made")["stderr"]
+        assert "busy" in client.bash("mv /out/docs /out/moved")["stderr"]
     assert (tmp_path / "out/made").stat().st_uid != 0
 
 

@@ -5,8 +5,9 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -29,7 +30,7 @@ from sandbox.boxes.providers.docker.image_plan import (
     directories_to_add,
 )
 from sandbox.boxes.providers.docker.in_box import probe
-from sandbox.boxes.providers.mounts import local_mounts, secret_files
+from sandbox.boxes.providers.mounts import local_mounts, paths_in_box, secret_files
 from sandbox.concurrency.background import Background, import_off_loop
 from sandbox.config import ConfigFile
 from schemas.config import LimitsConfig, Mount, Seconds, Section
@@ -70,6 +71,9 @@ class DockerProvider(Provider):
         super().__init__(name, file)
         self._mounts = local_mounts(file)
         self._secret_files = {mount: secret_files(file, [mount]) for mount in self._mounts}
+        self._shown_storage = {
+            mount: paths_in_box([self.storage], [mount]) for mount in self._mounts
+        }
         self._writes_to_host = any(mount.writable for mount in self._mounts)
         self._fetching: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         #: By the image's id, and the user and mounts that a session chose.
@@ -85,6 +89,8 @@ class DockerProvider(Provider):
 
         self._engine = await anyio.to_thread.run_sync(Engine, self.settings.url)
         await self._engine.sweep()
+        if any(self._shown_storage.values()):  # only what exists can be covered
+            await anyio.Path(self.storage).mkdir(parents=True, exist_ok=True)
         if self._writes_to_host and sys.platform == "linux":  # only there is libseccomp
             refusing = partial(compile_filter, max_allocation=None, set_id="refuse")
             self._filters = Filters(refusing=await anyio.to_thread.run_sync(refusing))
@@ -128,13 +134,18 @@ class DockerProvider(Provider):
             "those controllers delegated by systemd."
         )
 
+    def open(self, options: BoxOptions) -> AbstractAsyncContextManager[Place]:
+        return self.reopen(options, None)
+
     @asynccontextmanager
-    async def open(self, options: BoxOptions) -> AsyncIterator[Place]:
+    async def reopen(self, options: BoxOptions, image_id: str | None) -> AsyncIterator[Place]:
         name = chosen_image(options.image, self.settings.image, self.settings.images, self.name)
         if options.user and (self.settings.user or self._writes_to_host):
             cause = "box.providers.docker.user" if self.settings.user else "a writable mount"
             raise NotPermitted(f"A session can't choose its `user` here, as {cause} sets it.")
         wanted, support = options.limits_within(self.config.limits), self._engine.support
+        if image_id and await self._engine.image_id(image_id):
+            name = image_id
         image, plan = await self._fetch(name, options)
         host_options = self._host_options(options, with_quota=plan.has_quota)
         async with self._engine.create(image, self._options(options), host_options) as container:
@@ -150,6 +161,7 @@ class DockerProvider(Provider):
                 place = Place(
                     stream=attachment,
                     env=CONTAINER_ENV,
+                    image=image,
                     own_mounts=list({*plan.volumes} - {*plan.mounted}),
                     seccomp_filter=self._filters.for_box(options.mounts_among(self._mounts)),
                     limits=limits,
@@ -214,10 +226,12 @@ class DockerProvider(Provider):
         """The source and target of each of a box's mounts, and whether it is writable."""
         mounts = options.mounts_among(self._mounts)
         secrets = dict.fromkeys(path for mount in mounts for path in self._secret_files[mount])
-        return [
-            *((mount.source, mount.target or mount.source, mount.writable) for mount in mounts),
-            *((os.devnull, path, False) for path in secrets),
-        ]
+        binds: list[tuple[str, str, bool]] = []
+        for mount in mounts:  # the engine orders them itself, so drop those that a later one covers
+            target = mount.target or mount.source
+            binds = [bind for bind in binds if not PurePosixPath(bind[1]).is_relative_to(target)]
+            binds.append((mount.source, target, mount.writable))
+        return [*binds, *((os.devnull, path, False) for path in secrets)]
 
     def _disk_rules(self, limits: LimitsConfig) -> DiskRules:
         size = limits.disk_mb * _MB
@@ -267,6 +281,11 @@ class DockerProvider(Provider):
             "shm_size": int(shared_memory_mb * _MB),
             "storage_opt": {"size": str(limits.disk_mb * _MB)} if with_quota else None,
             "ulimits": rlimits,
+            "tmpfs": {
+                path: "ro"
+                for mount in options.mounts_among(self._mounts)
+                for path in self._shown_storage[mount]
+            },
             "mounts": [
                 {"Type": "bind", "Source": source, "Target": target, "ReadOnly": not writable}
                 for source, target, writable in self._binds(options)
