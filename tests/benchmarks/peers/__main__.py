@@ -26,7 +26,9 @@ def main():
             print(f"Measuring {name}", flush=True)
             figures[name] = driver(Path(directory, driver.__name__))
         figures["Towline"] |= ours.without_spares(Path(directory, "cold"))
-        figures["Towline"] |= containers.towline(Path(directory, "images"))
+        print("Measuring images", flush=True)
+        for name, own in containers.measure(Path(directory, "images")).items():
+            figures[name] = figures.get(name, {}) | own
         for name, driver in checkpoints.CONTESTANTS.items():
             print(f"Measuring the saved states of {name}", flush=True)
             figures[name] |= driver(Path(directory, "checkpoints"))
@@ -39,11 +41,11 @@ def main():
 
     print("\n| Work | Towline | Best peer | Times faster | Target | Bare libraries |")
     print("|---|--:|--:|--:|--:|--:|")
-    rows = []
+    rows, peers = [], figures.keys() - {"Towline", "bare"}
     for name, target in work.TARGETS.items():
         own, is_rate = figures["Towline"][name], name in work.RATES
         alike = work.COLD.get(name, name)
-        rivals = {peer: figures[peer][alike] for peer in PEERS if alike in figures[peer]}
+        rivals = {peer: figures[peer][alike] for peer in peers if alike in figures[peer]}
         best = (max if is_rate else min)(rivals, key=rivals.get)
         ratio = own / rivals[best] if is_rate else rivals[best] / own
         theirs = f"{best}, {spell(name, rivals[best])}"

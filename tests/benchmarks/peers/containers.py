@@ -8,6 +8,7 @@ import sys
 import tarfile
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -34,29 +35,37 @@ def task_tarball():
     return rootfs.cached("task.tar", [part.name for part in parts], build)
 
 
-def measure(first_result, sandbox, runs):
-    """Time one contestant.
+def measure(directory, runs=RUNS):
+    """Return each contestant's milliseconds. They take turns, as the machine's speed drifts.
 
-    Args:
-        first_result: A context that is entered once a new sandbox has printed `hi`.
-        sandbox: A context of a new sandbox, which gives a function that runs a program there.
+    A contestant is two contexts. `first_result` is entered once a new sandbox has printed `hi`.
+    `sandbox` gives a function that runs a program in a new one.
     """
-    taken = {work.FROM_IMAGE: [], work.PIP_INSTALL: [], work.TEST_RUN: []}
-    for _ in range(3 * runs):
-        began = time.perf_counter()
-        with first_result():
-            taken[work.FROM_IMAGE].append(time.perf_counter() - began)
-        time.sleep(0.1)  # one's teardown is no part of the next's start
-    for _ in range(runs):
-        with sandbox() as run:
-            for name, argv in (work.PIP_INSTALL, INSTALL), (work.TEST_RUN, images.RUN_TESTS):
-                began = time.perf_counter()
-                assert run(argv) == 0, argv
-                taken[name].append(time.perf_counter() - began)
-    return {name: p50(seconds) * 1000 for name, seconds in taken.items()}
+    with towline(directory) as ours, dockerd.dockerd() as docker, dockerd.podman() as podman:
+        contestants = {"Towline": ours, "Docker": _engine(docker), "podman": _engine(podman)}
+        taken = {name: defaultdict(list) for name in contestants}
+
+        @contextmanager
+        def timed(name, row):
+            time.sleep(0.1)  # an earlier teardown is no part of it
+            began = time.perf_counter()
+            yield
+            taken[name][row].append((time.perf_counter() - began) * 1000)
+
+        for _ in range(runs):
+            for name, (first_result, sandbox) in contestants.items():
+                for _ in range(3):
+                    with ExitStack() as later, timed(name, work.FROM_IMAGE):
+                        later.enter_context(first_result())
+                with sandbox() as run:
+                    for row, argv in (work.PIP_INSTALL, INSTALL), (work.TEST_RUN, images.RUN_TESTS):
+                        with timed(name, row):
+                            assert run(argv) == 0, argv
+    return {name: {row: p50(ms) for row, ms in rows.items()} for name, rows in taken.items()}
 
 
-def towline(directory, runs=RUNS):
+@contextmanager
+def towline(directory):
     """No box is ever kept ready for an image that a session names."""
     directory.mkdir()
     host = Host(directory)
@@ -74,7 +83,7 @@ def towline(directory, runs=RUNS):
             with first_result() as session:
                 yield lambda argv: session.call("bash:exec", argv=argv)["exit_code"]
 
-        figures = measure(first_result, sandbox, runs)
+        yield first_result, sandbox
         with ExitStack() as sessions:
             time.sleep(work.PAUSE)
             before = memory_mb(gateway)
@@ -82,20 +91,10 @@ def towline(directory, runs=RUNS):
                 sessions.enter_context(first_result())
             each = (memory_mb(gateway) - before) / IDLE_SESSIONS
         report("memory of an idle session from an image", each, "MB", at_most=6)
-    return figures
 
 
-def docker(directory, runs=RUNS):
-    with dockerd.dockerd() as engine:
-        return _engine(engine.client, runs)
-
-
-def podman(directory, runs=RUNS):
-    with dockerd.podman() as engine:
-        return _engine(engine.client, runs)
-
-
-def _engine(client, runs):
+def _engine(engine):
+    client = engine.client
     client.import_image_from_file(str(task_tarball()), "task", "latest")
     no_network = client.create_host_config(network_mode="none")
 
@@ -126,12 +125,12 @@ def _engine(client, runs):
             client.start(made)
             yield run
 
-    return measure(first_result, sandbox, runs)
+    return first_result, sandbox
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for driver in towline, docker, podman:
-            print(driver.__name__)
-            for row, ms in driver(Path(folder, driver.__name__), *map(int, sys.argv[1:])).items():
+        for name, rows in measure(Path(folder, "images"), *map(int, sys.argv[1:])).items():
+            print(name)
+            for row, ms in rows.items():
                 report(row, ms, "ms")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tests.benchmarks.bench_shell import FIFTY_MB, calls_per_second
 from tests.benchmarks.measure import Socket, p50, timings
-from tests.benchmarks.peers import containers, work
+from tests.benchmarks.peers import work
 from tests.rigs import chromium, npm
 from tests.rigs.pythons import environment
 from tests.rigs.servers import Http, server
@@ -312,8 +312,6 @@ PEERS = {
     "OpenHands": openhands,
     "Jupyter": jupyter,
     "sandlock": sandlock,
-    "Docker": containers.docker,
-    "podman": containers.podman,
     "Playwright MCP": playwright_mcp,
     "agent-browser": agent_browser,
 }
