@@ -80,9 +80,8 @@ class BoxFiles:
                     await self._keep_as(self._workspace, provider, options)
                 yield self._place
         finally:
-            if self._holds and self._folder:
+            if self._holds:
                 self._holds.drop()
-                self._store.collect_soon(self._folder)
 
     async def fill(self) -> None:
         """Once the supervisor answers: unpack the origin's archives, or mend its hard links."""
@@ -158,7 +157,7 @@ class BoxFiles:
 
     def _hold(self, folder: OwnerFolder) -> Holds:
         """What the box itself holds, until it ends."""
-        self._folder, self._holds = folder, self._holds or Holds(self._store.locks)
+        self._folder, self._holds = folder, self._holds or self._store.holds(folder)
         return self._holds
 
     @property
@@ -282,7 +281,6 @@ class BoxFiles:
                 raise OverLimit(refusal) from None
             raise
         if not size:
-            store.collect_soon(folder)
             return ()
         return (await anyio.to_thread.run_sync(store.finish_item, folder, item.name, size, number),)
 
@@ -300,8 +298,9 @@ class BoxFiles:
 
         await holds.add([folder.item_name(number)])
         async with store.merging.setdefault(number, anyio.Lock()):
-            found = await anyio.to_thread.run_sync(folder.find_item, number)
+            found = await anyio.to_thread.run_sync(store.inventory(folder).find, number)
             merged = (found,) if found else await self._new_layer(folder, holds, merge, number)
+        await holds.add(merged)  # under its true name, by which it will be collected
         return (*stack[:start], *merged, *stack[end:])
 
 

@@ -2,15 +2,14 @@
 
 Usage: collector.py STORE
 
-Each line on stdin names a token's folder, an owner's, and some of the owner's items. An empty line
-on stdout says that the unused among those no longer count. At its start, and when stdin ends, it
-does every item.
+Each line on stdin names a token's folder, an owner's, and some of the owner's items. A line on
+stdout answers with those that were unused, and no longer count. At its start, and when stdin ends,
+it does every item.
 """
 
 import fcntl
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -27,20 +26,16 @@ _SETTLE_SECONDS = 0.1
 
 
 def main(store: str) -> None:
-    # A service manager may signal every process of the gateway's, and there is work to do after.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
-    if os.fork():  # so that whoever kills the gateway's descendants leaves us be
-        return
     with ThreadPoolExecutor(1) as deleter, suppress(BrokenPipeError):
         for token in _discard_all(store):
             deleter.submit(_delete_discarded, store, token)
         for line in sys.stdin:
             token, owner, *items = line.split()
+            discarded = {}
             with suppress(FileNotFoundError):
-                _discard_unused(store, token, owner, items)
-                deleter.submit(_delete_discarded, store, token)
-            os.write(1, b"\n")
+                discarded = _discard_unused(store, token, owner, items)
+                deleter.submit(_delete, store, token, list(discarded.values()))
+            print(*discarded, flush=True)
     time.sleep(_SETTLE_SECONDS)
     for token in _discard_all(store):
         _delete_discarded(store, token)
@@ -55,13 +50,17 @@ def _discard_all(store: str) -> list[str]:
     return tokens
 
 
-def _discard_unused(store: str, token: str, owner: str, candidates: Iterable[str]) -> None:
+def _discard_unused(
+    store: str, token: str, owner: str, candidates: Iterable[str]
+) -> dict[str, str]:
     """Set aside those of an owner's items that no record names and no gateway has locked.
+
+    Return the new name of each.
 
     Whoever writes a record holds its items' locks until then, so records are read after locking.
     """
     items, records = f"{store}/{token}/items", f"{store}/{token}/{owner}"
-    named, unused = _named_items(records), set()
+    named, unused, discarded = _named_items(records), set(), {}
     with open(f"{store}/locks", "r+b") as locks:
         for item in map(ITEM.fullmatch, candidates):
             if item and item[0] not in named:
@@ -70,7 +69,10 @@ def _discard_unused(store: str, token: str, owner: str, candidates: Iterable[str
                     unused.add(item[0])
         for name in unused and unused - _named_items(records):
             with suppress(FileNotFoundError):
-                os.rename(f"{items}/{name}", f"{items}/{_DISCARDED}{os.urandom(8).hex()}")
+                new_name = f"{_DISCARDED}{os.urandom(8).hex()}"
+                os.rename(f"{items}/{name}", f"{items}/{new_name}")
+                discarded[name] = new_name
+    return discarded
 
 
 def _named_items(records: str) -> set[str]:
@@ -83,8 +85,12 @@ def _named_items(records: str) -> set[str]:
 
 
 def _delete_discarded(store: str, token: str) -> None:
+    names = os.listdir(f"{store}/{token}/items")
+    _delete(store, token, [name for name in names if name.startswith(_DISCARDED)])
+
+
+def _delete(store: str, token: str, names: list[str]) -> None:
     items = f"{store}/{token}/items"
-    names = [name for name in os.listdir(items) if name.startswith(_DISCARDED)]
     for start in range(0, len(names), 1000):
         subprocess.run(["rm", "-rf", "--", *names[start : start + 1000]], cwd=items)
 

@@ -44,13 +44,11 @@ class Holder:
             self._let_go(id)
         while self._staged:
             self._staged.popitem()[1].drop()
-        if hasattr(self, "_folder"):
-            self._store.collect_soon(self._folder)
 
     async def staging(self) -> Path:
         """A new directory to fill and then give to `save`."""
         folder = await self._open()
-        holds = Holds(self._store.locks)
+        holds = self._store.holds(folder)
         try:
             with self._store.explaining():
                 path = await self._store.new_item(folder, holds) / "attachments"
@@ -71,7 +69,7 @@ class Holder:
             attachments: More of that, as files in a directory from `staging`.
         """
         store, folder = self._store, await self._open()
-        work = self._staged.pop(attachments) if attachments else Holds(store.locks)
+        work = self._staged.pop(attachments) if attachments else store.holds(folder)
         try:
             with store.explaining():
                 if name is not None:
@@ -85,7 +83,7 @@ class Holder:
                 checkpoint = await anyio.to_thread.run_sync(self._write, item, name, files, state)
             await self._hold(checkpoint, self._made)
         except BaseException:
-            store.collect_soon(folder)
+            store.collect_soon(folder)  # all, as `work` has not the names of what was finished
             raise
         finally:
             work.drop()
@@ -106,7 +104,6 @@ class Holder:
             holds.drop()
             if checkpoint.id not in self._made:
                 self._let_go(checkpoint.id)
-            self._store.collect_soon(self._folder)
 
     async def read_state(self, checkpoint: Checkpoint) -> bytes:
         with self._store.explaining():
@@ -132,7 +129,7 @@ class Holder:
         for holder in holders:
             if holds := holder._made.pop(checkpoint.id, None):
                 holds.drop()
-        await self._store.collect(folder)
+        await self._store.collect(folder, checkpoint.items)
 
     async def open_workspace(
         self, name: str, label: str, start_from: Checkpoint | None = None
@@ -211,7 +208,7 @@ class Holder:
         held = self._store.held.setdefault(self._owner, {})
         held.setdefault(checkpoint.id, (checkpoint, set()))[1].add(self)
         if checkpoint.id not in among:
-            among[checkpoint.id] = Holds(self._store.locks)
+            among[checkpoint.id] = self._store.holds(self._folder)
             await among[checkpoint.id].add(checkpoint.items)
 
     def _let_go(self, id: str) -> None:

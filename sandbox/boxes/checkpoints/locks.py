@@ -7,7 +7,7 @@ locks, which network filesystems have too. A process must open that file only on
 import fcntl
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import anyio
@@ -56,19 +56,27 @@ class Locks:
 
 
 class Holds:
-    """Items that are kept from the collector, until `drop`."""
+    """Items that are kept from the collector, until `drop`.
 
-    def __init__(self, locks: Locks) -> None:
-        self._locks = locks
-        self._numbers: list[int] = []
+    Args:
+        on_free: Is then told of those that nothing else in this gateway holds.
+    """
+
+    def __init__(self, locks: Locks, on_free: Callable[[list[str]], None]) -> None:
+        self._locks, self._on_free = locks, on_free
+        self._items: list[str] = []
 
     async def add(self, items: Iterable[str]) -> None:
         """Hold items. Unless they were held already, check afterwards that they still exist."""
-        for number in map(item_number, items):
+        for item in items:
+            number = item_number(item)
             while not self._locks.try_acquire(number):  # noqa: ASYNC110 (a collector has it)
                 await anyio.sleep(RETRY_SECONDS)
-            self._numbers.append(number)
+            self._items.append(item)
 
     def drop(self) -> None:
-        while self._numbers:
-            self._locks.release(self._numbers.pop())
+        items, self._items = self._items, []
+        for item in items:
+            self._locks.release(item_number(item))
+        if free := [item for item in items if not self._locks.has(item_number(item))]:
+            self._on_free(free)

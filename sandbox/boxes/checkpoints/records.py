@@ -18,7 +18,6 @@ import hashlib
 import logging
 import os
 import secrets
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -108,6 +107,17 @@ class WorkspaceRecord(Record, frozen=True, kw_only=True):
 R = TypeVar("R", bound=Record)
 
 
+def list_items(folder: Path) -> list[str]:
+    try:
+        return list(filter(ITEM.fullmatch, os.listdir(folder)))
+    except FileNotFoundError:
+        return []
+
+
+def item_owner(item: str) -> str:
+    return item.split("-")[0]
+
+
 def item_number(item: str) -> int:
     return int(item.split("-")[1], 16)
 
@@ -135,20 +145,6 @@ class OwnerFolder:
 
     def item_name(self, number: int, size: int = 0) -> str:
         return f"{self.key}-{number:015x}-{size}"
-
-    def find_item(self, number: int) -> str | None:
-        start = self.item_name(number).removesuffix("0")
-        return next((item for item in self.own_items() if item.startswith(start)), None)
-
-    def own_items(self) -> list[str]:
-        return [item for item in self._token_items() if item.startswith(self.key)]
-
-    def usage(self) -> Counter[str]:
-        """The bytes that each of the owners under its token has stored, by their keys."""
-        usage: Counter[str] = Counter()
-        for item in self._token_items():
-            usage[item.partition("-")[0]] += item_size(item)
-        return usage
 
     def note_image(self, item: str, files: Files | None, description: str) -> None:
         """Keep the image of some files from being removed, for as long as an item lasts."""
@@ -205,12 +201,6 @@ class OwnerFolder:
             return False
         sync(self._records)
         return True
-
-    def _token_items(self) -> list[str]:
-        try:
-            return list(filter(ITEM.fullmatch, os.listdir(self.items)))
-        except FileNotFoundError:
-            return []
 
     def _path(self, shape: type[Record], key: str) -> Path:
         return self._records / f"{shape.kind}-{key}.json"

@@ -1,16 +1,15 @@
 """The store that all of a gateway's sessions share: its items, quotas and two helper processes."""
 
 import errno
+import itertools
 import logging
 import os
 import secrets
 import subprocess
-import sys
 import threading
-import time
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from weakref import WeakValueDictionary
@@ -20,22 +19,22 @@ import anyio
 from sandbox.boxes.bundle import LOADER_ARGV, bundle
 from sandbox.boxes.checkpoints import collector
 from sandbox.boxes.checkpoints.in_box import layers
+from sandbox.boxes.checkpoints.inventory import Inventory
 from sandbox.boxes.checkpoints.locks import ITEM_NUMBERS, Holds, Locks
 from sandbox.boxes.checkpoints.records import (
     Checkpoint,
     Files,
     OwnerFolder,
     item_number,
-    item_size,
     store_path,
     sync,
 )
+from sandbox.boxes.detached import start_detached
 from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.link import AsyncFunction, Link
 from sandbox.boxes.linux.local_process import run_locally
 from sandbox.boxes.providers.base import Provider
 from sandbox.concurrency.background import Background
-from sandbox.in_box import SYSTEM_PATH
 from sandbox.owner import Owner
 from schemas.config import MIB, StorageConfig
 from schemas.errors import OverLimit, ToolError, Unavailable
@@ -52,8 +51,6 @@ T = TypeVar("T")
 _SMALLEST_ITEM = 16 * 1024
 #: Seconds to gather owners, so that sessions which end together share one collection.
 _GATHER_SECONDS = 0.05
-#: Seconds for which a count of what is stored is good. It misses only what other replicas do.
-_USAGE_SECONDS = 1
 #: How many boxes may be copied at once, of one owner and in all. Each has its scans in memory.
 MAX_OWNER_COPIES, MAX_COPIES = 4, 16
 
@@ -83,10 +80,11 @@ class Store:
         self._opening = anyio.Lock(fast_acquire=True)
         self._collector: subprocess.Popen[bytes] | None = None
         self._collecting = threading.Lock()
-        self._due: dict[str, OwnerFolder] = {}
-        #: By token: when its items were listed, and its `OwnerFolder.usage` with ours since.
-        self._usage: dict[str, tuple[float, Counter[str]]] = {}
-        self._counting = threading.Lock()
+        #: By owner: the items to offer to the collector, or None for all.
+        self._due: dict[str, tuple[OwnerFolder, set[str] | None]] = {}
+        self._inventories: dict[Path, Inventory] = {}
+        #: Linux joins adjacent locks into one, and looks through them all each time it takes one.
+        self._numbers = itertools.count(secrets.randbelow(ITEM_NUMBERS // 2))
         self._copies = anyio.Semaphore(MAX_COPIES, fast_acquire=True)
         self._owner_copies: WeakValueDictionary[str, anyio.Semaphore] = WeakValueDictionary()
         self._copier: Link | None = None
@@ -118,12 +116,19 @@ class Store:
                         await anyio.to_thread.run_sync(self._open)
         return OwnerFolder(self.provider.storage, owner)
 
+    def holds(self, folder: OwnerFolder) -> Holds:
+        """New holds on an owner's items, which are collected if unused once these are dropped."""
+        return Holds(self.locks, partial(self.collect_soon, folder))
+
+    def inventory(self, folder: OwnerFolder) -> Inventory:
+        return self._inventories.setdefault(folder.items, Inventory(folder.items))
+
     async def new_item(self, folder: OwnerFolder, holds: Holds) -> Path:
         """Choose and hold a new item. It counts for nothing until `finish_item`.
 
         The caller makes the directory, and any above it, in the thread that it needs anyway.
         """
-        item = folder.item_name(secrets.randbelow(ITEM_NUMBERS))
+        item = folder.item_name(next(self._numbers))
         await holds.add([item])
         return folder.items / item
 
@@ -136,21 +141,17 @@ class Store:
         """
         finished = folder.item_name(number or item_number(item), max(size, _SMALLEST_ITEM))
         try:
-            with self._counting:
-                usage = self._usage_under_token(folder)
-                os.rename(folder.items / item, folder.items / finished)
-                usage[folder.key] += item_size(finished)
+            os.rename(folder.items / item, folder.items / finished)
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:  # or else another gateway has merged the same layers
                 raise
+        self.inventory(folder).add(finished)
         self.room(folder)
         return finished
 
     def quota_left(self, folder: OwnerFolder) -> tuple[int, str]:
         """The bytes that an owner may add, and what to say when they are used up. This blocks."""
-        with self._counting:
-            usage = self._usage_under_token(folder)
-            own, together = usage[folder.key], usage.total()
+        own, together = self.inventory(folder).usage(folder.key)
         config = self._config
         token_mb = config.max_token_mb or 10 * config.max_owner_mb
         cure = "Delete some checkpoints or workspaces, or files in the box."
@@ -226,20 +227,27 @@ class Store:
             logger.warning("The store of checkpoints failed: %s", error)
             raise Unavailable(f"The storage folder can't be used: {error.strerror}.") from None
 
-    async def collect(self, folder: OwnerFolder) -> None:
-        """Delete an owner's unused items. They have left its quota when this returns."""
-        await anyio.to_thread.run_sync(self._ask_collector, folder)
+    async def collect(self, folder: OwnerFolder, items: Iterable[str] | None = None) -> None:
+        """Delete the unused among some of an owner's items, or by default among all.
 
-    def collect_soon(self, folder: OwnerFolder) -> None:
+        They have left its quota when this returns.
+        """
+        await anyio.to_thread.run_sync(self._ask_collector, folder, items)
+
+    def collect_soon(self, folder: OwnerFolder, items: Iterable[str] | None = None) -> None:
         if not self._due:
             self._background.start(self._collect_due)
-        self._due[folder.key] = folder
+        _, due = self._due.setdefault(folder.key, (folder, set()))
+        if items is None:
+            self._due[folder.key] = folder, None
+        elif due is not None:
+            due.update(items)
 
     async def _collect_due(self) -> None:
         await anyio.sleep(_GATHER_SECONDS)
         due, self._due = self._due, {}
-        for folder in due.values():
-            await self.collect(folder)
+        for folder, items in due.values():
+            await self.collect(folder, items)
 
     async def _sweep(self) -> None:
         """Collect what a crash of the host has left."""
@@ -247,13 +255,6 @@ class Store:
             provider = await self._get_provider()
             if await anyio.Path(store_path(provider.storage)).exists():
                 await self.folder(Owner(""))
-
-    def _usage_under_token(self, folder: OwnerFolder) -> Counter[str]:
-        """Listing the items each time would make each checkpoint slower than the last."""
-        listed = self._usage.get(folder.token)
-        if listed is None or time.monotonic() - listed[0] > _USAGE_SECONDS:
-            listed = self._usage[folder.token] = time.monotonic(), folder.usage()
-        return listed[1]
 
     def _open(self) -> None:
         path = store_path(self.provider.storage)
@@ -264,23 +265,16 @@ class Store:
         self._is_open = True
 
     def _start_collector(self) -> "subprocess.Popen[bytes]":
-        program = [sys.executable, "-I", "-S", collector.__file__]
-        self._collector = subprocess.Popen(
-            [*self.provider.file_rights, *program, store_path(self.provider.storage)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            cwd="/",
-            env={"PATH": SYSTEM_PATH},
-            start_new_session=True,
-        )
-        self._collector.wait()  # it carries on in a child
+        path, rights = store_path(self.provider.storage), self.provider.file_rights
+        self._collector = start_detached(Path(collector.__file__), path, rights)
         return self._collector
 
-    def _ask_collector(self, folder: OwnerFolder) -> None:
+    def _ask_collector(self, folder: OwnerFolder, items: Iterable[str] | None) -> None:
+        inventory = self.inventory(folder)
         with self._collecting:
+            items = inventory.list_anew(folder.key) if items is None else items
             # Ours are left out, as the kernel looks through all locks each time that one is tried.
-            items = [item for item in folder.own_items() if not self.locks.has(item_number(item))]
+            items = [item for item in items if not self.locks.has(item_number(item))]
             line = " ".join([folder.token, folder.key, *items])
             for _ in range(2):  # somebody may have killed it
                 process = self._collector or self._start_collector()
@@ -288,12 +282,11 @@ class Store:
                 with suppress(BrokenPipeError):
                     process.stdin.write(f"{line}\n".encode())
                     process.stdin.flush()
-                    if process.stdout.read(1):
+                    if discarded := process.stdout.readline():
+                        inventory.remove(discarded.decode().split())
                         break
                 process.communicate()
                 self._collector = None
-        with self._counting:
-            self._usage.pop(folder.token, None)
 
     def _stop_collector(self) -> None:
         with self._collecting:

@@ -12,7 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from sandbox.boxes.checkpoints.in_box import layers
-from sandbox.boxes.checkpoints.locks import ITEM_NUMBERS, RETRY_SECONDS, Holds
+from sandbox.boxes.checkpoints.locks import ITEM_NUMBERS, RETRY_SECONDS
 from sandbox.boxes.checkpoints.records import (
     Checkpoint,
     Files,
@@ -129,7 +129,7 @@ class Workspace:
                 f"That checkpoint is an archive, from the {files.provider} provider. "
                 "A workspace can't start from one."
             )
-        holds = Holds(store.locks)
+        holds = store.holds(folder)
 
         async def finish() -> None:
             with store.explaining():
@@ -239,7 +239,7 @@ class Workspace:
 
     async def _count(self, size: int, holder: str | None) -> None:
         """Have its own changes count for this many bytes in its owner's quota."""
-        store, folder, holds = self._store, self._folder, Holds(self._store.locks)
+        store, folder, holds = self._store, self._folder, self._store.holds(self._folder)
         try:
             item = await store.new_item(folder, holds)
             counted = folder.item_name(item_number(item.name), size)

@@ -6,14 +6,13 @@ STORAGE/boxes/towline-box-ID/N/   one box: its root directory, or the top of its
 
 import itertools
 import os
-import subprocess
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
 
+from sandbox.boxes.detached import start_detached
 from sandbox.boxes.disk.enforcement import GRACE_BYTES, DiskRules
 from sandbox.boxes.disk.guard import DiskGuard
 from sandbox.boxes.disk.in_box.usage import FILE_BYTES
@@ -26,11 +25,10 @@ from sandbox.boxes.supervisor.scratch import (
     sweep_scratch,
 )
 from sandbox.config import ConfigFile
-from sandbox.in_box import SYSTEM_PATH
 from schemas.errors import OverLimit, Unavailable
 
 _MB = 1024 * 1024
-_JANITOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")))
+_JANITOR = Path(__file__).with_name("janitor.py")
 
 
 class BoxDisks:
@@ -54,7 +52,7 @@ class BoxDisks:
         sweep_scratch(str(parent), prefix)
         self.folder = Path(new_scratch_path(str(parent.resolve())))
         self._lock = make_scratch(str(self.folder))
-        self._janitor = _start_janitor(self.folder, self._lock, prefix)
+        self._janitor = start_detached(_JANITOR, self.folder, prefix, [self._lock])
         if ids:
             os.chown(self.folder, -1, ids[1])
             self.folder.chmod(0o710)
@@ -135,22 +133,6 @@ class BoxDisks:
     def _remove(self, root: Path) -> None:
         assert self._janitor.stdin
         try:
-            self._janitor.stdin.write(f"{root.name}\n".encode())
+            os.write(self._janitor.stdin.fileno(), f"{root.name}\n".encode())
         except BrokenPipeError:  # somebody has killed the janitor
             remove_tree(str(root), self._prefix)
-
-
-def _start_janitor(folder: Path, lock: int, prefix: list[str]) -> "subprocess.Popen[bytes]":
-    janitor = subprocess.Popen(
-        [*prefix, *_JANITOR, folder],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        bufsize=0,
-        pass_fds=[lock],
-        cwd="/",
-        env={"PATH": SYSTEM_PATH},
-        start_new_session=True,
-    )
-    janitor.wait()  # it carries on in a child
-    return janitor

@@ -21,11 +21,6 @@ _ATTEMPTS = 20
 
 
 def main(folder: str) -> None:
-    # A service manager may signal every process of the gateway's, and there is work to do after.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
-    if os.fork():  # so that whoever kills the gateway's descendants leaves us be
-        return
     unfinished = b""
     while data := os.read(0, 65536):
         *names, unfinished = (unfinished + data).split(b"\n")

@@ -125,6 +125,22 @@ def test_a_deleted_checkpoint_lasts_for_its_forks(owned):
         assert forked.sh("cat file") == "kept\n"
 
 
+def test_a_search_that_prunes_keeps_only_what_it_still_has(gateway, owned):
+    """The branches come to twice the quota, and the trunk is so long that layers are merged."""
+    with owned("pruner") as session:
+        for step in range(20):
+            session.sh(f"touch step-{step}")
+            trunk = checkpoint(session)
+        kept = set(stored_items(gateway.directory))
+        for _ in range(4):
+            session.sh(FILL.format(4, "branch"))
+            branch = checkpoint(session)
+            session.call("session:restore", checkpoint=trunk)
+            session.call("checkpoint:delete", checkpoint=branch)
+        wait_for(lambda: set(stored_items(gateway.directory)) <= kept)
+        assert session.sh("ls | wc -l") == "20\n"
+
+
 def test_a_workspace_that_cannot_be_restored_keeps_its_processes(gateway, owned):
     with owned("restorer", "workspace=w") as session:
         session.sh("touch file; kept=1")
