@@ -23,6 +23,10 @@ _FOREIGN_ADVICE = (
     "belongs to another user than boxes run as. Change its owner or the provider's `user`, or if "
     "it is root's, set the mount's `map_root`."
 )
+_COOKIE_ADVICE = (
+    "can set cookies that other sessions' previews receive, unless that domain is on the Public "
+    "Suffix List. Only browsers can keep them apart."
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,6 +49,8 @@ async def _examine(file: ConfigFile) -> bool:
     runtime = Runtime(file)
     tls_context(file)
     _report("ok", "config", str(file.path))
+    if preview_url := file.config.server.preview_url:
+        _report("warn", "previews", f"scripts at {preview_url} {_COOKIE_ADVICE}")
     async with runtime.running():
         healthy = await _examine_boxes(runtime, file)
         healthy = await _examine_workers() and healthy

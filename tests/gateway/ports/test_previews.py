@@ -14,7 +14,7 @@ from websockets import InvalidStatus
 
 from gateway.ports.previews import MAX_CONNECTIONS, MAX_PREVIEWS
 from tests.gateway.ports.visiting import seen, start_app, status, visit
-from tests.harness import TOKEN, run_gateway, wait_for
+from tests.harness import TOKEN, run_gateway, towline, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -257,3 +257,4 @@ def test_a_remote_gateway_needs_a_domain(gateway, tmp_path):
         assert re.fullmatch(r"https://[a-z2-7]{26}-one\.previews\.example", url)
         assert seen(url, port=remote.port)["port"] == 3000
         assert remote.get("/healthz", {"Origin": url})[0] == 403
+    assert "previews.example can set cookies" in towline(tmp_path, "doctor").stdout
