@@ -262,7 +262,7 @@
         const now = this.stamp(path);
         if (now === before) continue;
         this.stamps.set(path, now);
-        const advice = "To load it anew, use code:reset.";
+        const advice = "To load it anew, use the reset tool.";
         fs.writeSync(2, `[${path} has changed since its import. ${advice}]\n`);
       }
     },

@@ -78,5 +78,5 @@ class WorkspaceModules:
                 if self.reload:
                     self.reload(module)
                 else:
-                    advice = "To load it anew, use importlib.reload or code:reset."
+                    advice = "To load it anew, use importlib.reload or the reset tool."
                     remark(f"{path} has changed since its import. {advice}")

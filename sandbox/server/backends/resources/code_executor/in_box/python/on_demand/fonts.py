@@ -67,7 +67,7 @@ class _Fallback:
             self._shaping_is_news = False
             remark(
                 "This matplotlib draws Arabic, Hebrew and Indic text unjoined and left to right. "
-                "Run `%pip install -U 'matplotlib>=3.11'`, then code:reset."
+                "Run `%pip install -U 'matplotlib>=3.11'`, then the reset tool."
             )
         missing = {c for c in set(text) - self._seen if unicodedata.category(c)[0] != "C"}
         self._seen |= missing
@@ -84,7 +84,8 @@ class _Fallback:
                     return
         remark(
             f"No font that matplotlib can draw has {''.join(sorted(missing)[:20])}. Put one in "
-            "~/.fonts, such as Noto Sans for that script or Symbola for emoji, then code:reset."
+            "~/.fonts, such as Noto Sans for that script or Symbola for emoji, then use the "
+            "reset tool."
         )
 
     def _found_in(self, path: str, characters: set[str]) -> set[str]:
