@@ -4,14 +4,13 @@ import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
-from types import SimpleNamespace
 
 import anyio
 from mcp.server.streamable_http import StreamableHTTPServerTransport
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from gateway.auth.credentials import Grant
-from gateway.mcp.server import Bridge, Calls
+from gateway.mcp.server import Bridge
 from gateway.rpc.jsonrpc import count_values
 from gateway.transport.asgi import Application, run_application
 from gateway.transport.http import Exchange, Rejection, Request
@@ -46,7 +45,7 @@ class HttpSession:
 
     async def run(self, serve: ClientHandler, *, is_new: bool) -> None:
         """Hold the session until it ends. `serve` is what admission gave."""
-        bridge = Bridge(self._pipe, self._reset if is_new else None, announce=is_new)
+        bridge = Bridge(self._pipe, may_reset=is_new, announce=is_new)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._serve, serve)
             tasks.start_soon(self._pipe.dispatcher.read)
@@ -97,10 +96,6 @@ class HttpSession:
             return await run_application(self._application, request, body, exchange, headers)
         finally:
             self._count(-1, -size)
-
-    async def _reset(self) -> Calls:
-        await self._pipe.stream("session:reset").result()
-        return SimpleNamespace(stream=self._pipe.stream)  # which the bridge can tell from the old
 
     def _count(self, requests: int, size: int) -> None:
         self._requests += requests

@@ -47,7 +47,8 @@ class Bridge:
     """An MCP server whose tools are a session's.
 
     Args:
-        reopen: Returns a session to replace one that has ended, or has lost its box.
+        reopen: Returns a session to replace one that has ended.
+        may_reset: Whether to reset a session that has lost its box.
         announce: Tell the model that its session is new, as it may remember an earlier one.
     """
 
@@ -58,9 +59,11 @@ class Bridge:
         session: Calls,
         reopen: Callable[[], Awaitable[Calls]] | None = None,
         *,
+        may_reset: bool = True,
         announce: bool = False,
     ) -> None:
         self._session, self._reopen, self._announce = session, reopen, announce
+        self._may_reset, self._must_reset = may_reset, False
         self._ended: Calls | None = None
         self._reopening = anyio.Lock(fast_acquire=True)
         self._warm = anyio.Event()
@@ -116,6 +119,11 @@ class Bridge:
                 self._session = await self._reopen()
                 self._announce, self._warm = True, anyio.Event()
                 self._tasks.start_soon(self._follow_changes, self._session)
+            elif self._must_reset:
+                # A model can lose its box on purpose, and must not get the network back by that.
+                await self._session.stream("session:reset", keep_network=True).result()
+                self._announce = True
+            self._must_reset = False
         return self._session
 
     async def _catalogue(self, session: Calls) -> dict[str, dict[str, Any]]:
@@ -184,8 +192,8 @@ class Bridge:
             return _failure(f"The session has ended. Each call tries to open another. {error}")
         except RpcError as error:
             message = str(error)
-            if self._reopen and _CURE_OF_LOSS in message and await _has_lost_its_box(session):
-                self._ended = session
+            if self._may_reset and _CURE_OF_LOSS in message and await _has_lost_its_box(session):
+                self._must_reset = True
                 message = message.replace(_CURE_OF_LOSS, "The next call begins a new session.")
             result = _failure(message)
         if self._announce:

@@ -65,9 +65,11 @@ class LiveSession:
         for hang_up in self.participants:
             hang_up(code, reason)
 
-    async def reset(self, resetting: Call) -> None:
+    async def reset(self, resetting: Call, keep_network: bool) -> None:
         """Give later calls a new session, and end the old one with its calls."""
         old, self.session = self.session, self._new_session()
+        if keep_network or self.grant.is_ticket:  # a ticket has no way to widen it
+            self.session.narrow_network(old.network)
         for hang_up, grant in self.participants.items():
             if grant.views:  # it was given the old session, and nothing of the new
                 hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)

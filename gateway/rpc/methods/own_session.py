@@ -90,11 +90,15 @@ async def close_resource(resource: str, caller: Caller, call: Call) -> SessionIn
     return await describe(caller)
 
 
-async def reset(caller: Caller, call: Call) -> SessionInfo:
-    """Cancel every call, clean everything up, and start a fresh session on the same socket."""
+async def reset(keep_network: bool = False, *, caller: Caller, call: Call) -> SessionInfo:
+    """Cancel every call, clean everything up, and start a fresh session on the same socket.
+
+    Args:
+        keep_network: Keep a network policy that has been narrowed, as a ticket's session does.
+    """
     if not caller.is_owner:
         raise NotPermitted("Only the socket that opened a session may reset it.")
-    await caller.live.reset(call)
+    await caller.live.reset(call, keep_network)
     return await describe(caller)
 
 

@@ -70,6 +70,10 @@ class Session:
         policy = self.box.egress.policy
         return NetworkOptions(mode=policy.mode, allow=policy.allow)
 
+    def narrow_network(self, network: NetworkOptions) -> None:
+        """Take up a policy, unless it would open something that the present one has closed."""
+        self._narrow(self.box, network, or_else_close=False)
+
     def call(self, entry: RegisteredTool, params: Params, emit: Emit) -> Awaitable[Any]:
         """Check a caller's params, and return the running tool."""
         arguments = entry.tool.check(params)

@@ -129,9 +129,15 @@ def test_the_url_takes_a_sockets_options(gateway):
         assert "max_frame must be" in host.initialize().text
 
 
-def test_after_a_lost_box_the_next_call_has_a_new_one(gateway):
-    with PlainHost(gateway, "cwd=/tmp") as host:
+def test_after_a_lost_box_the_next_call_has_a_new_one_and_no_more_network(gateway, client):
+    def network(**params):
+        [session] = sessions(client, "losing")
+        with gateway.connect(f"session={session['id']}") as harness:
+            return harness.call("session:network", **params)["mode"]
+
+    with PlainHost(gateway, "cwd=/tmp&label=losing") as host:
         host.initialize()
+        network(mode="none")
         for _ in range(2):
             started = host.call("bash_run", command="sleep 876 &")
             assert "new session" in started and "cwd: /tmp\n" in started
@@ -141,6 +147,7 @@ def test_after_a_lost_box_the_next_call_has_a_new_one(gateway):
         host.call("file_write", path="a", content=(words := "session:reset gives a new one."))
         assert words in host.call("file_edit", path="a", old=words.upper()[:3] + words[3:], new="")
         assert words in host.call("file_read", path="a")
+        assert network() == "none"
 
 
 def test_first_requests_that_come_together_open_one_session(gateway, client):

@@ -100,6 +100,16 @@ def test_a_ticket_only_narrows_and_a_viewer_does_nothing(gateway, client):
         assert "read-only" in viewer.error("session:network", mode="none").message
 
 
+def test_a_reset_gives_the_network_back_only_to_a_token_that_wants_it(gateway, client, origins):
+    with gateway.connect(token=client.call("ticket:create")["ticket"]) as holder:
+        for session, params in (holder, {}), (client, {"keep_network": True}):
+            session.call("session:network", mode="none")
+            session.call("session:reset", **params)
+            assert "this session has no network" in get(session, origins[0])
+    client.call("session:reset")
+    assert client.call("session:network") == {"mode": "allowlist", "allow": None}
+
+
 def test_a_tickets_own_policy_outlasts_a_reset(gateway, client, origins):
     ticket = client.call("ticket:create", box={"network": {"mode": "none"}})["ticket"]
     with gateway.connect(token=ticket) as guest:
