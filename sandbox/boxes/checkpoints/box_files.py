@@ -31,6 +31,8 @@ Origin = Checkpoint | Workspace
 MAX_LAYERS = 16
 #: A chain of archives starts anew when it is this long, or has outgrown its first by this much.
 MAX_ARCHIVES, _ARCHIVES_SLACK = 500, 64 * MIB
+#: What a merge costs beside its bytes. Else small layers would merge at every other step.
+_MERGE_BYTES = MIB
 _ATTEMPTS = 3
 
 
@@ -313,7 +315,7 @@ def best_to_merge(sizes: list[int]) -> tuple[int, int]:
 
     def cost(run: tuple[int, int]) -> tuple[bool, float]:
         chosen = sizes[run[0] : run[1]]
-        return 3 * max(chosen) > 2 * sum(chosen), sum(chosen) / (len(chosen) - 1)
+        return 3 * max(chosen) > 2 * sum(chosen), (sum(chosen) + _MERGE_BYTES) / (len(chosen) - 1)
 
     count = len(sizes)
     return min(((a, b) for a in range(count) for b in range(a + 2, count + 1)), key=cost)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from sandbox.boxes.checkpoints.box_files import MAX_LAYERS, best_to_merge
 from tests.harness import run_gateway, towline_command, towline_environment, wait_for
 from tests.rigs import needs
 from tests.sandbox.checkpoints.helpers import BASH, checkpoint, fork, stored_items
@@ -139,6 +140,18 @@ def test_a_search_that_prunes_keeps_only_what_it_still_has(gateway, owned):
             session.call("checkpoint:delete", checkpoint=branch)
         wait_for(lambda: set(stored_items(gateway.directory)) <= kept)
         assert session.sh("ls | wc -l") == "20\n"
+
+
+def test_a_long_chain_of_small_steps_merges_seldom_and_leaves_its_large_base_alone():
+    base, step = 100 * 2**20, 16 * 1024
+    sizes, copied = [base], []
+    for _ in range(500):
+        if len(sizes) >= MAX_LAYERS:
+            start, end = best_to_merge(sizes)
+            copied.append(sum(sizes[start:end]))
+            sizes[start:end] = copied[-1:]
+        sizes.append(step)
+    assert sizes[0] == base and len(copied) < 100 and sum(copied) < 4 * 500 * step
 
 
 def test_a_workspace_that_cannot_be_restored_keeps_its_processes(gateway, owned):
