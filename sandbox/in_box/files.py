@@ -9,7 +9,9 @@ from schemas.errors import ToolError
 
 from . import children, loop, wire
 from .channel import Channel
+from .proctable import mapped_names, process_table, with_descendants
 from .replacement import Replacement, require_regular
+from .users import AsRoot
 
 # Once glibc has freed a block this large, it keeps a transfer's buffers for the next piece, rather
 # than hand them back to the kernel and fault them in again. The block itself is never touched.
@@ -58,13 +60,14 @@ async def read(channel: Channel, path: str, may_grow: bool = False) -> tuple[str
 
     With `may_grow`, a file that gets longer is streamed up to its first size, and that part is then
     read again for its SHA-256, which is returned too. If what the caller received has that digest,
-    the file was only appended to.
+    the file was only appended to. The same goes for one that a program may write through memory.
     """
     path = resolve(path)
     fd = open_regular(path)
     try:
         before, sent, grew = os.fstat(fd), 0, False
         size = before.st_size
+        is_mapped = may_grow and size > wire.CHUNK_BYTES and _is_mapped(path)
         await channel.tell(size)
         while not size or sent < size:  # the files of /proc claim to be empty
             data = os.read(fd, wire.CHUNK_BYTES)
@@ -77,9 +80,16 @@ async def read(channel: Channel, path: str, may_grow: bool = False) -> tuple[str
                 break
             await channel.send(data)
             sent += len(data)
-        return path, before.st_mode & 0o777, await _sha256(fd, size) if grew else None
+        return path, before.st_mode & 0o777, await _sha256(fd, size) if grew or is_mapped else None
     finally:
         os.close(fd)
+
+
+def _is_mapped(path: str) -> bool:
+    programs = with_descendants([os.getpid()], process_table())[1:]
+    with AsRoot():
+        names = mapped_names(programs)
+    return bool(names) and os.path.basename(os.path.realpath(path)) in names
 
 
 async def _sha256(fd: int, size: int) -> str:

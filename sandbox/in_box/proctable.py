@@ -75,6 +75,21 @@ def started_since(
     return with_descendants(roots, table)
 
 
+def mapped_names(pids: Iterable[int]) -> set[str]:
+    """The names of the files that some processes may write through memory, changing no date."""
+    names = set()
+    for pid in pids:
+        try:
+            with open(f"/proc/{pid}/maps", "rb", buffering=0) as maps:
+                lines = maps.read().split(b"\n")
+        except OSError:  # it has ended
+            continue
+        for line in lines:
+            if b"w-s " in line or b"wxs " in line:
+                names.add(os.fsdecode(line.rpartition(b"/")[2].replace(b"\\012", b"\n")))
+    return names
+
+
 def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         try:

@@ -180,6 +180,26 @@ def test_a_file_that_changes_fails_its_download(gateway, client, change):
         assert "/workspace/a changed while" in reader.failure(call).message
 
 
+MAPPER = """
+import mmap
+memory = mmap.mmap((file := open("a", "r+b")).fileno(), 0)
+memory[0] = memory[-1] = 1  # from now on, writing to these pages changes no date
+open("done", "w").close()
+open("go").read()
+memory[0] = memory[-1] = 2
+"""
+
+
+def test_a_file_that_changes_through_memory_fails_its_download(gateway, client):
+    client.sh("truncate -s 64M a; mkfifo go done")
+    client.sh("cat > mapper.py; python3 mapper.py & cat done", stdin=MAPPER)
+    with gateway.connect(f"session={client.call('session:info')['id']}", max_queue=1) as reader:
+        call = reader.start("file:download", path="a")
+        reader.next_event(call)
+        client.sh(": > go; wait")
+        assert "/workspace/a changed while" in reader.failure(call).message
+
+
 @pytest.mark.parametrize("change", ["rm a", "echo new > b; mv b a"])
 def test_a_file_that_is_deleted_or_replaced_still_comes_whole(gateway, client, change):
     reader, call = download_during(gateway, client, change)

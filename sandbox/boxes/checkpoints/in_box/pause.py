@@ -10,7 +10,7 @@ import os
 import time
 
 from sandbox.in_box import Channel, TimedOut, wait
-from sandbox.in_box.proctable import process_table, send_signal, with_descendants
+from sandbox.in_box.proctable import mapped_names, process_table, send_signal, with_descendants
 from sandbox.in_box.users import AsRoot
 
 TYPE_CHECKING = False
@@ -65,14 +65,8 @@ class Pause:
 
     def mapped_names(self) -> list[str]:
         """The names of the files that programs may write through memory."""
-        names = set()
-        for pid in self._all:
-            with AsRoot():
-                maps = _read(f"/proc/{pid}/maps")
-            for line in maps.split(b"\n"):
-                if b"w-s " in line or b"wxs " in line:
-                    names.add(os.fsdecode(line.rpartition(b"/")[2].replace(b"\\012", b"\n")))
-        return list(names)
+        with AsRoot():
+            return list(mapped_names(self._all))
 
     def _running(self) -> dict[int, int]:
         """The programs with a thread that isn't stopped, and their parents."""
