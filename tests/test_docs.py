@@ -5,19 +5,26 @@ test_guides.py follows the README, the tutorial and the guides.
 
 import json
 import re
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import pytest
 
+from gateway import client as towline
 from sandbox.config import load_config
 from sandbox.server.core.runtime import Runtime
 from schemas.config import Config
 from scripts.generate import generated_files
-from tests.harness import ROOT, TIMEOUT, run_gateway
+from tests.harness import ROOT, TIMEOUT, TOKEN, run_gateway
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs/plugins.md"
+#: The reference pages that open with a Python example, and that no other test file runs.
+PYTHON_PAGES = [
+    *("boxes", "browser", "code", "documents", "files"),
+    *("history", "jobs", "network", "previews", "sessions"),
+]
 
 
 def blocks(page, language):
@@ -67,6 +74,16 @@ def config():
 @pages_with(lambda page: "Save this as" not in page.read_text() and blocks(page, "jsonrpc"))
 def test_exchanges(page, client):
     replay(page, client)
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("name", PYTHON_PAGES)
+def test_python_examples(name, gateway, monkeypatch):
+    monkeypatch.setitem(sys.modules, "towline", towline)
+    monkeypatch.setenv("TOWLINE_URL", gateway.url)
+    monkeypatch.setenv("TOWLINE_TOKEN", TOKEN)
+    [source] = blocks(ROOT / f"docs/{name}.md", "python")
+    exec(source, {})
 
 
 def test_the_plugin_tutorials(tmp_path):
