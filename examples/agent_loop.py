@@ -19,16 +19,24 @@ MAX_PICTURES, MAX_PICTURE_CHARS = 90, 24_000_000
 CUT_OFF = "This call was cut off at the limit of tokens, and not run. Do it in smaller steps."
 
 
-def use_tool(session: SyncSession, request: Any, is_cut_off: bool) -> dict[str, Any]:
+def use_tool(
+    session: SyncSession, tools: list[Any], request: Any, is_cut_off: bool
+) -> dict[str, Any]:
     """Run one of the model's tool calls. Pictures go back as pictures, and errors as errors."""
     print(f"→ {request.name} {json.dumps(request.input)}", file=sys.stderr)
     answer = {"type": "tool_result", "tool_use_id": request.id}
+
+    def failure(text: str) -> dict[str, Any]:
+        return answer | {"content": [{"type": "text", "text": text}], "is_error": True}
+
     if is_cut_off:
-        return answer | {"content": [{"type": "text", "text": CUT_OFF}], "is_error": True}
+        return failure(CUT_OFF)
+    if request.name not in (tool["name"] for tool in tools):
+        return failure(f"You have no tool named {request.name}.")
     try:
         text, pictures = render(session.call(request.name, **request.input))
     except RpcError as error:
-        return answer | {"content": [{"type": "text", "text": str(error)}], "is_error": True}
+        return failure(str(error))
     images = [
         {"type": "image", "source": {"type": "base64", "media_type": mime, "data": data}}
         for mime, data in pictures
@@ -64,7 +72,7 @@ def main(model: str, task: str) -> None:
             if not requests or reply.stop_reason not in ("tool_use", "max_tokens"):
                 sys.exit(f"The model stopped without an answer: {reply.stop_reason}")
             cut_off = reply.content[-1] if reply.stop_reason == "max_tokens" else None
-            results = [use_tool(session, request, request is cut_off) for request in requests]
+            results = [use_tool(session, tools, call, call is cut_off) for call in requests]
             messages.append({"role": "assistant", "content": reply.content})
             messages.append({"role": "user", "content": results})
             all_results += results

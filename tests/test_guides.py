@@ -20,7 +20,7 @@ from playwright.sync_api import expect
 import gateway.client as python_client
 from tests.gateway.client.model_api import message, model_api, tool_uses
 from tests.gateway.console.conftest import chromium, new_page, page  # noqa: F401
-from tests.gateway.console.driving import button, point_at, screen, take_over
+from tests.gateway.console.driving import button, point_at, screen, switch_to, take_over
 from tests.gateway.mcp.hosts import text_of
 from tests.harness import ROOT, run_gateway, wait_for
 from tests.reader import Reader
@@ -86,7 +86,7 @@ def test_tutorial(reader, gateway, page):  # noqa: F811
     session = reader.variables["session"]
 
     page.goto(re.search(r"console is at (\S+)", gateway.banner)[1])
-    page.locator(".session", has_text="tutorial").click()
+    switch_to(page, session)
     button(page, "Browser").click()
     expect(screen(page)).to_have_attribute("width", "1280")
     expect(page.locator(".card:visible", has_text="browser:click")).to_be_visible()
@@ -101,6 +101,7 @@ def test_tutorial(reader, gateway, page):  # noqa: F811
     wait_for(lambda: not gateway.find(lambda process: "http.server" in process.cmdline()))
 
 
+@pytest.mark.slow
 def test_evaluation(reader):
     def import_debian():
         reader.run(f"towline image import {rootfs.tarball()} python:3.13-slim")
@@ -166,6 +167,7 @@ def test_model(reader):
     assert "78498" in json.dumps(api.requests[-1]["messages"][-1])
 
 
+@pytest.mark.slow
 def test_mcp_hosts(reader, gateway):
     started, running = (
         json.loads(

@@ -58,7 +58,7 @@ def test_the_manuals_first_model_example(gateway, tmp_path):
 def test_the_agent_loop(gateway, tmp_path):
     whole = tool_uses(("code_run", {"code": "6 * 7"}), ("code_run", {"oops": 1}))
     cut_off = tool_uses(("file_write", {"path": "a", "content": "half"}))
-    look = tool_uses(("file_read", {"path": "a"}))
+    look = tool_uses(("file_read", {"path": "a"}), ("session:list", {}))
     replies = (
         message("tool_use", *whole),
         message("max_tokens", *cut_off),
@@ -71,7 +71,8 @@ def test_the_agent_loop(gateway, tmp_path):
         assert tool["input_schema"]["type"] == "object"
     answer, *mistakes = (b for turn in api.requests[-1]["messages"][2::2] for b in turn["content"])
     assert answer["tool_use_id"] == "toolu_0" and "value: 42" in answer["content"][0]["text"]
-    for mistake, cause in zip(mistakes, ["oops", "cut off", "No such file"], strict=True):
+    causes = ["oops", "cut off", "No such file", "no tool named session:list"]
+    for mistake, cause in zip(mistakes, causes, strict=True):
         assert mistake["is_error"] and cause in mistake["content"][0]["text"]
 
 
