@@ -1,6 +1,6 @@
 """What every format's reader is given and returns, and the pieces that they build it from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated, Literal
 
@@ -9,6 +9,8 @@ from msgspec import Meta, Struct
 from schemas.errors import OverLimit
 
 PAGE_BREAK = "\f"
+#: In a `Sheet`'s cell, what comes between a number and the text that its format makes of it.
+SHOWN_AS = "\x1f"
 MAX_DOCUMENT_BYTES = 100 * 2**20
 MAX_TEXT_CHARS = 50_000_000
 MAX_HEADING_CHARS = 200
@@ -25,11 +27,13 @@ class Options(Struct, frozen=True):
         url: Where it came from, which makes a page's links absolute.
         charset: The charset in its Content-Type header.
         for_search: Give its structure as data, and leave out what only leads elsewhere.
+        pictures: Also return the pictures that the text mentions.
     """
 
     url: str | None = None
     charset: str | None = None
     for_search: bool = False
+    pictures: bool = False
 
 
 class Heading(Struct, frozen=True, array_like=True, gc=False):
@@ -86,16 +90,6 @@ def join_parts(parts: Iterable[str], unit: Unit, options: Options) -> str:
         return PAGE_BREAK.join(parts)
     numbered = enumerate(parts, 1)
     return "\n\n".join(f"[{unit.title()} {number}]\n\n{part}" for number, part in numbered if part)
-
-
-def markdown_table(rows: Iterable[Sequence[str]]) -> str:
-    """A table of the rows that aren't empty, with the first as its header."""
-    filled = [row for row in rows if any(row)]
-    if not filled:
-        return ""
-    filled.insert(1, ["---"] * len(filled[0]))
-    lines = (" | ".join([cell.replace("|", "\\|") for cell in row]) for row in filled)
-    return "\n".join(f"| {one_line(line)} |" for line in lines)
 
 
 def one_line(text: str) -> str:

@@ -9,13 +9,15 @@ from urllib.parse import urljoin, urlsplit
 from msgspec.structs import replace
 
 from sandbox.content.documents import outline
-from sandbox.content.documents.document import MAX_HEADING_CHARS, Document, Options
+from sandbox.content.documents.document import MAX_HEADING_CHARS, Document, Options, one_line
 from sandbox.content.documents.plain import decode
+from sandbox.content.documents.tables import repeated
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 _LAYOUT_TABLES = "table[role=presentation], table:has(table, pre, h1, h2)"
+_MAX_SPAN = 65_534  # as browsers have it
 _NOT_PROSE = ["script", "style", "template", "svg", "title"]
 _HEADINGS = "h1, h2, h3, h4, h5, h6"
 _NAVIGATION = (
@@ -48,6 +50,7 @@ def read(html: str | bytes, options: Options) -> Document:
     if tree.body is None:  # a frameset
         return Document(title, "")
     _unwrap_layout_tables(tree)
+    _repeat_merged_cells(tree)
     anchors = {}
     if options.for_search:
         _drop_menus(tree)
@@ -141,3 +144,43 @@ def _unwrap_layout_tables(tree: "LexborHTMLParser") -> None:
         for node in (*cells, *rows, *sections, table):
             node.insert_before(tree.create_node("p"))
             node.unwrap(delete_empty=True)
+
+
+def _repeat_merged_cells(tree: "LexborHTMLParser") -> None:
+    """Give each row its own copy of the cells that reach down into it."""
+    if not tree.css_first("[rowspan]"):
+        return
+    for section in tree.css(":is(thead, tbody, tfoot):has(> tr > [rowspan])"):
+        above: dict[int, tuple[LexborNode, int]] = {}  # by column: a copy, and its last row
+        for y, row in enumerate(node for node in section.iter() if node.tag == "tr"):
+            reaching = deque(sorted((x, copy) for x, (copy, last) in above.items() if last >= y))
+            above = {x: above[x] for x, _ in reaching}
+            column = 0
+            for cell in [node for node in row.iter() if node.tag in ("td", "th")]:
+                while reaching and reaching[0][0] <= column:
+                    cell.insert_before(copy := reaching.popleft()[1])
+                    column += _span(copy, "colspan") or 1
+                if (height := _span(cell, "rowspan")) != 1:  # 0 is to the section's end
+                    del cell.attrs["rowspan"]
+                    above[column] = _copy_of(cell, tree), y + (height or _MAX_SPAN) - 1
+                column += _span(cell, "colspan") or 1
+            for x, copy in reaching:  # the row may end before them
+                for _ in range(column, x):
+                    row.insert_child(tree.create_node("td"))
+                row.insert_child(copy)
+                column = x + (_span(copy, "colspan") or 1)
+
+
+def _span(cell: "LexborNode", name: str) -> int:
+    digits = re.match(r"\s*([0-9]{1,9})", cell.attributes.get(name) or "")
+    return min(int(digits[1]), _MAX_SPAN) if digits else 1
+
+
+def _copy_of(cell: "LexborNode", tree: "LexborHTMLParser") -> "LexborNode":
+    text = one_line(cell.text())
+    if repeated(text) == text:
+        return cell
+    shortened = tree.create_node("td")
+    shortened.attrs["colspan"] = str(_span(cell, "colspan"))
+    shortened.insert_child(repeated(text))
+    return shortened

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from email import message_from_bytes
+from email.policy import Compat32
 from typing import TYPE_CHECKING, get_args
 
 from msgspec.structs import replace
@@ -48,11 +49,24 @@ def read(data: bytes, options: Options) -> Document:
     )
 
 
+class _Policy(Compat32):
+    """The parser's quick policy, for which a header may also hold bytes beyond ASCII."""
+
+    def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
+        name, value = super().header_source_parse(sourcelines)
+        raw = value.encode("ascii", "surrogateescape")
+        return name, value if value.isascii() else decode(raw, None)
+
+
+def _parse(source: bytes) -> "Message":
+    return message_from_bytes(source, policy=_Policy())
+
+
 def _messages(data: bytes) -> list["Message"]:
     if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):  # as an editor saved it
         data = decode(data, None).encode()
     sources = _MAILBOX_SEPARATOR.split(data) if data.startswith(b"From ") else [data]
-    messages = [message_from_bytes(source.lstrip()) for source in sources if source.strip()]
+    messages = [_parse(source.lstrip()) for source in sources if source.strip()]
     if not all(message.keys() for message in messages):
         raise ToolError("The file is not mail: it doesn't begin with headers.")
     return messages
@@ -94,7 +108,7 @@ class _Reader:
             forwarded = children[0]
             if not forwarded.keys() and (encoding := part["Content-Transfer-Encoding"]):
                 forwarded["Content-Transfer-Encoding"] = encoding  # the parser left it encoded
-                forwarded = message_from_bytes(_content(forwarded))
+                forwarded = _parse(_content(forwarded))
             self.message(forwarded, level + 1, depth + 1)
         elif kind == "multipart/alternative":
             # The last is the richest. The plain one may be no more than "view this in a browser".
@@ -137,6 +151,8 @@ class _Reader:
             return
         self.warnings += [f"{about}: {warning}" for warning in document.warnings]
         text = document.text.strip()
+        if kind.startswith("text/") and not name and (doubt := _doubt(data, options.charset, text)):
+            self.warnings.append(doubt)
         # Text that follows an attachment is the message's again.
         resumed = [Heading(0, level + 1, "")] if self.headings[-1].level > level else []
         if format in ("plain", "pdf") and suffix_of(name) not in outline.MARKDOWN_SUFFIXES:
@@ -150,6 +166,17 @@ class _Reader:
 def _content(part: "Message") -> bytes:
     data = part.get_payload(decode=True)
     return data if isinstance(data, bytes) else b""
+
+
+def _doubt(data: bytes, charset: str | None, text: str) -> str | None:
+    """Why some characters of a body may be wrong."""
+    if data.decode(errors="ignore").encode() == data:
+        return None
+    if charset is None:
+        return "a message names no charset and isn't UTF-8, so its letters beyond ASCII are a guess"
+    if "\ufffd" in text:
+        return f"a message is not all {charset:.40} as it says, so some characters are \ufffd"
+    return None
 
 
 def _is_decoration(part: "Message") -> bool:
@@ -179,7 +206,7 @@ def _header(message: "Message", name: str) -> str:
 
 def _decoded(value: str) -> str:
     """A header's text. As unstructured text it parses quickly, and no bad address is an error."""
-    if "=?" not in value and value.isascii():
+    if "=?" not in value:
         return one_line(value)
     from email.policy import default
 

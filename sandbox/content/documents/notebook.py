@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from sandbox.content.documents import html
 from sandbox.content.documents.document import Document, Options, join_parts
-from sandbox.content.documents.plain import decode
+from sandbox.content.documents.plain import decode, decode_json
 from schemas.errors import ToolError
 
 _Text = str | list[str]
@@ -60,7 +60,7 @@ def read(data: bytes, options: Options) -> Document:
         if kind := next((kind for kind in _PICTURE_TYPES if kind in bundle), None):
             if options.for_search:
                 return ""
-            pictures.append(base64.b64decode(_joined(bundle[kind])))
+            pictures.append(base64.b64decode(_joined(bundle[kind])) if options.pictures else b"")
             return f"[Picture {len(pictures)}]"
         plain = _joined(bundle.get("text/plain", ""))
         if markdown := bundle.get("text/markdown") or bundle.get("text/latex"):
@@ -88,7 +88,7 @@ def read(data: bytes, options: Options) -> Document:
             )
 
     try:
-        notebook = msgspec.json.decode(decode(data, None), type=_Notebook)
+        notebook = decode_json(data.decode() if data.isascii() else decode(data, None), _Notebook)
         language = notebook.metadata.language_info.name
         cells = ["\n\n".join(filter(None, blocks(cell, language))) for cell in notebook.cells]
     except (ValueError, TypeError, msgspec.DecodeError) as error:
@@ -96,13 +96,13 @@ def read(data: bytes, options: Options) -> Document:
     return Document(
         str(notebook.metadata.title or ""),
         join_parts(cells, "cell", options),
-        pictures=tuple(pictures),
+        pictures=tuple(pictures) if options.pictures else (),
         unit="cell" if options.for_search else None,
     )
 
 
 def _joined(text: _Text) -> str:
-    return "".join(text).replace("\r\n", "\n")
+    return (text if isinstance(text, str) else "".join(text)).replace("\r\n", "\n")
 
 
 def _fenced(text: str, language: str) -> str:

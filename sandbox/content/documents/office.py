@@ -1,11 +1,13 @@
 """Office and OpenDocument files, RTF and EPUB. Text documents become Markdown."""
 
 import re
+import struct
 import zlib
 from typing import TYPE_CHECKING
 
 from sandbox.content.documents.document import Document, Options
 from sandbox.content.documents.formats import OLE, ZIP, unreadable
+from sandbox.content.documents.tables import with_merged_cells
 from schemas.errors import OverLimit, ToolError
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 _LOCKED = "The document is protected by a password."
 _OFFICE_PARTS = {"[Content_Types].xml", "mimetype"}
+_WORD_PARTS = "word/document.xml", "word/footnotes.xml", "word/endnotes.xml"
 # The marks that the reader of HTML gives raised and lowered text.
 _MARKS = {b"super": b"^", b"sub": b"~"}
 _WORD_SCRIPT = re.compile(
@@ -32,13 +35,22 @@ _ANCHOR = re.compile(r'<a id="[^"<>]*"></a>')
 def preload() -> None:
     import anydoc  # noqa: F401
 
-    from sandbox.content.documents import package, sheets, slides  # noqa: F401
+    from sandbox.content.documents import (  # noqa: F401
+        hidden_text,
+        number_formats,
+        old_word,
+        package,
+        sheets,
+        slides,
+    )
 
+    number_formats.preload()
     package.ElementTree.fromstring("<a/>").find(".//{*}b")  # type: ignore[attr-defined]
 
 
 def read(data: bytes, options: Options) -> Document:
     from xml.etree.ElementTree import ParseError
+    from xml.parsers.expat import ExpatError
     from zipfile import BadZipFile
 
     import anydoc
@@ -55,7 +67,10 @@ def read(data: bytes, options: Options) -> Document:
         CalamineError,
         BadZipFile,
         ParseError,
+        ExpatError,
         KeyError,
+        OSError,  # from olefile
+        struct.error,
         zlib.error,
     ) as error:
         raise ToolError(f"The document is damaged ({error!s:.200}).") from None
@@ -64,7 +79,7 @@ def read(data: bytes, options: Options) -> Document:
 def _read(data: bytes, options: Options) -> Document:
     import anydoc
 
-    from sandbox.content.documents import sheets, slides
+    from sandbox.content.documents import hidden_text, old_word, sheets, slides
     from sandbox.content.documents.package import Package
 
     package = Package(data) if data.startswith(ZIP) else None
@@ -81,11 +96,17 @@ def _read(data: bytes, options: Options) -> Document:
     title = package.title() if package else ""
     if format in ("xlsx", "ods"):
         return sheets.read(data, package, title, options)
-    if package and (marked := _mended_parts(package)):
-        data = package.with_parts(marked)
+    mended = _mended_parts(package) if package else {}
+    if package and mended:
+        data = package.with_parts(mended)
     if package and format in ("pptx", "odp"):
-        return slides.read(Package(data), title, options)
+        return slides.read(Package(data) if mended else package, title, options)
+    if format == "rtf":
+        data = hidden_text.rtf_without_hidden(data)
+    elif format == "doc":
+        data = old_word.doc_without_hidden(data)
     text = _ANCHOR.sub("", anydoc.to_markdown_bytes(data, format)).strip()
+    text = with_merged_cells(text, data, format)
     return Document(title, _with_notes_in_place(text))
 
 
@@ -103,22 +124,31 @@ def _with_notes_in_place(markdown: str) -> str:
 def _mended_parts(package: "Package") -> dict[str, bytes]:
     """The parts that the library would misread, mended: 10³ would read 103, and 5-7 might read 57.
 
-    Raised and lowered text gets marks around it, and a hyphen that doesn't break becomes text.
+    Raised and lowered text gets marks around it, a hyphen that doesn't break becomes text, and
+    hidden text goes.
     """
-    marked: dict[str, bytes] = {}
-    for name in package.names & {"word/document.xml", "word/footnotes.xml", "word/endnotes.xml"}:
-        xml, count = _WORD_SCRIPT.subn(lambda run: _marked(run, _MARKS[run[2]]), package.read(name))
-        xml, hyphens = _WORD_HYPHEN.subn(b"<w:t>-</w:t>", xml)
-        marked |= {name: xml} if count or hyphens else {}
-    if "content.xml" in package.names:
-        xml = package.read("content.xml")
-        styles = {
-            name: _MARKS[b"sub" if position in (b"sub", b"-") else b"super"]
-            for name, position in _ODF_SCRIPT_STYLE.findall(xml)
-        }
-        if styles:
-            marked["content.xml"] = _ODF_SPAN.sub(lambda s: _marked(s, styles.get(s[2], b"")), xml)
-    return marked
+    from sandbox.content.documents.hidden_text import odf_without_hidden, word_without_hidden
+
+    mended: dict[str, bytes] = {}
+    for name in package.names & {*_WORD_PARTS, "content.xml"}:
+        original = package.read(name)
+        if name in _WORD_PARTS:
+            xml = _WORD_SCRIPT.sub(lambda run: _marked(run, _MARKS[run[2]]), original)
+            xml = _WORD_HYPHEN.sub(b"<w:t>-</w:t>", xml)
+            xml = word_without_hidden(xml, package.read_if_present("word/styles.xml"))
+        else:
+            xml = odf_without_hidden(_odf_marked(original), package.read_if_present("styles.xml"))
+        if xml != original:
+            mended[name] = xml
+    return mended
+
+
+def _odf_marked(xml: bytes) -> bytes:
+    marks = {
+        name: _MARKS[b"sub" if position in (b"sub", b"-") else b"super"]
+        for name, position in _ODF_SCRIPT_STYLE.findall(xml)
+    }
+    return _ODF_SPAN.sub(lambda span: _marked(span, marks.get(span[2], b"")), xml) if marks else xml
 
 
 def _marked(run: re.Match[bytes], mark: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import io
 import posixpath
 import zipfile
+from collections.abc import Mapping
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -25,6 +26,9 @@ class Package(zipfile.ZipFile):
         """A part's root. Expat loads no external entity, and refuses those that multiply."""
         return ElementTree.fromstring(self.read(name))
 
+    def read_if_present(self, name: str) -> bytes:
+        return self.read(name) if name in self.names else b""
+
     def related(self, name: str) -> dict[str, str]:
         """The parts that an Office part refers to, by the ids that it uses for them."""
         folder, file = posixpath.split(name)
@@ -41,7 +45,11 @@ class Package(zipfile.ZipFile):
 
     def with_parts(self, parts: dict[str, bytes]) -> bytes:
         """The file with some parts replaced."""
-        with zipfile.ZipFile(file := io.BytesIO(), "w") as copy:
-            for name in self.namelist():
-                copy.writestr(name, parts.get(name) or self.read(name))
-        return file.getvalue()
+        return zipped({name: parts.get(name) or self.read(name) for name in self.namelist()})
+
+
+def zipped(parts: Mapping[str, str | bytes]) -> bytes:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return file.getvalue()

@@ -5,79 +5,108 @@ import datetime
 import io
 import re
 
-from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
+from sandbox.content.documents import number_formats
 from sandbox.content.documents.document import (
     MAX_HEADING_CHARS,
+    SHOWN_AS,
     Document,
     Options,
     Sheet,
-    markdown_table,
     one_line,
 )
+from sandbox.content.documents.number_formats import TABLE, Formatter, is_number
 from sandbox.content.documents.package import Package
+from sandbox.content.documents.tables import Merged, fill_down, markdown_table
 
-_Cell = tuple[int, int]  # its row and column, from 0
-
-_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _SPANS_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
+_DATE = re.compile(r"\d{4}-\d\d-\d\d( |$)")
 _UNCOMPUTED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
 _NEVER_COMPUTED = (
     "its formulas were never computed, so their cells are empty. Open and save it in a "
     "spreadsheet program"
 )
+_UNFORMATTED = "its number formats can't be read, so 15% is given as 0.15. Save it as XLSX"
 
 
 def read(data: bytes, package: Package | None, title: str, options: Options) -> Document:
     is_ods = package is not None and "content.xml" in package.names
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
     merged_in_ods = _merged_in_ods(package) if package and is_ods else {}
+    formatter = _formatter(data, package)
     tables, sheets = [], []
     for about in workbook.sheets_metadata:
         if about.typ != SheetTypeEnum.WorkSheet:
             continue
         sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=not is_ods)
-        rows = [list(map(_text, row)) for row in sheet.to_python(preserve_errors=True)]
-        if not rows:
+        if not (rows := _rows(sheet, formatter, options.for_search)):
             continue
-        merged = merged_in_ods.get(about.name) if is_ods else sheet.merged_cell_ranges
-        _fill_down(rows, sheet.start or (0, 0), merged or [])
+        top, left = sheet.start or (0, 0)
+        merged = merged_in_ods.get(about.name, []) if is_ods else _merged(sheet)
+        fill_down(rows, (Merged(y - top, x - left, height) for y, x, height in merged))
         name = one_line(about.name)[:MAX_HEADING_CHARS]
         if options.for_search:
             file = io.StringIO()
-            file.write("\n" * (sheet.start or (0, 0))[0])
+            file.write("\n" * top)
             csv.writer(file, lineterminator="\n").writerows(rows)
             sheets.append(Sheet(name, file.getvalue()))
         else:
             tables.append(f"[Sheet {name}]\n\n{markdown_table(rows)}")
-    warnings = (_NEVER_COMPUTED,) if package and _was_never_computed(package) else ()
-    return Document(title, "\n\n".join(tables), warnings, sheets=tuple(sheets))
+    warnings = [_NEVER_COMPUTED] if package and _was_never_computed(package) else []
+    warnings += [] if formatter else [_UNFORMATTED]
+    return Document(title, "\n\n".join(tables), tuple(warnings), sheets=tuple(sheets))
 
 
-def _fill_down(rows: list[list[str]], start: _Cell, merged: list[tuple[_Cell, _Cell]]) -> None:
-    """Repeat a merged cell's value in each of its rows that holds anything else."""
-    for (top, left), (bottom, _) in merged:
-        top, bottom, left = top - start[0], bottom - start[0], left - start[1]
-        if 0 <= top < len(rows) and 0 <= left < len(rows[top]):
-            for row in filter(any, rows[top + 1 : bottom + 1]):
-                row[left] = rows[top][left]
+def _formatter(data: bytes, package: Package | None) -> Formatter | None:
+    if package is None:
+        try:
+            return number_formats.of_xls(data)
+        except Exception:  # xlrd raises all kinds, also for files whose values calamine reads
+            return None
+    if "content.xml" in package.names:
+        return number_formats.of_ods(package)
+    return number_formats.of_xlsx(package) if "xl/workbook.xml" in package.names else None
 
 
-def _merged_in_ods(package: Package) -> dict[str, list[tuple[_Cell, _Cell]]]:
+def _rows(sheet: CalamineSheet, formatter: Formatter | None, with_values: bool) -> list[list[str]]:
+    """The text of a sheet's cells, from its first row and column that hold anything."""
+    values = sheet.to_python(preserve_errors=True)
+    rows = [list(map(_text, row)) for row in values]
+    top, left = sheet.start or (0, 0)
+
+    def value_at(y: int, x: int) -> object:
+        is_inside = 0 <= y - top < len(values) and 0 <= x - left < len(values[0])
+        return values[y - top][x - left] if is_inside else None
+
+    for y, x, shown in formatter(sheet.name, value_at) if formatter else ():
+        row = rows[y - top]
+        is_amount = is_number(value_at(y, x)) and not _DATE.match(shown)
+        if with_values and is_amount and shown != row[x - left]:
+            shown = f"{row[x - left]}{SHOWN_AS}{shown}"
+        row[x - left] = shown
+    return rows
+
+
+def _merged(sheet: CalamineSheet) -> list[Merged]:
+    return [Merged(y, x, last - y + 1) for (y, x), (last, _) in sheet.merged_cell_ranges]
+
+
+def _merged_in_ods(package: Package) -> dict[str, list[Merged]]:
     """Each sheet's cells that span rows, which the library doesn't report for this format."""
     if not _SPANS_ROWS.search(package.read("content.xml")):
         return {}
-    merged: dict[str, list[tuple[_Cell, _Cell]]] = {}
-    for table in package.xml("content.xml").iter(f"{_TABLE}table"):
-        found = merged[table.get(f"{_TABLE}name", "")] = []
+    merged: dict[str, list[Merged]] = {}
+    for table in package.xml("content.xml").iter(f"{TABLE}table"):
+        found = merged[table.get(f"{TABLE}name", "")] = []
         y = 0
-        for row in table.iter(f"{_TABLE}table-row"):
+        for row in table.iter(f"{TABLE}table-row"):
             x = 0
             for cell in row:
-                if (height := int(cell.get(f"{_TABLE}number-rows-spanned", 1))) > 1:
-                    found.append(((y, x), (y + height - 1, x)))
-                x += int(cell.get(f"{_TABLE}number-columns-repeated", 1))
-            y += int(row.get(f"{_TABLE}number-rows-repeated", 1))
+                if (height := int(cell.get(f"{TABLE}number-rows-spanned", 1))) > 1:
+                    found.append(Merged(y, x, height))
+                x += int(cell.get(f"{TABLE}number-columns-repeated", 1))
+            y += int(row.get(f"{TABLE}number-rows-repeated", 1))
     return merged
 
 
@@ -91,6 +120,9 @@ def _text(value: object) -> str:
         return str(value).upper()
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(round(abs(value).total_seconds()), 60)
+        return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return value.value if isinstance(value, CellError) else str(value)
 
 

@@ -8,14 +8,9 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from xml.etree.ElementTree import Element
 
-from sandbox.content.documents.document import (
-    Document,
-    Options,
-    join_parts,
-    markdown_table,
-    one_line,
-)
+from sandbox.content.documents.document import Document, Options, join_parts, one_line
 from sandbox.content.documents.package import Package
+from sandbox.content.documents.tables import Merged, fill_down, markdown_table
 
 _TITLES = {"title", "ctrTitle"}
 # What every slide or page of notes repeats, as PowerPoint and as OpenDocument name it.
@@ -59,17 +54,16 @@ def _blocks(parent: Element, package: Package, related: dict[str, str]) -> Itera
     """The text of each shape, table and chart. The two formats' names for them don't clash."""
     for element in parent:
         name = _name(element)
-        placeholder = element.find("{*}nvSpPr/{*}nvPr/{*}ph")
+        if name.endswith("Pr"):  # properties, which are most of a slide and hold no text
+            continue
+        placeholder = element.find("{*}nvSpPr/{*}nvPr/{*}ph") if name == "sp" else None
         role = _attribute(element, "class") if placeholder is None else placeholder.get("type")
         if role in _FURNITURE or name in ("notes", "Fallback", "annotation"):
             continue
         if role in _TITLES:
             yield (title := one_line(_text(element))) and f"# {title}"
         elif name in ("tbl", "table"):
-            rows = element.findall("{*}tr") or element.findall(".//{*}table-row")
-            yield markdown_table(
-                [[_text(cell) for cell in row if _name(cell) != "extLst"] for row in rows]
-            )
+            yield _table(element)
         elif name == "chart" and (part := related.get(_attribute(element, "id"))):
             yield from _chart(package.xml(part))
         elif name == "relIds" and (part := related.get(_attribute(element, "dm"))):
@@ -78,10 +72,26 @@ def _blocks(parent: Element, package: Package, related: dict[str, str]) -> Itera
             part = f"{_attribute(element, 'href').removeprefix('./')}/content.xml"
             if part in package.names and part != "content.xml":
                 yield from _blocks(package.xml(part), package, {})
-        elif element.find("{*}p") is not None or element.find("{*}list") is not None:
+        elif any(child.tag.endswith(("}p", "}list")) for child in element):
             yield re.sub(r"(?m)^(?=#|```|~~~)", r"\\", _text(element))
         else:
             yield from _blocks(element, package, related)
+
+
+def _table(table: Element) -> str:
+    cells = [
+        [cell for cell in row if _name(cell) != "extLst"]
+        for row in table.findall("{*}tr") or table.findall(".//{*}table-row")
+    ]
+    rows = [list(map(_text, row)) for row in cells]
+    merged = (
+        Merged(y, x, int(height))
+        for y, row in enumerate(cells)
+        for x, cell in enumerate(row)
+        if (height := cell.get("rowSpan") or _attribute(cell, "number-rows-spanned")).isdecimal()
+    )
+    fill_down(rows, merged)
+    return markdown_table(rows)
 
 
 def _chart(root: Element) -> Iterator[str]:
@@ -101,7 +111,9 @@ def _chart(root: Element) -> Iterator[str]:
 
 
 def _text(element: Element) -> str:
-    paragraphs = ("".join(_runs(each)).strip() for each in element.iterfind(".//{*}p"))
+    paragraphs = (
+        "".join(_runs(each)).strip() for each in element.iter() if each.tag.endswith("}p")
+    )
     return "\n".join(filter(None, paragraphs))
 
 
@@ -109,7 +121,7 @@ def _runs(element: Element) -> Iterator[str]:
     name = _name(element)
     if name in ("br", "line-break", "s", "tab"):
         yield "\n" if name in ("br", "line-break") else " "
-    style = element.find("{*}rPr")
+    style = element.find("{*}rPr") if name in ("r", "fld") else None
     baseline = "" if style is None else style.get("baseline", "").strip("0%")
     mark = baseline and ("~" if baseline.startswith("-") else "^")
     yield mark

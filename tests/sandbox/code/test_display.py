@@ -29,6 +29,10 @@ PICTURES = [
 TEXTS = [
     ("Markdown('# é')", "# é"),
     ("HTML('<style>b{}</style><table><tr><th>a<th>b<tr><td><td>2</table>')", "| a | b\n| | 2"),
+    (
+        "HTML('<table><tr><th rowspan=2>a<td>1<td rowspan=3>z<tr><td>2<tr><td>b<td>3</table>')",
+        "| a | 1 | z\n| a | 2 | z\n| b | 3 | z",
+    ),
     ("Math('x^2')", "$\\displaystyle x^2$"),
     ("JSON({'a': 'é'})", '{"a": "é"}'),
     ("having(_repr_html_=lambda _: '<b>a</b> b')", "a b"),
@@ -94,6 +98,26 @@ def test_the_matplotlib_magic_brings_showing_back(cells):
     cells.run("import matplotlib.pyplot as plt; plt.switch_backend('agg')")
     result = cells.run("%matplotlib inline\nfor _ in 1, 2: plt.plot(); plt.show()")
     assert len(result["images"]) == 2
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from IPython.display import HTML as html",
+        "from IPython import display; html = display.HTML",
+        "import IPython.display as module; html = module.HTML",
+        "import IPython; html = IPython.display.HTML",
+        "from IPython.core.display import HTML as html",
+    ],
+)
+def test_libraries_do_not_find_the_substitute(cells, statement):
+    library = "exec('import IPython', {'__name__': 'library'})"
+    result = cells.run(f"import sys\n{statement}\nassert html is HTML\n{library}")
+    assert result["error"]["message"] == "No module named 'IPython'"
+
+
+def test_a_bare_import_of_the_substitute_is_gone_when_a_library_loads(cells):
+    assert cells.value("import IPython, sys, colorsys; 'IPython' in sys.modules") == "False"
 
 
 def test_a_plain_cell_loads_none_of_this(gateway):

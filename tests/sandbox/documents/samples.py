@@ -10,6 +10,9 @@ from email.message import EmailMessage
 import docx
 import openpyxl
 import pptx
+from docx.enum.style import WD_STYLE_TYPE
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 from fpdf import FPDF
 from PIL import Image
 from pptx.chart.data import CategoryChartData
@@ -18,6 +21,29 @@ from pptx.enum.chart import XL_CHART_TYPE
 from sandbox.content.documents import HEAD_BYTES, Options, format_of, read_document
 
 SCAN = object()  # stands for a page that is only a picture
+
+MERGED_ROWS = [["City", "Time", "Fee"], ["Oslo", "", "12"], ["", "Night", "6"], ["Bergen", "", ""]]
+#: A value, its number format, and how it is read.
+FORMATS = [
+    (0.15, "0%", "15%"),
+    (0.15678, "0.0%", "15.7%"),
+    (1234.567, '"$"#,##0.00', "$1,234.57"),
+    (-1234.5, "#,##0.00 [$€-407];[Red]-#,##0.00 [$€-407]", "-1,234.50 €"),
+    (-12, '_($* #,##0.00_);_($* (#,##0.00);_($* "-"??_);_(@_)', "$(12.00)"),
+    (7, "000", "007"),
+    (1234567, "#,##0", "1,234,567"),
+    (1500000, '0.0,,"M"', "1.5M"),
+    (12, '0 "<kg>"', "12 <kg>"),
+    (1.5, "# ?/?", "1 1/2"),
+    (12345.678, "0.00E+00", "1.23E+04"),
+    (5, ";;;", "5"),
+    (1 / 3, "General", "0.333333333333333"),
+    ("n/a", "0%", "n/a"),
+    (datetime.date(2024, 1, 2), "dd/mm/yyyy", "2024-01-02"),
+    (datetime.date(2024, 1, 2), "d-mmm", "2024-01-02"),
+    (datetime.time(20, 30), "h:mm AM/PM", "20:30:00"),
+    (datetime.timedelta(hours=30, minutes=5), "[h]:mm", "30:05:00"),
+]
 
 # Two labels, and a field beside the first that someone has filled in. PDFium rebuilds the xref.
 FILLED_FORM = b"""%PDF-1.4
@@ -55,7 +81,7 @@ def make_pdf(*pages, title="", password=None, typed_on_scans="") -> bytes:
 
 async def read(data, name="", for_search=False):
     format = format_of(data[:HEAD_BYTES], name, for_search=for_search)
-    return await read_document(data, format, Options(for_search=for_search))
+    return await read_document(data, format, Options(for_search=for_search, pictures=True))
 
 
 def saved(document) -> bytes:
@@ -77,6 +103,36 @@ def make_docx(times=1) -> bytes:
             document.add_paragraph(step, style="List Number")
         _fill(document.add_table(2, 2), [["Zone", "Fee"], ["A|B", "4"]])
     return saved(document)
+
+
+def make_marked_docx() -> bytes:
+    """Text that is deleted, or hidden in each of Word's ways, and a table with merged cells."""
+    document = docx.Document()
+    note = document.styles.add_style("Note", WD_STYLE_TYPE.PARAGRAPH)
+    document.styles.add_style("Small note", WD_STYLE_TYPE.PARAGRAPH).base_style = note
+    key = document.styles.add_style("Key", WD_STYLE_TYPE.CHARACTER)
+    note.font.hidden = key.font.hidden = True
+    paragraph = document.add_paragraph("It costs ")
+    paragraph.add_run("{café}\t9, no, ").font.hidden = True
+    deleted = '<w:del %s w:id="1" w:author="A"><w:r><w:delText>8</w:delText></w:r></w:del>'
+    paragraph._p.append(parse_xml(deleted % nsdecls("w")))
+    paragraph.add_run("12 euros")
+    paragraph.add_run(" and a tip", "Key")
+    document.add_paragraph("Ask for more.", "Small note")
+    document.add_paragraph("Never ", "Note").add_run("Pay here.").font.hidden = False
+    _fill(table := document.add_table(4, 3), MERGED_ROWS)
+    table.cell(1, 0).merge(table.cell(2, 0))
+    table.cell(2, 2).merge(table.cell(3, 2))
+    return saved(document)
+
+
+def make_merged_pptx() -> bytes:
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[6])
+    _fill(table := slide.shapes.add_table(4, 3, 0, 0, 4_000_000, 2_000_000).table, MERGED_ROWS)
+    table.cell(1, 0).merge(table.cell(2, 0))
+    table.cell(2, 2).merge(table.cell(3, 2))
+    return saved(deck)
 
 
 def make_pptx(times=1) -> bytes:
@@ -121,6 +177,16 @@ def make_xlsx(**sheets) -> bytes:
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
+    return saved(book)
+
+
+def make_formatted_xlsx() -> bytes:
+    """`FORMATS` from C2 down, on a hidden sheet with a hidden row."""
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Formats")
+    sheet.sheet_state, sheet.row_dimensions[3].hidden = "hidden", True
+    for row, (value, format, _) in enumerate(FORMATS, 2):
+        sheet.cell(row, 3, value).number_format = format
     return saved(book)
 
 

@@ -53,6 +53,10 @@ async def test_a_page_saved_on_windows_reads_the_same(encoding):
         ("<meta charset=shift_jis>潮汐", None, "潮汐"),
         ("<meta charset=gb2312>镕".encode("gbk"), None, "镕"),
         (b"a\xffb", "utf-8", "a\ufffdb"),
+        ("Tea is £3".encode("cp1252"), None, "Tea is £3"),
+        ("Le café".encode("cp1252"), None, "Le café"),
+        ("Zażółć gęślą jaźń, proszę".encode("cp1250"), None, "Zażółć gęślą jaźń, proszę"),
+        ("Привет, как дела".encode("cp1251"), None, "Привет, как дела"),
         (b"", None, ""),
     ],
 )
@@ -70,6 +74,26 @@ async def test_links_follow_the_base_and_pictures_lose_their_data():
     html = '<base href="/v2/"><a href="x">go</a> <img alt="chart" src="data:image/png;base64,AAAA">'
     document = await html_to_markdown(html, url="https://sea.example/a/b")
     assert document.text == "[go](https://sea.example/v2/x) chart"
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("<td rowspan=2><b>x</b><td>1<td>2<tr><td>3<td>4", ["**x**,1,2", "**x**,3,4"]),
+        ("<td>1<td rowspan=9>x<td rowspan=0>y<tr><td>2<tr>", ["1,x,y", "2,x,y", ",x,y"]),
+        ("<td rowspan=2 colspan=2>x<td>1<tr><td>2<tr><td>3<td>4<td>5", ["x,,1", "x,,2", "3,4,5"]),
+        ("<td rowspan=2>x<td>1<td rowspan=no>2<tbody><tr><td>3<td>4<td>5", ["x,1,2", "3,4,5"]),
+        (
+            f"<td rowspan=2>{'x' * 400}<td>1<td>2<tr><td>3<td>4",
+            [f"{'x' * 400},1,2", f"{'x' * 300}…,3,4"],
+        ),
+    ],
+    ids=range(5),
+)
+async def test_a_merged_cell_is_in_each_of_its_rows(rows, expected):
+    text = (await html_to_markdown(f"<table><tr><th>a<th>b<th>c<tr>{rows}</table>")).text
+    found = [",".join(map(str.strip, line.split("|")[1:-1])) for line in text.split("\n")[2:]]
+    assert found == expected
 
 
 async def test_a_table_used_for_layout_keeps_its_order_and_its_lines():

@@ -40,6 +40,28 @@ async def test_mail_reads_the_same_however_it_was_encoded(encoding, mark, line_e
     assert (document.title, document.text) == ("Öffnungszeiten", MAIL)
 
 
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
+@pytest.mark.parametrize("kind", ["plain", "html"])
+@pytest.mark.parametrize("words", ["Le café", "It costs £5", "A naïve idea", "Grüße aus Köln"])
+async def test_mail_that_declares_no_charset(words, kind, encoding):
+    part = f"Content-Type: text/{kind}\n\n{words}"
+    body = multipart("mixed", part, f'Content-Type: text/plain; name="{words}"\n\n.')
+    document = await read(f"Subject: {words}\nTo: Zoë\n{body}".encode(encoding), "a.eml")
+    assert document.text == f"# {words}\n\nTo: Zoë\n\n{words}\n\n## Attachment: {words}\n\n."
+    assert ["no charset" in each for each in document.warnings] == [True] * (encoding != "utf-8")
+
+
+async def test_mail_that_declares_the_wrong_charset_says_so():
+    mail = "Subject: S\nContent-Type: text/plain; charset=utf-8\n\nLe café ouvre"
+    [warning] = (await read(mail.encode("latin-1"), "a.eml")).warnings
+    assert "not all utf-8" in warning
+
+
+async def test_a_notebook_may_hold_nan():
+    notebook = make_notebook().replace(b'"nbformat"', b'"range": [NaN, -Infinity], "nbformat"')
+    assert (await read(notebook, "a.ipynb")).text == NOTEBOOK
+
+
 async def test_attachments_are_read_or_named():
     document = await read(make_mail(**{"trip.docx": make_docx(), "x.png": make_png(2)}), "a.eml")
     assert "## Attachment: trip.docx\n\n### Oslo\n\n#### Parking\n\nIt costs 12" in document.text

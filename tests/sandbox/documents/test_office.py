@@ -1,6 +1,6 @@
 """Office and OpenDocument files.
 
-Those in libreoffice/ are the three samples as LibreOffice 7.4 saves them, each made by a command
+Those in libreoffice/ are the samples as LibreOffice 7.4 saves them, each made by a command
 such as `soffice --headless --convert-to odt --outdir libreoffice travel.docx`.
 """
 
@@ -17,6 +17,7 @@ from docx.oxml.ns import nsdecls
 
 from sandbox.server.backends.resources.rag.engine.ingest.records import read_sheet
 from schemas.errors import OverLimit, ToolError
+from tests.sandbox.documents import samples
 from tests.sandbox.documents.samples import make_docx, make_pptx, make_xlsx, read, saved
 
 SAVED = Path(__file__).parent / "libreoffice"
@@ -104,6 +105,46 @@ async def test_a_file_saved_by_libreoffice_reads_the_same(suffix, text):
 async def test_older_formats_have_the_same_words(suffix):
     text = (await read((SAVED / f"travel.{suffix}").read_bytes())).text
     assert re.findall(r"[^\W\d]+", text) == re.findall(r"[^\W\d]+", TEXT)
+
+
+def library_or_libreoffice(name, made):
+    return made() if name is None else (SAVED / name).read_bytes()
+
+
+@pytest.mark.parametrize("name", [None, "formats.xlsx", "formats.xls", "formats.ods"])
+async def test_numbers_read_as_they_are_shown(name):
+    document = await read(library_or_libreoffice(name, samples.make_formatted_xlsx))
+    cells = re.findall(r"^\| (?!---)(.*) \|$", document.text, re.MULTILINE)
+    assert (cells, document.warnings) == ([shown for *_, shown in samples.FORMATS], ())
+
+
+async def test_a_date_in_a_built_in_japanese_format():
+    def restyle(xml):
+        assert b'<xf numFmtId="9"' in xml
+        return xml.replace(b'<xf numFmtId="9"', b'<xf numFmtId="31"')
+
+    book = openpyxl.Workbook()
+    book.active.cell(1, 1, 45322).number_format = "0%"
+    assert "| 2024-01-31 |" in (await read(rewritten(saved(book), "xl/styles.xml", restyle))).text
+
+
+@pytest.mark.parametrize("name", [None, *(f"marked.{s}" for s in ("docx", "odt", "rtf", "doc"))])
+async def test_hidden_and_deleted_text_is_left_out(name):
+    text = (await read(library_or_libreoffice(name, samples.make_marked_docx))).text
+    assert text.startswith("It costs 12 euros\n\nPay here.\n\n|")
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        *[(name, samples.make_marked_docx) for name in (None, "marked.docx", "marked.odt")],
+        *[(name, samples.make_marked_docx) for name in ("marked.rtf", "marked.doc")],
+        *[(name, samples.make_merged_pptx) for name in (None, "merged.pptx", "merged.odp")],
+    ],
+)
+async def test_a_tables_merged_cell_is_in_each_of_its_rows(name, make):
+    text = re.sub(" +", " ", (await read(library_or_libreoffice(name, make))).text)
+    assert text.endswith("| Oslo | | 12 |\n| Oslo | Night | 6 |\n| Bergen | | 6 |")
 
 
 async def test_formulas_that_were_never_computed_are_warned_of():

@@ -33,7 +33,8 @@ class Documents:
         if (kept := self._kept.get(session)) and kept[0] == digest:
             return kept[1]
         try:
-            document = await read_document(data, format_of(data[:HEAD_BYTES], path), Options())
+            format = format_of(data[:HEAD_BYTES], path)
+            document = await read_document(data, format, Options(pictures=True))
         except ToolError as error:
             advice = "" if b"\0" in data[:HEAD_BYTES] else " To see its source, pass `encoding`."
             raise type(error)(f"{path}: {error}{advice}") from None

@@ -6,7 +6,7 @@ import os
 import site
 import sys
 
-from .imports import Module, import_stdlib, in_workspace
+from .imports import Module, import_stdlib, in_workspace, withdraw_ipython_substitute
 from .output import remark
 
 TYPE_CHECKING = False
@@ -37,8 +37,7 @@ class InstalledPackages:
                 self._mtimes[directory] = now
                 import_stdlib("importlib").invalidate_caches()
                 site.addsitedir(directory)  # reads .pth files, such as `pip install -e` leaves
-                if forget := getattr(sys.modules.get("IPython"), "_forget_substitute", None):
-                    forget()  # the real one may have come
+                withdraw_ipython_substitute()  # the real one may have come
 
     def _add_user_site(self, directory: str) -> None:
         """Create the user's site folder, as Python never looks again at a path that was missing."""

@@ -64,6 +64,8 @@ class ImportHook:
             if own := _BUNDLE.find_spec(name):
                 own.loader = _OwnLoader()
             return own
+        if not name.startswith("IPython."):  # a bare `import IPython` may have left it
+            withdraw_ipython_substitute()
         if name not in self._adapters and name != "IPython":
             return None
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
@@ -93,6 +95,12 @@ def _ipython_substitute() -> Any:
     from .on_demand.ipython import substitute_spec
 
     return substitute_spec()
+
+
+def withdraw_ipython_substitute() -> None:
+    """Take the substitute out of `sys.modules`, if it is there."""
+    if withdraw := getattr(sys.modules.get("IPython"), "_withdraw_substitute", None):
+        withdraw()
 
 
 def in_workspace(namespace: dict[str, Any]) -> bool:

@@ -10,11 +10,13 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice, pairwise, zip_longest
+from itertools import filterfalse, islice, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
 
+from sandbox.content.documents.document import SHOWN_AS
+from sandbox.content.documents.plain import decode_json
 from schemas.errors import OverLimit, ToolError
 
 from ...settings import MAX_FILE_BYTES, MAX_RECORD_VALUES
@@ -23,6 +25,7 @@ Record = dict[str, Any]
 
 csv.field_size_limit(MAX_FILE_BYTES)
 _DECLARED = re.compile(r"sep=(.)$", re.IGNORECASE)  # Excel's way to say it
+_FENCE = re.compile(r"\s*```+\w*\s*")  # as is left around what was pasted from a chat
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARS = 2**20
 _MAX_NOTE_ROWS = 30
@@ -32,11 +35,11 @@ _YEAR = re.compile(r"(19|20)\d\d")
 
 def read_json_lines(lines: Iterable[str]) -> Iterator[tuple[int, Record]]:
     for number, line in enumerate(lines, 1):
-        if line.isspace():
+        if line.isspace() or _FENCE.fullmatch(line):
             continue
         _check_values(number, _count(line, ",[{") if len(line) > MAX_RECORD_VALUES else 0)
         try:
-            value = msgspec.json.decode(line)
+            value = decode_json(line, object)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ToolError(f"line {number} is not one JSON value: {error}") from None
         yield number, value if isinstance(value, dict) else {"text": value}
@@ -48,6 +51,13 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
     after_blank: bool
+    shown: list[str]  # the same cells, with a sheet's numbers in their formats
+
+
+class _ShownRecord(dict[str, Any]):
+    """A record as its sheet shows it, such as with `15%`, where `exact` has `0.15`."""
+
+    exact: Record
 
 
 @dataclass
@@ -67,7 +77,7 @@ class Table:
 
     def __iter__(self) -> Iterator[tuple[int, Record]]:
         names, before = self.names, list[str]()
-        for line, cells, after_blank in self.rows():
+        for line, cells, after_blank, shown in self.rows():
             if line <= self.header_line:
                 continue
             if len(cells) > len(names):
@@ -84,7 +94,11 @@ class Table:
                     f"by the header in row {self.header_line}. Give each table a sheet or a file."
                 )
             before = cells
-            yield line, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+            record = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+            if shown != cells:
+                as_shown = _ShownRecord(zip(record, filter(None, shown), strict=True))
+                as_shown.exact, record = record, as_shown
+            yield line, record
 
     def as_text(self) -> str:
         return _as_text(self.rows())
@@ -112,8 +126,13 @@ class Table:
                 cells = [cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
+                if self.is_sheet:
+                    shown = [cell.rpartition(SHOWN_AS)[2] for cell in cells]
+                    cells = [cell.partition(SHOWN_AS)[0] for cell in cells]
+                else:
+                    shown = cells = [] if len(cells) == 1 and _FENCE.fullmatch(cells[0]) else cells
                 if cells:
-                    yield Row(line, cells, after_blank)
+                    yield Row(line, cells, after_blank, shown)
                 after_blank = not cells
                 line, delimiters = self.skipped_lines + reader.line_num + 1, 0
         except csv.Error as error:
@@ -125,7 +144,7 @@ class Table:
 def read_csv(lines: Iterable[str]) -> Table:
     """Find the file's separator, quoting and header."""
     sample = _sample(lines)
-    if declared := _DECLARED.match(sample[0] if sample else ""):
+    if declared := _DECLARED.match(next(iter(lines), "")):
         table = Table(lines, declared[1], skipped_lines=1)
     else:
         table = Table(lines, max(",\t;|", key=lambda delimiter: _regularity(sample, delimiter)))
@@ -142,7 +161,8 @@ def read_sheet(lines: Iterable[str]) -> Table:
     """Find the header of a spreadsheet's sheet, which the reader of documents gave as CSV."""
     table = _with_header(Table(lines, ",", is_sheet=True))
     # Several figures may name weeks or months. One alone is data, as in `Rent, 1200`.
-    if sum(map(_is_figure, table.names)) == 1:
+    header = next((row.cells for row in table.rows() if row.line == table.header_line), [])
+    if sum(map(_is_figure, header)) == 1:
         table.header_line = sys.maxsize  # so it has no records, and is indexed as text
     return table
 
@@ -150,9 +170,9 @@ def read_sheet(lines: Iterable[str]) -> Table:
 def _with_header(table: Table) -> Table:
     if rows := list(islice(table.rows(), _SAMPLE_ROWS)):
         first = last = _header_index(rows)
-        header = rows[first].cells
+        header = rows[first].shown
         # Groups may be so few that they look like a title.
-        has_groups = first and rows[first - 1].cells[0] in ("", header[0])
+        has_groups = first and rows[first - 1].shown[0] in ("", header[0])
         if merged := _two_row_header(rows[first : first + 3]):
             header, last = merged, first + 1
         elif has_groups and (merged := _two_row_header(rows[first - 1 : first + 2])):
@@ -180,7 +200,7 @@ def _two_row_header(rows: list[Row]) -> list[str] | None:
     """Names such as `Sales Q1`, if the first two of three rows are groups and their columns."""
     if len(rows) < 3 or rows[1].after_blank:
         return None
-    upper, lower, data = (row.cells for row in rows)
+    upper, lower, data = rows[0].shown, rows[1].cells, rows[2].cells
     if any(map(_is_figure, lower)):
         return None
     # In a sheet, a cell that is merged downwards is in both rows.
@@ -213,12 +233,12 @@ def _labels_figures(labels: list[str], row: list[str]) -> bool:
 
 
 def _as_text(rows: Iterable[Row]) -> str:
-    return "\n".join(" ".join(filter(None, row.cells)) for row in rows)
+    return "\n".join(" ".join(filter(None, row.shown)) for row in rows)
 
 
 def _sample(lines: Iterable[str]) -> list[str]:
     sample, room = [], _SAMPLE_CHARS
-    for line in lines:
+    for line in filterfalse(_FENCE.fullmatch, lines):
         sample.append(line[:room])
         room -= len(line)
         if room <= 0:
@@ -274,6 +294,10 @@ _UNSORTABLE_DATE = re.compile(
 _AS_NUMBER, _AS_DATE = "numbers like 1234.5", "dates like 2024-01-31"
 
 
+def _exact(record: Record) -> Record:
+    return record.exact if isinstance(record, _ShownRecord) else record
+
+
 class ColumnTypes:
     """The types of a CSV file's columns: learned from all of its records, and then applied.
 
@@ -290,7 +314,7 @@ class ColumnTypes:
         self._doubts: dict[str, tuple[str, str]] = {}
 
     def observe(self, record: Record) -> None:
-        for name, cell in record.items():
+        for name, cell in _exact(record).items():
             if "," in cell and _DECIMAL_COMMA.fullmatch(cell):
                 self._continental = True
             if _CODE.fullmatch(cell):
@@ -308,7 +332,7 @@ class ColumnTypes:
 
     def convert(self, record: Record) -> Record:
         """Call this only once every record has been observed."""
-        return {name: self._convert(name, cell) for name, cell in record.items()}
+        return {name: self._convert(name, cell) for name, cell in _exact(record).items()}
 
     def warnings(self) -> list[str]:
         """One for each column that a range would filter wrongly."""

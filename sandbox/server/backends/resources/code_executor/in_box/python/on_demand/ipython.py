@@ -1,4 +1,8 @@
-"""A substitute for `IPython.display`, for boxes that don't have IPython."""
+"""A substitute for `IPython.display`, for boxes that don't have IPython.
+
+A library that finds IPython in `sys.modules` expects all of it. So the substitute is there only
+for the user's `import` statement: it leaves as soon as a name is taken from it.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +10,14 @@ import html
 import json
 import os
 import sys
-from functools import partial
+from functools import lru_cache, partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from .adapters import adapt_ipython
 from .display import display
-
-_SUBMODULES = ("IPython.display", "IPython.core", "IPython.core.display")
 
 
 class DisplayObject:
@@ -109,24 +111,53 @@ def _display_as(mime: str, *values: object, raw: bool = False, **_: object) -> N
     display(*({mime: value} if raw else value for value in values), raw=raw)
 
 
-class _Loader:
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+def _module(name: str, names: dict[str, Any]) -> ModuleType:
+    """A module that has those names, and notices when one is looked up."""
 
-    def exec_module(self, package: Any) -> None:
-        public, core = ModuleType("IPython.display"), ModuleType("IPython.core")
-        classes: list[type] = [DisplayObject, Image, JSON, Math, IFrame, FileLink, Audio]
-        classes += [type(n, (DisplayObject,), {"mime": mime}) for n, mime in _TEXT_CLASSES.items()]
-        vars(public).update({c.__name__: c for c in classes}, Video=Audio, update_display=display)
-        for name, mime in _TEXT_CLASSES.items():
-            vars(public)[f"display_{name.lower()}"] = partial(_display_as, mime)
-        adapt_ipython(public)
-        vars(core).update(display=public, __path__=[])
-        sys.modules.update(zip(_SUBMODULES, (public, core, public)))
-        # Libraries that find IPython imported ask for its version and its shell.
-        vars(package).update(version_info=(8, 24, 0, ""), __version__="8.24.0")
-        vars(package).update(get_ipython=lambda: None, display=public, core=core)
-        package._forget_substitute = _forget
+    def look_up(attribute: str) -> Any:
+        if attribute not in names:
+            raise AttributeError(
+                f"{name} has no {attribute} here. For all of IPython, run `%pip install ipython`."
+            )
+        _withdraw()
+        return names[attribute]
+
+    names["__all__"] = [each for each in names if not each.startswith("_")]
+    module = ModuleType(name)
+    vars(module).update(__getattr__=look_up, __dir__=lambda: list(names), __path__=[])
+    return module
+
+
+@lru_cache(maxsize=None)
+def _modules() -> dict[str, ModuleType]:
+    classes: list[type] = [DisplayObject, Image, JSON, Math, IFrame, FileLink, Audio]
+    classes += [type(n, (DisplayObject,), {"mime": mime}) for n, mime in _TEXT_CLASSES.items()]
+    names = SimpleNamespace(Video=Audio, update_display=display, **{c.__name__: c for c in classes})
+    for name, mime in _TEXT_CLASSES.items():
+        setattr(names, f"display_{name.lower()}", partial(_display_as, mime))
+    adapt_ipython(names)
+    public = _module("IPython.display", vars(names))
+    core = _module("IPython.core", {"display": public})
+    package = _module(
+        "IPython",
+        {
+            "display": public,
+            "core": core,
+            "get_ipython": lambda: None,
+            "version_info": (8, 24, 0, ""),
+            "__version__": "8.24.0",
+        },
+    )
+    vars(package)["_withdraw_substitute"] = _withdraw
+    return {**{m.__name__: m for m in (package, public, core)}, "IPython.core.display": public}
+
+
+class _Loader:
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _modules()["IPython"]
+
+    def exec_module(self, package: ModuleType) -> None:
+        sys.modules.update(_modules())
 
 
 def substitute_spec() -> ModuleSpec:
@@ -134,6 +165,7 @@ def substitute_spec() -> ModuleSpec:
     return ModuleSpec("IPython", loader, is_package=True)
 
 
-def _forget() -> None:
-    for name in ("IPython", *_SUBMODULES):
-        sys.modules.pop(name, None)
+def _withdraw() -> None:
+    for name, module in _modules().items():
+        if sys.modules.get(name) is module:  # and not the real one, installed since
+            del sys.modules[name]

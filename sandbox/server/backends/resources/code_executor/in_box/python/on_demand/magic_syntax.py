@@ -8,20 +8,19 @@ import re
 MAGICS = "__magics__"
 
 _CELL_MAGIC = re.compile(r"((?:[ \t]*(?:#.*)?\n)*)[ \t]*%%(\w+)(.*)\n?")
-_TARGET = r"[\w.,*()\[\]'\" \t]+=[ \t]*"
 _REST = r"(?P<rest>(?:\\\n|.)*)"
-# No Python statement begins as any of these does.
-_SHELL = re.compile(rf"(?P<target>{_TARGET})?(?P<bangs>!!?)(?!=){_REST}")
-_LINE_MAGIC = re.compile(rf"(?P<target>{_TARGET})?%(?P<name>%?[A-Za-z_]\w*){_REST}")
-_BARE_PIP = re.compile(rf"(?P<target>)(?P<name>pip)(?= +(?:install|uninstall|list|show)\b){_REST}")
+# Nothing in Python begins as any of these does.
+_SHELL = re.compile(rf"(?P<bangs>!!?)(?!=){_REST}")
+_LINE_MAGIC = re.compile(rf"%(?P<name>%?[A-Za-z_]\w*){_REST}")
+_BARE_PIP = re.compile(rf"(?P<name>pip)(?= +(?:install|uninstall|list|show)\b){_REST}")
 _HELP = re.compile(r"(?:\?\??[\w.]+|[\w.]+\?\??)[ \t]*$", re.MULTILINE)
 _INDENT = re.compile(r"[ \t\f]*")
-#: What decides where a statement ends: strings, comments, brackets and line ends.
+#: What decides where a magic may begin: strings, comments, brackets, line ends and separators.
 _TOKEN = re.compile(
     r"""
       '''(?:\\.|[^\\])*?(?:'''|\\?\Z) | \"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\\?\Z)
     | '(?:\\.|[^\\'\n])*'? | "(?:\\.|[^\\"\n])*"?
-    | \#[^\n]* | \\\n | [][(){}\n]
+    | \#[^\n]* | \\\n | [][(){}\n] | [:;=](?=[ \t]*[!%])
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -36,46 +35,40 @@ def translate(code: str) -> str:
     parts, position = [], 0
     while indent := position < len(source) and _INDENT.match(source, position):
         start = indent.end()
-        if magic := _translate_magic(source, start):
+        if magic := _translate_magic(source, start, source[position - 1 : position] == "="):
             call, end = magic
             is_first = position == 0  # where an indent can only be a slip
             parts += ["" if is_first else indent[0], call, "\n" * source.count("\n", start, end)]
         else:
-            end = _statement_end(source, start)
+            end = _next_start(source, start)
             parts.append(source[position:end])
         position = end
     python = "".join(parts)
     return code if python == source else python
 
 
-def _translate_magic(source: str, start: int) -> tuple[str, int] | None:
+def _translate_magic(source: str, start: int, is_assigned: bool) -> tuple[str, int] | None:
     """The Python for a magic that starts here, and where the magic ends."""
     if match := _HELP.match(source, start):
         name = "pinfo2" if "??" in match[0] else "pinfo"
         subject = match[0].strip("? \t")
         return f"{MAGICS}.line({name!r}, {subject!r})", match.end()
     for pattern in _SHELL, _LINE_MAGIC, _BARE_PIP:
-        if (match := pattern.match(source, start)) and _is_complete(match["target"] or ""):
-            target, rest = match["target"] or "", match["rest"].replace("\\\n", " ").strip()
+        if match := pattern.match(source, start):
+            rest = match["rest"].replace("\\\n", " ").strip()
             if pattern is _SHELL:
-                name = "sx" if target or match["bangs"] == "!!" else "system"
+                name = "sx" if is_assigned or match["bangs"] == "!!" else "system"
             else:
                 name = match["name"]
-            return f"{target}{MAGICS}.line({name!r}, {rest!r})", match.end()
+            return f"{MAGICS}.line({name!r}, {rest!r})", match.end()
     return None
 
 
-def _is_complete(target: str) -> bool:
-    """Whether the `=` after this is an assignment's, and not one in a string or a call."""
-    return _statement_end(target + "\n\n", 0) == len(target) + 1 and not any(
-        target.count(quote) % 2 for quote in "'\""
-    )
-
-
-def _statement_end(source: str, start: int) -> int:
+def _next_start(source: str, start: int) -> int:
+    """Where a magic could next begin: on a new line, or after `if x:`, `x = 1;` or `x =`."""
     depth = 0
     for token in _TOKEN.finditer(source, start):
         depth += (token[0] in "([{") - (token[0] in ")]}")
-        if token[0] == "\n" and depth <= 0:
+        if token[0] in "\n:;=" and depth <= 0:
             return token.end()
     return len(source)

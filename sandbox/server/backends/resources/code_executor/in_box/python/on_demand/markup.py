@@ -12,6 +12,7 @@ from ..output import notes, remark
 
 _BLOCKS = {"p", "div", "br", "hr", "tr", "li", "pre", "table", "caption", "dt", "dd", "summary"}
 _BLOCKS |= {f"h{level}" for level in range(1, 7)}
+_MAX_REPEATED_CHARS = 300
 _HIDDEN = {"script", "style", "svg", "audio", "video"}
 _NEEDS_BROWSER = {"script", "svg", "audio", "video", "iframe", "canvas", "embed", "object"}
 
@@ -36,6 +37,10 @@ def show_html(html: str) -> str:
     return "\n".join(filter(None, lines))
 
 
+def _span(value: str | None) -> int:
+    return int(value) if value and value.isdecimal() else 1
+
+
 class _Reader(HTMLParser):
     """Collects text, with a line for each block and bars between a table's cells."""
 
@@ -46,11 +51,17 @@ class _Reader(HTMLParser):
         self._hidden_by: str | None = None
         self._preformatted = False
         self._link: str | None = None
+        self._column = 0
+        #: By column, the cells that reach into the rows below: their text, and how many rows.
+        self._merged: dict[int, tuple[list[str], int]] = {}
+        self._merging: list[str] = []  # the text of the open cell
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if self._hidden_by:
             return
         attributes = dict(attrs)
+        if tag == "tr":
+            self._end_row()
         if tag in _NEEDS_BROWSER:
             self.left_out.add(tag)
         if tag in _HIDDEN:
@@ -59,13 +70,23 @@ class _Reader(HTMLParser):
             self.parts.append("\n- " if tag == "li" else "\n")
             self._preformatted |= tag == "pre"
         elif tag in ("td", "th"):
-            self.parts.append("| " if self.parts[-1][-1].isspace() else " | ")
+            self._repeat_merged()
+            self._add_cell("")
+            height, width = (_span(attributes.get(name)) for name in ("rowspan", "colspan"))
+            self._merging = []
+            if height > 1:
+                self._merged[self._column] = self._merging, height - 1
+            self._column += width
         elif tag == "a":
             self._link = attributes.get("href")
         elif tag == "img":
             self._show_image(attributes.get("src") or "")
 
     def handle_endtag(self, tag: str) -> None:
+        if tag in ("tr", "table"):
+            self._end_row()
+        if tag in ("thead", "tbody", "table"):
+            self._merged.clear()
         if tag == self._hidden_by:
             self._hidden_by = None
         elif tag in _BLOCKS:
@@ -80,6 +101,24 @@ class _Reader(HTMLParser):
             data = data.lstrip() if self.parts[-1][-1].isspace() else data
         if data and not self._hidden_by:
             self.parts.append(data)
+            self._merging.append(data)
+
+    def _add_cell(self, text: str) -> None:
+        self.parts.append(("| " if self.parts[-1][-1].isspace() else " | ") + text)
+
+    def _repeat_merged(self) -> None:
+        """Add the cells that reach down to here from the rows above."""
+        while merged := self._merged.pop(self._column, None):
+            text, rows = merged
+            self._add_cell("".join(text).strip()[:_MAX_REPEATED_CHARS])
+            if rows > 1:
+                self._merged[self._column] = text, rows - 1
+            self._column += 1
+
+    def _end_row(self) -> None:
+        if self._column:
+            self._repeat_merged()
+        self._column, self._merging = 0, []
 
     def _show_image(self, source: str) -> None:
         if embedded := re.match(r"data:image/(png|jpe?g|gif|webp);base64,", source):
