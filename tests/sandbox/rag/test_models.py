@@ -10,9 +10,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import lancedb
 import numpy as np
+import onnx
 import pytest
 from huggingface_hub import hf_hub_download
 
+from sandbox.server.backends.resources.rag.settings import EmbedderSettings
 from tests.harness import ROOT, run_gateway, towline, wait_for
 from tests.rigs.daemon import free_port
 from tests.sandbox.egress.origin import Origin
@@ -255,7 +257,7 @@ def test_models_in_folders_and_reranking(tmp_path):
 )
 @pytest.mark.slow
 def test_a_reranker_that_is_none_or_that_the_hub_refuses_is_explained(tmp_path, model, said):
-    for file in ("tokenizer.json", "onnx/model.onnx"):
+    for file in ("tokenizer.json", "onnx/model_quantized.onnx"):
         hf_hub_download("Xenova/all-MiniLM-L6-v2", file)
     config = serving(embedder=None, reranker={"model": model})
     with Origin(lambda request: request.reply(status=403)) as hub:
@@ -277,9 +279,19 @@ def test_a_first_run_with_no_network_says_the_cure_and_the_rest_works(tmp_path):
         assert "Traceback" not in gateway.log
 
     hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
-    hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
     with run_gateway(tmp_path, serving(), env=no_hub) as gateway, gateway.connect() as client:
         assert client.call("rag:index", documents=DOCUMENTS)["documents"] == 4
+
+
+def test_the_default_model_s_products_fit_16_bits():
+    """Without VNNI, ONNX Runtime adds two products of a byte and a weight in 16 bits."""
+    settings = EmbedderSettings()
+    graph = onnx.load(hf_hub_download(settings.model, settings.onnx_file)).graph
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    weights = [tensors[node.input[1]] for node in graph.node if node.op_type == "MatMulInteger"]
+    largest = max(abs(onnx.numpy_helper.to_array(each).astype(int)).max() for each in weights)
+    assert 2 * 255 * largest < 2**15
 
 
 def test_the_gateway_imports_nothing_heavy():

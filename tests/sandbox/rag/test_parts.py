@@ -16,6 +16,7 @@ from sandbox.server.backends.resources.rag.engine.batcher import Batcher
 from sandbox.server.backends.resources.rag.engine.ingest import chunking
 from sandbox.server.backends.resources.rag.engine.ingest.records import read_csv, read_json_lines
 from sandbox.server.backends.resources.rag.engine.search.searcher import Searcher
+from sandbox.server.backends.resources.rag.engine.search.wording import rescore
 from sandbox.server.backends.resources.rag.engine.storage import layout, metadata
 from schemas.errors import ToolError
 
@@ -192,3 +193,30 @@ async def test_a_batch_of_searches_takes_one_place_in_the_reranker_s_line():
         first = list(line)
         release.set()
     assert (first, len(line)) == (["many", "one"], 21)
+
+
+def chunk(text, *headings):
+    return layout.Row("id", 0, 0, None, text, "{}", json.dumps({"headings": headings}))
+
+
+@pytest.mark.parametrize(
+    ("query", "worse", "better"),
+    [
+        ("tide tables", chunk("tide, tide, tide"), chunk("Tables of the TIDE")),
+        ("gate 11", chunk("gate 110"), chunk("11, a gate")),
+        ("gate 11", chunk("gate 110"), chunk("“11”\xa0gate")),
+        ("high water", chunk("water is high"), chunk("is high\n  water")),
+        ("moorings", chunk("Fees: mooring", "Fees"), chunk("Mooring: fees", "Mooring")),
+        ("fees", chunk("Twelve euros", "Fees"), chunk("## Fees\n\nTwelve euros", "Fees")),
+    ],
+)
+def test_wording_decides_between_chunks_of_about_the_same_score(query, worse, better):
+    assert [row for row, _ in rescore(query, [(worse, 0.6), (better, 0.55)])] == [better, worse]
+
+
+def test_rescored_chunks_stay_in_order_with_the_rest_and_score_at_most_1():
+    ranked = [(chunk("high water", "High water"), 1 - n / 30) for n in range(30)]
+    for query in ("high water", "?!", "absent"):
+        scores = [score for _, score in rescore(query, ranked)]
+        assert scores == sorted(scores, reverse=True) and len(scores) == 30
+        assert (scores[0] == pytest.approx(1)) == (query == "high water")

@@ -40,6 +40,32 @@ def test_a_text_is_as_like_itself_as_can_be(client):
     assert scores == sorted(scores, reverse=True)
 
 
+def test_a_vector_does_not_depend_on_the_texts_sent_with_it(client, collection):
+    def scores(queries, collection):
+        found = client.call(
+            "rag:batch_search", queries=queries, collection=collection, mode="vector"
+        )
+        return {passage["id"]: passage["score"] for passage in found["results"][0]}
+
+    for document in DOCUMENTS:
+        client.call("rag:index", documents=[document], collection=collection)
+    together = scores(["a pet", "an ocean", "the loaf", "ZX-4471"], "facts")
+    assert together == pytest.approx(scores(["a pet"], collection), abs=1e-5)
+
+
+def test_a_record_is_found_by_its_code_among_others_of_like_meaning(client, collection):
+    names = {"0AK": "Pilot Station", "11R": "Brenham", "11RX": "Airport Road", "2W5": "Air Park"}
+    documents = [
+        {"id": f"airports#{code}", "text": f"iata: {code}\nname: {name}"}
+        for code, name in names.items()
+    ]
+    client.call("rag:index", documents=documents, collection=collection)
+    found = client.call("rag:search", query="Where is airport 11R?", collection=collection)
+    assert found["results"][0]["id"] == "airports#11R"
+    scores = [passage["score"] for passage in found["results"]]
+    assert scores == sorted(scores, reverse=True) and 0 <= scores[-1] < scores[0] <= 1
+
+
 @pytest.mark.parametrize("mode", ["hybrid", "vector", "keyword"])
 def test_any_query_is_legal(client, mode):
     queries = [*AWKWARD, "", '"blocked pump', "a AND (b OR", "text:*~", "\u200b", "word " * 100_000]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from schemas.config import Count, Seconds, Section
 
 SESSION = "session"  # the collection that is private to a socket
+_DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_FILES = 100_000  # in one call of rag:index
@@ -27,14 +28,21 @@ class ModelSettings(Section, frozen=True):
     """An ONNX model: a repository on the Hugging Face Hub, or a folder laid out like one."""
 
     model: str
-    file: str = "onnx/model.onnx"
+    file: str | None = None
     max_tokens: Count = 512
+
+    @property
+    def onnx_file(self) -> str:
+        # The default model's weights have 7 bits there, so they can't saturate the 16-bit sums of
+        # an x86 processor without VNNI. Another model's quantized file may be less careful.
+        usual = "onnx/model_quantized.onnx" if self.model == _DEFAULT_MODEL else "onnx/model.onnx"
+        return self.file or usual
 
 
 class EmbedderSettings(ModelSettings, frozen=True):
     """What turns text into vectors: a model run here, or with `url` one behind an API."""
 
-    model: str = "Xenova/all-MiniLM-L6-v2"
+    model: str = _DEFAULT_MODEL
     pooling: Literal["mean", "cls"] = "mean"
     query_prefix: str = ""
     document_prefix: str = ""

@@ -1,6 +1,5 @@
 """From a query to ranked passages."""
 
-import re
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,17 +12,11 @@ from ..models.onnx import Floats, OnnxModel
 from ..storage.layout import Row
 from ..storage.snapshot import Scores, Snapshot
 from .ranking import fuse, gather, passage_of
+from .wording import RESCORED, rescore, without_stop_words
 
 _CANDIDATES = 50  # at least, from each kind of search
 _MAX_CANDIDATES = 5_000
 _RERANKED = 25  # at least
-# Not "IT" or "A", which may be names.
-_STOP_WORDS = re.compile(
-    r"(?<!\S)(?:a|an|and|are|as|at|be|but|by|for|if|in|into|is|it|of|on|or|such|that|[Tt]he|their"
-    r"|then|there|these|they|this|to|was|will|with|from|about|my|me|have|has|were"
-    # The words that make a question, which would otherwise favour every other question.
-    r"|[Hh]ow|[Ww]h(?:at|ich|y|ere|en)|who|[Dd]o|[Dd]oes|[Dd]id|[Cc]an|[Ss]hould|I)(?!\S)"
-)
 
 
 @dataclass
@@ -48,13 +41,16 @@ class Searcher:
             firsts = await self.snapshot.first_chunks(self.top_k, self.condition)
             return [passage_of([row], 0.0) for row in firsts]
         vector = (await self.embed([query]))[0] if self.embed else None
+        keywords = without_stop_words(query)
         # Neighbours are joined, so a few more chunks are read than passages are wanted.
-        count = max(2 * self.top_k, _RERANKED if self.reranker else 0)
+        count = max(2 * self.top_k, _RERANKED if self.reranker else RESCORED)
         while True:
-            scores = await self._scores(query, vector, max(2 * count, _CANDIDATES))
+            scores = await self._scores(keywords, vector, max(2 * count, _CANDIDATES))
             best = sorted(scores, key=scores.__getitem__, reverse=True)[:count]
             rows = await self.snapshot.rows(best) if best else []
             ranked = [(row, scores[row_id]) for row, row_id in zip(rows, best, strict=True)]
+            if self.embed and self.keywords:
+                ranked = rescore(keywords, ranked)
             passages = gather(ranked, self.top_k, self.per_document)
             if len(passages) == self.top_k or len(best) < count or count >= _MAX_CANDIDATES:
                 break
@@ -72,10 +68,8 @@ class Searcher:
             searches = [tasks.create_task(self(query)) for query in queries]
         return [search.return_value for search in searches]
 
-    async def _scores(self, query: str, vector: Floats | None, limit: int) -> Scores:
-        matching = partial(
-            self.snapshot.matching, _without_stop_words(query), limit, self.condition
-        )
+    async def _scores(self, keywords: str, vector: Floats | None, limit: int) -> Scores:
+        matching = partial(self.snapshot.matching, keywords, limit, self.condition)
         if vector is None:
             return await matching()
         nearest = partial(self.snapshot.nearest, vector, limit, self.condition)
@@ -97,8 +91,3 @@ class Searcher:
         async with self._reranking:
             scores = (await reranker([(query, text) for text in texts])).tolist()
         return sorted(zip(rows, scores, strict=True), key=lambda pair: pair[1], reverse=True)
-
-
-def _without_stop_words(query: str) -> str:
-    """The query without the commonest English words, unless those are all that it has."""
-    return _STOP_WORDS.sub("", query).strip() or query
