@@ -28,11 +28,12 @@ from tokenizers import Tokenizer, Truncation
 from sandbox.server.backends.resources.rag.engine.storage import layout, metadata
 from sandbox.server.backends.resources.rag.engine.storage.collection import Collection
 from sandbox.server.backends.resources.rag.engine.storage.snapshot import new_copy_cache
+from sandbox.server.backends.resources.rag.settings import EmbedderSettings
 from tests.benchmarks.measure import Session, p50, p99, timings
 from tests.harness import run_gateway
 from tests.sandbox.rag.corpus import labelled
 
-MODEL = "Xenova/all-MiniLM-L6-v2"
+EMBEDDER = EmbedderSettings()
 QUERIES = 300
 SESSIONS = 32
 LARGE = 100_000
@@ -40,7 +41,7 @@ LARGE = 100_000
 
 class Bare:
     def __init__(self, loop):
-        tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+        tokenizer = Tokenizer.from_file(hf_hub_download(EMBEDDER.model, "tokenizer.json"))
         tokenizer.padding = None  # the file asks for 128 tokens always, which would be unfair
         tokenizer.truncation = Truncation(max_length=512)  # nor should it stop at 128
         self._tokenizer = tokenizer.compile()
@@ -48,7 +49,7 @@ class Bare:
         options.add_session_config_entry(
             "session.force_spinning_stop", "1"
         )  # leave LanceDB the cores
-        model = hf_hub_download(MODEL, "onnx/model.onnx")
+        model = hf_hub_download(EMBEDDER.model, EMBEDDER.onnx_file)
         self._model = onnxruntime.InferenceSession(model, options)
         self._run = loop.run_until_complete
 

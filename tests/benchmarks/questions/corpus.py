@@ -54,8 +54,8 @@ class Question(NamedTuple):
         return id.partition("#")[0] == self.file and _letters(self.answer) in _letters(passage)
 
 
-def questions():
-    with open(Path(__file__).with_name("questions.tsv"), newline="") as file:
+def questions(name):
+    with open(Path(__file__).with_name(f"{name}.tsv"), newline="") as file:
         return [Question(*row) for row in csv.reader(file, delimiter="\t", quotechar=None)]
 
 
