@@ -23,7 +23,7 @@ TUTORIAL = ROOT / "docs/plugins.md"
 #: The reference pages that open with a Python example, and that no other test file runs.
 PYTHON_PAGES = [
     *("boxes", "browser", "code", "documents", "files"),
-    *("history", "jobs", "network", "previews", "sessions"),
+    *("history", "jobs", "network", "previews", "rag", "sessions"),
 ]
 
 
