@@ -6,6 +6,7 @@ Usage: python -m tests.benchmarks.soak [SECONDS]
 """
 
 import base64
+import json
 import logging
 import random
 import sys
@@ -17,12 +18,19 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from tests.benchmarks import neighbours
-from tests.harness import RpcFailure, alive, run_gateway
-from tests.rigs import chromium
+from tests.benchmarks import neighbours, visitors
+from tests.harness import RpcFailure, alive, run_gateway, towline
+from tests.rigs import chromium, images
 
 CLIENTS = 4
+WORKSPACES = ["first", "second"]
+#: What sessions connect with.
+QUERIES = ["", "", "", "linger=0.2", "image=debian"]
+QUERIES += [f"workspace={name}&if_held=take_over" for name in WORKSPACES]
+NOTEBOOK = {"nbformat": 4, "cells": [{"cell_type": "markdown", "source": "# Ropes"}]}
+PATCH = "--- /dev/null\n+++ b/patched\n@@ -0,0 +1 @@\n+line\n"
 PROBE = """
 import asyncio, gc
 from sandbox.server.backends.tools import register_api_tool
@@ -42,11 +50,16 @@ def calls(url):
         ("bash:run", {"command": "echo hi; setsid sleep 999 &"}),
         ("bash:run", {"command": "yes", "timeout": 0.2}),
         ("bash:run", {"command": f"curl -s {url}"}),
+        ("bash:run", {"command": f"curl -s --noproxy '*' {url}"}),
+        ("bash:exec", {"argv": ["cat"], "stdin": "text"}),
         ("bash:start", {"command": "seq 100000; cat", "pty": True}),
         ("bash:read", {"job": 1, "screen": True, "timeout": 0.2}),
         ("file:upload", {"path": "data", "data": base64.b64encode(bytes(500_000)).decode()}),
         ("file:download", {"path": "data"}),
         ("file:search", {"pattern": "x+"}),
+        ("file:patch", {"patch": PATCH}),
+        ("file:write", {"path": "notes.ipynb", "content": json.dumps(NOTEBOOK)}),
+        ("file:read", {"path": "notes.ipynb"}),
         ("code:run", {"code": "print(sum(range(10**5)))"}),
         ("code:run", {"code": "while (true);", "language": "javascript", "timeout": 0.3}),
         ("browser:navigate", {"url": url}),
@@ -58,6 +71,9 @@ def calls(url):
         ("rag:search", {"query": "rope", "collection": "session"}),
         ("visit", {"url": url}),
         ("session:close", {"resource": "browser"}),
+        ("session:history", {}),
+        ("session:checkpoint", {"wait": 0.2}),
+        ("session:network", {"mode": "none"}),
         ("session:reset", {}),
     ]
 
@@ -74,7 +90,18 @@ def kill_a_box(gateway, chance):
 
 
 def one_session(gateway, menu, chance, outcomes):
-    client = gateway.connect(chance.choice(["", "", "linger=0.2"]), close_timeout=1)
+    query = chance.choice(QUERIES)
+    # Only a workspace's session may be ended or kept out, by the next that wants it.
+    with suppress(*[ConnectionClosed, InvalidStatus] * ("workspace" in query)):
+        client = gateway.connect(query, close_timeout=1)
+        try:
+            make_calls(gateway, client, menu, chance, outcomes)
+        finally:
+            visitors.leave(client, chance)
+    outcomes["sessions"] += 1
+
+
+def make_calls(gateway, client, menu, chance, outcomes):
     for method, params in chance.choices(menu, k=chance.randint(1, 12)):
         call, fate = client.start(method, **params), chance.random()
         time.sleep(chance.random() * 0.05)
@@ -85,12 +112,12 @@ def one_session(gateway, menu, chance, outcomes):
         if fate < 0.25 or method.endswith(":watch"):
             client.call("call:cancel", id=call)
         try:
+            if fate > 0.85:
+                outcomes[visitors.visit(gateway, client, chance)] += 1
             client.finish(call)
             outcomes["answered"] += 1
         except RpcFailure as failure:
             outcomes[failure.code] += 1
-    client.drop() if chance.random() < 0.5 else client.socket.close()
-    outcomes["sessions"] += 1
 
 
 def use(gateway, menu, seconds, seed):
@@ -112,6 +139,11 @@ def use(gateway, menu, seconds, seed):
 
 
 def holdings(gateway):
+    with gateway.connect() as client:
+        time.sleep(2)  # for the workspaces' last sessions to end
+        for name in WORKSPACES:
+            with suppress(RpcFailure):  # it wasn't made again
+                client.call("workspace:delete", name=name)
     time.sleep(20)  # for idle threads and kept connections to time out
     with gateway.connect() as client:
         inside = client.call("probe")
@@ -130,6 +162,7 @@ def holdings(gateway):
 def main(seconds=600):
     logging.getLogger("websockets").setLevel(logging.CRITICAL)  # our own drops upset our client
     config = {
+        "server": {"mcp_idle_timeout": 2},
         "box": {
             "network": {"allow": [chromium.SITE_ADDRESS]},
             "limits": neighbours.LIMITS,
@@ -145,7 +178,10 @@ def main(seconds=600):
         (directory / "tmp").mkdir()
         neighbours.make_pictures(directory / "pictures")
         menu = calls(site.add("<h1>Hello</h1><marquee>moving</marquee>"))
-        with run_gateway(directory, config, env={"TMPDIR": f"{name}/tmp"}) as gateway:
+        towline(directory, "image", "import", images.debian_for_tasks(), "debian", check=True)
+        # A socket or file that is left to the garbage collector then logs a traceback.
+        env = {"TMPDIR": f"{name}/tmp", "PYTHONWARNINGS": "error::ResourceWarning"}
+        with run_gateway(directory, config, env=env) as gateway:
             use(gateway, menu, min(60, seconds), seed=0)  # so that all is loaded before we count
             before = holdings(gateway)
             outcomes = use(gateway, menu, seconds * 3 / 4, seed=100)
