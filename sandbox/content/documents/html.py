@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 _LAYOUT_TABLES = "table[role=presentation], table:has(table, pre, h1, h2)"
-_MAX_SPAN = 65_534  # as browsers have it
+_MAX_SPANS = {"rowspan": 65_534, "colspan": 1_000}  # as browsers have them
 _NOT_PROSE = ["script", "style", "template", "svg", "title"]
 _HEADINGS = "h1, h2, h3, h4, h5, h6"
 _NAVIGATION = (
@@ -162,7 +162,7 @@ def _repeat_merged_cells(tree: "LexborHTMLParser") -> None:
                     column += _span(copy, "colspan") or 1
                 if (height := _span(cell, "rowspan")) != 1:  # 0 is to the section's end
                     del cell.attrs["rowspan"]
-                    above[column] = _copy_of(cell, tree), y + (height or _MAX_SPAN) - 1
+                    above[column] = _copy_of(cell, tree), y + (height or _MAX_SPANS["rowspan"]) - 1
                 column += _span(cell, "colspan") or 1
             for x, copy in reaching:  # the row may end before them
                 for _ in range(column, x):
@@ -173,7 +173,7 @@ def _repeat_merged_cells(tree: "LexborHTMLParser") -> None:
 
 def _span(cell: "LexborNode", name: str) -> int:
     digits = re.match(r"\s*([0-9]{1,9})", cell.attributes.get(name) or "")
-    return min(int(digits[1]), _MAX_SPAN) if digits else 1
+    return min(int(digits[1]), _MAX_SPANS[name]) if digits else 1
 
 
 def _copy_of(cell: "LexborNode", tree: "LexborHTMLParser") -> "LexborNode":

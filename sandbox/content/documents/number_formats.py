@@ -42,13 +42,19 @@ _CUT_SHORT = re.compile(r"#+|.*\d{6}E[-+]\d+")
 
 
 def preload() -> None:
-    _apply([("0%", 1.0)])
+    _apply([("0%", 1.0)], from_1904=False)
     next(iterparse(io.BytesIO(b"<a/>")))
 
 
-def of_xlsx(package: Package) -> Formatter:
+def formatter_of(data: bytes, package: Package | None) -> Formatter:
+    if package is None:
+        return _of_xls(data)
+    return _of_ods(package) if "content.xml" in package.names else _of_xlsx(package)
+
+
+def _of_xlsx(package: Package) -> Formatter:
     formats: dict[str, _Format] = {}
-    parts = package.related("xl/workbook.xml")
+    workbook, parts = package.xml("xl/workbook.xml"), package.related("xl/workbook.xml")
     for name in (name for name in parts.values() if name.endswith("styles.xml")):
         styles = package.xml(name)
         codes = {f.get("numFmtId"): f.get("formatCode") for f in styles.iterfind("{*}numFmts/*")}
@@ -58,7 +64,7 @@ def of_xlsx(package: Package) -> Formatter:
                 formats[str(index)] = format
     sheets = {
         sheet.get("name"): parts.get(id)
-        for sheet in package.xml("xl/workbook.xml").iterfind("{*}sheets/*")
+        for sheet in workbook.iterfind("{*}sheets/*")
         for key, id in sheet.items()
         if key.endswith("}id")
     }
@@ -72,10 +78,13 @@ def of_xlsx(package: Package) -> Formatter:
                 if format := formats.get(cell.get("s", "0")):
                     yield y, x, format
 
-    return partial(_shown, formatted if formats else lambda _: iter(()))
+    from_1904 = any(
+        each.get("date1904") in ("1", "true") for each in workbook.iterfind("{*}workbookPr")
+    )
+    return partial(_shown, formatted if formats else lambda _: iter(()), from_1904)
 
 
-def of_xls(data: bytes) -> Formatter:
+def _of_xls(data: bytes) -> Formatter:
     book = xlrd.open_workbook(
         file_contents=data,
         formatting_info=True,
@@ -99,10 +108,10 @@ def of_xls(data: bytes) -> Formatter:
                     yield y, x, format
         book.unload_sheet(name)
 
-    return partial(_shown, formatted)
+    return partial(_shown, formatted, bool(book.datemode))
 
 
-def of_ods(package: Package) -> Formatter:
+def _of_ods(package: Package) -> Formatter:
     """OpenDocument saves each cell's text beside its value."""
     sheets: dict[str, list[tuple[range, range, str]]] = {}
     texts: list[tuple[range, range, str]] = []
@@ -161,18 +170,19 @@ def _column(letters: str) -> int:
 
 def _shown(
     formatted: Callable[[str], Iterator[tuple[int, int, _Format]]],
+    from_1904: bool,
     sheet: str,
     value_at: ValueAt,
 ) -> Iterator[tuple[int, int, str]]:
     cells = ((y, x, f, n) for y, x, f in formatted(sheet) if is_number(n := value_at(y, x)))
     while batch := list(islice(cells, _BATCH)):
-        texts = _apply([(format, number) for _, _, format, number in batch])
+        texts = _apply([(format, number) for _, _, format, number in batch], from_1904)
         # A number that its format hides keeps its value, as one in a hidden row does.
         yield from ((y, x, text) for (y, x, _, _), text in zip(batch, texts, strict=True) if text)
 
 
-def _apply(numbers: list[tuple[_Format, float]]) -> list[str]:
-    """Each number in its format."""
+def _apply(numbers: list[tuple[_Format, float]], from_1904: bool) -> list[str]:
+    """Each number in its format. A workbook counts its dates from 1900 or from 1904."""
     styles = {format: n for n, format in enumerate(dict.fromkeys(each for each, _ in numbers))}
     ids = {f: f if isinstance(f, int) else _FIRST_CUSTOM_ID + n for f, n in styles.items()}
     codes = "".join(
@@ -188,6 +198,7 @@ def _apply(numbers: list[tuple[_Format, float]]) -> list[str]:
     )
     workbook = {
         "xl/workbook.xml": f'<workbook {_MAIN} xmlns:r="{_RELATIONS}">'
+        f'<workbookPr date1904="{from_1904:d}"/>'
         '<sheets><sheet name="S" r:id="s"/></sheets></workbook>',
         "xl/_rels/workbook.xml.rels": '<Relationships xmlns="http://schemas.openxmlformats.org'
         f'/package/2006/relationships"><Relationship Id="s" Type="{_RELATIONS}/worksheet" '

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sandbox.content.documents.package import Package
 
 _LOCKED = "The document is protected by a password."
+_MAY_HAVE_HIDDEN = "its formatting is damaged, so its text may include what was hidden or deleted"
 _OFFICE_PARTS = {"[Content_Types].xml", "mimetype"}
 _WORD_PARTS = "word/document.xml", "word/footnotes.xml", "word/endnotes.xml"
 # The marks that the reader of HTML gives raised and lowered text.
@@ -69,8 +70,6 @@ def read(data: bytes, options: Options) -> Document:
         ParseError,
         ExpatError,
         KeyError,
-        OSError,  # from olefile
-        struct.error,
         zlib.error,
     ) as error:
         raise ToolError(f"The document is damaged ({error!s:.200}).") from None
@@ -101,13 +100,17 @@ def _read(data: bytes, options: Options) -> Document:
         data = package.with_parts(mended)
     if package and format in ("pptx", "odp"):
         return slides.read(Package(data) if mended else package, title, options)
+    warnings: tuple[str, ...] = ()
     if format == "rtf":
         data = hidden_text.rtf_without_hidden(data)
     elif format == "doc":
-        data = old_word.doc_without_hidden(data)
+        try:
+            data = old_word.doc_without_hidden(data)
+        except (OSError, ValueError, struct.error):  # anydoc may read it all the same
+            warnings = (_MAY_HAVE_HIDDEN,)
     text = _ANCHOR.sub("", anydoc.to_markdown_bytes(data, format)).strip()
     text = with_merged_cells(text, data, format)
-    return Document(title, _with_notes_in_place(text))
+    return Document(title, _with_notes_in_place(text), warnings)
 
 
 def _with_notes_in_place(markdown: str) -> str:

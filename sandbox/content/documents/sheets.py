@@ -4,6 +4,8 @@ import csv
 import datetime
 import io
 import re
+from collections.abc import Sequence
+from functools import cache, partial
 
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
@@ -27,22 +29,30 @@ _NEVER_COMPUTED = (
     "its formulas were never computed, so their cells are empty. Open and save it in a "
     "spreadsheet program"
 )
-_UNFORMATTED = "its number formats can't be read, so 15% is given as 0.15. Save it as XLSX"
+_UNFORMATTED = "its number formats can't be read, so 15% is given as 0.15. Save it anew, as XLSX"
 
 
 def read(data: bytes, package: Package | None, title: str, options: Options) -> Document:
     is_ods = package is not None and "content.xml" in package.names
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
     merged_in_ods = _merged_in_ods(package) if package and is_ods else {}
-    formatter = _formatter(data, package)
+    formatter = cache(partial(number_formats.formatter_of, data, package))
+    warnings = [_NEVER_COMPUTED] if package and _was_never_computed(package) else []
     tables, sheets = [], []
     for about in workbook.sheets_metadata:
         if about.typ != SheetTypeEnum.WorkSheet:
             continue
         sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=not is_ods)
-        if not (rows := _rows(sheet, formatter, options.for_search)):
+        if not (values := sheet.to_python(preserve_errors=True)):
             continue
+        rows = [list(map(_text, row)) for row in values]
         top, left = sheet.start or (0, 0)
+        try:
+            _apply_formats(formatter(), sheet, values, rows, options.for_search)
+        except MemoryError:
+            raise
+        except Exception:  # other parsers read the formats, and may fail where calamine did not
+            warnings += [] if _UNFORMATTED in warnings else [_UNFORMATTED]
         merged = merged_in_ods.get(about.name, []) if is_ods else _merged(sheet)
         fill_down(rows, (Merged(y - top, x - left, height) for y, x, height in merged))
         name = one_line(about.name)[:MAX_HEADING_CHARS]
@@ -53,39 +63,29 @@ def read(data: bytes, package: Package | None, title: str, options: Options) -> 
             sheets.append(Sheet(name, file.getvalue()))
         else:
             tables.append(f"[Sheet {name}]\n\n{markdown_table(rows)}")
-    warnings = [_NEVER_COMPUTED] if package and _was_never_computed(package) else []
-    warnings += [] if formatter else [_UNFORMATTED]
     return Document(title, "\n\n".join(tables), tuple(warnings), sheets=tuple(sheets))
 
 
-def _formatter(data: bytes, package: Package | None) -> Formatter | None:
-    if package is None:
-        try:
-            return number_formats.of_xls(data)
-        except Exception:  # xlrd raises all kinds, also for files whose values calamine reads
-            return None
-    if "content.xml" in package.names:
-        return number_formats.of_ods(package)
-    return number_formats.of_xlsx(package) if "xl/workbook.xml" in package.names else None
-
-
-def _rows(sheet: CalamineSheet, formatter: Formatter | None, with_values: bool) -> list[list[str]]:
-    """The text of a sheet's cells, from its first row and column that hold anything."""
-    values = sheet.to_python(preserve_errors=True)
-    rows = [list(map(_text, row)) for row in values]
+def _apply_formats(
+    formatter: Formatter,
+    sheet: CalamineSheet,
+    values: Sequence[Sequence[object]],
+    rows: list[list[str]],
+    with_values: bool,
+) -> None:
+    """Replace the text of the numbers in `rows` with what their formats show."""
     top, left = sheet.start or (0, 0)
 
     def value_at(y: int, x: int) -> object:
         is_inside = 0 <= y - top < len(values) and 0 <= x - left < len(values[0])
         return values[y - top][x - left] if is_inside else None
 
-    for y, x, shown in formatter(sheet.name, value_at) if formatter else ():
+    for y, x, shown in formatter(sheet.name, value_at):
         row = rows[y - top]
         is_amount = is_number(value_at(y, x)) and not _DATE.match(shown)
         if with_values and is_amount and shown != row[x - left]:
             shown = f"{row[x - left]}{SHOWN_AS}{shown}"
         row[x - left] = shown
-    return rows
 
 
 def _merged(sheet: CalamineSheet) -> list[Merged]:

@@ -14,6 +14,7 @@ import openpyxl
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
 from sandbox.server.backends.resources.rag.engine.ingest.records import read_sheet
 from schemas.errors import OverLimit, ToolError
@@ -118,14 +119,27 @@ async def test_numbers_read_as_they_are_shown(name):
     assert (cells, document.warnings) == ([shown for *_, shown in samples.FORMATS], ())
 
 
-async def test_a_date_in_a_built_in_japanese_format():
+@pytest.mark.parametrize(
+    ("epoch", "date"), [(WINDOWS_EPOCH, "2024-01-31"), (MAC_EPOCH, "2028-02-01")]
+)
+async def test_a_date_in_a_built_in_japanese_format(epoch, date):
     def restyle(xml):
         assert b'<xf numFmtId="9"' in xml
         return xml.replace(b'<xf numFmtId="9"', b'<xf numFmtId="31"')
 
     book = openpyxl.Workbook()
+    book.epoch = epoch
     book.active.cell(1, 1, 45322).number_format = "0%"
-    assert "| 2024-01-31 |" in (await read(rewritten(saved(book), "xl/styles.xml", restyle))).text
+    assert date in (await read(rewritten(saved(book), "xl/styles.xml", restyle))).text
+
+
+async def test_formats_that_cannot_be_read_are_warned_of():
+    def spoil(xml):
+        return xml.replace(b'<xf numFmtId="9"', b'<xf numFmtId="nine"')
+
+    document = await read(rewritten(samples.make_formatted_xlsx(), "xl/styles.xml", spoil))
+    [warning] = document.warnings
+    assert "| 0.15 |" in document.text and "number formats" in warning
 
 
 @pytest.mark.parametrize("name", [None, *(f"marked.{s}" for s in ("docx", "odt", "rtf", "doc"))])

@@ -3,8 +3,12 @@
 import openpyxl
 import pytest
 
-from sandbox.server.backends.resources.rag.engine.ingest.records import read_csv, read_json_lines
-from tests.sandbox.documents.samples import saved
+from sandbox.server.backends.resources.rag.engine.ingest.records import (
+    read_csv,
+    read_json_lines,
+    read_sheet,
+)
+from tests.sandbox.documents.samples import make_xlsx, saved
 from tests.sandbox.rag import test_files
 from tests.sandbox.rag.test_files import best, index
 
@@ -34,3 +38,16 @@ def test_a_sheets_numbers_are_found_as_shown_and_filtered_by_value(client):
     found = best(client, "city", where={"tax": {"$lt": 0.2}})
     assert found["text"] == "city: Oslo\ntax: 15%\nfee: NOK 1,234.57"
     assert found["metadata"] == {"path": "t.xlsx", "city": "Oslo", "tax": 0.15, "fee": 1234.567}
+
+
+def test_a_cover_sheet_is_text_and_a_list_is_records():
+    cover = read_sheet(["Sales in the north\n", "Exported on Monday\n"])
+    assert (list(cover), cover.as_text()) == ([], "Sales in the north\nExported on Monday")
+    assert list(read_sheet(["City name\n", "Oslo\n"])) == [(2, {"City name": "Oslo"})]
+    assert len(list(read_sheet(["How was it?\n", *["Fine\n"] * 50]))) == 50
+
+
+def test_thousands_set_apart_by_spaces_are_warned_of(client):
+    sheet = make_xlsx(Fees=[["city", "fee"], ["Oslo", "1\xa0200"], ["Madrid", 7]])
+    [warning] = index(client, {"t.xlsx": sheet})["warnings"]
+    assert "'1 200'" in warning

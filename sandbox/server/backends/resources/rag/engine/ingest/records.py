@@ -162,7 +162,11 @@ def read_sheet(lines: Iterable[str]) -> Table:
     table = _with_header(Table(lines, ",", is_sheet=True))
     # Several figures may name weeks or months. One alone is data, as in `Rent, 1200`.
     header = next((row.cells for row in table.rows() if row.line == table.header_line), [])
-    if sum(map(_is_figure, header)) == 1:
+    begins_with_data = sum(map(_is_figure, header)) == 1
+    # A cover sheet is a few lines in one column, under a title.
+    is_short = next(islice(table.rows(), _MAX_NOTE_ROWS, None), None) is None
+    is_cover = is_short and len(header) == 1 and len(header[0].split()) > 2
+    if begins_with_data or is_cover:
         table.header_line = sys.maxsize  # so it has no records, and is indexed as text
     return table
 
@@ -283,7 +287,7 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+([eE][-+]?[0-9]{1,2})?|[eE
 _CODE = re.compile(r"0[0-9]+|[0-9]{20,}")  # digits that are a name, such as a postcode
 _FORMATTED = re.compile(
     r"[-+]?([$€£¥] ?-?\d[\d.,]*|\d[\d.,]* ?[%€]|\d[\d.]*([,\xa0\u202f][\d.]+)+"
-    r"|\d{1,3}(\.\d{3}){2}|\.\d+|[\uff10-\uff19][\d\uff0c\uff0e]*)"
+    r"|\d{1,3}( \d{3})+([.,]\d+)?|\d{1,3}(\.\d{3}){2}|\.\d+|[\uff10-\uff19][\d\uff0c\uff0e]*)"
 )
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,(\d{1,2}|\d{4,})")
 _THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
