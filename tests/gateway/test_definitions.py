@@ -90,6 +90,17 @@ def test_an_unknown_name_gets_the_tool_that_was_meant(registry, name, meant):
     assert re.findall(r"Did you mean (\S+)\?", str(error.value)) == ([meant] if meant else [])
 
 
+def test_a_built_in_that_is_left_out_is_told_how_to_add_it(client, tmp_path):
+    for name in "code:run", "code_run":
+        assert 'can add "code": {} to `resources`' in client.error(name).message
+    assert 'add "vm": {}' in client.error("session:open", resource="vm").message
+    assert "`apis.websearch`" in client.error("search").message
+    assert "Did you mean file_search?" in client.error("search_files").message
+    (path := tmp_path / "config.json").write_text('{"resources": {"code": {"enabled": false}}}')
+    with pytest.raises(UnknownTool, match=r"can enable `resources\.code`"):
+        load_registry(load_config(path, environ={})).find("code:run")
+
+
 def test_errors_name_tools_as_their_caller_does_and_quote_files_exactly(client):
     assert "bash_jobs lists" in client.error("bash_read", job=9).message
     assert "bash:jobs lists" in client.error("bash:read", job=9).message

@@ -36,6 +36,8 @@ BUILT_IN_APIS = {
     "visit": ("visit",),
     "translate": ("translate",),
 }
+#: The section of `apis` that each built-in API tool needs.
+_API_SECTIONS = {"search": "websearch", "visit": "visit", "translate": "translate"}
 
 
 def load_registry(file: ConfigFile) -> Registry:
@@ -50,7 +52,20 @@ def load_registry(file: ConfigFile) -> Registry:
         if resource.enabled:
             _add_backend(registry, key, resource, file)
     _add_api_tools(registry, file)
+    registry.left_out = _left_out(registry, file)
     return registry
+
+
+def _left_out(registry: Registry, file: ConfigFile) -> dict[str, str]:
+    """Say how to add each built-in resource and API tool that isn't served."""
+    cures = {}
+    for name in BUILT_IN_RESOURCES.keys() - registry.hosts.keys():
+        is_listed = name in file.config.resources
+        step = f"enable `resources.{name}`" if is_listed else f'add "{name}": {{}} to `resources`'
+        cures[f"{name}:"] = f"The resource {name} isn't configured. An operator can {step}"
+    for name in _API_SECTIONS.keys() - {entry.tool.name for entry in registry.entries}:
+        cures[name] = f"It isn't configured. An operator can add `apis.{_API_SECTIONS[name]}`"
+    return {name: f"{cure} in config.json." for name, cure in cures.items()}
 
 
 def _add_backend(registry: Registry, key: str, resource: ResourceConfig, file: ConfigFile) -> None:

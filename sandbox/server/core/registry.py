@@ -49,6 +49,8 @@ class Registry:
     def __init__(self) -> None:
         self.entries: list[RegisteredTool] = []
         self.hosts: dict[str, BackendHost] = {}
+        #: How to add each built-in that isn't configured, by its `resource:` or its tool's name.
+        self.left_out: dict[str, str] = {}
         #: Counts the changes to the tools, and to which of them are available.
         self.version = 0
         self.changed = Notifier()
@@ -88,6 +90,8 @@ class Registry:
         if entry := self._by_name.get(name):
             return entry
         name = name[:100]
+        if cure := self.left_out.get(re.sub("[:_].*", ":", name)):
+            raise UnknownTool(f"No tool is named {name!r}. {cure}")
         tools = [entry.tool for entry in self.entries]
         if re.search("[:./]", name):
             names, advice = [*(tool.name for tool in tools), *others], " tools:list names them all."
@@ -104,7 +108,8 @@ class Registry:
         if host := self.hosts.get(name):
             return host
         known = ", ".join(["box", *self.hosts])
-        raise InvalidParams(f"No resource is named {name!r}. `resource` must be one of: {known}.")
+        cure = self.left_out.get(f"{name}:", f"`resource` must be one of: {known}.")
+        raise InvalidParams(f"No resource is named {name!r}. {cure}")
 
 
 def _closest(name: str, names: list[str]) -> str | None:
