@@ -76,8 +76,10 @@ def test_each_card_says_what_happened(page, gateway):
         agent.error("no:such")
         agent.call("file:write", path="note", content="what it says")
         agent.call("file:read", path="note")
+        agent.call("session:checkpoint", name=None, wait=5)
         for _ in "live", "from history":
-            large, cell, unknown, _, read = (cards(page).nth(index) for index in range(5))
+            large, cell, unknown, _, read, saved = (cards(page).nth(index) for index in range(6))
+            expect(saved.locator(".subject")).to_have_text("wait=5")
             expect(read.locator(".output")).to_have_text("what it says")
             expect(large).to_contain_text("Exit code 3")
             expect(cell.locator(".output")).to_have_text("printed\n42")
@@ -86,6 +88,18 @@ def test_each_card_says_what_happened(page, gateway):
                 expect(failed.locator(".dot")).to_have_attribute("data-state", "failed")
             switch_away(page)
             switch_to(page, agent)
+
+
+def test_a_card_shows_progress_beside_output_in_base64(page, gateway):
+    sign_in(page, gateway)
+    page.evaluate("""async () => {
+        const { Card } = await import("/app/card.js");
+        const card = new Card({ method: "bash:exec", params: { encoding: "base64" }, started: 0 });
+        card.add({ type: "progress", data: { message: "Pulling" } });
+        card.add({ type: "stdout", data: btoa("hello") });
+        document.body.append(card.element);
+    }""")
+    expect(page.locator("body > .card .output")).to_have_text("Pulling\nhello")
 
 
 def test_nothing_reaches_the_agent_without_taking_over_and_then_all_can(page, gateway, agent):

@@ -45,8 +45,9 @@ export class Card {
   }
 
   add({ type, data }) {
-    if (this.#isBase64) data = new TextDecoder().decode(fromBase64(data));
-    if (!this.#isBase64 || !data.includes("\0")) this.#output.add({ type, data });
+    if (!this.#isBase64 || typeof data !== "string") return this.#output.add({ type, data });
+    const text = new TextDecoder().decode(fromBase64(data));
+    if (!text.includes("\0")) this.#output.add({ type, data: text });
   }
 
   tick(now) {
@@ -83,6 +84,7 @@ function subjectOf(params) {
   const key = SUBJECTS.find((name) => typeof params?.[name] === "string");
   if (key) return params[key];
   return Object.entries(params ?? {})
+    .filter(([, value]) => value !== null)
     .map(([name, value]) => `${name}=${JSON.stringify(value)}`)
     .join(" ");
 }
