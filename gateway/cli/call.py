@@ -89,11 +89,22 @@ async def _string_types(session: Session, tool: str) -> dict[str, type]:
     for method in (await session.call("rpc.discover"))["methods"]:
         if method["name"].replace(":", "_") == tool.replace(":", "_"):
             for param in method["params"]:
-                forms = param["schema"].get("anyOf", [param["schema"]])
+                forms = _forms(param["schema"])
                 if {form.get("type") for form in forms} - {"null"} == {"string"}:
                     is_binary = any("contentEncoding" in form for form in forms)
                     types[param["name"]] = bytes if is_binary else str
     return types
+
+
+def _forms(schema: Any) -> list[dict[str, Any]]:
+    """The alternatives that a JSON Schema allows, each with at most one `type`."""
+    if not isinstance(schema, dict):  # `true` is a schema too
+        return [{}]
+    if isinstance(schema.get("type"), list):
+        return [schema | {"type": each} for each in schema["type"]]
+    if "anyOf" in schema:
+        return [form for member in schema["anyOf"] for form in _forms(member)]
+    return [schema]
 
 
 def _value(key: str, raw: bytes, wanted: type | None) -> object:

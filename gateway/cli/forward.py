@@ -9,7 +9,7 @@ from websockets.asyncio.client import ClientConnection
 
 from gateway.cli.output import FAILED, print_error
 from gateway.cli.remote import add_connection_options, run_in_session
-from gateway.client import RpcError, Session
+from gateway.client import ConnectionFailed, Session
 from gateway.client.connector import Connector
 
 _CHUNK_BYTES = 256 * 1024
@@ -52,7 +52,7 @@ async def _forward(session: Session, arguments: Namespace) -> int:
                     await _copy_both_ways(reader, writer, socket)
             except ConnectionClosedError as closed:
                 print_error(closed.rcvd.reason if closed.rcvd else "The connection was lost.")
-            except RpcError as error:
+            except ConnectionFailed as error:
                 print_error(error)
 
     port = arguments.port if arguments.local_port is None else arguments.local_port

@@ -32,12 +32,13 @@ async def _list(session: Session, arguments: Namespace) -> int:
         raise UnknownTool(f"No tool is named {arguments.tool!r}. `towline tools` names them all.")
     print(summaries[arguments.tool], end="\n\n")
     schema = tools[arguments.tool]["input_schema"]
-    print_table([_row(name, schema) for name in schema["properties"]])
+    required = schema.get("required", ())
+    params = schema.get("properties", {}).items()
+    print_table([_row(name if name in required else f"{name}?", each) for name, each in params])
     return 0
 
 
-def _row(name: str, schema: dict[str, Any]) -> list[str]:
-    param = schema["properties"][name]
+def _row(name: str, schema: dict[str, Any] | bool) -> list[str]:
+    param = schema if isinstance(schema, dict) else {}  # `true` is a schema too
     default = "" if param.get("default") is None else f" = {json.dumps(param['default'])}"
-    optional = "" if name in schema["required"] else "?"
-    return [name + optional, spell_type(param) + default, param.get("description", "")]
+    return [name, spell_type(param) + default, param.get("description", "")]

@@ -11,7 +11,7 @@ from websockets import ConnectionClosed
 
 from tests.gateway.sample import sample_gateway, session_id
 from tests.gateway.traits_plugin import ORDER
-from tests.harness import towline_command, towline_environment, wait_for
+from tests.harness import towline, towline_command, towline_environment, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -168,3 +168,19 @@ def test_an_api_tools_state_lasts_as_long_as_its_session(gateway, client):
         assert other.call("visits") == 1
     client.call("session:reset")
     assert client.call("visits") == 1
+
+
+def test_the_command_line_takes_any_schema(gateway, client):
+    def cli(*words):
+        done = towline(gateway.directory, *words, "--url", gateway.url)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    ordered = cli("call", "shop:order", "box=small", "emit=true", "gift-note=1", "--json")
+    assert json.loads(ordered)["got"] == {"box": "small", "emit": True, "gift-note": 1}
+    schema = {"type": "object", "properties": {"thing": True}}
+    client.call("shop:add", name="shop:any", schema=schema)
+    try:
+        assert cli("tools", "shop:any").split() == ["thing?", "any"]
+    finally:
+        client.call("shop:remove", name="shop:any")

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 from websockets import InvalidStatus
 
-from tests.harness import towline, towline_command, towline_environment
+from tests.harness import TOKEN, towline, towline_command, towline_environment
 
 # It speaks first, and gives back what it was sent only once that has ended.
 SERVER = """
@@ -31,10 +31,10 @@ def config():
 
 
 @contextmanager
-def forwarding(gateway, client, port):
-    id = client.call("session:info")["id"]
+def forwarding(gateway, client, port, token=TOKEN):
+    id, url = client.call("session:info")["id"], f"{gateway.url}/?token={token}"
     with subprocess.Popen(
-        towline_command("forward", port, "--local-port", 0, "--session", id, "--url", gateway.url),
+        towline_command("forward", port, "--local-port", 0, "--session", id, "--url", url),
         env=towline_environment(gateway.directory),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -74,6 +74,17 @@ def test_a_closed_port_is_named(gateway, client):
         with socket.create_connection(address, 60) as raw:
             assert raw.recv(1) == b""
         assert "refused" in process.stderr.readline()
+
+
+def test_a_refusal_is_printed(gateway):
+    with (
+        gateway.connect(token="narrow") as narrow,
+        forwarding(gateway, narrow, 5432, "narrow") as (process, address),
+    ):
+        with socket.create_connection(address, 60) as raw:
+            assert raw.recv(1) == b""
+        process.kill()
+        assert "needs the right to call port:expose" in process.stderr.read()
 
 
 def test_it_needs_a_session(gateway):
