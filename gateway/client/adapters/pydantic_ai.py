@@ -50,6 +50,7 @@ class TowlineWorkspace:
             options |= {"session": id, "replica": replica or None}
         self._ref, self._connecting = ref, connect(url, token, **options)
         self._opening: asyncio.Task[Session] | None = None
+        self._closing: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> TowlineWorkspace:
         return self
@@ -69,8 +70,9 @@ class TowlineWorkspace:
     async def close(self) -> None:
         """End the session, or leave a joined one."""
         if self._opening:
-            with suppress(ConnectionFailed, RpcError, WorkspaceUnavailableError):  # it never opened
-                await (await self.session()).close()
+            # In a task of its own, as a cancelled caller would leak a session that is opening.
+            self._closing = asyncio.create_task(_close_when_open(self._opening))
+            await asyncio.shield(self._closing)
 
     async def working_dir(self) -> str:
         return str((await self.run("pwd -P", shell=True)).stdout.removesuffix("\n"))
@@ -116,3 +118,8 @@ class TowlineWorkspace:
         id = "@".join(filter(None, [session.id, session._info["replica"]]))
         self._ref = self._ref or WorkspaceRef(provider=PROVIDER, id=id)
         return session
+
+
+async def _close_when_open(opening: asyncio.Task[Session]) -> None:
+    with suppress(ConnectionFailed, RpcError, WorkspaceUnavailableError):  # it never opened
+        await (await opening).close()

@@ -86,6 +86,25 @@ def test_the_manuals_agents(run, extra, source, tool, command, printed):
     assert printed in json.dumps(api.requests[1]["messages"][-1])
 
 
+CANCELLED_WHILE_OPENING = """
+import anyio
+from towline.adapters.pydantic_ai import TowlineWorkspace
+
+async def main():
+    with anyio.move_on_after(0):
+        async with TowlineWorkspace() as workspace:
+            await workspace.working_dir()
+    with anyio.fail_after(20):
+        await (await workspace.session()).wait_closed()
+
+anyio.run(main)
+"""
+
+
+def test_a_workspace_that_is_cancelled_as_it_opens_is_closed(run):
+    run("pydantic-ai", "python", "-c", CANCELLED_WHILE_OPENING)
+
+
 def test_the_manuals_build(run, tmp_path):
     write(tmp_path / "tasks/tides", TASK)
     assert run("pydantic-ai", "python", "-c", BUILD) == "/app\n\n"
