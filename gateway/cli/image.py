@@ -12,9 +12,9 @@ from gateway.cli.output import print_error, print_table
 from sandbox.boxes.images.builder import Builder
 from sandbox.boxes.images.store import ImageStore
 from sandbox.boxes.providers.bubblewrap import BubblewrapProvider
+from schemas.config import MIB
 from schemas.errors import RpcError
 
-_MB = 1024 * 1024
 #: What each action takes, and does.
 _ACTIONS = {
     "pull": ("NAME...", "fetch images from their registries"),
@@ -54,7 +54,7 @@ def run(arguments: Namespace) -> int:
                 for name in words:
                     store.remove(name)
             else:
-                reserve_mb, max_bytes = file.config.storage.reserve_mb, settings.max_image_mb * _MB
+                reserve_mb, max_bytes = file.config.storage.reserve_mb, settings.max_image_mb * MIB
                 anyio.run(_add, Builder(store, settings, reserve_mb, max_bytes, _report), arguments)
     except (RpcError, OSError) as error:
         print_error(error)
@@ -62,22 +62,22 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-async def _add(intake: Builder, arguments: Namespace) -> None:
+async def _add(builder: Builder, arguments: Namespace) -> None:
     """Add images, and print the id of each."""
-    if limitation := intake.store.ids.limitation:
+    if limitation := builder.store.ids.limitation:
         await _report(f"All files will belong to root, the only user here. {limitation}")
     if arguments.action == "pull":
         for name in arguments.words:
-            print(await intake.pull(name))
+            print(await builder.pull(name))
         return
     source, name = Path.cwd() / arguments.words[0], arguments.words[1]
     if arguments.action == "import":
-        print(await intake.import_archive(source, name))
+        print(await builder.import_archive(source, name))
         return
     options = [f"--build-arg={argument}" for argument in arguments.build_arg]
     options += [f"--target={arguments.target}"] if arguments.target else []
     dockerfile = Path.cwd() / (arguments.file or source / "Dockerfile")
-    print(await intake.build(source, dockerfile, name, options))
+    print(await builder.build(source, dockerfile, name, options))
 
 
 async def _report(message: str) -> None:
@@ -90,5 +90,5 @@ def _list(store: ImageStore) -> None:
         size = sum(layers[digest].size for digest in store.layers_of(name.id) & layers.keys())
         short_id = name.id.removeprefix("sha256:")[:12]
         adder = "a session" if name.is_cached else "the operator"
-        rows.append([name.name, short_id, f"{-(-size // _MB):,} MB", adder])
+        rows.append([name.name, short_id, f"{-(-size // MIB):,} MB", adder])
     print_table(rows)

@@ -37,16 +37,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.project and (arguments.url or os.environ.get("TOWLINE_URL")):
+    url = arguments.url or os.environ.get("TOWLINE_URL")
+    if arguments.project and url:
         raise ConfigError("--project needs a private gateway. Give it to `towline serve` instead.")
-    return anyio.run(_bridge, arguments, backend_options={"use_uvloop": True})
+    return anyio.run(_bridge, url, arguments, backend_options={"use_uvloop": True})
 
 
-async def _bridge(arguments: Namespace) -> int:
+async def _bridge(url: str | None, arguments: Namespace) -> int:
     options = origin_options(arguments) | {"label": "mcp"}
     try:
         async with AsyncExitStack() as stack:
-            if url := arguments.url or os.environ.get("TOWLINE_URL"):
+            if url:
                 options["linger"] = _LINGER
             else:
                 url = await _start_private_gateway(arguments, stack)

@@ -8,6 +8,8 @@ from gateway.cli.output import print_table
 from gateway.cli.remote import add_connection_options, run_in_session
 from gateway.client import Session
 
+_HEADING = ["ID", "TOKEN", "LABEL", "AGE", "IDLE", "MEMORY", "CPU", "DISK", "RESOURCES", "RUNNING"]
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_connection_options(parser)
@@ -21,19 +23,7 @@ async def _list(session: Session, arguments: Namespace) -> int:
     found: list[dict[str, Any]] = []
     while page := (await session.call("session:list", offset=len(found)))["sessions"]:
         found += page
-    heading = [
-        "ID",
-        "TOKEN",
-        "LABEL",
-        "AGE",
-        "IDLE",
-        "MEMORY",
-        "CPU",
-        "DISK",
-        "RESOURCES",
-        "RUNNING",
-    ]
-    print_table([heading, *(_row(live) for live in found if live["id"] != session.id)])
+    print_table([_HEADING, *(_row(live) for live in found if live["id"] != session.id)])
     return 0
 
 

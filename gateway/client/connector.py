@@ -29,14 +29,19 @@ def _split(url: str) -> SplitResult:
     raise ConnectionFailed(f"The gateway's URL must look like {DEFAULT_URL} or wss://HOST.")
 
 
+def _parameters(text: str) -> dict[str, str]:
+    """Parse a query or a fragment. As at the gateway, a `+` is no space: tokens may hold one."""
+    return dict(parse_qsl(text.replace("+", "%2B")))
+
+
 class Connector:
     """A gateway's address and token, from the arguments or the environment."""
 
     def __init__(self, url: str | None, token: str | None, ssl: SSLContext | None) -> None:
         parts = _split(url or os.environ.get("TOWLINE_URL") or DEFAULT_URL)
-        self._query = dict(parse_qsl(parts.query.replace("+", "%2B")))
+        self._query = _parameters(parts.query)
         # It travels in a header, so that neither proxies' logs nor our errors hold it.
-        in_url = self._query.pop("token", None) or dict(parse_qsl(parts.fragment)).get("token")
+        in_url = self._query.pop("token", None) or _parameters(parts.fragment).get("token")
         self.token = token or in_url or os.environ.get("TOWLINE_TOKEN", "")
         scheme = parts.scheme.replace("http", "ws")
         self._url = f"{scheme}://{parts.netloc}{parts.path or '/'}"

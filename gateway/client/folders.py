@@ -44,7 +44,7 @@ class _Tree:
         return {"path": path, "size": size, "files": len(self.files), "skipped": skipped}
 
 
-async def exists(dispatcher: Dispatcher, path: str) -> bool:
+async def is_folder(dispatcher: Dispatcher, path: str) -> bool:
     try:
         await dispatcher.call("file:list", path=path, limit=1)
     except ToolError:
@@ -54,7 +54,7 @@ async def exists(dispatcher: Dispatcher, path: str) -> bool:
 
 async def upload(dispatcher: Dispatcher, source: Path, target: str) -> Result:
     tree = await asyncio.to_thread(_scan_local, source)
-    if await exists(dispatcher, target):
+    if await is_folder(dispatcher, target):
         await _refuse_links(dispatcher, target, tree)
         del tree.folders[""]  # it keeps its mode
     root = (await dispatcher.call("file:upload", path=target, data=b"", type="directory"))["path"]

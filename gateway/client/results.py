@@ -13,6 +13,8 @@ _ROUTINE = frozenset(
 )
 #: What every result of a browser action has.
 _PAGE_FIELDS = frozenset({"url", "title", "tab", "snapshot", "truncated", "events"})
+#: A program's own data. It stays JSON, as a null or a quoted number may matter.
+_DATA_FIELDS = frozenset({"value", "structured"})
 #: Levels of lists and objects that are laid out. Deeper ones stay JSON.
 _MAX_DEPTH = 4
 _WORD = re.compile(r"\w+")
@@ -45,8 +47,8 @@ def render(result: Any) -> Rendered:
 
     result = replace_images(result, attach)
     if isinstance(result, dict) and result.keys() >= _PAGE_FIELDS:
-        result = _page_news(result)
-    if isinstance(result, dict) and (fields := _telling(result)):
+        result = _trim_page(result)
+    if isinstance(result, dict) and (fields := _informative(result)):
         text = fields.get("text")
         if isinstance(text, str):
             if "structured" in fields and _words(fields["structured"]) <= _words(text):
@@ -64,22 +66,22 @@ def _words(value: Any) -> set[str]:
     return set() if value is None else set(_WORD.findall(str(value).lower()))
 
 
-def _page_news(page: dict[str, Any]) -> dict[str, Any]:
+def _trim_page(page: dict[str, Any]) -> dict[str, Any]:
     """A browser's result without what it says twice, or says again after every action."""
     arrival = {"type": "navigation", "tab": page["tab"], "url": page["url"]}
     events = page["events"] or []
     others = [event for event in events if event != arrival]
-    news = page | {"events": others}
+    trimmed = page | {"events": others}
     if page.get("status") == 200:
-        del news["status"]
+        del trimmed["status"]
     if not others:
-        del news["tab"]
+        del trimmed["tab"]
     if not events and page["snapshot"] is None:
-        del news["url"]
-    return news
+        del trimmed["url"]
+    return trimmed
 
 
-def _telling(fields: dict[str, Any]) -> dict[str, Any]:
+def _informative(fields: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in fields.items()
@@ -98,12 +100,9 @@ def _layout(fields: dict[str, Any], depth: int, separator: str) -> str:
 def _entry(name: str, value: Any, depth: int) -> str:
     if isinstance(value, str) and "\n" in value:
         return f"<{name}>\n{value}</{name}>"
-    if name in (
-        "value",
-        "structured",
-    ):  # a program's data, where a null or a quoted number matters
+    if name in _DATA_FIELDS:
         depth = _MAX_DEPTH
-    if isinstance(value, dict) and _telling(value) and depth + 1 < _MAX_DEPTH:
+    if isinstance(value, dict) and _informative(value) and depth + 1 < _MAX_DEPTH:
         return f"{name}: {{{_value(value, depth + 1)}}}"
     text = _value(value, _MAX_DEPTH if isinstance(value, dict) else depth)
     return f"{name}:{text}" if text.startswith("\n") else f"{name}: {text}"
@@ -113,7 +112,7 @@ def _value(value: Any, depth: int) -> str:
     if isinstance(value, str) and value:
         return value
     if depth < _MAX_DEPTH:
-        if isinstance(value, dict) and (fields := _telling(value)):
+        if isinstance(value, dict) and (fields := _informative(value)):
             return _layout(fields, depth, ", ")
         if isinstance(value, list) and any(isinstance(item, dict | list | str) for item in value):
             return "".join(f"\n{'  ' * depth}- {_value(item, depth + 1)}" for item in value)

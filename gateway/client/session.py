@@ -203,7 +203,7 @@ class Session:
 
     async def is_folder(self, path: str) -> bool:
         """Whether the box has a folder there that can be listed."""
-        return await folders.exists(self._dispatcher, path)
+        return await folders.is_folder(self._dispatcher, path)
 
 
 class Connecting:
@@ -240,22 +240,27 @@ class Connecting:
         socket = await connector.connect(connector.token, query, timeout)
         transport = FrameTransport(connector, socket)
         session = Session(transport, connector, options)
-        greeting = session.stream("session:info")
-        late = ConnectionFailed("The gateway accepted, and then didn't answer.")
-        timer = asyncio.get_running_loop().call_later(GREETING_TIMEOUT, greeting.end, None, late)
         try:
-            info = await greeting.result()
-            timer.cancel()
+            info = await _first_info(session)
             await session._open_box()
         except BaseException:
             await session.close()
             raise
-        finally:
-            timer.cancel()
         session.id, session._info = info["id"], info
         if query.get("linger"):
             transport.enable_resume(info)
         return session
+
+
+async def _first_info(session: Session) -> Any:
+    """Call `session:info`, which shows that a gateway is at the other end."""
+    call = session.stream("session:info")
+    late = ConnectionFailed("The gateway accepted, and then didn't answer.")
+    timer = asyncio.get_running_loop().call_later(GREETING_TIMEOUT, call.end, None, late)
+    try:
+        return await call.result()
+    finally:
+        timer.cancel()
 
 
 def connect(

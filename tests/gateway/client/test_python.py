@@ -16,6 +16,7 @@ from websockets.asyncio.server import serve
 from gateway import client as towline
 from gateway.client import connect, connect_sync
 from gateway.client.calls import PAUSE_BYTES
+from gateway.client.connector import Connector
 from schemas import errors as server_errors
 from tests.gateway.relay import Relay
 from tests.gateway.sample import journal, sample_gateway
@@ -68,6 +69,11 @@ async def test_a_malformed_url_is_told_its_form(address):
         async with connect(address):
             pass
     assert "secret" not in str(failed.value)
+
+
+@pytest.mark.parametrize("mark", "?#")
+def test_a_token_in_the_url_keeps_its_plus(mark):
+    assert Connector(f"http://localhost/{mark}token=a+b%2F", None, None).token == "a+b/"
 
 
 async def test_a_missing_token_is_told_where_it_goes(gateway, monkeypatch):
