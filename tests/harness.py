@@ -20,6 +20,8 @@ from tests.tracebacks import WatchedLog
 ROOT = Path(__file__).parent.parent
 TOKEN = "token-of-the-tests"
 TIMEOUT = 60
+#: The names of the process outside a local box, whose child is the first inside.
+BOX_PARENTS = ("towline-monitor", "bwrap")
 
 
 class RpcFailure(Exception):
@@ -146,8 +148,8 @@ class Gateway:
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def descendants(self):
-        """All but the helper that sets up boxes' networks, which belongs to no session."""
-        return [process for process in self.processes() if not is_network_helper(process)]
+        """All but the helpers that start boxes, which belong to no session."""
+        return [p for p in self.processes() if not (is_zygote(p) or is_network_helper(p))]
 
     def find(self, matches):
         """The live descendants that match. One that ends while we look at it is left out."""
@@ -162,17 +164,23 @@ class Gateway:
         return self.find(lambda process: process.name() in names)
 
     def boxed(self, *names):
-        """Those under bubblewrap: the gateway runs a passing `python3` of its own, too."""
+        """Those in a box: the gateway runs a passing `python3` of its own, too."""
         return self.find(
             lambda process: (
-                process.name() in names and any(p.name() == "bwrap" for p in process.parents())
+                process.name() in names and any(p.name() in BOX_PARENTS for p in process.parents())
             )
         )
 
 
+def is_zygote(process):
+    with suppress(psutil.Error):
+        return process.name() == "towline-zygote"
+    return False
+
+
 def is_network_helper(process):
     with suppress(psutil.Error):
-        return any(word.endswith("capture_program.py") for word in process.cmdline())
+        return any("network.capture_program" in word for word in process.cmdline())
     return False
 
 

@@ -103,15 +103,18 @@ def python_command(script: ModuleType, *arguments: str, python: str = "python3")
 
 
 @cache
-def bundle(main: Callable[[], object], *, detach: bool = False) -> bytes:
+def bundle(
+    main: Callable[[], object], *, detach: bool = False, also: tuple[str, ...] = ()
+) -> bytes:
     """Pack a stand-alone program for `loader`. The first call blocks: make it in a thread.
 
     Args:
         main: The in-box function to run.
         detach: Once `main`'s module is imported, take the loader out of `sys.meta_path` and the
             program out of `sys.modules`. For a process that goes on to run the user's code.
+        also: More modules to send, beside those that `main`'s imports.
     """
-    modules = with_imports(main.__module__)
+    modules = {name: _modules[name] for name in with_all_imports([main.__module__, *also])}
     magic = next(iter(modules[main.__module__].bytecode), b"")
     compiled = {name: module.for_python(magic) for name, module in modules.items()}
     sources = {name: module.for_python(b"") for name, module in modules.items()}
@@ -128,6 +131,12 @@ def compile_ahead() -> None:
     own = pkgutil.iter_modules(supervisor.__path__, f"{supervisor.__name__}.")
     _compile([*(found.name for found in own), *filter(_can_be_sent, list(sys.modules))])
     bundle(supervisor_main)
+
+
+def imported_ahead() -> list[str]:
+    """The in-box modules imported so far that set `IMPORT_AHEAD`, as most sessions call them."""
+    loaded = filter(is_in_box, list(sys.modules))
+    return [name for name in loaded if getattr(sys.modules[name], "IMPORT_AHEAD", False)]
 
 
 def is_in_box(name: str) -> bool:
@@ -154,6 +163,11 @@ def with_imports(name: str) -> dict[str, Module]:
             found[needed] = _modules[needed]
             pending += found[needed].imports
     return found
+
+
+def with_all_imports(names: Iterable[str]) -> frozenset[str]:
+    """The names of some in-box modules and of all that they need. This blocks."""
+    return frozenset(needed for name in names for needed in with_imports(name))
 
 
 def _compile(names: Iterable[str]) -> None:

@@ -88,7 +88,12 @@ class RunningBox:
         try:
             async with self.files.open(self._provider, options) as self.place:
                 limits = self.place.limits
-                self.link = Link(self.place.stream, lambda: limits.eviction, limits.explain)
+                self.link = Link(
+                    self.place.stream,
+                    lambda: limits.eviction,
+                    limits.explain,
+                    loaded=self.place.loaded,
+                )
                 self.place.link = self.link
                 if limits.checked_disk:
                     limits.checked_disk.link = self.link

@@ -206,6 +206,7 @@ class Link:
         explain_errno: Says which of the box's limits made its kernel refuse, if one did.
         main: The program to send, which must run `in_box.serve`. Unless it has been
             bundled before, this blocks.
+        loaded: The modules that the other end has, if it runs `in_box.serve` already.
     """
 
     def __init__(
@@ -215,6 +216,7 @@ class Link:
         explain_errno: Callable[[int | None], str | None] = lambda _: None,
         *,
         main: Callable[[], object] = supervisor.main,
+        loaded: frozenset[str] = frozenset(),
     ) -> None:
         self._explain_end, self._explain_errno = explain_end, explain_errno
         #: The magic number of the box's Python, once it has said.
@@ -229,8 +231,9 @@ class Link:
             if isinstance(stream, socket)
             else StreamTransport(stream, self._deliver)
         )
-        self._transport.write(bundle(main))
-        self._sent = set(with_imports(main.__module__))
+        if not loaded:
+            self._transport.write(bundle(main))
+        self._sent = set(loaded or with_imports(main.__module__))
 
     def open(
         self, function: AsyncFunction[P, T], /, *args: P.args, **kwargs: P.kwargs

@@ -70,9 +70,9 @@ def _spawn(
     env: Mapping[str, str],
     cwd: str | None,
 ) -> int | None:
-    """Start a program on three pipes without copying this process, or return None if we can't."""
+    """Start a program on three pipes or none, without copying this process. None if we can't."""
     pipes = [fd for fd in stdio if isinstance(fd, int) and fd > 2]
-    if not len(stdio) == len(pipes) == 3:
+    if stdio and not len(stdio) == len(pipes) == 3:
         return None
     moves = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(pipes)]
     os.chdir(cwd or ".")

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from tests.benchmarks import bare_server
 from tests.benchmarks.measure import Session, memory_mb, p50, p99, timings
-from tests.harness import alive, run_gateway, wait_for
+from tests.harness import BOX_PARENTS, alive, run_gateway, wait_for
 
 EMPTY_TOOL = """
 from sandbox.server.backends.tools import register_api_tool
@@ -106,7 +106,7 @@ def cleanup_ms(gateway, end):
     with Session(gateway) as session:
         session.call("bash:run", command="sleep 999 & nohup sleep 999 & setsid sleep 999 &")
         sleeper = wait_for(lambda: gateway.named("sleep"))[0]
-        box = next(process for process in sleeper.parents() if process.name() == "bwrap")
+        box = next(process for process in sleeper.parents() if process.name() in BOX_PARENTS)
         processes = [box, *box.children(recursive=True)]
         began = time.perf_counter()
         end(session)

@@ -100,7 +100,7 @@ def test_spares_are_used_once_and_replaced(tmp_path):
                 assert sleeper[0].ppid() in made_before
             wait_for(lambda: not alive(sleeper))  # noqa: B023
         wait_for(lambda: metrics(gateway)["towline_spare_boxes",] == 2)
-        spares = gateway.named("bwrap")
+        spares = gateway.named("towline-monitor")
         for supervisor in gateway.boxed("python3"):
             supervisor.kill()
         assert spares and wait_for(lambda: not alive(spares))

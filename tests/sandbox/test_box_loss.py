@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.harness import RpcFailure, run_gateway, wait_for
+from tests.harness import BOX_PARENTS, RpcFailure, run_gateway, wait_for
 from tests.rigs import needs
 from tests.rigs.chromium import browser_config
 from tests.sandbox.rag.helpers import serving
@@ -44,7 +44,9 @@ def prepare(client, backend):
 
 
 def supervisors(gateway):
-    return gateway.find(lambda p: p.name() != "bwrap" and "towline-supervisor" in p.cmdline())
+    return gateway.find(
+        lambda p: p.name() not in BOX_PARENTS and "towline-supervisor" in p.cmdline()
+    )
 
 
 @pytest.mark.parametrize("backend", FIRST_CALLS)

@@ -1,8 +1,8 @@
-"""Starting a box on a stack of layers, by asking the zygote to fork one.
+"""Starting a box by asking a zygote to fork one.
 
-bubblewrap can't do this: before 0.11 it mounts no overlay, and it follows the links in a root that
-others have written while the host's files are still in reach. A fork is also ready far sooner than
-a new Python, and shares most of its memory with all the others.
+A fork is ready far sooner than a new Python, and shares most of its memory with all the others. It
+is also the only way to start on layers. bubblewrap mounts no overlay before 0.11, and it follows
+the links in a root that others have written while the host's files are still in reach.
 """
 
 import itertools
@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import anyio
+from anyio import TaskHandle
 from anyio.abc import UNIXSocketStream
 
-from sandbox.boxes.bundle import LOADER_ARGV, bundle
+from sandbox.boxes.bundle import LOADER_ARGV, bundle, imported_ahead, with_all_imports
 from sandbox.boxes.layers.ids import ID_COUNT, IdRange, format_map
 from sandbox.boxes.layers.in_box import runtime, zygote
 from sandbox.boxes.limits import FILES_PER_MB
@@ -77,8 +78,18 @@ class Stack:
     top: Path | None = None
 
 
+@dataclass(kw_only=True)
+class ForkedBox(LocalProcess):
+    """A box's monitor, and the stream to its supervisor."""
+
+    #: The modules that the supervisor has from the zygote.
+    loaded: frozenset[str]
+    #: Where the box sends the gateway's sockets in its network.
+    network: socket.socket
+
+
 class LayerLauncher:
-    """Starts boxes on layers. The zygote runs from the first of them on.
+    """Forks boxes, with layers or without. Those from images have a zygote of their own.
 
     Args:
         folder: The gateway's folder of boxes.
@@ -93,11 +104,11 @@ class LayerLauncher:
         filters: Filters,
         background: Background,
     ) -> None:
-        self._ids, self._folder, self._background = ids, folder, background
+        self._ids, self._folder = ids, folder
         self._default_owner = default_ids or (0, 0)
         self._filters = filters
-        self._zygote: UNIXSocketStream | None = None
-        self._zygote_lock = anyio.Lock(fast_acquire=True)
+        self._host_zygote = _Zygote("host", ids, folder, background)
+        self._image_zygote = _Zygote("images", ids, folder, background)
         #: The directory that holds each set of mount points.
         self._bases: dict[tuple[object, ...], Path] = {}
         self._numbers = itertools.count(1)
@@ -108,30 +119,35 @@ class LayerLauncher:
 
     @asynccontextmanager
     async def run(
-        self, jail: Jail, stack: Stack, group: ResourceGroup, hidden: Sequence[str]
-    ) -> AsyncIterator[LocalProcess]:
+        self, jail: Jail, stack: Stack | None, group: ResourceGroup, hidden: Sequence[str]
+    ) -> AsyncIterator[ForkedBox]:
         """Run a supervisor as `jail` describes, with `jail.root` as the top of the stack.
 
-        The process is the box's monitor. At the end of the block, the box has gone.
+        At the end of the block, the box has gone.
 
         Args:
+            stack: None makes `jail.root`, which must be empty, the box's whole root.
             hidden: The host's paths that no mount may show.
         """
         if problem := self.problem(jail.host.kernel):
             raise Unavailable(problem)
         plan = marshal.dumps(cast(Any, self._plan(jail, stack, group, hidden)), 4)
+        parent = self._image_zygote if stack and stack.is_image else self._host_zygote
         async with AsyncExitStack() as ours:
             with ExitStack() as theirs:
                 try:
                     stream, stderr, their_ends = open_stdio(ours, theirs)
+                    network, network_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+                    ours.enter_context(network)
+                    theirs.enter_context(network_end)
                     near, far = socket.socketpair()
                 except OSError as error:
                     raise Unavailable(f"The box could not start: {error}") from None
                 theirs.enter_context(far)
                 control = await ours.enter_async_context(await UNIXSocketStream.from_socket(near))
-                await self._ask_zygote([far.fileno(), *their_ends])
+                await parent.fork([*their_ends, far.fileno(), network_end.fileno()])
             ours.push_async_callback(_end_box, control)
-            process = LocalProcess(0, stream, stderr)
+            process = ForkedBox(0, stream, stderr, loaded=parent.loaded, network=network)
             try:
                 await control.send(b"%9d%s" % (len(plan), plan))
                 process.pid = int(await control.receive())
@@ -141,8 +157,9 @@ class LayerLauncher:
             yield process
 
     def _plan(
-        self, jail: Jail, stack: Stack, group: ResourceGroup, hidden: Sequence[str]
+        self, jail: Jail, stack: Stack | None, group: ResourceGroup, hidden: Sequence[str]
     ) -> "Plan":
+        has_layers, stack = stack is not None, stack or Stack()
         # An image may have the same layer twice, which Linux refuses. The lower one never shows.
         lowers = list(dict.fromkeys(map(str, stack.lowers)))
         if len(lowers) > MAX_LAYERS:
@@ -191,7 +208,7 @@ class LayerLauncher:
         return {
             "cgroups": group.join_files,
             "top": jail.root,
-            "lowers": lowers,
+            "lowers": lowers if has_layers else None,
             "overlay_options": ",".join(options),
             "base": str(self._bases[base]),
             "directories": directories,
@@ -213,31 +230,49 @@ class LayerLauncher:
             "notifying": notifying,
         }
 
-    async def _ask_zygote(self, descriptors: list[int]) -> None:
-        async with self._zygote_lock:
-            if self._zygote:
-                with suppress(anyio.BrokenResourceError):  # somebody has killed it
-                    await self._zygote.send_fds(b"\n", descriptors)
-                    return
-                await self._zygote.aclose()
-                self._zygote = None
-            self._zygote = await self._start_zygote()
-            await self._zygote.send_fds(b"\n", descriptors)
 
-    async def _start_zygote(self) -> UNIXSocketStream:
+class _Zygote:
+    """The process that forks boxes. It runs from the first of them on.
+
+    Args:
+        system: Whose programs its boxes have: "host" or "images".
+    """
+
+    _holding: TaskHandle[None]
+
+    def __init__(self, system: str, ids: IdRange, folder: Path, background: Background) -> None:
+        #: The in-box modules that it has imported.
+        self.loaded = frozenset[str]()
+        self._system, self._ids, self._background = system, ids, background
+        self._templates = (folder / f"dev-{system}-{number}" for number in itertools.count(1))
+        self._stream: UNIXSocketStream | None = None
+        self._lock = anyio.Lock(fast_acquire=True)
+
+    async def fork(self, descriptors: list[int]) -> None:
+        async with self._lock:
+            if self._stream:
+                with suppress(anyio.BrokenResourceError):  # somebody has killed it
+                    await self._stream.send_fds(b"\n", descriptors)
+                    return
+                self._holding.cancel()
+                self._stream = None
+            self._stream = await self._start()
+            await self._stream.send_fds(b"\n", descriptors)
+
+    async def _start(self) -> UNIXSocketStream:
         send, outcome = anyio.create_memory_object_stream[UNIXSocketStream | Unavailable](1)
 
         async def hold() -> None:
-            template = self._folder / f"dev-{next(self._numbers)}"
             argv = [
                 *self._ids.prefix,
                 *LOADER_ARGV,
-                str(template),
+                str(next(self._templates)),
+                self._system,
                 *LOADER_ARGV[1:],
                 "towline-supervisor",
             ]
             with send:
-                programs = await anyio.to_thread.run_sync(_bundles)
+                programs = await anyio.to_thread.run_sync(self._bundles)
                 async with (
                     run_locally(argv, exit_timeout=1) as process,
                     await UNIXSocketStream.from_socket(process.stream.dup()) as stream,
@@ -247,13 +282,13 @@ class LayerLauncher:
                         await stream.receive()
                     except (anyio.EndOfStream, anyio.BrokenResourceError):
                         cause = await process.startup_error()
-                        send.send_nowait(Unavailable(f"Boxes can't start on layers: {cause}"))
+                        send.send_nowait(Unavailable(f"Boxes can't be forked: {cause}"))
                         return
                     with suppress(anyio.BrokenResourceError):  # whoever asked has gone
                         send.send_nowait(stream)
                         await anyio.sleep_forever()
 
-        self._background.start(hold)
+        self._holding = self._background.start(hold)
         with outcome:
             try:
                 result = await outcome.receive()
@@ -263,9 +298,10 @@ class LayerLauncher:
             raise result
         return result
 
-
-def _bundles() -> bytes:
-    return bundle(runtime.main) + bundle(zygote.main, detach=True)
+    def _bundles(self) -> bytes:
+        ahead = tuple(imported_ahead())
+        self.loaded = with_all_imports([zygote.__name__, *ahead])
+        return bundle(runtime.main) + bundle(zygote.main, also=ahead)
 
 
 async def _end_box(control: UNIXSocketStream) -> None:

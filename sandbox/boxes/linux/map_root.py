@@ -5,20 +5,18 @@ import sys
 from collections.abc import Sequence
 
 from sandbox.boxes.layers.in_box import syscalls
-
-_PACKAGE_PARENT = os.path.abspath(__file__).rsplit("/", __name__.count(".") + 1)[0]
-_START = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import main; main()"
+from sandbox.boxes.linux.own_program import own_program
 
 
 def mapping_root(paths: Sequence[str], ids: tuple[int, int]) -> list[str]:
     """A prefix for a command that root runs in a mount namespace of its own."""
     if not paths:
         return []
-    return [sys.executable, "-I", "-S", "-c", _START, _PACKAGE_PARENT, *map(str, ids), *paths, "--"]
+    return [*own_program(__name__), *map(str, ids), *paths, "--"]
 
 
 def main() -> None:
-    uid, gid, *rest = sys.argv[2:]
+    uid, gid, *rest = sys.argv[1:]
     end = rest.index("--")
     try:
         id_map = syscalls.new_id_map((0, 0), (int(uid), int(gid)))

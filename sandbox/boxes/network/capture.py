@@ -1,19 +1,19 @@
-"""Getting sockets inside a local box's network namespace, from `capture_program`."""
+"""Getting sockets inside a local box's network namespace, from `in_box.capture`."""
 
 import logging
 import socket
 import subprocess
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
+from sandbox.boxes.linux.own_program import own_program
+
 logger = logging.getLogger(__name__)
 
-_PROGRAM = (sys.executable, "-I", "-S", str(Path(__file__).with_name("capture_program.py")))
+_PROGRAM = own_program(f"{__package__}.capture_program")
 
 
 class CapturedNetwork(NamedTuple):
@@ -30,27 +30,36 @@ Capture = Callable[[], AbstractAsyncContextManager[CapturedNetwork | None]]
 
 
 class Capturer:
-    """Runs `capture_program` for all the boxes of a provider."""
+    """Gets the sockets for all the boxes of a provider."""
 
     def __init__(self) -> None:
         self._problem: str | None = None
-        self._start()
+        #: `capture_program`, once a box has needed it, and its stdin.
+        self._program: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def close(self) -> None:
-        self._requests.close()
-        self._process.kill()
-        self._process.wait()
+        if self._program:
+            (process, requests), self._program = self._program, None
+            requests.close()
+            process.kill()
+            process.wait()
 
     def describe(self) -> str:
         outcome = f"have no network, as {self._problem}" if self._problem else "are served too"
         return f"programs that ignore http_proxy {outcome}"
 
     @asynccontextmanager
-    async def capture(self, pid: int) -> AsyncIterator[CapturedNetwork | None]:
-        """Set up the box that a process is starting. Yields None, and logs why, if that fails."""
+    async def capture(self, source: int | socket.socket) -> AsyncIterator[CapturedNetwork | None]:
+        """Yield the sockets of a box that is starting. Yields None, and logs why, if that fails.
+
+        Args:
+            source: Where a box that sets itself up will answer, or else the pid of its starter.
+        """
         with ExitStack() as stack:
             try:
-                descriptors = await self._request(pid)
+                with await self._request(source) if isinstance(source, int) else source as answer:
+                    await anyio.wait_readable(answer)
+                    descriptors = _receive(answer, may_end=answer is source)
             except OSError as error:
                 if self._problem != str(error):
                     self._problem = str(error)
@@ -61,38 +70,45 @@ class Capturer:
                 one.setblocking(False)
             yield CapturedNetwork(*sockets) if sockets else None
 
-    async def _request(self, pid: int) -> list[int]:
-        if self._process.poll() is not None:
-            self._requests.close()
-            self._start()
+    async def _request(self, pid: int) -> socket.socket:
+        """Have `capture_program` set a box up, and return where it will answer."""
+        if not self._program or self._program[0].poll() is not None:
+            self.close()
+            self._program = _start_program()
+        requests = self._program[1]
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with ours:
-            with theirs:
-                while True:
-                    try:
-                        socket.send_fds(self._requests, [b"%d" % pid], [theirs.fileno()])
-                        break
-                    except BlockingIOError:  # hundreds of boxes are starting
-                        await anyio.sleep(0.01)
-            await anyio.wait_readable(ours)
-            text, ancillary, _, _ = ours.recvmsg(
-                1024, socket.CMSG_SPACE(12), socket.MSG_CMSG_CLOEXEC
-            )
-        descriptors = [fd for _, _, data in ancillary for fd in memoryview(data).cast("i")]
-        if len(descriptors) == len(CapturedNetwork._fields):
-            return descriptors
-        for fd in descriptors:
-            socket.close(fd)
-        raise OSError(text.decode().strip(".") or "the gateway ran out of files or processes")
+        with theirs, ExitStack() as undo:
+            undo.enter_context(ours)
+            while True:
+                try:
+                    socket.send_fds(requests, [b"%d" % pid], [theirs.fileno()])
+                    break
+                except BlockingIOError:  # hundreds of boxes are starting
+                    await anyio.sleep(0.01)
+            undo.pop_all()
+        return ours
 
-    def _start(self) -> None:
-        self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._requests.setblocking(False)
-        with theirs:
-            self._process = subprocess.Popen(
-                _PROGRAM,
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                env={},
-                start_new_session=True,
-            )
+
+def _receive(answer: socket.socket, *, may_end: bool) -> list[int]:
+    """Read an answer. If the box itself was to give it, silence means that it failed to start."""
+    text, ancillary, _, _ = answer.recvmsg(1024, socket.CMSG_SPACE(12), socket.MSG_CMSG_CLOEXEC)
+    descriptors = [fd for _, _, data in ancillary for fd in memoryview(data).cast("i")]
+    if len(descriptors) == len(CapturedNetwork._fields) or (may_end and not text):
+        return descriptors
+    for fd in descriptors:
+        socket.close(fd)
+    raise OSError(text.decode().strip(".") or "the gateway ran out of files or processes")
+
+
+def _start_program() -> "tuple[subprocess.Popen[bytes], socket.socket]":
+    requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    requests.setblocking(False)
+    with theirs:
+        process = subprocess.Popen(
+            _PROGRAM,
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            env={},
+            start_new_session=True,
+        )
+    return process, requests

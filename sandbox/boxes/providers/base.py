@@ -34,6 +34,8 @@ class Place:
 
     #: The stdin and stdout of `bundle.SUPERVISOR_ARGV`, which is best run as process 1.
     stream: ByteStream | socket
+    #: The modules of a supervisor that runs already, and so is sent no bundle.
+    loaded: frozenset[str] = frozenset()
     workspace: str = "/workspace"
     home: str = "/home/agent"
     #: A new directory for the supervisor to make, and to delete when the stream ends.

@@ -20,7 +20,7 @@ from sandbox.boxes.images.settings import ImageSettings
 from sandbox.boxes.images.store import Image, ImageStore
 from sandbox.boxes.layers.ids import IdRange
 from sandbox.boxes.layers.in_box.runtime import HOST_PROGRAMS
-from sandbox.boxes.layers.launcher import LayerLauncher, Stack
+from sandbox.boxes.layers.launcher import ForkedBox, LayerLauncher, Stack
 from sandbox.boxes.limits import FILES_PER_MB, tmpfs_mb
 from sandbox.boxes.link import Link
 from sandbox.boxes.linux.jail import (
@@ -60,6 +60,8 @@ class BubblewrapSettings(ImageSettings, frozen=True):
     user: str = "nobody"
     #: Whether system calls are filtered.
     seccomp: bool = True
+    #: Whether default boxes are forked, where the host allows it. If not, bubblewrap starts each.
+    zygote: bool = True
 
 
 class BubblewrapProvider(Provider):
@@ -93,6 +95,8 @@ class BubblewrapProvider(Provider):
         self._mounts = local_mounts(file)
         #: Whether a box has run on layers, which the storage folder's filesystem may not allow.
         self._layers_work = False
+        #: Why bubblewrap starts each default box, if it does.
+        self._not_forked: str | None = "the zygote is switched off"
 
     async def prepare(self, background: Background) -> None:
         for program in ("python3", "bash"):
@@ -104,6 +108,9 @@ class BubblewrapProvider(Provider):
         is_mounted_over = any(mount.target == "/dev/shm" for mount in self._mounts)
         self._shared_memory_quota = FileQuota({} if is_mounted_over else {"/dev/shm": files})
         background.keep_running(self._shared_memory_quota.keep_imposing)
+        if self.settings.zygote:
+            self._not_forked = None
+            self._not_forked = await self._problem_starting(None)
 
     async def aclose(self) -> None:
         await anyio.to_thread.run_sync(self._prepared.close)
@@ -114,6 +121,7 @@ class BubblewrapProvider(Provider):
         problem = self._layers.problem(self._jail.host.kernel)
         return [
             *user,
+            *([f"bwrap starts each box, as {self._not_forked}"] if self._not_forked else []),
             f"system calls: {calls}",
             self._capturer.describe(),
             *self._disks.describe(),
@@ -143,20 +151,10 @@ class BubblewrapProvider(Provider):
             yield place
 
     async def layers_problem(self) -> str | None:
-        if self._layers_work:
-            return None
-        try:
-            async with self._open(Stack(), NO_OPTIONS) as place, open_background() as background:
-                link = Link(place.stream)
-                background.start(link.run)
-                with suppress(BoxLost):
-                    await link.call(setup.enter, "/", {})
-                    self._layers_work = True
-                    return None
-                cause = await place.startup_error()
-        except Unavailable as error:
-            cause = str(error)
-        return f"They need overlayfs to work in the storage folder: {cause.rstrip('.')}."
+        if not self._layers_work and (cause := await self._problem_starting(Stack())):
+            return f"They need overlayfs to work in the storage folder: {cause}."
+        self._layers_work = True
+        return None
 
     def open_layers(
         self, lowers: Sequence[Path], top: Path | None, options: BoxOptions
@@ -180,6 +178,20 @@ class BubblewrapProvider(Provider):
                 _apply_image(image, place)
                 yield place
 
+    async def _problem_starting(self, stack: Stack | None) -> str | None:
+        """Start a box, and say why that failed, if it did."""
+        try:
+            async with self._open(stack, NO_OPTIONS) as place, open_background() as background:
+                link = Link(place.stream, loaded=place.loaded)
+                background.start(link.run)
+                with suppress(BoxLost):
+                    await link.call(setup.enter, "/", {})
+                    return None
+                cause = await place.startup_error() or "its supervisor has gone"
+        except Unavailable as error:
+            cause = str(error)
+        return cause.rstrip(".")
+
     @asynccontextmanager
     async def _open(self, stack: Stack | None, options: BoxOptions) -> AsyncIterator[Place]:
         limits = options.limits_within(self.config.limits)
@@ -189,9 +201,11 @@ class BubblewrapProvider(Provider):
             self._disks.root_for(group, limits.disk_mb, stack.top if stack else None) as root,
         ):
             jail = self._jail_for(group, root, limits, mounts)
+            # Only bubblewrap's staging says why a folder of root's can't be mapped.
+            is_forked = stack or not (self._not_forked or any(m.map_root for m in mounts))
             running = (
                 self._layers.run(jail, stack, group, self._hidden_sources(mounts))
-                if stack
+                if is_forked
                 else self._run(group, jail)
             )
             async with running as process:
@@ -204,8 +218,11 @@ class BubblewrapProvider(Provider):
                     stream=process.stream, limits=group.limits, startup_error=startup_error
                 )
                 place.changes, place.is_overlay = root / "upper" if stack else root, bool(stack)
-                place.capture = partial(self._capturer.capture, process.pid)
-                if not stack:
+                if isinstance(process, ForkedBox):
+                    place.capture = partial(self._capturer.capture, process.network)
+                    place.loaded = process.loaded
+                else:
+                    place.capture = partial(self._capturer.capture, process.pid)
                     place.monitor = partial(self._shared_memory_quota.cover, process.pid)
                 yield place
 

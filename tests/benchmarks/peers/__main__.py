@@ -6,7 +6,16 @@ OpenHands needs Python 3.12: `python3.12`, or whatever PYTHON312 names.
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.peers import browsers, checkpoints, containers, evaluation, jobs, ours, work
+from tests.benchmarks.peers import (
+    browsers,
+    burst,
+    checkpoints,
+    containers,
+    evaluation,
+    jobs,
+    ours,
+    work,
+)
 from tests.benchmarks.peers.chart import chart
 from tests.benchmarks.peers.drivers import PEERS
 from tests.harness import ROOT
@@ -26,6 +35,9 @@ def main():
             print(f"Measuring {name}", flush=True)
             figures[name] = driver(Path(directory, driver.__name__))
         figures["Towline"] |= ours.without_spares(Path(directory, "cold"))
+        print("Measuring a burst of sessions", flush=True)
+        for name, ms in burst.measure(Path(directory, "burst")).items():
+            figures.setdefault(name, {})[work.BURST] = ms
         print("Measuring images", flush=True)
         for name, own in containers.measure(Path(directory, "images")).items():
             figures[name] = figures.get(name, {}) | own

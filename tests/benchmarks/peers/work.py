@@ -11,6 +11,7 @@ FRESH_SHELL = "fresh shell session"
 FRESH_PYTHON = "fresh Python session"
 COLD_SHELL = "… shell, with no spare box"
 COLD_PYTHON = "… Python, with no spare box"
+BURST = "opening 1,000 sessions at once"
 FROM_IMAGE = "from an image to a first result"
 PIP_INSTALL = "`pip install` in an image"
 TEST_RUN = "a test run in an image"
@@ -40,6 +41,7 @@ TARGETS = {
     FRESH_PYTHON: 10,
     COLD_SHELL: None,
     COLD_PYTHON: None,
+    BURST: 2,
     FROM_IMAGE: 5,
     PIP_INSTALL: 0.91,
     TEST_RUN: 0.91,

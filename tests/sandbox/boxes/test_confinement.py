@@ -24,7 +24,15 @@ from tests.sandbox.limits.hosts import ORDINARY_USER, as_ordinary_user, stop_wra
 SHELL = {"box": {"provider": "bubblewrap"}, "resources": {"bash": {}}}
 
 
-@pytest.fixture(scope="module", params=["as ourselves", "as an ordinary user"])
+STARTS = [
+    "forked, as ourselves",
+    "forked, as an ordinary user",
+    "by bwrap, as an ordinary user",
+    pytest.param("by bwrap, as ourselves", marks=pytest.mark.slow),
+]
+
+
+@pytest.fixture(scope="module", params=STARTS)
 def gateway(request):
     directory = Path(tempfile.mkdtemp(prefix="towline-test-"))  # which only its owner may enter
     project = directory / "project"
@@ -40,6 +48,7 @@ def gateway(request):
     config = {
         "box": {
             "provider": "bubblewrap",
+            "providers": {"bubblewrap": {"zygote": "forked" in request.param}},
             "mounts": mounts,
             "env": {"GREETING": "hello"},
             "limits": {"memory_mb": 2048},
@@ -51,6 +60,7 @@ def gateway(request):
         if command:
             os.chown(directory, ORDINARY_USER, ORDINARY_USER)
         with run_gateway(project, config, command=command, env={"PRIVATE": "hush"}) as running:
+            assert ("bwrap starts each box" in running.log) == ("bwrap" in request.param)
             yield running
             if command:
                 stop_wrapped(running)
@@ -143,6 +153,25 @@ def test_no_process_of_a_box_is_root(gateway, client):
     assert not gateway.find(lambda p: p in inside and 0 in (*p.uids(), *p.gids()))
 
 
+def test_a_box_keeps_no_privilege_and_no_descriptor_from_its_start(client):
+    status = dict(line.split(":\t") for line in client.sh("cat /proc/1/status").splitlines())
+    assert {int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {0}
+    assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
+    held = client.sh("readlink /proc/1/fd/*; true").splitlines()
+    assert all(name.startswith(("/dev/null", "/memfd:", "pipe:", "socket:")) for name in held)
+    assert len({name for name in held if name.startswith("socket:")}) == 2  # stream and proxy
+    for kind in "cgroup", "ipc", "mnt", "net", "pid", "user", "uts":
+        theirs = client.sh(f"readlink /proc/1/ns/{kind}").strip()
+        assert theirs != os.readlink(f"/proc/self/ns/{kind}")
+
+
+def test_a_box_cannot_raise_its_share_of_what_the_kernel_rations(gateway, client):
+    for name in "max_net_namespaces", "max_inotify_instances":
+        assert client.bash(f"echo 99999 >/proc/sys/user/{name}")["exit_code"] != 0
+    if "bwrap starts" not in gateway.log:  # whose limits are on a namespace around the box's own
+        assert client.sh("cat /proc/sys/user/max_net_namespaces") == "1024\n"
+
+
 def test_files_in_shared_memory_are_limited_and_the_mounts_stay_as_they_were(client):
     wait_for(lambda: int(client.sh("stat -fc %c /dev/shm")) <= 2048 * 32)
     for path in ("/", "/dev/shm"):
@@ -159,9 +188,10 @@ def test_a_bubblewrap_that_is_too_old_is_named(tmp_path):
             f'exec {shutil.which("bwrap")} "$@"'
         )
         bwrap.chmod(0o755)
+        box = {"provider": "bubblewrap", "providers": {"bubblewrap": {"zygote": False}}}
         env = {"PATH": f"{directory}:{os.environ['PATH']}"}
         with (
-            run_gateway(tmp_path, SHELL, env=env, ready=False) as gateway,
+            run_gateway(tmp_path, SHELL | {"box": box}, env=env, ready=False) as gateway,
             gateway.connect() as client,
         ):
             assert "bubblewrap 0.7" in client.error("bash:run", command="true").message

@@ -230,11 +230,12 @@ def test_each_box_has_its_own_names(gateway, client):
         assert client.sh(lookup.format("listed.test")) == other.sh(lookup.format("host.internal"))
 
 
-def test_boxes_are_served_after_the_helper_has_been_killed(gateway, url):
-    (helper,) = filter(is_network_helper, psutil.Process(gateway.process.pid).children())
-    helper.kill()
-    wait_for(lambda: helper.status() == psutil.STATUS_ZOMBIE)
-    for _ in "spare", "new":
+def test_boxes_that_bubblewrap_starts_are_served_though_the_helper_is_killed(tmp_path, config, url):
+    box = config["box"] | {"spares": 0, "providers": {"bubblewrap": {"zygote": False}}}
+    with run_gateway(tmp_path, config | {"box": box}) as gateway:
+        (helper,) = filter(is_network_helper, gateway.processes())
+        helper.kill()
+        wait_for(lambda: helper.status() == psutil.STATUS_ZOMBIE)
         with gateway.connect() as client:
             assert client.sh(f"curl -sS --noproxy '*' {url}") == "ahoy"
 

@@ -14,9 +14,11 @@ import resource
 import sys
 from contextlib import suppress
 
+from sandbox.boxes.network.in_box import capture
+
 from . import set_id, syscalls
 from .runtime import make_mount_point
-from .syscalls import NO_DEVICES, NO_SUID, READ_ONLY
+from .syscalls import NO_DEVICES, NO_EXEC, NO_SUID, READ_ONLY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,14 +30,14 @@ if TYPE_CHECKING:
 
         #: Files in which to write 0, to join its cgroups.
         cgroups: list[str]
-        #: Where `upper`, `work` and the `files` go.
+        #: Where `upper`, `work` and the `files` go. For a box with no layers, its empty root.
         top: str
-        #: The read-only layers, topmost first.
-        lowers: list[str]
+        #: The read-only layers, topmost first. None makes no overlay.
+        lowers: list[str] | None
         overlay_options: str
         #: A last layer, with the mount points, which would otherwise count as the box's changes.
         #: It is made if it is absent, with these directories and their modes, these links, and
-        #: these files and their content.
+        #: these files and their content. A box with no layers gets them in its root.
         base: str
         directories: dict[str, int]
         links: dict[str, str]
@@ -89,14 +91,17 @@ def make_id_maps(plan: Plan) -> dict[str, int]:
     }
 
 
-def enter(plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None]) -> None:
+def enter(
+    plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None], network: int
+) -> None:
     """Confine this process, which is the first of its namespace. It keeps descriptors 0 to 2.
 
     Args:
         wait_for_ids: Returns once our new user namespace has the next of the plan's `user_maps`.
+        network: The socket on which the gateway awaits its sockets in the box's network.
     """
     os.setsid()
-    _switch_to_layers(plan, id_maps)
+    settings = _switch_root(plan, id_maps)
     with suppress(PermissionError):  # an ordinary user with no subordinate ids keeps its groups
         os.setgroups([])
     if plan["namespace_owner"]:
@@ -114,6 +119,8 @@ def enter(plan: Plan, id_maps: dict[str, int], wait_for_ids: Callable[[], None])
     connection = socket.socket()
     fcntl.ioctl(connection.fileno(), _SIOCSIFFLAGS, _LOOPBACK_UP)
     connection.close()
+    capture.ration(settings)
+    capture.set_up(socket.socket(fileno=network), settings)  # type: ignore[arg-type]
     os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     _give_up_privileges(plan)
     os.environ.clear()
@@ -127,21 +134,28 @@ def write_file(path: str, content: str) -> None:
         os.close(descriptor)
 
 
-def _switch_to_layers(plan: Plan, id_maps: dict[str, int]) -> None:
+def _switch_root(plan: Plan, id_maps: dict[str, int]) -> int:
+    """Make the box's mounts, and leave the host's. Return a /proc/sys that may be written."""
     syscalls.separate_mounts()
     dev = syscalls.clone_mounts(".", READ_ONLY | NO_SUID)  # the zygote lives in the template
     syscalls.unmount(".")  # or no folder that holds it could have its ids mapped
     proc = syscalls.new_proc()
-    trees = [(syscalls.clone_mounts(path, NO_SUID), target) for path, target in _prepare_top(plan)]
+    settings = os.open("sys", os.O_PATH, dir_fd=proc)
     is_directory = dict.fromkeys(plan["files"], False)
     is_directory.update((target, os.path.isdir(source)) for source, target, _ in plan["mounts"])
-    if not os.path.exists(plan["base"]):
-        _make_base(plan, is_directory)
     mapped = {}
     for source in sorted(id_maps):
         with suppress(OSError):  # not every filesystem can map ids
             mapped[os.path.realpath(source)] = syscalls.clone_mounts(source, 0, id_maps[source])
-    _mount_overlay(plan)
+    if plan["lowers"] is None:
+        trees = []
+        syscalls.attach(syscalls.clone_mounts(plan["top"], NO_SUID | NO_DEVICES), plan["top"])
+        _lay_out(plan["top"], plan, is_directory)
+    else:
+        trees = [(syscalls.clone_mounts(path, NO_SUID), to) for path, to in _prepare_top(plan)]
+        if not os.path.exists(plan["base"]):
+            _make_base(plan, is_directory)
+        _mount_overlay(plan, plan["lowers"])
     for source, tree in mapped.items():
         syscalls.attach(tree, source)
     # Hidden at the source: in the box, a link could lead the cover astray.
@@ -156,18 +170,23 @@ def _switch_to_layers(plan: Plan, id_maps: dict[str, int]) -> None:
     syscalls.switch_root()
 
     syscalls.attach(dev, "/dev")
-    syscalls.mount("devpts", "/dev/pts", NO_SUID, "newinstance,ptmxmode=666,mode=620")
+    syscalls.mount("devpts", "/dev/pts", NO_SUID | NO_EXEC, "newinstance,ptmxmode=666,mode=620")
     syscalls.mount("tmpfs", "/dev/shm", NO_SUID | NO_DEVICES, plan["shared_memory_options"])
     for tree, target in trees:
-        path = target if target in plan["files"] else os.path.realpath(target)
-        if not os.path.lexists(path):
+        path = target
+        if not os.path.exists(path) or os.path.islink(path):
+            path = path if path in plan["files"] else os.path.realpath(path)
             syscalls.act_on_files_as(*plan["owner"])
             make_mount_point(path, is_directory[target])
             syscalls.act_on_files_as(0, 0)
         syscalls.attach(tree, path)
     syscalls.attach(proc, "/proc")  # last, as its links lead to whatever we have open
-    for path in filter(os.path.exists, _READ_ONLY_IN_PROC):
-        syscalls.attach(syscalls.clone_mounts(path, READ_ONLY), path)
+    if plan["capabilities"]:  # no other box could write there
+        for path in filter(os.path.exists, _READ_ONLY_IN_PROC):
+            syscalls.attach(syscalls.clone_mounts(path, READ_ONLY), path)
+    if plan["seccomp_filter"] and os.path.exists("/proc/keys"):  # it lists the gateway's user's
+        syscalls.attach(syscalls.clone_mounts("/dev/null"), "/proc/keys")
+    return settings
 
 
 def _prepare_top(plan: Plan) -> list[tuple[str, str]]:
@@ -193,33 +212,40 @@ def _prepare_top(plan: Plan) -> list[tuple[str, str]]:
 def _make_base(plan: Plan, is_directory: dict[str, bool]) -> None:
     draft = f"{plan['base']}-{os.urandom(8).hex()}"
     os.mkdir(draft, 0o700)
-    for path, mode in plan["directories"].items():
-        os.makedirs(draft + path, exist_ok=True)
-        os.chmod(draft + path, mode)
-    for target in is_directory:
-        try:
-            make_mount_point(draft + os.path.normpath(target), is_directory[target])
-        except NotADirectoryError:
-            continue  # the box's start will fail, and say so
-    for path, destination in plan["links"].items():
-        if not os.path.lexists(draft + path):
-            os.makedirs(os.path.dirname(draft + path), exist_ok=True)
-            os.symlink(destination, draft + path)
-    for path, content in plan["default_files"].items():
-        if not os.path.lexists(draft + path):
-            write_file(draft + path, content)
-    for directory, directories, files in os.walk(draft):
-        for name in directories + files:
-            os.lchown(f"{directory}/{name}", *plan["owner"])
+    os.chown(draft, *plan["owner"])
+    _lay_out(draft, plan, is_directory)
     with suppress(OSError):  # another box was quicker. The draft goes with the gateway's folder.
         os.rename(draft, plan["base"])
 
 
-def _mount_overlay(plan: Plan) -> None:
+def _lay_out(root: str, plan: Plan, is_directory: dict[str, bool]) -> None:
+    """Enter an empty directory of the owner's, and make the mount points and the rest in it."""
+    os.chdir(root)
+    syscalls.act_on_files_as(*plan["owner"])
+    for path in plan["directories"]:
+        make_mount_point(f".{path}", is_directory=True)
+    links = tuple(f"{path}/" for path in plan["links"])
+    for target in is_directory:
+        path = os.path.normpath(target)
+        if not path.startswith(links):  # a link is followed only once the root is the box's
+            with suppress(NotADirectoryError):  # the box's start will fail, and say so
+                make_mount_point(f".{path}", is_directory[target])
+    for path, destination in plan["links"].items():
+        if not os.path.lexists(f".{path}"):
+            os.symlink(destination, f".{path}")
+    for path, content in plan["default_files"].items():
+        if not os.path.lexists(f".{path}"):
+            write_file(f".{path}", content)
+    for path, mode in plan["directories"].items():
+        os.chmod(f".{path}", mode)
+    syscalls.act_on_files_as(0, 0)
+
+
+def _mount_overlay(plan: Plan, layers: list[str]) -> None:
     """Mount the box's root over its top directory, and make that the current one."""
     top = plan["top"]
     # Named by descriptor, hundreds of layers fit in the one page of options, and show no path.
-    paths = [f"{top}/upper", f"{top}/work", *plan["lowers"], plan["base"]]
+    paths = [f"{top}/upper", f"{top}/work", *layers, plan["base"]]
     upper, work, *lowers = (str(os.open(path, os.O_PATH | os.O_DIRECTORY)) for path in paths)
     os.chdir("/proc/self/fd")
     options = f"upperdir={upper},workdir={work},lowerdir={':'.join(lowers)}"

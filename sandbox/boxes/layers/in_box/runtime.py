@@ -1,8 +1,8 @@
 """The zygote's first step: it gathers the /dev of all its boxes, and restarts from inside that.
 
-Beside the devices, /dev holds the host's Python and bash with their libraries, as an image need
-have neither. A fork of the zygote then finds its modules and libraries at the same paths in any
-box, and never takes the image's. /dev is no part of a box's layers, so none of this is saved.
+For boxes from images, /dev also holds the host's Python and bash with their libraries, as an image
+need have neither. A fork of the zygote then finds its modules and libraries at the same paths in
+any box, and never takes the image's. /dev is no part of a box's layers, so none of this is saved.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ _LINKS = {
 
 
 def main() -> None:
-    """The arguments are a new directory to gather it in, and those of the Python to restart."""
-    template, *arguments = sys.argv[1:]
+    """The arguments: a new directory for it, "images" or "host", and those to restart with."""
+    template, system, *arguments = sys.argv[1:]
     try:
         syscalls.separate_mounts()
         os.umask(0o022)
@@ -43,18 +43,28 @@ def main() -> None:
             os.symlink(target, name)
         for name in _DEVICES:
             _bind(f"/dev/{name}", name)
-        _gather_programs(os.path.basename(RUNTIME))
+        python = [sys.executable]
+        if system == "images":
+            _gather_programs(os.path.basename(RUNTIME))
+            python = HOST_PROGRAMS["python3"]
         syscalls.attach(syscalls.clone_mounts(".", READ_ONLY | NO_SUID), "/dev")
-        os.execve(_LOADER[0], [*HOST_PROGRAMS["python3"], *arguments], {"LANG": "C.UTF-8"})
+        os.execve(python[0], [*python, *arguments], {"LANG": "C.UTF-8"})
     except OSError as error:
         sys.exit(str(error))
 
 
 def make_mount_point(path: str, is_directory: bool) -> None:
-    if not os.path.lexists(path):
-        os.makedirs(path if is_directory else os.path.dirname(path) or ".", exist_ok=True)
-        if not is_directory:
+    """Make an empty directory or file, and those above it, unless something is there."""
+    try:
+        if is_directory:
+            os.mkdir(path)
+        else:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path))
+        make_mount_point(path, is_directory)
 
 
 def _bind(source: str, target: str) -> None:

@@ -7,8 +7,8 @@ import os
 
 CLONE_NEWNS, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC = 1 << 17, 1 << 25, 1 << 26, 1 << 27
 CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 1 << 28, 1 << 29, 1 << 30
-#: These three have the same values as flags of `mount` and as attributes of a detached mount.
-READ_ONLY, NO_SUID, NO_DEVICES = 1, 2, 4
+#: These have the same values as flags of `mount` and as attributes of a detached mount.
+READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_NO_NEW_PRIVS = 1, 4, 15, 38
 
 _MS_REC, _MS_PRIVATE, _MS_SLAVE, _MNT_DETACH = 1 << 14, 1 << 18, 1 << 19, 2
@@ -98,7 +98,7 @@ def new_proc() -> int:
     """Return a detached /proc of our process namespace, for `attach`."""
     context = _call("syscall", "/proc", _FSOPEN, "proc", 0)
     _call("syscall", "/proc", _FSCONFIG, context, _FSCONFIG_CMD_CREATE, None, None, 0)
-    return _call("syscall", "/proc", _FSMOUNT, context, 0, NO_SUID | NO_DEVICES)
+    return _call("syscall", "/proc", _FSMOUNT, context, 0, NO_SUID | NO_DEVICES | NO_EXEC)
 
 
 def attach(tree: int, target: str) -> None:

@@ -15,6 +15,8 @@ from . import shell_script
 from .bash_process import Bash
 from .lock import Lock
 
+IMPORT_AHEAD = True
+
 TIMED_OUT_STATUS = 124
 #: How long output is awaited after a command, while something still holds its pipes. That may be
 #: a background job, which must not delay the result, or the likes of `> >(tee log)`.

@@ -1,0 +1,1 @@
+"""What runs in the namespaces of a local box as it starts, with all rights over them."""
