@@ -244,7 +244,7 @@ class _Zygote:
         #: The in-box modules that it has imported.
         self.loaded = frozenset[str]()
         self._system, self._ids, self._background = system, ids, background
-        self._templates = (folder / f"dev-{system}-{number}" for number in itertools.count(1))
+        self._template = folder / f"dev-{system}"
         self._stream: UNIXSocketStream | None = None
         self._lock = anyio.Lock(fast_acquire=True)
 
@@ -266,7 +266,7 @@ class _Zygote:
             argv = [
                 *self._ids.prefix,
                 *LOADER_ARGV,
-                str(next(self._templates)),
+                str(self._template),
                 self._system,
                 *LOADER_ARGV[1:],
                 "towline-supervisor",

@@ -253,10 +253,13 @@ started"""
 
 def test_a_killed_zygote_costs_no_box_and_is_replaced(gateway, client, base):
     client.sh("V=kept")
+    [template] = gateway.directory.glob("data/towline/boxes/*/dev-images*")
     (zygote := gateway.named("towline-monitor")[0].parent()).kill()
     wait_for(lambda: not alive([zygote]))
     with gateway.connect(f"image={base}") as other:
         assert (other.sh("echo new"), client.sh("echo $V")) == ("new\n", "kept\n")
+    assert list(template.parent.glob("dev-images*")) == [template]
+    wait_for(lambda: not psutil.pid_exists(zygote.pid))  # its task has ended, and reaped it
 
 
 @pytest.mark.parametrize("user", [pytest.param(ROOT, marks=pytest.mark.slow), ORDINARY])

@@ -29,18 +29,22 @@ _LINKS = {
 
 
 def main() -> None:
-    """The arguments: a new directory for it, "images" or "host", and those to restart with."""
+    """The arguments: a directory for it, "images" or "host", and those to restart with.
+
+    A killed zygote may have left part or all of it there, and its boxes may still be using that.
+    """
     template, system, *arguments = sys.argv[1:]
     try:
         syscalls.separate_mounts()
         os.umask(0o022)
-        os.mkdir(template)
+        make_mount_point(template, is_directory=True)
         _bind(template, template)  # so that a box can take all its mounts away at once
         os.chdir(template)
         for name in "pts", "shm":
-            os.mkdir(name)
+            make_mount_point(name, is_directory=True)
         for name, target in _LINKS.items():
-            os.symlink(target, name)
+            if not os.path.lexists(name):
+                os.symlink(target, name)
         for name in _DEVICES:
             _bind(f"/dev/{name}", name)
         python = [sys.executable]
@@ -94,5 +98,5 @@ def _gather_programs(directory: str) -> None:
     if "ld.so" not in files:
         raise OSError("the host's python3 must be one that is linked to glibc")
     for name, source in files.items():  # copied, as each mount would slow every box's start
-        os.makedirs(os.path.dirname(f"{directory}/{name}"), exist_ok=True)
-        shutil.copy(source, f"{directory}/{name}")
+        if not os.path.exists(path := f"{directory}/{name}"):
+            os.renames(shutil.copy(source, f"{directory}/draft"), path)

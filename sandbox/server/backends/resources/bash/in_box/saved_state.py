@@ -13,6 +13,8 @@ from sandbox.in_box import Channel, Record, ToolError, loop, memory_files, proct
 
 from . import main_shell, shell, shell_script
 
+IMPORT_AHEAD = True
+
 
 class Unsaved(Record):
     """What a shell's saved state lacks."""
