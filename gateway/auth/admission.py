@@ -65,7 +65,7 @@ async def enter(state: GatewayState, request: Request, grant: Grant) -> ClientHa
     with state.credentials.spending(handshake.presented_token(request), grant):
         if grant.views or "session" in query:
             return _join(state, grant, query)
-        return await _enter(state, _with_box_options(grant, query), query)
+        return await _open_or_join_holder(state, _with_box_options(grant, query), query)
 
 
 async def authenticate(
@@ -82,7 +82,9 @@ async def authenticate(
     )
 
 
-async def _enter(state: GatewayState, grant: Grant, query: dict[str, str]) -> ClientHandler:
+async def _open_or_join_holder(
+    state: GatewayState, grant: Grant, query: dict[str, str]
+) -> ClientHandler:
     """Open a session, once its workspace is free, or join the session that holds that."""
     if_held = query.get("if_held", "refuse")
     if if_held not in ("refuse", "join", "take_over"):
@@ -134,8 +136,7 @@ def _check_room(state: GatewayState, grant: Grant, freed: int) -> None:
 
 
 async def _open(state: GatewayState, grant: Grant, query: dict[str, str]) -> ClientHandler:
-    config = state.config
-    linger = min(handshake.seconds(query, "linger"), config.max_linger)
+    linger = _linger(state, query)
     label = grant.label or query.get("label", "")[:MAX_LABEL_CHARS] or None
     max_frame = handshake.wanted_max_frame(query)
     live = LiveSession(state.runtime, grant, label)
@@ -210,8 +211,12 @@ def _admit_guest(
 ) -> ClientHandler:
     if len(live.participants) > MAX_GUESTS:
         raise Rejection(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_GUESTS} sockets have joined already.")
-    linger = min(handshake.seconds(query, "linger"), state.config.max_linger)
+    linger = _linger(state, query)
     return partial(serve_guest, state, grant, live, handshake.wanted_max_frame(query), linger)
+
+
+def _linger(state: GatewayState, query: dict[str, str]) -> float:
+    return min(handshake.seconds(query, "linger"), state.config.max_linger)
 
 
 def _resume(line: ResumableLine | None, received: int) -> SocketHandler:

@@ -3,14 +3,13 @@
 from functools import partial
 
 from gateway.rpc.methods import (
-    changes,
     checkpoints,
     discovery,
-    history,
+    oversight,
     own_session,
     ports,
     recordings,
-    sharing,
+    tickets,
 )
 from sandbox.server.core.tool import Tool
 
@@ -22,7 +21,7 @@ METHODS = {
         _method("tools:list", discovery.list_tools, read_only=True),
         _method(
             "tools:watch",
-            changes.watch_tools,
+            discovery.watch_tools,
             read_only=True,
             endless=True,
             viewable=True,
@@ -41,16 +40,16 @@ METHODS = {
         _method("checkpoint:delete", checkpoints.delete_checkpoint),
         _method("workspace:list", checkpoints.list_workspaces, read_only=True),
         _method("workspace:delete", checkpoints.delete_workspace),
-        _method("session:list", sharing.list_sessions, read_only=True, audited=False),
-        _method("session:watch", history.watch, read_only=True, endless=True, viewable=True),
-        _method("session:history", history.read_history, read_only=True),
-        _method("session:cancel", history.cancel_calls),
-        _method("session:end", history.end_session),
+        _method("session:list", oversight.list_sessions, read_only=True, audited=False),
+        _method("session:watch", oversight.watch, read_only=True, endless=True, viewable=True),
+        _method("session:history", oversight.read_history, read_only=True),
+        _method("session:cancel", oversight.cancel_calls),
+        _method("session:end", oversight.end_session),
         _method("recording:list", recordings.list_recordings, read_only=True),
         _method("recording:read", recordings.read_recording, read_only=True),
         _method("recording:delete", recordings.delete_recording),
-        _method("ticket:create", sharing.create_ticket, secret_input=("box",)),
-        _method("ticket:fork", sharing.create_fork_ticket),
+        _method("ticket:create", tickets.create_ticket, secret_input=("box",)),
+        _method("ticket:fork", tickets.create_fork_ticket),
         _method("port:expose", ports.expose),
         _method("port:list", ports.list_ports, read_only=True),
         _method("port:close", ports.close),

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
+import anyio
 from msgspec import Meta
 
 from gateway import __version__
-from gateway.rpc.call import Caller
+from gateway.rpc.call import Call, Caller
 from gateway.telemetry.redaction import redact
 from sandbox.server.core.definitions import Definition, definitions
 from sandbox.server.core.registry import RegisteredTool
@@ -15,6 +16,8 @@ from sandbox.server.core.tool import Tool
 
 Format = Literal["anthropic", "openai", "openai-responses"]
 Patterns = Annotated[list[Annotated[str, Meta(max_length=100)]], Meta(max_length=100)]
+#: A backend adds its tools one by one. Changes this close together make one event.
+_SETTLE_SECONDS = 0.1
 
 
 async def list_tools(
@@ -46,6 +49,18 @@ async def list_tools(
             for name, backend in backends.items()
         ],
     }
+
+
+async def watch_tools(caller: Caller, call: Call) -> None:
+    """Stream `changed` with `{warming_up}`: at once, and whenever the tools may have changed."""
+    runtime = caller.state.runtime
+    registry, seen = runtime.registry, None
+    while True:
+        while seen == registry.version:
+            await registry.changed.wait()
+        seen = registry.version
+        await call("changed", {"warming_up": not runtime.settled})
+        await anyio.sleep(_SETTLE_SECONDS)
 
 
 async def discover(caller: Caller) -> dict[str, Any]:

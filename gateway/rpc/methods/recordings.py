@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from gateway.history import recordings
 from gateway.history.recordings import Summary
 from gateway.rpc.call import Caller
-from gateway.rpc.methods.history import PAGE_WRAPPING_BYTES, PageSize, Position
+from gateway.rpc.methods.oversight import PAGE_WRAPPING_BYTES, PageSize, Position
 from sandbox.owner import Owner, OwnerName
 from schemas.errors import InvalidParams, NotPermitted, ToolError
 

@@ -1,77 +1,25 @@
-"""Methods for sharing sessions: listing sessions, watching one, and minting tickets."""
+"""Methods that mint tickets: for a new session, a view of a live one, or a fork."""
 
-import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
 from gateway.auth.credentials import MAX_LABEL_CHARS, ForkBudget
 from gateway.rpc.call import Caller
-from gateway.sessions.live import LiveSession
 from sandbox.boxes.options import Name, OpeningOptions
-from sandbox.boxes.usage.meter import Usage
 from sandbox.owner import Owner, OwnerName
 from schemas.errors import InvalidParams, NotPermitted
-
-if TYPE_CHECKING:
-    from gateway.state import GatewayState
 
 Pattern = Annotated[str, Meta(max_length=64)]
 #: Seconds, which are enough to wait for room in a full gateway.
 _FORK_TTL = 600
 
 
-class SessionSummary(Struct):
-    id: str
-    token: str
-    owner: str | None
-    label: str | None
-    age: float
-    idle: float
-    resources: list[str]
-    running: list[str]
-    connected: bool
-    #: Those that have previews.
-    ports: list[int]
-    #: Of its box and its browser. None if neither has been measured.
-    usage: Usage | None
-
-
-class SessionList(Struct):
-    sessions: list[SessionSummary]
-    total: int
-
-
 class Ticket(Struct):
     ticket: str
     expires_in: float
     replica: str | None
-
-
-async def list_sessions(
-    offset: Annotated[int, Meta(ge=0)] = 0,
-    limit: Annotated[int, Meta(ge=1, le=500)] = 500,
-    *,
-    caller: Caller,
-) -> SessionList:
-    """List this token's live sessions, or for an admin everyone's, oldest first.
-
-    Args:
-        offset: How many to skip.
-        limit: How many to return.
-    """
-    reachable = [
-        live
-        for live in caller.state.sessions
-        if not live.ending and (live is caller.live or caller.grant.reaches(live.grant))
-    ]
-    page = reachable[offset : offset + limit]
-    await caller.state.usage.refresh(
-        (live.session.box for live in page), caller.state.runtime.hooks
-    )
-    summaries = [_summarize(live, caller.state) for live in page]
-    return SessionList(summaries, len(reachable))
 
 
 async def create_ticket(
@@ -170,20 +118,3 @@ async def create_fork_ticket(checkpoint: Name, *, caller: Caller) -> Ticket:
     if budget:
         budget.left -= 1
     return Ticket(secret, _FORK_TTL, state.config.replica)
-
-
-def _summarize(live: LiveSession, state: "GatewayState") -> SessionSummary:
-    now, owner = time.monotonic(), live.session.owner
-    return SessionSummary(
-        id=live.session.id,
-        token=owner.token,
-        owner=owner.visible_name,
-        label=live.label,
-        age=round(now - live.opened_at, 1),
-        idle=0 if live.busy else round(now - live.last_active, 1),
-        resources=live.session.open_resources,
-        running=sorted({call.tool.name for call in live.calls if call.tool})[:8],
-        connected=live.resumable is None or live.resumable.socket is not None,
-        ports=list(state.previews.of(live)),
-        usage=state.usage.usage(live.session.box),
-    )

@@ -1,8 +1,8 @@
-"""Methods for overseeing a live session: what it did, what it does now, and stopping it."""
+"""Methods for overseeing live sessions: listing them, following their calls, and stopping them."""
 
 import logging
 import time
-from typing import Annotated, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 from msgspec import Meta, Raw, Struct
 from websockets import CloseCode
@@ -11,7 +11,11 @@ from gateway.history.record import Entry, fit_entry, to_entry
 from gateway.history.watchers import Watcher
 from gateway.rpc.call import Call, Caller
 from gateway.sessions.live import LiveSession
+from sandbox.boxes.usage.meter import Usage
 from schemas.errors import InvalidParams, NotPermitted
+
+if TYPE_CHECKING:
+    from gateway.state import GatewayState
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +23,27 @@ Position = Annotated[int, Meta(ge=0, le=2**53)]
 PageSize = Annotated[int, Meta(ge=1, le=1000)]
 #: Room for the response around a page's items.
 PAGE_WRAPPING_BYTES = 8192
+
+
+class SessionSummary(Struct):
+    id: str
+    token: str
+    owner: str | None
+    label: str | None
+    age: float
+    idle: float
+    resources: list[str]
+    running: list[str]
+    connected: bool
+    #: Those that have previews.
+    ports: list[int]
+    #: Of its box and its browser. None if neither has been measured.
+    usage: Usage | None
+
+
+class SessionList(Struct):
+    sessions: list[SessionSummary]
+    total: int
 
 
 class HistoryPage(Struct):
@@ -29,6 +54,31 @@ class HistoryPage(Struct):
     dropped: int
     #: The `after` with which `session:watch` carries on from this moment.
     cursor: int
+
+
+async def list_sessions(
+    offset: Annotated[int, Meta(ge=0)] = 0,
+    limit: Annotated[int, Meta(ge=1, le=500)] = 500,
+    *,
+    caller: Caller,
+) -> SessionList:
+    """List this token's live sessions, or for an admin everyone's, oldest first.
+
+    Args:
+        offset: How many to skip.
+        limit: How many to return.
+    """
+    reachable = [
+        live
+        for live in caller.state.sessions
+        if not live.ending and (live is caller.live or caller.grant.reaches(live.grant))
+    ]
+    page = reachable[offset : offset + limit]
+    await caller.state.usage.refresh(
+        (live.session.box for live in page), caller.state.runtime.hooks
+    )
+    summaries = [_summarize(live, caller.state) for live in page]
+    return SessionList(summaries, len(reachable))
 
 
 async def read_history(
@@ -115,6 +165,23 @@ async def end_session(session: str, caller: Caller) -> dict[str, bool]:
     logger.info("Ending the session %s, for the token %s", session, caller.grant.token)
     live.hang_up(CloseCode.POLICY_VIOLATION, "The session was ended with session:end.")
     return {"ended": True}
+
+
+def _summarize(live: LiveSession, state: "GatewayState") -> SessionSummary:
+    now, owner = time.monotonic(), live.session.owner
+    return SessionSummary(
+        id=live.session.id,
+        token=owner.token,
+        owner=owner.visible_name,
+        label=live.label,
+        age=round(now - live.opened_at, 1),
+        idle=0 if live.busy else round(now - live.last_active, 1),
+        resources=live.session.open_resources,
+        running=sorted({call.tool.name for call in live.calls if call.tool})[:8],
+        connected=live.resumable is None or live.resumable.socket is not None,
+        ports=list(state.previews.of(live)),
+        usage=state.usage.usage(live.session.box),
+    )
 
 
 def _find(session: str | None, caller: Caller) -> LiveSession:
