@@ -94,10 +94,12 @@ class Recorder:
         """Write for as long as the block lasts, and then what is left."""
         async with open_background() as background:
             background.keep_running(self._write_forever)
-            yield
-            with anyio.move_on_after(_SECONDS_TO_FINISH):
-                while self._due or self._is_writing:
-                    await self._change.wait()
+            try:
+                yield
+            finally:
+                with anyio.move_on_after(_SECONDS_TO_FINISH):
+                    while self._due or self._is_writing:
+                        await self._change.wait()
 
     def begin(self, session_id: str, live: "LiveSession", epoch: float, began: float) -> Recording:
         owner = live.session.owner

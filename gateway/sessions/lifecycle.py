@@ -10,7 +10,7 @@ from gateway.auth.credentials import Grant, digest
 from gateway.rpc.call import Caller
 from gateway.rpc.connection import RpcConnection
 from gateway.rpc.methods import METHODS
-from gateway.sessions.live import LiveSession
+from gateway.sessions.live import ENDED, LiveSession
 from gateway.state import GatewayState
 from gateway.transport.resumable import ResumableLine
 from gateway.transport.websocket import ClientSocket, WebSocket
@@ -43,6 +43,9 @@ async def serve_guest(
     socket: ClientSocket,
 ) -> None:
     """Serve a socket that has joined a session, until either of them ends."""
+    if live.ending:  # since its admission, and so without hanging up on this socket
+        await socket.close(CloseCode.NORMAL_CLOSURE, ENDED)
+        return
     line = _line(state, linger, socket)
     guest = Caller(state, METHODS, live, grant, max_frame, is_owner=False, resumable=line)
     await _serve(guest, socket)

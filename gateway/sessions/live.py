@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 HangUp = Callable[[int, str], None]
 
-_ENDED = "The session has ended."
+ENDED = "The session has ended."
 
 
 class LiveSession:
@@ -72,7 +72,7 @@ class LiveSession:
             self.session.narrow_network(old.network)
         for hang_up, grant in self.participants.items():
             if grant.views:  # it was given the old session, and nothing of the new
-                hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
+                hang_up(CloseCode.NORMAL_CLOSURE, ENDED)
         logger.info("Session reset, and now %s", self.session.id)
         if self.storage.workspace is None:
             await self._end(old, self._calls_ahead_of(resetting))
@@ -107,7 +107,7 @@ class LiveSession:
             )
 
     async def end(self) -> None:
-        self.hang_up(CloseCode.NORMAL_CLOSURE, _ENDED)
+        self.hang_up(CloseCode.NORMAL_CLOSURE, ENDED)
         try:
             await self._end(self.session, set(self.calls))
         finally:

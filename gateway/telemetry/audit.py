@@ -88,9 +88,11 @@ class AuditLog(CallObserver):
         """Write for as long as the block lasts, and then what is left."""
         async with open_background() as background:
             background.keep_running(self._write_forever)
-            yield
-            with anyio.move_on_after(_WRITE_TIMEOUT):
-                await self._next_write().done.wait()
+            try:
+                yield
+            finally:
+                with anyio.move_on_after(_WRITE_TIMEOUT):
+                    await self._next_write().done.wait()
 
     def call_started(self, call: Call, tool: Tool) -> None:
         if not tool.traits["audited"] or self._backlog_bytes >= _MAX_BACKLOG_BYTES:
