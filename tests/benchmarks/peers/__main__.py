@@ -41,9 +41,9 @@ def main():
         print("Measuring images", flush=True)
         for name, own in containers.measure(Path(directory, "images")).items():
             figures[name] = figures.get(name, {}) | own
-        for name, driver in checkpoints.CONTESTANTS.items():
-            print(f"Measuring the saved states of {name}", flush=True)
-            figures[name] |= driver(Path(directory, "checkpoints"))
+        print("Measuring saved states", flush=True)
+        for name, own in checkpoints.measure(Path(directory, "checkpoints")).items():
+            figures[name] |= own
         for name, driver in jobs.CONTESTANTS.items():
             print(f"Measuring the rollouts and the tree search of {name}", flush=True)
             figures[name] |= driver(Path(directory, "jobs"))

@@ -8,12 +8,14 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from tests.benchmarks.measure import Session, memory_mb, p50, report
+from tests.benchmarks.measure import Session, memory_mb, report
 from tests.benchmarks.peers import work
+from tests.benchmarks.peers.containers import Stopwatch, print_medians
 from tests.rigs import dockerd, rootfs
 from tests.sandbox.images.hosts import Host
 
@@ -29,49 +31,45 @@ for number in range(int(sys.argv[1])):
 READ = "head -c 2 /state/0/0 | wc -c"
 
 
-def measure(sandbox, first_result, runs, files):
-    """Time one contestant.
+def measure(directory, runs=RUNS, files=FILES, forks=FORKS):
+    """Return each contestant's milliseconds.
 
-    Args:
-        sandbox: A context of a sandbox from a saved state, or from the image if that is None. It
-            gives a function that runs a program there, and one that saves it.
-        first_result: A context that is entered once a sandbox from a saved state has run READ.
+    A contestant is two contexts. `first_result` is entered once a sandbox from a saved state has
+    run READ. `sandbox` starts from a saved state, or from the image if that is None. It gives a
+    function that runs a program there, and one that saves it.
     """
-    taken = {row: [] for row in work.CHECKPOINT_TARGETS}
-
-    @contextmanager
-    def timed(row):
-        time.sleep(0.1)  # an earlier teardown is no part of it
-        began = time.perf_counter()
-        yield
-        taken[row].append((time.perf_counter() - began) * 1000)
-
-    def time_forks(row, saved):
-        for _ in range(3):
-            with ExitStack() as later, timed(row):
-                later.enter_context(first_result(saved))
-
-    for _ in range(runs):
-        with sandbox(None) as (run, save):
-            run("python3", "-c", PREPARE, str(files))
-            with timed(work.FIRST_CHECKPOINT):
-                saved = save()
-            time_forks(work.FORK, saved)
-            for _ in range(3):
-                with sandbox(saved) as (run_in_fork, save_fork):
-                    run_in_fork("sh", "-c", "echo changed > /state/0/0")
-                    with timed(work.NEXT_CHECKPOINT):
-                        save_fork()
-    with sandbox(None) as (run, save):
-        run("python3", "-c", PREPARE, str(10 * files))
-        saved = save()
+    stopwatch = Stopwatch()
+    with (
+        towline(directory, files, forks) as ours,
+        dockerd.dockerd() as docker,
+        dockerd.podman() as podman,
+        ExitStack() as large,
+    ):
+        contestants = {"Towline": ours, "Docker": _engine(docker), "podman": _engine(podman)}
+        for name, (first_result, sandbox) in list(contestants.items()) * runs:
+            with sandbox(None) as (run, save):
+                run("python3", "-c", PREPARE, str(files))
+                with stopwatch.timing(name, work.FIRST_CHECKPOINT):
+                    saved = save()
+                stopwatch.time_entering(name, work.FORK, partial(first_result, saved))
+                for _ in range(3):
+                    with sandbox(saved) as (run_in_fork, save_fork):
+                        run_in_fork("sh", "-c", "echo changed > /state/0/0")
+                        with stopwatch.timing(name, work.NEXT_CHECKPOINT):
+                            save_fork()
+        large_forks = {}
+        for name, (first_result, sandbox) in contestants.items():
+            run, save = large.enter_context(sandbox(None))
+            run("python3", "-c", PREPARE, str(10 * files))
+            large_forks[name] = partial(first_result, save())
         os.sync()
-        for _ in range(runs):
-            time_forks(work.LARGE_FORK, saved)
-    return {row: p50(times) for row, times in taken.items()}
+        for name in list(contestants) * runs:
+            stopwatch.time_entering(name, work.LARGE_FORK, large_forks[name])
+    return stopwatch.medians()
 
 
-def towline(directory, runs=RUNS, files=FILES, forks=FORKS):
+@contextmanager
+def towline(directory, files, forks):
     directory.mkdir()
     host = Host(directory)
     host.image("import", rootfs.tarball(), "debian")
@@ -107,24 +105,15 @@ def towline(directory, runs=RUNS, files=FILES, forks=FORKS):
         report("… as the host's available memory fell", with_kernel, "MB", at_most=6 * forks)
         report(f"disk of {forks} live forks", disk, "MB", at_most=forks / 5)
         time.sleep(forks / 100)
-        return measure(sandbox, first_result, runs, files)
+        yield first_result, sandbox
 
 
 def _disk_mb(directory):
     return int(rootfs.run("du", "-sB1", directory).split()[0]) / 1e6
 
 
-def docker(directory, runs=RUNS, files=FILES):
-    with dockerd.dockerd() as engine:
-        return _engine(engine.client, runs, files)
-
-
-def podman(directory, runs=RUNS, files=FILES):
-    with dockerd.podman() as engine:
-        return _engine(engine.client, runs, files)
-
-
-def _engine(client, runs, files):
+def _engine(engine):
+    client = engine.client
     client.timeout = 600
     no_network = client.create_host_config(network_mode="none")
 
@@ -154,16 +143,11 @@ def _engine(client, runs, files):
             assert next(output) == b"2\n"
             yield
             output.close()
+            client.wait(made)  # podman fails to remove one that is just exiting
 
-    return measure(sandbox, first_result, runs, files)
+    return first_result, sandbox
 
-
-CONTESTANTS = {"Towline": towline, "Docker": docker, "podman": podman}
 
 if __name__ == "__main__":
-    counts = list(map(int, sys.argv[1:]))
     with tempfile.TemporaryDirectory() as folder:
-        for driver, own in (towline, counts), (docker, counts[:2]), (podman, counts[:2]):
-            print(driver.__name__)
-            for row, ms in driver(Path(folder, driver.__name__), *own).items():
-                report(row, ms, "ms")
+        print_medians(measure(Path(folder, "checkpoints"), *map(int, sys.argv[1:])))

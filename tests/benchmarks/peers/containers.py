@@ -35,33 +35,53 @@ def task_tarball():
     return rootfs.cached("task.tar", [part.name for part in parts], build)
 
 
+class Stopwatch:
+    """The times of several contestants. They should take turns, as the machine's speed drifts."""
+
+    def __init__(self):
+        self._taken = defaultdict(lambda: defaultdict(list))
+
+    @contextmanager
+    def timing(self, name, row):
+        time.sleep(0.1)  # an earlier teardown is no part of it
+        began = time.perf_counter()
+        yield
+        self._taken[name][row].append((time.perf_counter() - began) * 1000)
+
+    def time_entering(self, name, row, context):
+        for _ in range(3):
+            with ExitStack() as later, self.timing(name, row):
+                later.enter_context(context())
+
+    def medians(self):
+        """In milliseconds, by contestant and row."""
+        taken = self._taken
+        return {name: {row: p50(taken[name][row]) for row in taken[name]} for name in taken}
+
+
+def print_medians(medians):
+    for name, rows in medians.items():
+        print(name)
+        for row, ms in rows.items():
+            report(row, ms, "ms")
+
+
 def measure(directory, runs=RUNS):
-    """Return each contestant's milliseconds. They take turns, as the machine's speed drifts.
+    """Return each contestant's milliseconds.
 
     A contestant is two contexts. `first_result` is entered once a new sandbox has printed `hi`.
     `sandbox` gives a function that runs a program in a new one.
     """
+    stopwatch = Stopwatch()
     with towline(directory) as ours, dockerd.dockerd() as docker, dockerd.podman() as podman:
         contestants = {"Towline": ours, "Docker": _engine(docker), "podman": _engine(podman)}
-        taken = {name: defaultdict(list) for name in contestants}
-
-        @contextmanager
-        def timed(name, row):
-            time.sleep(0.1)  # an earlier teardown is no part of it
-            began = time.perf_counter()
-            yield
-            taken[name][row].append((time.perf_counter() - began) * 1000)
-
-        for _ in range(runs):
-            for name, (first_result, sandbox) in contestants.items():
-                for _ in range(3):
-                    with ExitStack() as later, timed(name, work.FROM_IMAGE):
-                        later.enter_context(first_result())
-                with sandbox() as run:
-                    for row, argv in (work.PIP_INSTALL, INSTALL), (work.TEST_RUN, images.RUN_TESTS):
-                        with timed(name, row):
-                            assert run(argv) == 0, argv
-    return {name: {row: p50(ms) for row, ms in rows.items()} for name, rows in taken.items()}
+        for name, (first_result, sandbox) in list(contestants.items()) * runs:
+            stopwatch.time_entering(name, work.FROM_IMAGE, first_result)
+            with sandbox() as run:
+                for row, argv in (work.PIP_INSTALL, INSTALL), (work.TEST_RUN, images.RUN_TESTS):
+                    with stopwatch.timing(name, row):
+                        assert run(argv) == 0, argv
+    return stopwatch.medians()
 
 
 @contextmanager
@@ -114,6 +134,7 @@ def _engine(engine):
             assert next(output) == b"hi\n"
             yield
             output.close()
+            client.wait(made)  # podman fails to remove one that is just exiting
 
     @contextmanager
     def sandbox():
@@ -130,7 +151,4 @@ def _engine(engine):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for name, rows in measure(Path(folder, "images"), *map(int, sys.argv[1:])).items():
-            print(name)
-            for row, ms in rows.items():
-                report(row, ms, "ms")
+        print_medians(measure(Path(folder, "images"), *map(int, sys.argv[1:])))
