@@ -40,6 +40,7 @@ Context = ServerRequestContext[Any, Any]
 class Calls(Protocol):
     """What the bridge needs of a session."""
 
+    def call(self, method: str, /, **params: Any) -> Awaitable[Any]: ...
     def stream(self, method: str, /, **params: Any) -> Stream: ...
 
 
@@ -109,8 +110,6 @@ class Bridge:
                     self._warm.set()
         except ConnectionLost:
             self._ended = session
-        except RpcError:
-            pass  # an older gateway, which tells of no changes
         self._warm.set()
 
     async def _live_session(self) -> Calls:
@@ -121,14 +120,14 @@ class Bridge:
                 self._tasks.start_soon(self._follow_changes, self._session)
             elif self._must_reset:
                 # A model can lose its box on purpose, and must not get the network back by that.
-                await self._session.stream("session:reset", keep_network=True).result()
+                await self._session.call("session:reset", keep_network=True)
                 self._announce = True
             self._must_reset = False
         return self._session
 
     async def _catalogue(self, session: Calls) -> dict[str, dict[str, Any]]:
         """Return all of the session's tools by alias, and note which a host may call."""
-        listed = (await session.stream("tools:list").result())["tools"]
+        listed = (await session.call("tools:list"))["tools"]
         tools = {tool["name"].replace(":", "_"): tool for tool in listed}
         self._callable = {
             alias: tool["traits"]["for_models"] or tool["name"] in _TRANSFERS
@@ -143,7 +142,7 @@ class Bridge:
                 await self._warm.wait()
             if context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
                 self._lister = context.session
-            lean = (await session.stream("tools:list", format="anthropic").result())["tools"]
+            lean = (await session.call("tools:list", format="anthropic"))["tools"]
             catalogue = await self._catalogue(session)
         except (RpcError, ConnectionError) as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
@@ -202,7 +201,7 @@ class Bridge:
         return result
 
 
-async def serve_stdio(session: Calls, reopen: Callable[[], Awaitable[Calls]] | None = None) -> None:
+async def serve_stdio(session: Calls, reopen: Callable[[], Awaitable[Calls]]) -> None:
     """Serve until the host closes stdin."""
     bridge = Bridge(session, reopen)
     async with bridge.running(), stdio_server() as streams:
@@ -227,7 +226,7 @@ def _describe(lean: dict[str, Any], full: dict[str, Any], aliases: dict[str, str
 async def _has_lost_its_box(session: Calls) -> bool:
     """An error's words don't prove it, as they may be a file's or another server's."""
     with suppress(RpcError, ConnectionError):
-        return bool((await session.stream("session:info").result()).get("box_lost"))
+        return bool((await session.call("session:info"))["box_lost"])
     return False
 
 

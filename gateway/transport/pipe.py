@@ -15,8 +15,8 @@ _BUFFERED_FRAMES = 4
 class Pipe:
     """Carries frames in memory, so that such a client meets every check and limit of a socket.
 
-    The gateway serves it as a `ClientSocket`. Calls are made with `stream`, while `dispatcher.read`
-    runs.
+    The gateway serves it as a `ClientSocket`. Calls are made with `call` and `stream`, while
+    `dispatcher.read` runs.
     """
 
     has_dropped = False
@@ -25,6 +25,7 @@ class Pipe:
         self.peer = peer
         self.sent = 0
         self.dispatcher = Dispatcher(self)
+        self.call = self.dispatcher.call
         self._to_gateway, self._requests = anyio.create_memory_object_stream[bytes]()
         self._to_client, self._responses = anyio.create_memory_object_stream[bytes](
             _BUFFERED_FRAMES

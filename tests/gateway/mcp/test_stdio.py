@@ -32,6 +32,16 @@ async def test_after_a_restart_the_model_gets_a_new_session_and_is_told(tmp_path
                 assert len((await host.call_tool("bash_jobs", {})).content) == 1
 
 
+@pytest.mark.slow
+async def test_the_box_that_replaces_a_lost_one_has_the_same_options(gateway, tmp_path):
+    async with over_stdio(tmp_path, "--url", gateway.url, "--env", "TIDE=high") as host:
+        await text_of(host, "bash_run", command="sleep 877 &")
+        [sleep] = wait_for(lambda: [p for p in gateway.boxed("sleep") if "877" in p.cmdline()])
+        next(p for p in sleep.parents() if "towline-supervisor" in p.cmdline()).kill()
+        assert "The next call begins" in await text_of(host, "bash_run", command="sleep 9")
+        assert "is high" in await text_of(host, "bash_run", command="echo is $TIDE")
+
+
 async def test_without_a_url_it_runs_a_gateway_that_ends_with_it(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(BASH))
     others = set(psutil.Process().children(recursive=True))
