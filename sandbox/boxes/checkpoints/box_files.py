@@ -184,14 +184,14 @@ class BoxFiles:
             raise BoxLost(place.link.loss)
         scans = self._scans = self._scans or await self._start_scans(folder)
         stack, since = await self._begin(folder, holds)
-        linked: list[list[bytes]] | None = []
+        linked: list[list[bytes]] = []
 
         async def copy(layer: Path, room: int) -> int:
             nonlocal stack, linked
             assert place.changes
             await compile_in_thread(pause.__name__)
             with place.link.open(pause.pause) as paused:
-                size, is_since, linked = await store.call(
+                size, is_since, linked, self.not_saved = await store.call(
                     layers.capture,
                     str(place.changes),
                     str(layer / "files"),
@@ -216,12 +216,8 @@ class BoxFiles:
             while new and len(stack) >= MAX_LAYERS:
                 stack = await self._merge_some(stack, folder, holds)
         self._latest = (*stack, *new), key
-        self.not_saved = [links.TOO_MANY] if linked is None else []
         return replace(
-            self._base,
-            layers=self._latest[0],
-            overlay=overlay,
-            links=tuple(map(tuple, linked or ())),
+            self._base, layers=self._latest[0], overlay=overlay, links=tuple(map(tuple, linked))
         )
 
     async def _start_scans(self, folder: OwnerFolder) -> Path:

@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import wait_for
 from tests.rigs import images, needs
-from tests.sandbox.checkpoints.helpers import checkpoint, fork, stored_items
+from tests.sandbox.checkpoints.helpers import fork, stored_items
 from tests.sandbox.images.hosts import ORDINARY, ROOT, open_host
 
 CHANGES = """
@@ -32,7 +32,9 @@ def test_stored_files_keep_their_image_and_can_be_exported(user):
         add_image(host, "base", "hello")
         with gateway.connect("image=base&workspace=w") as client:
             client.sh(CHANGES)
-            checkpoint(client, name="prepared")
+            assert client.call("session:checkpoint", name="prepared")["not_saved"] == []
+            client.sh("echo 127.0.0.1 db >> /etc/hosts")
+            assert client.call("session:checkpoint")["not_saved"] == ["the changes to /etc/hosts"]
         wait_for(lambda: "in use by the " in host.image("remove", "base", code=1))
 
         add_image(host, "base", "goodbye")  # the name moves on

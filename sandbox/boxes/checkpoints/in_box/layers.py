@@ -15,7 +15,7 @@ from sandbox.in_box import Channel, ToolError, children, run_in_fork, serve
 
 from .changes import LINKS, MODE, OPAQUE, SIZE, WHITEOUT, Change, Renamed, Scan, compare
 from .cursor import Cursor
-from .links import linked_files
+from .links import TOO_MANY, linked_files
 from .steps import BLOCK_BYTES, LayerWriter, TreeReader
 
 TYPE_CHECKING = False
@@ -54,11 +54,12 @@ async def capture(
     has_marks: bool,
     mapped: list[bytes],
     room: int,
-) -> tuple[int, bool, list[list[bytes]] | None]:
+) -> tuple[int, bool, list[list[bytes]], list[str]]:
     """Copy what has changed in a paused box's top directory to a new layer.
 
     Return the layer's bytes, 0 if nothing has changed; whether the changes are those since the
-    scan `since`, and not all that the box has made; and its `linked_files`.
+    scan `since`, and not all that the box has made; its `linked_files`; and words for what
+    forks won't get.
 
     Args:
         scans: The directory that keeps the box's scans, by key.
@@ -71,7 +72,7 @@ async def capture(
             steps = TreeReader(cursor, overlay).read(some)
             return _write(steps if with_meta else map(_without_meta, steps), layer, overlay, limit)
 
-    def work(limit: int) -> tuple[int, bool, list[list[bytes]] | None]:
+    def work(limit: int) -> tuple[int, bool, list[list[bytes]], list[str]]:
         now = Scan().add(upper, overlay=overlay if has_marks else "")
         try:
             with open(earlier, "rb") as file:
@@ -88,13 +89,23 @@ async def capture(
             os.unlink(f"{scans}/{stale}")
         with open(f"{scans}/{key}", "wb") as saved:
             saved.write(now.dumps())
-        return size, is_since, linked_files(now)
+        linked, not_saved = linked_files(now), _changed_network_files(upper) if has_marks else []
+        if linked is None:
+            not_saved.append(TOO_MANY)
+        return size, is_since, linked or [], not_saved
 
     # What the earlier scan has may all have been deleted, and each deletion is a file to make.
     had_little = not os.path.exists(earlier) or os.path.getsize(earlier) < _SMALL_SCAN_BYTES
     if had_little and _is_small(upper):
         return work(min(room, 4 * _SMALL_BYTES))
     return await run_in_fork(lambda: work(room))
+
+
+def _changed_network_files(upper: str) -> list[str]:
+    """An image's box has files such as /etc/hosts beside its layer, where they begin undated."""
+    with os.scandir(os.path.dirname(upper)) as entries:
+        names = [entry.name for entry in entries if entry.is_file() and entry.stat().st_mtime]
+    return [f"the changes to /etc/{name}" for name in sorted(names)]
 
 
 def _is_small(root: str) -> bool:

@@ -205,6 +205,7 @@ def _prepare_top(plan: Plan) -> list[tuple[str, str]]:
             os.unlink(path)
         write_file(path, content)
         os.chown(path, *plan["owner"])
+        os.utime(path, (0, 0))  # by which a checkpoint tells whether the box has written to it
         mounts.append((path, target))
     return mounts
 
