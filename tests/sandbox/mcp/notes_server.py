@@ -72,6 +72,8 @@ TOOLS = {
     "flood": lambda: text("x" * 5_000_000),
     "notes.list": lambda: text(" ".join(notes)),
     "2" + "long" * 25: lambda: text("long"),
+    "a.b_c": lambda: text("first"),
+    "a_b.c": lambda: text("second"),
     "broken_schema": None,
     # What MCP's conformance suite calls, once this server is named `test`.
     "simple_text": lambda: text("This is a simple text response for testing."),

@@ -71,6 +71,11 @@ def test_tools_appear_under_names_that_models_accept(client, gateway):
     assert "own:broken_schema" not in tools and "own:broken_schema is invalid" in gateway.log
 
 
+def test_tools_whose_names_would_become_one_are_both_served(client):
+    names = [name for name in tools_of(client) if name.startswith("own:a_b_c")]
+    assert sorted(client.call(name)["text"] for name in names) == ["first", "second"]
+
+
 def test_results_errors_and_progress(client):
     assert client.call("own:add", note="a") == {"text": "a", "structured": {"count": 1}}
     assert client.call("sums:add", a=1, b=2) == {"text": "3", "structured": {"result": 3}}

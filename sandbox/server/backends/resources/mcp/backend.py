@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
@@ -132,8 +133,8 @@ class McpBackend(Backend):
 
     async def _serve(self, tools: "list[types.Tool]") -> None:
         """Make the backend's tools match the server's. One that can't be served is left out."""
-        taken = {tool.name for tool in tools}
-        wanted = {self._name_for(tool.name, taken): tool for tool in tools}
+        uses = Counter(map(_as_action, {tool.name for tool in tools}))
+        wanted = {self._name_for(tool.name, uses): tool for tool in tools}
         for name, tool in list(self._served.items()):
             if wanted.get(name) != tool:
                 self.remove_tool(name)
@@ -146,14 +147,13 @@ class McpBackend(Backend):
                 except ConfigError as error:
                     logger.warning("A tool of the MCP server %s is left out: %s", self.name, error)
 
-    def _name_for(self, original: str, taken: set[str]) -> str:
-        """Return a name that model APIs accept. MCP also allows dots, and twice the length."""
-        action = re.sub(r"[^A-Za-z0-9_-]", "_", original)
-        name = f"{self.name}:{action if action[:1].isalpha() else f'tool_{action}'}"
-        if len(name) > _LONGEST_NAME or (action != original and action in taken):
-            return (
-                f"{name[: _LONGEST_NAME - 7]}_{hashlib.sha256(original.encode()).hexdigest()[:6]}"
-            )
+    def _name_for(self, original: str, uses: Counter[str]) -> str:
+        """Return a tool's name here. A digest ends one that is too long, or would be another's."""
+        action = _as_action(original)
+        name = f"{self.name}:{action}"
+        if len(name) > _LONGEST_NAME or (action != original and uses[action] > 1):
+            digest = hashlib.sha256(original.encode()).hexdigest()[:6]
+            return f"{name[: _LONGEST_NAME - 7]}_{digest}"
         return name
 
     async def _add(self, name: str, tool: "types.Tool") -> None:
@@ -170,6 +170,12 @@ class McpBackend(Backend):
             concurrent=True,
             read_only=bool(tool.annotations and tool.annotations.read_only_hint),
         )
+
+
+def _as_action(name: str) -> str:
+    """A name in the form that model APIs accept. MCP also allows dots, and any first character."""
+    action = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return action if action[:1].isalpha() else f"tool_{action}"
 
 
 def _convert(answer: "types.CallToolResult") -> Result:
