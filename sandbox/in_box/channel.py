@@ -99,7 +99,7 @@ class Channel:
         self._consume(data)
         return data
 
-    async def copy_from(self, fd: int, kind: int = wire.DATA) -> None:
+    async def copy_from(self, fd: int) -> None:
         """Send all that a non-blocking descriptor yields."""
         while True:
             await loop.wait(read=[fd])
@@ -107,7 +107,7 @@ class Channel:
             if data == b"":
                 return
             if data:
-                await self.send(data, kind)
+                await self.send(data)
 
     async def send_remains(self, fd: int, kind: int) -> bool:
         """Send what a pipe holds now, and say whether it was found at its end instead.

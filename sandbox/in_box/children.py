@@ -125,7 +125,7 @@ def _become(
     user: users.User | None,
     failure: int,
 ) -> None:
-    """Lock a fork into the program, or write to `failure` why not. Never returns."""
+    """Turn a fork into the program, or write to `failure` why not. Never returns."""
     try:
         os.setsid()
         detach_from_supervisor(user)

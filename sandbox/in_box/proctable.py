@@ -7,10 +7,10 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import signal
     from collections.abc import Callable, Iterable, Sequence
-else:
-    import _signal as signal  # the same module, without its import of `enum`
+
+#: For `send_signal`. The `signal` module is a slow import.
+SIGHUP, SIGKILL, SIGTERM, SIGCONT, SIGSTOP = 1, 9, 15, 18, 19
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -105,4 +105,4 @@ def kill_sessions(leaders: Sequence[int]) -> None:
     # Signalling a group as well catches what its members fork meanwhile.
     groups = {-entry.session for entry in members}
     family = with_descendants([entry.pid for entry in members], table)
-    send_signal([*groups, *family], signal.SIGKILL)
+    send_signal([*groups, *family], SIGKILL)

@@ -94,7 +94,7 @@ class _Pool:
         self.budget = budget
         self._small = anyio.Semaphore(budget.small_workers, fast_acquire=True)
         self._large = anyio.Semaphore(budget.large_workers)
-        self._turns: WeakValueDictionary[Hashable, anyio.Lock] = WeakValueDictionary()
+        self._session_locks: WeakValueDictionary[Hashable, anyio.Lock] = WeakValueDictionary()
         #: Small workers by session and function, oldest first. They count against the budget.
         self._idle: dict[Hashable, tuple[Worker, asyncio.TimerHandle]] = {}
 
@@ -102,7 +102,7 @@ class _Pool:
         # A job of no known session shares nothing with any other.
         session = current_session_id.get() or object()
         # With one job of each session in line, first come, first served is round robin.
-        async with self._turns.setdefault(session, anyio.Lock(fast_acquire=True)):
+        async with self._session_locks.setdefault(session, anyio.Lock(fast_acquire=True)):
             with suppress(MemoryError, WorkerCrashed):
                 return await self._run_small(job, session)
             return await self._run_large(job)

@@ -47,9 +47,8 @@ class ForwardedStream(ByteStream):
                 )
 
     async def send_eof(self) -> None:
-        if (
-            self._is_request_unfinished()
-        ):  # after a whole request, a proxy would take it for a hang-up
+        # After a whole request, a proxy would take it for a hang-up.
+        if self._is_request_unfinished():
             await self._proxy.stream.send_eof()
 
     async def receive(self, max_bytes: int = 65536) -> bytes:

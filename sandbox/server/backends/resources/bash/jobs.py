@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from sandbox.content.command_output import CommandOutput
 from sandbox.content.text import Output, shorten
-from sandbox.in_box import wire
 from sandbox.server.backends import (
     DEFAULT_ENV,
     Box,
@@ -23,9 +22,9 @@ from sandbox.server.backends import (
 )
 from sandbox.server.backends.resources.bash.in_box import job_output, jobs, saved_state
 from sandbox.server.backends.resources.bash.screen import Screen
+from sandbox.server.backends.resources.bash.shells import for_bash, receive_output, receive_state
 
 MAX_JOBS = 64
-MAX_STATE_MIB = 16
 _WATCH_INTERVAL = 0.5
 _LISTED_COMMAND_CHARS, _NAMED_COMMAND_CHARS = 1000, 80
 
@@ -109,29 +108,6 @@ class _Job:
     end_was_read: bool = False
 
 
-def for_bash(command: str) -> bytes:
-    if "\0" in command:
-        raise InvalidParams("`command` holds a NUL character, which bash can't read.")
-    return command.encode()
-
-
-async def receive_output(channel: Channel[object], stdout: Output, stderr: Output) -> None:
-    """Read a command's output to its end, skipping a terminal's changes of size."""
-    while frame := await channel.next_frame():
-        if frame[0] != wire.SIDE:
-            await (stderr if frame[0] == wire.STDERR else stdout).write(frame[1])
-
-
-async def receive_state(channel: Channel[object]) -> bytes:
-    """Read what a function of `saved_state` streams."""
-    state = bytearray()
-    while frame := await channel.next_frame():
-        state += frame[1]
-        if len(state) > MAX_STATE_MIB << 20:
-            raise OverLimit(f"A shell's variables and functions may take {MAX_STATE_MIB} MiB.")
-    return bytes(state)
-
-
 class Jobs:
     """Starts, reads and ends a session's jobs, and remembers how far each has been read."""
 
@@ -150,7 +126,7 @@ class Jobs:
         self, command: str | None, size: tuple[int, int] | None, restart: bool
     ) -> Started:
         """Start a job, on a terminal if it has a `size` in rows and columns."""
-        for_bash(command or "")
+        for_bash(command or "")  # so that a bad command costs no older job its place
         await self._make_room()
         number = self._last_number = self._last_number + 1
         self._starting += 1

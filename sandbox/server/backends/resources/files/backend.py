@@ -1,48 +1,31 @@
 """The `file:*` tools. The work is done in the box, so no link or `..` can reach the host."""
 
-import io
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated, Any, Literal
 
 import anyio
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import Meta, Struct
 
-from sandbox.content.images import fit_image
 from sandbox.content.text import ResultChars
 from sandbox.server.backends import (
     Backend,
     Box,
     Emit,
-    Image,
     InvalidParams,
     Section,
     TimedOut,
     Timeout,
-    ToolError,
     tool,
 )
-from sandbox.server.backends.resources.files.documents import (
-    Documents,
-    note_on,
-    page_of,
-    pictures_in,
-)
-from sandbox.server.backends.resources.files.in_box import (
-    edit,
-    listing,
-    read,
-    search,
-    upload,
-    watch,
-)
+from sandbox.server.backends.resources.files.in_box import edit, listing, search, upload, watch
 from sandbox.server.backends.resources.files.in_box.edit import Edited
 from sandbox.server.backends.resources.files.in_box.patch import Patched, apply_patch
 from sandbox.server.backends.resources.files.in_box.search import Matches
+from sandbox.server.backends.resources.files.pages import Page, Reader
 from sandbox.server.backends.resources.files.uploads import Upload, Uploads
 
-MAX_IMAGE_BYTES = 64 * 1024 * 1024
 MAX_LINK_BYTES = 4095
 
 Path = Annotated[str, Meta(min_length=1, max_length=4096)]
@@ -59,20 +42,6 @@ class FileSettings(Section, frozen=True):
     timeout: Timeout = 30
     #: Seconds that an unfinished upload is kept while no piece of it comes.
     upload_timeout: Timeout = 600
-
-
-class Page(Struct):
-    path: str
-    size: int
-    content: str
-    #: The parameters that read on from here, unless this is the end.
-    next: read.Position | None = None
-    truncated: bool = False
-    encoding: str | None = None
-    note: str | None = None
-    image: Image | None = None
-    #: The pictures of a notebook that `content` mentions.
-    images: list[Image] | UnsetType = UNSET
 
 
 class Written(Struct, omit_defaults=True):
@@ -98,14 +67,14 @@ class FileBackend(Backend):
     settings: FileSettings
 
     async def warmup(self) -> None:
-        self._documents = Documents()
+        self._reader = Reader(self.settings.result_chars)
 
     async def initialize(self, worker_id: str, config: dict[str, Any]) -> dict[str, Any]:
         return {"uploads": Uploads(self.settings.upload_timeout)}
 
     async def cleanup(self, worker_id: str, session_info: dict[str, Any]) -> None:
         session_info["uploads"].close()
-        self._documents.forget(worker_id)
+        self._reader.documents.forget(worker_id)
 
     async def checkpoint(
         self, worker_id: str, session_info: dict[str, Any], not_saved: list[str]
@@ -139,45 +108,9 @@ class FileBackend(Backend):
             encoding: Such as cp1252, if it is not UTF-8.
             line_numbers: Begin each line with `N: `.
         """
-        max_chars = self.settings.result_chars
-        if line_numbers:  # they get up to half of the page
-            width = len(f"{offset + min(limit, max_chars)}: ")
-            limit = min(limit, max_chars // 2 // width)
-            max_chars -= limit * width
-        found = await box.call(read.read, path, encoding, offset, column, limit, max_chars)
-        if found.is_image:
-            data = await box.read_file(found.path, max_bytes=MAX_IMAGE_BYTES)
-            return Page(
-                found.path,
-                found.size,
-                "",
-                image=await fit_image(data, emit.max_frame, emit.for_model),
-            )
-        if found.is_document:
-            document = await self._documents.read(worker_id, box, found.path)
-            text, following = page_of(document, offset, column, limit, max_chars)
-            return Page(
-                found.path,
-                found.size,
-                _numbered(text, offset, False) if line_numbers else text,
-                following,
-                truncated=following is not None,
-                note=note_on(document),
-                images=await pictures_in(text, document, emit) or UNSET,
-            )
-        if found.text is None:
-            raise ToolError(
-                f"{found.path} is not text ({found.size} bytes). If it is, pass its `encoding`."
-            )
-        note = None
-        if "\ufffd" in found.text:
-            note = (
-                f"\ufffd stands for bytes that are not {found.encoding}. If the file has another "
-                "encoding, such as cp1252, pass it as `encoding`."
-            )
-        truncated = found.next is not None
-        content = _numbered(found.text, offset, found.cr_ends_lines) if line_numbers else found.text
-        return Page(found.path, found.size, content, found.next, truncated, found.encoding, note)
+        return await self._reader.read(
+            box, emit, worker_id, path, offset, column, limit, encoding, line_numbers
+        )
 
     @tool("file:write")
     async def write(self, path: Path, content: str, *, box: Box) -> Written:
@@ -402,8 +335,3 @@ class FileBackend(Backend):
             yield
         if scope.cancelled_caught:
             raise TimedOut(f"It was stopped after {self.settings.timeout:g} s. {advice}")
-
-
-def _numbered(text: str, first: int, cr_ends_lines: bool) -> str:
-    lines = io.StringIO(text, newline="" if cr_ends_lines else "\n")
-    return "".join(f"{number}: {line}" for number, line in enumerate(lines, first))

@@ -6,11 +6,11 @@ import os
 import time
 
 from sandbox.in_box import children, loop, memory_files, proctable, users
+from sandbox.in_box.proctable import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 
 from . import shell_script
 from .fd_holder import Holder
 
-_SIGKILL, _SIGTERM, _SIGCONT, _SIGSTOP = 9, 15, 18, 19
 #: Seconds after an interrupt at which the command's processes are killed, and then bash itself.
 _KILL_AFTER, _GIVE_UP_AFTER = 0.3, 1.0
 
@@ -72,7 +72,7 @@ class Bash:
         if not self._holder:
             os.write(self._orders, b"%d %d %d\n" % (stdin, stdout, stderr))
         elif not self._holder.hold([stdin, stdout, stderr]):  # bash is of no use without it
-            proctable.send_signal([self.process.pid], _SIGKILL)
+            proctable.send_signal([self.process.pid], SIGKILL)
 
     def release_stdio(self) -> None:
         """Call this on closing the descriptors that `begin` was given."""
@@ -125,10 +125,10 @@ class Bash:
             if done and not processes:
                 break
             if elapsed < _KILL_AFTER:
-                proctable.send_signal((pid for pid in processes if pid not in warned), _SIGTERM)
+                proctable.send_signal((pid for pid in processes if pid not in warned), SIGTERM)
                 warned.update(processes)
             else:
-                proctable.send_signal(processes, _SIGKILL)
+                proctable.send_signal(processes, SIGKILL)
             await (loop.wait(timeout=0.01) if done else self.finish(0.02))
         if not self.is_done():
             await self._kill()
@@ -146,7 +146,7 @@ class Bash:
     def _halt(self, pipes: set[str]) -> list[int]:
         """Tell bash to go no further, and list the command's processes as of that moment."""
         bash = self.process.pid
-        proctable.send_signal([bash], _SIGSTOP)  # or it could begin a substitution as we look
+        proctable.send_signal([bash], SIGSTOP)  # or it could begin a substitution as we look
         processes = self._processes_of_command(pipes)
         # A trap waits for the end of the simple command. So killing the inside of
         # `rm -r "dir/$(slow)"` would have bash go on to remove `dir/`. It must end instead.
@@ -155,11 +155,11 @@ class Bash:
         if not self._terminated:
             proctable.send_signal([bash], number)
         self._terminated |= bool(expanding)
-        proctable.send_signal([bash], _SIGCONT)
+        proctable.send_signal([bash], SIGCONT)
         return processes
 
     async def _kill(self) -> None:
-        proctable.send_signal([self.process.pid], _SIGKILL)
+        proctable.send_signal([self.process.pid], SIGKILL)
         await loop.wait(self.process.has_ended)
 
     def _processes_of_command(self, pipes: set[str]) -> list[int]:

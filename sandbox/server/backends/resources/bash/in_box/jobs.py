@@ -8,6 +8,7 @@ import termios
 import time
 
 from sandbox.in_box import Channel, OverLimit, Record, ToolError, loop, proctable, wire
+from sandbox.in_box.proctable import SIGCONT, SIGHUP, SIGKILL, SIGTERM
 
 from . import main_shell, saved_state, shell_script
 from .transcript import Follower, Transcript
@@ -16,7 +17,6 @@ MAX_UNREAD_INPUT = 32 * 1024 * 1024
 #: The kind of a transcript's piece that holds lines of "ROWS COLS", each a new size.
 RESIZED = wire.SIDE
 
-_SIGHUP, _SIGKILL, _SIGTERM, _SIGCONT = 1, 9, 15, 18
 _IUTF8 = 0o40000  # so that Backspace erases a whole character
 _STOP_TIMEOUT = 2
 #: Linux drops the rest of a longer line, unless the program reads key by key.
@@ -121,7 +121,7 @@ class Job:
     async def stop(self) -> None:
         processes = self.processes()
         # An interactive shell ignores SIGTERM, and a suspended process acts on nothing.
-        for number in [_SIGHUP, _SIGTERM, _SIGCONT] if self.is_terminal else [_SIGTERM, _SIGCONT]:
+        for number in [SIGHUP, SIGTERM, SIGCONT] if self.is_terminal else [SIGTERM, SIGCONT]:
             proctable.send_signal(processes, number)
         deadline = time.monotonic() + _STOP_TIMEOUT
         await loop.wait(self.has_ended, timeout=_STOP_TIMEOUT)
@@ -130,7 +130,7 @@ class Job:
         ):
             await loop.wait(timeout=0.05)
         self._kill()
-        proctable.send_signal(processes, _SIGKILL)  # with those that left and lost their parent
+        proctable.send_signal(processes, SIGKILL)  # with those that left and lost their parent
         await loop.wait(self.has_ended)
 
     def close(self) -> None:

@@ -65,10 +65,8 @@ def start_program(argv: Sequence[str], exports: bytes, stdio: Sequence[int]) -> 
             pass
     command = _quoted("exec", *argv)
     if fallback := children.fallbacks.get(argv[0]):
-        is_installed, instead = (
-            _quoted("type", "-P", argv[0]),
-            _quoted("exec", *fallback, *argv[1:]),
-        )
+        is_installed = _quoted("type", "-P", argv[0])
+        instead = _quoted("exec", *fallback, *argv[1:])
         command = b"%s >/dev/null || %s; %s" % (is_installed, instead, command)
     return start(command, exports, "", stdio)
 

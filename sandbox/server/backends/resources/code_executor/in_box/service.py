@@ -15,6 +15,7 @@ import os
 import time
 
 from sandbox.in_box import Channel, Record, children, loop, memory_files, proctable, wire
+from sandbox.in_box.proctable import SIGKILL, SIGTERM
 from sandbox.server.backends.resources.bash.in_box import main_shell
 from sandbox.server.backends.resources.bash.in_box.lock import Lock
 from sandbox.server.backends.resources.bash.in_box.transcript import Follower, Transcript
@@ -24,7 +25,6 @@ GRACE = 3
 _INTERRUPT_EVERY = 0.5
 #: Extra buffer for the output of interrupted code, so that a slow client can't delay its end.
 _SLACK_WHEN_INTERRUPTED = 8 * 1024 * 1024
-_SIGKILL, _SIGTERM = 9, 15
 
 #: Goes before the loader. It must run on any Python 3, and takes the command of another.
 _IF_TOO_OLD = """\
@@ -127,16 +127,16 @@ class Interpreter:
 
     async def _interrupt(self, began: tuple[int, int]) -> None:
         """End the code and the processes that it started. Those of earlier calls live on."""
-        number = _SIGTERM
+        number = SIGTERM
         for _ in range(int(GRACE / _INTERRUPT_EVERY)):
             try:
                 os.write(self._interrupts, bytes([self._call]))
             except OSError:
                 break
             proctable.send_signal(self._processes_since(began), number)
-            number = _SIGKILL
+            number = SIGKILL
             if await self._finish(_INTERRUPT_EVERY):
-                proctable.send_signal(self._processes_since(began), _SIGKILL)
+                proctable.send_signal(self._processes_since(began), SIGKILL)
                 return
         self.kill()
         await loop.wait(self.process.has_ended)

@@ -20,9 +20,9 @@ _EPOCH = re.compile(r"\t(1970-01-01|1969-12-31) ")
 class Hunk:
     """Changes to neighbouring lines of a file."""
 
-    def __init__(self, start: int | None = None) -> None:
+    def __init__(self) -> None:
         #: How many lines of the old file come before it, if the patch says.
-        self.start = start
+        self.start: int | None = None
         #: Lines that come somewhere before it, such as a class's first and then a method's.
         self.anchors: list[str] = []
         #: Each begins with a space, `-` or `+`.
@@ -205,11 +205,8 @@ class _Reader:
                 return None
         after = at + (self._line(at) == "")
         # `git format-patch` ends with a signature.
-        return (
-            at
-            if not (old or new) and (self._is_boundary(after) or self._line(at) == "-- ")
-            else None
-        )
+        ends_here = self._is_boundary(after) or self._line(at) == "-- "
+        return at if ends_here and not (old or new) else None
 
     def _add_line(self, hunk: Hunk, line: str) -> None:
         if line[:1] not in " -+":

@@ -73,11 +73,8 @@ def search(
                 start = max(min(match.start() - 100, len(match.string) - _LINE_CHARS), 0)
                 name, text = listing.shown(path), match.string[start : start + _LINE_CHARS]
                 size = len(name) + len(text) + sum(len(line) + 3 for line in before + after)
-                column = match.start() + 1
-                yield (
-                    Match(name, number, column, text, ignored, before or None, after or None),
-                    size,
-                )
+                around = before or None, after or None
+                yield Match(name, number, match.start() + 1, text, ignored, *around), size
             if file.is_garbled and not pattern.isascii():
                 walk.skip(path, f"not all {file.encoding}: pass its `encoding`")
 

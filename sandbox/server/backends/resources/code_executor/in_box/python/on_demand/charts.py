@@ -19,11 +19,9 @@ _BROWSERS = ("chromium-headless-shell", "chrome-headless-shell", "chromium", "go
 # The box is the sandbox, and allows no other inside it.
 _BROWSER_OPTIONS = (
     *("--headless", "--no-sandbox", "--no-zygote", "--disable-dev-shm-usage", "--hide-scrollbars"),
-    *(
-        "--enable-unsafe-swiftshader",
-        "--disable-background-networking",
-        "--virtual-time-budget=5000",
-    ),
+    "--enable-unsafe-swiftshader",
+    "--disable-background-networking",
+    "--virtual-time-budget=5000",
 )
 _PAGE = '<!doctype html><meta charset="utf-8"><body style="margin:0">'
 _WIDTH, _HEIGHT = 800, 500

@@ -59,7 +59,7 @@ def expand(command: str, variables: dict[str, Any]) -> str:
     return _EXPANSION.sub(replace, command)
 
 
-def run_command(command: str, capture: bool = False) -> Lines | None:
+def run_command(command: str, capture: bool) -> Lines | None:
     """Run a command. As in a notebook its failure doesn't end the cell, but it is pointed out."""
     done = subprocess.run(
         [shutil.which("bash") or "/bin/sh", "-c", command],
