@@ -111,11 +111,14 @@ class Session:
         result = await Stream(self._dispatcher, method, params).result()
         if method == "session:reset":
             self.id = result["id"]
-            await self._open_box()
+            # A ticket's session always keeps its network.
+            await self._open_box(params.get("keep_network") or result["forks_by_ticket"])
         return result
 
-    async def _open_box(self) -> None:
+    async def _open_box(self, keep_network: bool = False) -> None:
         options = {k: v for k, v in self._options.items() if k in _OPENING_OPTIONS and v}
+        if keep_network:
+            options.pop("network", None)
         if options:
             await self.call("session:open", resource="box", options=options)
 

@@ -82,7 +82,11 @@ export class Session {
   call(method, params = {}, options = {}) {
     const { result } = this.#start(method, params, options);
     if (method !== "session:reset") return result;
-    return result.then((info) => this.#openBox(options.signal).then(() => info));
+    return result.then(async (info) => {
+      // A ticket's session always keeps its network.
+      await this.#openBox(options.signal, params?.keep_network || info.forks_by_ticket);
+      return info;
+    });
   }
 
   exec(command, options) {
@@ -135,8 +139,9 @@ export class Session {
     return this.close();
   }
 
-  async #openBox(signal) {
-    const chosen = OPENING_OPTIONS.filter((name) => this.#options[name]);
+  async #openBox(signal, keepNetwork = false) {
+    const wanted = (name) => this.#options[name] && !(keepNetwork && name === "network");
+    const chosen = OPENING_OPTIONS.filter(wanted);
     const options = Object.fromEntries(chosen.map((name) => [name, this.#options[name]]));
     if (chosen.length) await this.call("session:open", { resource: "box", options }, { signal });
   }

@@ -289,6 +289,17 @@ def test_the_id_follows_a_reset(url):
         assert session.call("session:reset")["id"] == session.id != old
 
 
+@pytest.mark.parametrize("by_ticket", [False, True])
+async def test_a_reset_that_keeps_the_network_keeps_the_other_options(url, client, by_ticket):
+    token = client.call("ticket:create")["ticket"] if by_ticket else None
+    network = {"mode": "allowlist", "allow": ["a.example"]}
+    async with connect(url, token, env={"A": "1"}, network=network) as session:
+        await session.call("session:network", mode="none")
+        await session.call("session:reset", keep_network=not by_ticket)
+        assert (await session.call("session:network"))["mode"] == "none"
+        assert (await session.exec("echo $A")).stdout == b"1\n"
+
+
 async def test_a_server_that_accepts_and_never_answers_is_given_up(monkeypatch):
     monkeypatch.setattr(towline.session, "GREETING_TIMEOUT", 0.1)
     async with serve(lambda socket: socket.wait_closed(), "127.0.0.1", 0) as server:

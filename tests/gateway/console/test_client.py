@@ -32,6 +32,18 @@ def ws_node(gateway, tmp_path):
     return Node(gateway, tmp_path)
 
 
+def test_a_reset_that_keeps_the_network_keeps_the_other_options(ws_node):
+    ws_node.run("""
+        const network = { mode: "allowlist", allow: ["a.example"] };
+        const session = await open({ env: { A: "1" }, network });
+        await session.call("session:network", { mode: "none" });
+        await session.call("session:reset", { keep_network: true });
+        assert.equal((await session.call("session:network")).mode, "none");
+        assert.equal((await session.call("bash:run", { command: "echo $A" })).stdout, "1\\n");
+        await session.close();
+    """)
+
+
 def test_calls_overlap_and_stream(node):
     node.run("""
         const session = await open({ label: "a label + more" });
