@@ -65,6 +65,9 @@ async def _serve(file: ConfigFile) -> None:
     server = Server(file, token)
     gc.freeze()  # what is loaded by now stays, and collections needn't pause to look at it
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    # Once glibc has freed a block this large, it keeps an upload's buffers for the next piece,
+    # rather than hand them back to the kernel and fault them in again (mallopt(3)).
+    bytes(4 * 1024 * 1024)
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async with server.listening() as port:
             # Output that isn't a terminal is somebody's log, and no place for a lasting secret.

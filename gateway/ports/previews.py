@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from gateway.auth.credentials import digest
+from gateway.ports.idle import IdleConnection
 from gateway.transport.http import Rejection
 from schemas.config import ServerConfig
 from schemas.errors import OverLimit, Unavailable
@@ -44,6 +45,7 @@ class Preview:
     keep_host: bool
     #: The requests that are being relayed.
     scopes: set[anyio.CancelScope] = field(default_factory=set)
+    idle: IdleConnection = field(default_factory=IdleConnection)
 
     @property
     def is_current(self) -> bool:
@@ -103,6 +105,7 @@ class Previews:
     def close(self, preview: Preview) -> None:
         """End a preview, and the requests that it is serving."""
         del self._by_label[digest(preview.label)], self._by_session[preview.live][preview.port]
+        preview.idle.close()
         for scope in preview.scopes:
             scope.cancel()
 

@@ -19,6 +19,7 @@ from gateway.transport.http import (
     Rejection,
     Request,
 )
+from sandbox.boxes.link import Channel
 from sandbox.net.egress.streams import STREAM_ERRORS, HttpPeer, splice
 from schemas.errors import ToolError
 
@@ -38,8 +39,17 @@ async def relay(previews: Previews, request: Request, exchange: Exchange) -> Non
     with previews.connection_to(preview.live), anyio.CancelScope() as scope:
         preview.scopes.add(scope)
         try:
-            with await preview.live.session.box.connect(preview.port) as channel:
-                await _Relay(previews, preview, request, exchange, channel).run(head)
+            # The app may close an idle connection just as we use it, so a request that can't be
+            # repeated gets a new one.
+            if request.method in ("GET", "HEAD") and not request.has_body:
+                if channel := preview.idle.take():
+                    with suppress(_NoAnswer):
+                        await _Relay(previews, preview, request, exchange, channel).run(head)
+                        return
+            else:
+                preview.idle.close()
+            channel = await preview.live.session.box.connect(preview.port)
+            await _Relay(previews, preview, request, exchange, channel).run(head)
         except ToolError as error:
             message = f"Nothing answers on port {preview.port} of the box: {error}"
             raise Rejection(HTTPStatus.BAD_GATEWAY, message) from None
@@ -47,6 +57,10 @@ async def relay(previews: Previews, request: Request, exchange: Exchange) -> Non
             preview.scopes.remove(scope)
     if scope.cancelled_caught:
         raise ClientGone  # so that a response which was cut short doesn't look whole
+
+
+class _NoAnswer(Rejection):
+    """The app's connection failed before anything was passed on to the visitor."""
 
 
 class _Relay:
@@ -58,17 +72,33 @@ class _Relay:
         preview: Preview,
         request: Request,
         exchange: Exchange,
-        app: ByteStream,
+        app: Channel,
     ) -> None:
         self._previews = previews
         self._preview = preview
         self._request = request
         self._exchange = exchange
+        self._channel = app
         self._app = HttpPeer(app, h11.CLIENT)
         #: What to raise unless the whole response is relayed.
         self._failure: Exception | None = ClientGone()
+        self._has_answered = False
 
     async def run(self, head: h11.Request) -> None:
+        """Relay the exchange. Then close the connection, or keep it for the next request."""
+        preview = self._preview
+        try:
+            await self._relay(head)
+        except BaseException:
+            self._channel.close()
+            raise
+        # Another request may be waiting for a server that takes one connection at a time.
+        if self._app.reusable and not self._app.unread and len(preview.scopes) == 1:
+            preview.idle.keep(self._channel)
+        else:
+            self._channel.close()
+
+    async def _relay(self, head: h11.Request) -> None:
         # Both ways at once: an app may answer before it has read the body.
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._send_request, head, tasks.cancel_scope)
@@ -79,7 +109,8 @@ class _Relay:
                 pass
             except (h11.ProtocolError, *STREAM_ERRORS):
                 message = f"The server on port {self._preview.port} gave no whole HTTP response."
-                self._failure = Rejection(HTTPStatus.BAD_GATEWAY, message)
+                kind = Rejection if self._has_answered else _NoAnswer
+                self._failure = kind(HTTPStatus.BAD_GATEWAY, message)
             tasks.cancel_scope.cancel()
         if self._failure:
             raise self._failure
@@ -112,6 +143,7 @@ class _Relay:
                 if event.status_code >= 200 or event.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
                     exposed = self._previews.of(self._preview.live)
                     headers = headers_for_visitor(event, self._request, exposed)
+                    self._has_answered = True
                     await self._exchange.send_head(event.status_code, headers)
             elif isinstance(event, h11.ConnectionClosed):
                 raise anyio.BrokenResourceError

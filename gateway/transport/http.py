@@ -255,8 +255,9 @@ class Exchange:
     async def _send(self, *events: h11.Event | None) -> None:
         if pieces := [data for event in events if event and (data := self._h11.send(event))]:
             self.connection.write(pieces)
-        with anyio.move_on_after(RESPONSE_TIMEOUT):
-            await self.connection.drain()
+        if self.connection.behind:
+            with anyio.move_on_after(RESPONSE_TIMEOUT):
+                await self.connection.drain()
         if self.connection.behind:
             self.connection.abort()
         await anyio.lowlevel.checkpoint()  # a fast client must not keep the event loop to itself

@@ -23,6 +23,8 @@ MAX_FRAGMENTS = 100_000
 #: Pings, and pongs that we didn't ask for, between two of our pings or while the client is behind.
 MAX_PINGS = 10_000
 _FLUSH_BYTES = 64 * 1024
+# Every frame needs these, and looking up an enum's member is slow.
+_OPEN, _TEXT, _CLOSE = State.OPEN, Opcode.TEXT, Opcode.CLOSE
 
 SocketHandler = Callable[["WebSocket"], Awaitable[None]]
 
@@ -30,7 +32,7 @@ SocketHandler = Callable[["WebSocket"], Awaitable[None]]
 class FrameTransport(Protocol):
     """What carries a session's frames: a socket, or something that outlives sockets."""
 
-    async def receive_frame(self) -> bytes | None:
+    def receive_frame(self) -> Awaitable[bytes | None]:
         """Return the client's next frame, or None when it has left for good."""
 
     async def send_frame(self, frame: bytes) -> None:
@@ -80,14 +82,14 @@ class WebSocket:
             return not client_ends_session(protocol.close_rcvd.code)
         return protocol.close_sent is None
 
-    async def receive_frame(self) -> bytes | None:
-        return await self.connection.receive()
+    def receive_frame(self) -> Awaitable[bytes | None]:
+        return self.connection.receive()
 
     async def send_frame(self, frame: bytes) -> None:
         if self.connection.behind:
             await self.connection.drain()
             self._pings_received = 0
-        if self._protocol.state is not State.OPEN:
+        if self._protocol.state is not _OPEN:
             return
         self._protocol.send_text(frame)
         if not self._unflushed_bytes:
@@ -99,7 +101,7 @@ class WebSocket:
     async def send_bytes(self, data: bytes) -> None:
         """Send a binary message, as `send_frame` sends text."""
         await self.connection.drain()
-        if self._protocol.state is State.OPEN:
+        if self._protocol.state is _OPEN:
             self._protocol.send_binary(data)
             self._flush()
 
@@ -116,7 +118,7 @@ class WebSocket:
         """Run the closing handshake, unless it has been run, and end the connection."""
         self._accepting = False
         self.connection.clear_inbox()  # or reading may stay paused, and miss the answer
-        if self._protocol.state is State.OPEN:
+        if self._protocol.state is _OPEN:
             self._protocol.send_close(code, reason)
             self._flush()
         with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):
@@ -125,31 +127,36 @@ class WebSocket:
 
     def _receive_data(self, data: bytes) -> None:
         self._protocol.receive_data(data)
-        for frame in cast(list[Frame], self._protocol.events_received()):
+        for frame in cast("list[Frame]", self._protocol.events_received()):
             if not self._accepting:
                 break
-            if frame.opcode < Opcode.CLOSE:
+            if frame.opcode is _TEXT and frame.fin:
+                self._receive_message(bytes(frame.data), is_text=True)
+            elif frame.opcode < _CLOSE:
                 self._receive_fragment(frame)
-            elif frame.opcode is not Opcode.CLOSE:
+            elif frame.opcode is not _CLOSE:
                 self._receive_ping_or_pong(frame)
         self._flush()
 
     def _receive_fragment(self, frame: Frame) -> None:
         if frame.opcode is not Opcode.CONT:
-            self._is_text = frame.opcode is Opcode.TEXT
+            self._is_text = frame.opcode is _TEXT
         self._fragments.append(bytes(frame.data))
         if len(self._fragments) > MAX_FRAGMENTS:
             self._fail(CloseCode.MESSAGE_TOO_BIG, f"A message may have {MAX_FRAGMENTS} fragments.")
         elif frame.fin:
             message = b"".join(self._fragments)
             self._fragments.clear()
-            try:
-                if self._is_text and not message.isascii():
-                    message.decode()
-            except UnicodeDecodeError as error:
-                self._fail(CloseCode.INVALID_DATA, f"Byte {error.start} of a text is not UTF-8.")
-            else:
-                self.connection.deliver(message)
+            self._receive_message(message, is_text=self._is_text)
+
+    def _receive_message(self, message: bytes, *, is_text: bool) -> None:
+        try:
+            if is_text and not message.isascii():
+                message.decode()
+        except UnicodeDecodeError as error:
+            self._fail(CloseCode.INVALID_DATA, f"Byte {error.start} of a text is not UTF-8.")
+        else:
+            self.connection.deliver(message)
 
     def _receive_ping_or_pong(self, frame: Frame) -> None:
         payload = bytes(frame.data)
@@ -185,7 +192,7 @@ class WebSocket:
             self._send_ping(next(reversed(self._on_pong), b""))
 
     def _send_ping(self, payload: bytes) -> None:
-        if self._protocol.state is State.OPEN:
+        if self._protocol.state is _OPEN:
             self._protocol.send_ping(payload)
             self._flush()
 

@@ -47,7 +47,7 @@ class Channel(ByteStream, Generic[R]):
         self._failure: Exception | None = None
         self._ended = False
         self._at_eof = False
-        self._credit = wire.WINDOW  # what we may send
+        self._credit = self._window = wire.WINDOW  # what we may send, now and at most
         self._granted = wire.WINDOW  # what the box may send
         self._consumed = 0
         self._change = Notifier()
@@ -63,6 +63,11 @@ class Channel(ByteStream, Generic[R]):
         """Whether the call has ended. Frames may still be waiting to be read."""
         return self._ended
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the call still runs, and has sent nothing that is unread."""
+        return not (self._ended or self._frames)
+
     def close(self) -> None:
         if not self._ended:
             self._write(wire.CLOSE, b"")
@@ -71,6 +76,11 @@ class Channel(ByteStream, Generic[R]):
 
     async def aclose(self) -> None:
         self.close()
+
+    def widen(self, window: int) -> None:
+        """Let `send` get this many bytes ahead of the box, which the gateway may have to hold."""
+        self._credit += window - self._window
+        self._window = window
 
     async def send(self, item: bytes) -> None:
         for start in range(0, len(item), wire.CHUNK_BYTES):
@@ -145,7 +155,7 @@ class Channel(ByteStream, Generic[R]):
             self._frames.append((kind, payload))
         elif kind == wire.CREDIT and len(payload) == 4:
             self._credit += int.from_bytes(payload, "big")
-            if self._credit > wire.WINDOW:
+            if self._credit > self._window:
                 raise BoxLost("its supervisor acknowledged more than was sent")
         elif kind == wire.RESULT:
             self._result = payload

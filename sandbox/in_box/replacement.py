@@ -13,6 +13,9 @@ _OWN_DESCRIPTORS = "/proc/self/fd"
 _UNNAMED = getattr(os, "O_TMPFILE", 0) if os.path.isdir(_OWN_DESCRIPTORS) else 0
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
+#: What `_find_own_root` returned. It isn't asked on import, which may come before there is a box.
+_own_root: list[bytes | None] = []
+
 
 class Replacement:
     """New content for a path: all of it once the block ends well, and otherwise none.
@@ -143,7 +146,9 @@ def _why_unwritable(path: str, status: os.stat_result) -> str:
 
 def _is_on_own_root(fd: int) -> bool:
     """Whether a file is on the root of a box that has its own, and not in a mounted folder."""
-    return _OWN_ROOT is not None and _mount_of(fd) == _OWN_ROOT
+    if not _own_root:
+        _own_root.append(_find_own_root())
+    return _own_root != [None] and _own_root == [_mount_of(fd)]
 
 
 def _mount_of(fd: int) -> bytes | None:
@@ -166,9 +171,6 @@ def _find_own_root() -> bytes | None:
         return None
     finally:
         os.close(root)
-
-
-_OWN_ROOT = _find_own_root()
 
 
 def _exchange(target: str, draft: str) -> bool:

@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from tests.benchmarks.bench_shell import FIFTY_MB
 from tests.benchmarks.interfaces import from_the_shell, open_interfaces
 from tests.benchmarks.measure import Session, p50
-from tests.benchmarks.workloads import EXCUSED, WORKLOADS, Work
+from tests.benchmarks.workloads import EXCUSED, METHODS, WORKLOADS, Work
 from tests.harness import run_gateway
 from tests.rigs.chromium import browser_config, serve_site
 from tests.sandbox.web.stand_ins import KEY, StandIn, deepl, serper
@@ -39,7 +39,7 @@ def run(report, directory):
         open_interfaces(gateway, raw, directory) as interfaces,
     ):
         tools = {tool["name"] for tool in raw.call("tools:list")["tools"]} - EXCUSED.keys()
-        untimed = set(filter(is_chosen, tools))
+        untimed = set(filter(is_chosen, tools | METHODS))
         assert untimed or is_chosen("clients"), f"No tool matches {patterns}"
         print(f"  {'p50 in ms':40}", *(f"{name:>7}" for name in interfaces))
         flags = []
@@ -57,7 +57,7 @@ def run(report, directory):
 
 def config(search, translation):
     return browser_config() | {
-        "resources": {resource: {} for resource in WORKLOADS if resource != "web"},
+        "resources": {resource: {} for resource in WORKLOADS if resource not in ("web", "gateway")},
         "apis": {
             "websearch": {"api_key": KEY, "url": search.url, "max_results": 100},
             "translate": {"api_key": KEY, "url": translation.url},
@@ -67,6 +67,8 @@ def config(search, translation):
 
 
 def resource_of(tool):
+    if tool in METHODS:
+        return "gateway"
     return tool.partition(":")[0] if ":" in tool else "web"
 
 

@@ -12,24 +12,32 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager
 import msgspec
 
 from gateway.client import connect, connect_sync
+from tests.benchmarks.measure import Session
 from tests.gateway.console.node import Node
 from tests.harness import towline, towline_command, towline_environment
 
 #: What the clients have as methods of their own. The params are `source` and `target`.
 TRANSFERS = ("upload", "download")
+#: No tool either: a new session from the `checkpoint` in the params, until its first result.
+FORK = "fork"
 
 IN_NODE = """
 import { readFile, writeFile } from "node:fs/promises";
 import { createInterface } from "node:readline";
 const session = await open();
-const transfers = {
+const others = {
     upload: async ({ source, target }) => session.upload(target, await readFile(source)),
     download: async ({ source, target }) => writeFile(target, await session.download(source)),
+    fork: async ({ checkpoint }) => {
+        const fork = await open({ checkpoint }, url.split("?")[0]);
+        await fork.call("bash:run", { command: "echo hi" });
+        await fork.close();
+    },
 };
 for await (const line of createInterface({ input: process.stdin })) {
     const [tool, params] = JSON.parse(line);
     const began = performance.now();
-    await (transfers[tool]?.(params) ?? session.call(tool, params, { onEvent() {} }));
+    await (others[tool]?.(params) ?? session.call(tool, params, { onEvent() {} }));
     console.log(performance.now() - began);
 }
 await session.close();
@@ -40,15 +48,27 @@ await session.close();
 def open_interfaces(gateway, raw, directory):
     """Join the session of `raw` in every other way."""
     url = f"{gateway.url}/?token={gateway.token}&session={raw.call('session:info')['id']}"
+
+    def call(tool, params):
+        if tool == FORK:
+            with Session(gateway, f"checkpoint={params['checkpoint']}") as fork:
+                fork.call("bash:run", command="echo hi")
+        else:
+            raw.call(tool, **params)
+
     with ExitStack() as stack:
         yield {
-            "raw": timed(lambda tool, params: raw.call(tool, **params)),
+            "raw": timed(call),
             "async": stack.enter_context(in_asyncio(url)),
             "sync": stack.enter_context(blocking(url)),
             "js": stack.enter_context(in_node(gateway, url, directory)),
             "mcp": stack.enter_context(over_mcp(url, directory)),
             "cli": from_the_shell(url, directory),
         }
+
+
+def forking(url, checkpoint):
+    return f"{url.partition('&')[0]}&checkpoint={checkpoint}"
 
 
 def timed(call):
@@ -66,6 +86,9 @@ def in_asyncio(url):
         began = time.perf_counter()
         if tool in TRANSFERS:
             await getattr(session, tool)(**params)
+        elif tool == FORK:
+            async with connect(forking(url, **params)) as fork:
+                await fork.call("bash:run", command="echo hi")
         else:
             async for _ in session.stream(tool, **params):
                 pass
@@ -85,6 +108,9 @@ def blocking(url):
     def call(tool, params):
         if tool in TRANSFERS:
             getattr(session, tool)(**params)
+        elif tool == FORK:
+            with connect_sync(forking(url, **params)) as fork:
+                fork.call("bash:run", command="echo hi")
         else:
             for _ in session.stream(tool, **params):
                 pass
@@ -136,10 +162,13 @@ def over_mcp(url, directory):
 
 def from_the_shell(url, directory):
     def call(tool, params):
+        at = url
+        if tool == FORK:
+            at, tool, params = forking(url, **params), "bash:run", {"command": "echo hi"}
         words = [f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in params.items()]
         done = towline(
             directory,
-            *("call", tool, *words, "--url", url),
+            *("call", tool, *words, "--url", at),
             env={"PYTHONDONTWRITEBYTECODE": None, "PYTHONUNBUFFERED": None},
             capture_output=False,
             stdout=subprocess.DEVNULL,

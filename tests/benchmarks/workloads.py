@@ -4,6 +4,7 @@ Each function here prepares the session for one resource, and yields its calls i
 """
 
 import base64
+import difflib
 import html
 import itertools
 import random
@@ -11,9 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from tests.benchmarks.interfaces import FORK
 from tests.sandbox.rag.corpus import labelled
 
 EXCUSED = {
+    "bash:feed": "it must share a socket with a bash:exec, whose row times the same path",
+    "file:watch": "it never returns",
     "bash:watch": "it never returns, and repeats bash:jobs",
     "browser:watch_window": "it never returns, and repeats browser:tabs",
     "browser:watch": "it never returns; bench_browser counts its frames",
@@ -67,6 +71,8 @@ def bash(call, site, n):
     call("file:write", path="text", content=text)
     yield Work("bash:run", {"command": "cat text"}, f"{size} out")
     yield Work("bash:run", {"command": "wc", "stdin": text}, f"{size} in")
+    yield Work("bash:exec", {"argv": ["cat", "text"]}, f"{size} out")
+    yield Work("bash:exec", {"argv": ["wc"], "stdin": text}, f"{size} in")
     yield Work("bash:start", {"command": "true"})
     yield Work("bash:read", lambda: job("cat text") | {"timeout": 30}, size)
     yield Work("bash:attach", ended_job, size)
@@ -85,6 +91,10 @@ def file(call, site, n):
     marked = {"path": "text", "content": text + "THE END"}
     edit = after(call, "file:write", marked, path="text", old="THE END", new="the end")
     yield Work("file:edit", edit, size)
+    lines = text.splitlines(keepends=True)
+    changed = [f"# {line}" if number % 50 == 25 else line for number, line in enumerate(lines)]
+    diff = "".join(difflib.unified_diff(lines[:-5], changed[:-5], "a/text", "b/text"))
+    yield Work("file:patch", after(call, "file:write", marked, patch=diff), size)
     yield Work("file:list", {"path": f"tree{n}", "glob": "*.py"}, f"{100 * n} files")
     yield Work("file:search", {"path": f"tree{n}", "pattern": r"raise \w+\(f"}, f"{100 * n} files")
     data = base64.b64encode(random.randbytes(7000 * n)).decode()
@@ -138,6 +148,8 @@ def browser(call, site, n):
     yield on_page("click", {"selector": "#add"})
     yield on_page("hover", {"selector": "#add"})
     yield on_page("type", {"selector": "#name", "text": "Zoë Smith " * n})
+    fields = [{"selector": "#name", "value": "Zoë"}, {"selector": "#pick", "value": "b"}]
+    yield Work("browser:fill", {"fields": fields * n}, f"{2 * n} fields")
     yield on_page("press", {"selector": "#name", "key": "Home"})
     yield on_page("select", {"selector": "#pick", "values": ["b"]})
     yield on_page("drag", {"selector": "#from", "to_selector": "#to"})
@@ -158,6 +170,9 @@ def browser(call, site, n):
     yield Work("browser:export_state", {"path": "state.json"}, f"{20 * n} keys")
     call("browser:export_state", path="state.json")
     yield Work("browser:import_state", {"path": "state.json"}, f"{20 * n} keys")
+    yield on_page("pdf", {"path": "page.pdf"})
+    widths = itertools.cycle([1024, 1280])
+    yield on_page("configure", lambda: {"viewport": {"width": next(widths), "height": 720}})
     yield on_page("new_tab", one_tab)
     call("browser:new_tab", url=first)
     yield Work("browser:tabs", {})
@@ -184,6 +199,7 @@ def vm(call, site, n):
     yield Work("vm:clipboard", {"text": source(n)}, f"{n} kB")
     region = {"x": 0, "y": 0, "width": 1280, "height": 80 * n}
     yield Work("vm:screenshot", {"region": region}, f"1280x{80 * n}")
+    yield Work("vm:cursor_position", {})
     yield Work("vm:wait", {"seconds": 0})
     yield Work("vm:launch", {"command": "xterm"})
 
@@ -220,4 +236,41 @@ def web(call, site, n):
     yield Work("translate", {"text": source(2 * n), "target": "de"}, f"{2 * n} kB")
 
 
-WORKLOADS = {each.__name__: each for each in (bash, file, code, browser, vm, rag, web)}
+def gateway(call, site, n):
+    """The gateway's own methods whose time could depend on what a session holds."""
+
+    def change(count):
+        script = f"mkdir -p saved; for n in $(seq {count}); do echo $RANDOM > saved/$n; done"
+        call("bash:run", command=script)
+        return {}
+
+    def saved():
+        return {"checkpoint": call("session:checkpoint", **change(1))["checkpoint"]}
+
+    call("session:reset")
+    size = f"{100 * n} files"
+    yield Work("session:checkpoint", lambda: change(100 * n), f"{size} changed")
+    yield Work("session:checkpoint", lambda: change(1), f"1 of {size}")
+    yield Work("session:restore", saved(), size)
+    yield Work(FORK, saved(), size)
+    yield Work("checkpoint:delete", saved, size)
+    call("session:reset")
+    for _ in range(10 * n):
+        saved()
+    yield Work("checkpoint:list", {}, f"{10 * n} checkpoints")
+    yield Work("workspace:list", {})
+    yield Work("session:history", {"limit": 20 * n}, f"{20 * n} calls")
+    yield Work("session:list", {})
+    yield Work("session:network", {})
+    yield Work("port:expose", {"port": 3000})
+    yield Work("port:list", {})
+    yield Work("port:close", after(call, "port:expose", {"port": 3000}, port=3000))
+
+
+WORKLOADS = {each.__name__: each for each in (bash, file, code, browser, vm, rag, web, gateway)}
+#: What `gateway` times. No model is offered them, and `tools:list` doesn't name them.
+METHODS = {
+    *("session:checkpoint", "session:restore", FORK, "checkpoint:delete", "checkpoint:list"),
+    *("workspace:list", "session:history", "session:list", "session:network"),
+    *("port:expose", "port:list", "port:close"),
+}

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 class App(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    requests = 0
 
     def log_message(self, *_):
         pass
@@ -45,6 +46,11 @@ class App(BaseHTTPRequestHandler):
         elif url.path == "/refuse":
             self.close_connection = True
             self.answer(b"too large", 413)
+        elif url.path == "/requests":  # how many this connection has had, up to the query's
+            self.requests += 1
+            self.close_connection = self.requests > int(url.query)
+            if not self.close_connection:
+                self.answer(b"%d" % self.requests)
         elif url.path == "/junk":
             self.close_connection = True
             self.wfile.write(b"SSH-2.0-not-http\r\n\r\n")

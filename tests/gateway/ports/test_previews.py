@@ -47,6 +47,18 @@ def test_any_path_and_method_reaches_the_port(gateway, urls):
     assert seen(urls[1], method="PROPFIND").items() >= {"port": 8000, "method": "PROPFIND"}.items()
 
 
+def test_a_connection_is_used_again_but_never_at_the_cost_of_an_answer(url):
+    def count(most, method="GET"):
+        with visit(url, f"/requests?{most}", method) as response:
+            assert response.status == 200
+            return int(response.read())
+
+    wait_for(lambda: count(99) > 1)
+    assert count(99, "POST") == 1
+    assert [count(1) for _ in range(3)] == [1, 1, 1]  # the app hangs up on each second request
+    assert status(url, "/requests?0") == 502
+
+
 @pytest.mark.parametrize("chunked", [False, True])
 def test_a_large_body_arrives_whole(url, chunked):
     pieces = [bytes([n]) * 300_000 for n in range(40)]

@@ -20,6 +20,8 @@ from sandbox.server.backends.resources.files.in_box.upload import write_pieces
 
 #: Each holds a descriptor of the box's supervisor.
 MAX_UNFINISHED = 128
+#: The clients' pieces fit in this, so the box writes one while the gateway decodes the next.
+_WINDOW = 1280 * 1024
 
 
 class Upload(NamedTuple):
@@ -127,6 +129,7 @@ class Uploads:
                 f"A session may have {MAX_UNFINISHED} unfinished uploads. Finish or cancel one."
             )
         channel = await box.open(write_pieces, upload.path, upload.size, mode, self._timeout)
+        channel.widen(_WINDOW)
         draft = self._drafts[upload] = _Draft(channel, partial(self.drop, upload))
         upload.connection.on_close.add(draft.drop)
         return draft

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     Span = tuple[int, int]
 
+IMPORT_AHEAD = True
+
 MAX_BYTES = 128 * 1024 * 1024
 
 _SHOWN_MATCHES, _SHOWN_LINES, _SHOWN_CHARS = 5, 12, 200

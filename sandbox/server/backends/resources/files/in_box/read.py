@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     from .text_file import BlockStart
 
+IMPORT_AHEAD = True
+
 #: A smaller file is soon read from its start. So are those of /proc, whose dates tell nothing.
 _BOOKMARKED_FROM_BYTES = 128 * 1024
 #: The kernel's clock is coarse: a file changed so lately could change again and keep its date.
