@@ -4,7 +4,7 @@ import importlib
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
 import anyio
@@ -52,13 +52,15 @@ class Spares:
 
     async def take(self, provider: Provider) -> RunningBox | None:
         """Return a spare that is as a new box would be, if there is one."""
-        now = await provider.fingerprint() if self._ready else None
         self._wanted.notify()
         while self._ready:
+            # Taken first, or every session of a burst would check the same one.
             box, then = self._ready.popleft()
-            if box.link.loss is None and then == now:
-                return box
-            box.discard()
+            with ExitStack() as undo:
+                undo.callback(box.discard)
+                if then == await provider.fingerprint() and box.link.loss is None:
+                    undo.pop_all()
+                    return box
         return None
 
     async def keep(self, provider: Provider, make: Callable[[], RunningBox]) -> None:

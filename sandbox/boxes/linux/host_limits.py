@@ -67,6 +67,8 @@ class HostLimits:
         self.disk_mb = config.disk_mb
         self._preparing = anyio.Lock()
         self._prepared = anyio.Event()
+        #: More threads would only wait for the kernel's lock, and fight over Python's.
+        self._adders = anyio.CapacityLimiter(2)
         self._names = map("box-{}".format, itertools.count(1))
         #: Made as one group goes, so that the next needn't wait.
         self._unused: _Cgroups | None = None
@@ -142,8 +144,9 @@ class HostLimits:
         if allowance == self._each:
             made, self._unused = self._unused, None
         try:
-            # In a thread, as the kernel has one lock for all cgroups, and others hold it long.
-            made = await anyio.to_thread.run_sync(self._add, allowance) if made is None else made
+            if made is None:
+                # In a thread, as the kernel has one lock for all cgroups, and others hold it long.
+                made = await anyio.to_thread.run_sync(self._add, allowance, limiter=self._adders)
         except OSError as error:
             raise Unavailable(f"The box's cgroup could not be made: {error}") from None
         limits = Limits(
