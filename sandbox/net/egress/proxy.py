@@ -124,7 +124,11 @@ class ProxyConnection:
             self._client = HttpPeer(self._client.stream, h11.SERVER)
             self._client.http.receive_data(start)
         else:
-            await self._splice(origin)
+            await self._carry_tunnel(destination, origin)
+
+    async def _carry_tunnel(self, destination: Destination, origin: HttpPeer) -> None:
+        """Carry what is not plain HTTP."""
+        await self._splice(origin)
 
     async def _splice(self, origin: HttpPeer) -> None:
         for source, sink in (self._client, origin), (origin, self._client):

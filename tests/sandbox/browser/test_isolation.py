@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import anyio
 import psutil
 import pytest
+import trustme
 from websockets.sync.server import serve
 
 from sandbox.boxes.linux.host_limits import HostLimits
@@ -38,7 +39,7 @@ ECHO = """url => new Promise(done => {{
 APP = r"""
 import base64, hashlib, http.server
 
-class App(http.server.BaseHTTPRequestHandler):
+class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
@@ -54,7 +55,6 @@ class App(http.server.BaseHTTPRequestHandler):
         size = b"%d" % len(self.rfile.read(int(self.headers["Content-Length"] or 0)))
         self.wfile.write(b"HTTP/1.1 200 \r\nContent-Length: %d\r\n\r\n%s" % (len(size), size))
 
-http.server.ThreadingHTTPServer(("127.0.0.1", 3000), App).serve_forever()
 """
 
 
@@ -101,7 +101,7 @@ def test_localhost_is_not_the_host(client):
 
 #: Tries each way to reach a server, with and without saying who asks.
 KNOCK = """async server => {
-    const address = way => `http://${server}/?${way}&${Math.random()}`;
+    const address = way => `${server}/?${way}&${Math.random()}`;
     const load = (tag, more) => new Promise(done => document.body.append(Object.assign(
         document.createElement(tag), {src: address(tag), onload: done, onerror: done}, more)));
     const quietly = {referrerPolicy: 'no-referrer'};
@@ -110,42 +110,73 @@ KNOCK = """async server => {
         fetch(address('fetch')),
         fetch(address('preflight'), {method: 'PUT'}),
         fetch(address('post'), {method: 'POST', body: 'x', mode: 'no-cors', ...quietly}),
-        new Promise(done => new WebSocket(`ws://${server}/?socket`).onerror = done)]) }"""
+        new Promise(done => new WebSocket(`${server}/?socket`).onerror = done)]) }"""
 WAYS = {"img", "script", "iframe", "fetch", "preflight", "post", "socket"}
 
 
-@pytest.mark.parametrize("server", ["127.0.0.1:3000", "0.0.0.0:3000"])
-def test_only_the_boxs_own_pages_reach_its_servers(client, site, show, js, server):
+#: Serves port 3000 with `Handler`, which is defined before it, and in TLS if there is a key.
+SERVE = """
+import http.server, os, ssl
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 3000), Handler)
+if os.path.exists("key.pem"):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("key.pem")
+    server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+server.serve_forever()
+"""
+FILES = """
+from http.server import SimpleHTTPRequestHandler as Handler
+Handler.protocol_version = "HTTP/1.1"
+"""
+
+
+def serve_in_box(client, handler, scheme):
+    if scheme == "https":
+        key = trustme.CA().issue_cert("localhost").private_key_and_cert_chain_pem.bytes().decode()
+        client.sh(f"echo '{key}' > key.pem")
+    client.sh(f"""cat > app.py <<'END'{handler}{SERVE}END
+        python3 app.py >>log 2>&1 & echo $! > pid
+        until (: </dev/tcp/127.0.0.1/3000) 2>/dev/null; do sleep 0.05; done""")
+    if scheme == "https":
+        assert "ERR_CERT" in client.error("browser:navigate", url="https://localhost:3000").message
+        client.call("browser:configure", ignore_https_errors=True)
+
+
+@pytest.mark.parametrize("origin", ["http://127.0.0.1", "http://0.0.0.0", "https://127.0.0.1"])
+def test_only_the_boxs_own_pages_reach_its_servers(client, site, show, js, origin):
+    server, scheme = f"{origin}:3000", origin.partition(":")[0]
+
     def ways_in():
         client.sh(": > log")
         js(f"({KNOCK})('{server}')")
         return set(re.findall(r"/\?(\w+)", client.sh("cat log")))
 
-    client.sh("""echo '<title>App</title><p>' > index.html
-        python3 -m http.server 3000 --bind 127.0.0.1 --protocol HTTP/1.1 >>log 2>&1 &
-        until (: </dev/tcp/127.0.0.1/3000) 2>/dev/null; do sleep 0.05; done""")
+    client.sh("echo '<title>App</title><p>' > index.html")
+    serve_in_box(client, FILES, scheme)
     client.call("browser:navigate", url=server)  # which leaves a connection open
-    show(f"<a href='http://{server}'>Back to the app</a>")
+    show(f"<a href='{server}'>Back to the app</a>")
     assert ways_in() == set()
     requests = client.call("browser:network")["requests"]
     assert all("Only pages from" in r["error"] for r in requests if "/?" in r["url"])
     assert "Only pages from" in client.call("browser:snapshot")["snapshot"]
     assert client.call("browser:click", selector="a")["title"] == "App"
-    for own in (server, "localhost:3000", "index.html"):
+    for own in (server, f"{scheme}://localhost:3000", "index.html"):
         client.call("browser:navigate", url=own)
         assert ways_in() == WAYS
 
 
-def test_an_app_in_the_box_keeps_its_uploads_and_websockets(client, show, js):
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_an_app_in_the_box_keeps_its_uploads_and_websockets(client, show, js, scheme):
     show("<p>Another site")
-    client.sh(f"""cat > app.py <<'END'{APP}END
-        python3 app.py >/dev/null 2>&1 &
-        until (: </dev/tcp/127.0.0.1/3000) 2>/dev/null; do sleep 0.05; done""")
-    client.call("browser:navigate", url="localhost:3000")
+    serve_in_box(client, APP, scheme)
+    client.call("browser:navigate", url=f"{scheme}://localhost:3000")
     for size in (3_000_000, 0, 9):
         upload = f"fetch('/', {{method: 'POST', body: new Uint8Array({size})}})"
         assert js(f"(await {upload}).json()") == size
-    assert js(ECHO.format("ws://127.0.0.1:3000")) == "pong"
+    assert js(ECHO.format(f"{scheme}://127.0.0.1:3000")) == "pong"
+    js("window.socket = new WebSocket('/'); await new Promise(done => socket.onopen = done)")
+    client.sh("kill $(cat pid)")
+    wait_for(lambda: js("socket.readyState === WebSocket.CLOSED"))
 
 
 def test_browsing_starts_no_box(client, show):

@@ -15,8 +15,9 @@ import h11
 from anyio.abc import ByteStream, SocketListener, SocketStream
 
 from sandbox.concurrency.background import Background, open_background
-from sandbox.net.egress import Destination, Response, serve_proxy
+from sandbox.net.egress import Destination, Response
 from sandbox.server.backends.resources.browser import playwright_api as pw
+from sandbox.server.backends.resources.browser.network.box_tls import BrowserConnection
 
 #: Chromium keeps to 32 or so for pages and 255 for WebSockets.
 MAX_CONNECTIONS = 320
@@ -88,6 +89,6 @@ class _Proxy:
 
         try:
             with until_login:
-                await serve_proxy(client, self._network.connect, route)
+                await BrowserConnection(client, self._network.connect, route).run()
         finally:
             self._connections -= 1

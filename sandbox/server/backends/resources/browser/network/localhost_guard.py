@@ -34,7 +34,7 @@ class LocalhostGuard:
 
     def note(self, request: pw.Request) -> None:
         """Record which frame made a request that Playwright has reported."""
-        if request.url.startswith("http:") and _is_local(request.url):
+        if request.url.startswith(("http:", "https:")) and _is_local(request.url):
             self._is_own[request] = is_navigation = request.is_navigation_request()
             with suppress(pw.Error):  # a service worker's has no frame, nor has a popup's first
                 frame = request.frame

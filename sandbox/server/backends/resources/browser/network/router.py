@@ -44,7 +44,7 @@ class Router:
         """Answer the requests that go to no server: those for workspace files, and refused ones."""
         if destination == Destination(self._site.host, 80):
             return await self._site.serve(request)
-        # TLS can't be read, but fails on its certificate unless the session has chosen otherwise.
+        # The requests inside a tunnel to the box come here one by one.
         is_guarded = is_in_box(destination.host) and request.method != b"CONNECT"
         if is_guarded and not await self._guard.allows(request):
             return Response(403, REFUSAL.encode())
