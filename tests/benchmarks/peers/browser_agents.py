@@ -2,9 +2,10 @@
 
 Each acts only on refs that its tool has returned, and looks again only when it lacks one. If the
 page isn't ready it keeps looking, and is charged for just the last look. Nor is it charged for an
-action that fails because its tool has dropped a ref: it looks again and retries.
+action that fails because a ref has gone or its element is covered: it looks again and retries.
 """
 
+import json
 import re
 import time
 
@@ -39,17 +40,27 @@ class Agent:
     def write_code(self, name, code):
         self.fill({("textbox", name): code})
 
+    def write_in_monaco(self, code):
+        """Monaco indents what the peers type, so they use its API, as soon as that is there."""
+        script = f"void monaco.editor.getModels()[0].setValue({json.dumps(code)})"
+        self._act([], lambda _: self._evaluate(script))
+
     def expect(self, text):
         if not any(text in result for result in self.transcript[self._page_start :]):
             self._wait_for(text)
 
     def _act(self, controls, action):
-        refs = self._refs(controls)
-        try:
-            action(refs)
-        except AssertionError:
-            self._page_start = len(self.transcript)
-            action(self._refs(controls))
+        deadline = time.monotonic() + LOOK_TIMEOUT
+        refs, charged = self._refs(controls), len(self.transcript)
+        while True:
+            try:
+                return action(refs)
+            except AssertionError:
+                if time.monotonic() > deadline:
+                    raise
+            del self.transcript[charged:]
+            self._page_start = charged
+            refs = self._refs(controls)
 
     def _refs(self, controls):
         deadline = time.monotonic() + LOOK_TIMEOUT
@@ -95,6 +106,9 @@ class TowlineAgent(Agent):
     def _fill(self, values):
         fields = [{"ref": ref, "value": value} for ref, value in values.items()]
         self._call("fill", fields=fields, **self._options)
+
+    def write_in_monaco(self, code):
+        self.write_code("Editor content", code)
 
     def press(self, key):
         self._call("press", key=key, **self._options)
@@ -153,6 +167,9 @@ class PlaywrightAgent(Agent):
         ]
         self._call("fill_form", fields=fields)
 
+    def _evaluate(self, script):
+        self._call("evaluate", function=f"() => {script}")
+
     def press(self, key):
         self._call("press_key", key=key)
 
@@ -193,6 +210,9 @@ class AgentBrowserAgent(Agent):
         self._act([("textbox", name)], lambda refs: self._call("focus", f"@{refs[0]}"))
         self.press("Control+a")
         self._call("keyboard", "inserttext", code)
+
+    def _evaluate(self, script):
+        self._call("eval", script)
 
     def press(self, key):
         self._call("press", key)

@@ -54,7 +54,7 @@ def sign_up(url, agent):
 
 def replace_code(url, agent):
     agent.open(url)
-    agent.write_code("Editor content", CODE)
+    agent.write_in_monaco(CODE)
     agent.click("button", "Save")
     agent.expect(f"Saved {quote(CODE, safe='()*')}.")
 

@@ -11,7 +11,6 @@ import time
 import uuid
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPException
-from pathlib import Path
 
 from tests.benchmarks.bench_shell import FIFTY_MB, calls_per_second
 from tests.benchmarks.measure import Socket, p50, timings
@@ -245,8 +244,10 @@ def agent_browser_command(directory):
     directory.mkdir(exist_ok=True)
     machine = "arm64" if platform.machine() == "aarch64" else "x64"
     package = npm.install("agent-browser@0.41.2") / "node_modules/agent-browser"
-    program = Path(shutil.copy(package / f"bin/agent-browser-linux-{machine}", directory))
-    program.chmod(0o755)
+    program = directory / f"agent-browser-linux-{machine}"
+    if not program.exists():  # or the last daemon may still be running it
+        shutil.copy(package / "bin" / program.name, program)
+        program.chmod(0o755)
     env = {"PATH": os.environ["PATH"], "HOME": str(directory)}
     env["AGENT_BROWSER_EXECUTABLE_PATH"] = str(chromium.executable())
     if os.geteuid() == 0:
