@@ -234,7 +234,7 @@ def test_lost_spares_are_replaced(tmp_path, site, victim):
 
 def test_calls_that_need_a_lost_box_say_so(gateway, client, site):
     client.sh("echo '<input type=file>' > index.html")
-    kill([process for process in gateway.boxed("bash")[0].parents() if process.name() == "bwrap"])
+    kill([gateway.boxed("bash")[0].parent()])
     wait_for(lambda: "box was lost" in client.error("bash:run", command="sleep 9").message)
     client.call("browser:navigate", url=site.add("<input type=file>"))
     for tool, params in [

@@ -136,3 +136,51 @@ def test_a_pages_own_clocks_and_long_timers_are_not_waited_for(client, show, js)
     client.call("browser:click", selector="button")
     assert js(busy) is False
     assert js(f"dispatchEvent(new Event('input')); setTimeout(() => {{}}, 400); {busy}") is True
+
+
+def test_a_transition_is_skipped_to_its_end_once_the_page_listens_for_that(client, show):
+    show("""<p id=p style="transition:opacity 1s">Old</p><button onclick="p.style.opacity = 0.5;
+        const began = performance.now(); setTimeout(() => p.ontransitionend = () =>
+        p.innerText = performance.now() - began < 990 ? 'Early' : 'Late', 30)">Go</button>""")
+    assert '+ "Early"' in client.call("browser:click", selector="button")["changes"]
+
+
+def test_slides_that_each_start_the_next_are_not_run_through(client, show, js):
+    show("""<p id=p style="transition:opacity .9s" ontransitionend="next()">0</p>
+        <button onclick=next()>Go</button>
+        <script>next = () => p.style.opacity = ++p.innerText % 2 / 2</script>""")
+    client.call("browser:click", selector="button")
+    assert 1 < js("+p.innerText") < 12
+
+
+def test_work_in_many_short_steps_is_waited_for_and_a_slow_pulse_is_not(client, show, js):
+    show("""<p id=p>0</p><button onclick="step(); pulse()">Go</button><script>
+        function step() { if (++p.innerText < 12) setTimeout(step, 5) }
+        function pulse() { setTimeout(pulse, 500) }</script>""")
+    assert '+ "12"' in client.call("browser:click", selector="button")["changes"]
+    busy = "globalThis[Symbol.for('towline:settle')].isBusy()"
+    assert js(f"dispatchEvent(new Event('input')); pulse(); {busy}") is False
+
+
+def test_a_selector_counts_matches_in_shadow_roots(client, show):
+    show("""<button>One</button><input><p><template shadowrootmode=open><button>Two</button><input>
+        </template></p>""")
+    assert "2 elements" in client.error("browser:click", selector="button").message
+    assert "2 elements" in client.error("browser:type", selector="input", text="a").message
+
+
+def test_text_never_goes_to_a_field_that_takes_none(client, show, js):
+    show("""<input id=a value=kept><input id=b value=fixed readonly><fieldset disabled>
+        <input id=c></fieldset><input id=d hidden><script>free = () => {
+        b.readOnly = c.parentNode.disabled = d.hidden = false }</script>""")
+    for field in "bcd":
+        js("b.readOnly = c.parentNode.disabled = d.hidden = true; a.focus()")
+        js("setTimeout(free, 150)")
+        client.call("browser:type", selector=f"#{field}", text=field)
+        assert js(f"[a.value, {field}.value]") == ["kept", field]
+
+
+def test_a_click_follows_an_element_that_scrolling_to_it_moves(client, show):
+    show(f"""<body onscroll="it.style.marginLeft = '400px'"><p style=height:3000px></p>
+        <button id=it onclick="{HIT}">Far</button>""")
+    assert client.call("browser:click", selector="button")["title"] == "hit"

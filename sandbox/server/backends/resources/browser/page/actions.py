@@ -122,7 +122,7 @@ class Actions:
         async def look(tab: Tab) -> tuple[Tab, Tree | None]:
             if settle:
                 await self.window.settler.wait(self.window.current, settle_timeout)
-            else:
+            elif snapshot is False:
                 await tab.read_title()
             while True:
                 tab = await self.window.current()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sandbox.server.backends import InvalidParams, TimedOut, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
+from sandbox.server.backends.resources.browser.page.direct import DirectElement
 from sandbox.server.backends.resources.browser.page.errors import Cause
 from sandbox.server.backends.resources.browser.page.scripts import (
     FOCUS,
@@ -32,11 +33,16 @@ _SCRIPTED_LIST = "xpath=self::*[not(self::select) and (@role or @aria-haspopup)]
 _ALREADY_CHOSEN = "xpath=self::*[@aria-selected='true'][ancestor::*[@aria-multiselectable='true']]"
 
 
-async def set_value(field: pw.Locator, value: str | bool | list[str], timeout_ms: float) -> None:
-    await field.wait_for(state="attached", timeout=timeout_ms)
+async def set_value(
+    field: pw.Locator, direct: DirectElement, value: str | bool | list[str], timeout_ms: float
+) -> None:
     if isinstance(value, bool):
-        await _set_checked(field, value, timeout_ms)
-    elif isinstance(value, list) or await field.locator(_LIST).count():
+        await _set_checked(field, direct, value, timeout_ms)
+        return
+    if isinstance(value, str) and await direct.replace_text(value):
+        return
+    await field.wait_for(state="attached", timeout=timeout_ms)
+    if isinstance(value, list) or await field.locator(_LIST).count():
         await choose(field, value, timeout_ms)
     else:
         await replace_text(field, value, timeout_ms)
@@ -113,11 +119,22 @@ def _no_such_option(labels: object) -> TimedOut:
     return TimedOut(f"The list has no such option. It has {clean(str(labels), MAX_MESSAGE_CHARS)}")
 
 
-async def _set_checked(field: pw.Locator, checked: bool, timeout_ms: float) -> None:
-    if await field.is_checked(timeout=timeout_ms) != checked:
+async def _set_checked(
+    field: pw.Locator, direct: DirectElement, checked: bool, timeout_ms: float
+) -> None:
+    was_checked = await direct.is_ticked()
+    if was_checked is None:
+        was_checked = await field.is_checked(timeout=timeout_ms)
+    if was_checked == checked:
+        return
+    if spot := await direct.spot():
+        await field.page.mouse.click(spot.x, spot.y)
+    else:
         await _click(field, timeout_ms)
-        if await field.count() and await field.is_checked(timeout=timeout_ms) != checked:
-            raise ToolError("A click did not change it. To clear a radio button, choose another.")
+    if await direct.is_ticked() == checked or not await field.count():
+        return
+    if await field.is_checked(timeout=timeout_ms) != checked:
+        raise ToolError("A click did not change it. To clear a radio button, choose another.")
 
 
 async def _click(element: pw.Locator, timeout_ms: float) -> None:

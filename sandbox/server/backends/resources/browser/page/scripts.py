@@ -13,12 +13,12 @@ def read_scripts(folder: Path, *names: str) -> str:
 _IN_PAGE = Path(__file__).parent / "in_page"
 EDITORS = read_scripts(_IN_PAGE, "editors")
 NOTE_ACTIVITY = read_scripts(_IN_PAGE, "activity")
-_AIMING = read_scripts(_IN_PAGE, "aiming")
+AIMING = read_scripts(_IN_PAGE, "aiming")
 _READING = read_scripts(_IN_PAGE, "editors", "visible_html")
 
 #: `aim=ready` matches an element that can be clicked this instant, and `aim=surface` what a person
 #: would click to work it.
-_AIM_ENGINE = f"""(() => {{ {_AIMING}
+_AIM_ENGINE = f"""(() => {{ {AIMING}
   return {{queryAll: (element, what) =>
     what === "surface" ? [surfaceOf(element)] : isReady(element) ? [element] : []}};
 }})()"""
@@ -48,7 +48,7 @@ REF_ENGINE = """({
 
 SELECTOR_ENGINES = {"aim": _AIM_ENGINE, "editor": _EDITOR_ENGINE, "ref": REF_ENGINE}
 
-FREE_POINT = f"element => {{ {_AIMING} return freePoint(element) }}"
+FREE_POINT = f"element => {{ {AIMING} return freePoint(element) }}"
 
 #: Gives an element the focus. Returns who has it then: "it", which includes what it holds and what
 #: it passed the focus to, or else "nobody" or "another".

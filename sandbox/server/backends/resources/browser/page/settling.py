@@ -9,7 +9,6 @@ import anyio
 
 from sandbox.concurrency.notifier import Notifier
 from sandbox.server.backends.resources.browser import playwright_api as pw
-from sandbox.server.backends.resources.browser.page.scripts import TWO_FRAMES
 from sandbox.server.backends.resources.browser.page.tab import Tab
 
 
@@ -52,14 +51,13 @@ _FRAME_TIMEOUT = 2
 _ANNOUNCED_TIMEOUT = 2  # for a load or download to start, once the page has asked for it
 _FETCH_TIMEOUT = 1
 _TIMER_TIMEOUT = 1.2  # for timers and transitions, which the page itself follows
-_PAINT_TIMEOUT = 0.25
 
 
 class Settler:
     """Tracks what an action has started, so that its result can wait for the page to settle."""
 
     def __init__(self) -> None:
-        #: Loads, popups and downloads.
+        #: Loads, popups, downloads and file choosers.
         self.loads = Activity()
         self._fetches = Activity()
         self._has_downloaded = False
@@ -79,6 +77,9 @@ class Settler:
         tab.on("Page.frameStoppedLoading", lambda event: self.loads.end(event["frameId"]))
         tab.on("Page.frameDetached", lambda event: self.loads.end(event["frameId"]))
         tab.on("Page.windowOpen", lambda _: self.loads.begin("popup", LOAD_TIMEOUT))
+        # Playwright tells of a chooser only once it has looked up its input.
+        tab.on("Page.fileChooserOpened", lambda _: self.loads.begin("chooser", _ANNOUNCED_TIMEOUT))
+        tab.page.on("filechooser", lambda _: self.loads.end("chooser"))
 
     def follow_download(self, download: pw.Download) -> None:
         """Make the result wait for a download, until `loads.end(download)`."""
@@ -118,8 +119,7 @@ class Settler:
                 return
             answered = self._fetches.ended
             # A request is reported as finished before its script has been given the answer.
-            with anyio.move_on_after(_PAINT_TIMEOUT):
-                await (await current()).evaluate(TWO_FRAMES)
+            await (await current()).wait_for_paint()
             fetch_timeout -= anyio.current_time() - began
 
     def _on_navigation_asked(self, event: dict[str, Any]) -> None:

@@ -10,13 +10,12 @@ import anyio
 
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.log_throttle import throttle_workers
-from sandbox.server.backends.resources.browser.page.scripts import TITLE_AFTER_TASKS
+from sandbox.server.backends.resources.browser.page.scripts import TITLE_AFTER_TASKS, TWO_FRAMES
 
 MAX_TITLE_CHARS = 1000
 #: Seconds that a page has to answer before its script is taken to be stuck.
 _STUCK_AFTER = 1
-#: Seconds after its load at which a page is taken not to be redirecting.
-_STAYS_AFTER = 0.1
+_PAINT_TIMEOUT = 0.25
 
 
 class Tab:
@@ -37,8 +36,10 @@ class Tab:
         self.markdown: str | None = None
         #: How many documents the tab has had.
         self.documents = 0
-        #: The frames that have been given the snapshot's script.
-        self.scripted_frames: set[str] = set()
+        #: Whether its new documents get the snapshot's script as they start.
+        self.installs_script = False
+        #: The id of that script's world in the main document, while that is sure to stay.
+        self.world: int | None = None
         #: The sessions of iframes that are in other processes, by frame id.
         self.iframe_devtools: dict[str, pw.CDPSession] = {}
 
@@ -51,16 +52,9 @@ class Tab:
         devtools = await page.context.new_cdp_session(page)
         target = await devtools.send("Target.getTargetInfo")
         tab = cls(page, devtools, target["targetInfo"]["targetId"])
-        await devtools.send("Page.enable")
+        await devtools.send("Page.enable", {"enableFileChooserOpenedEvent": True})
         await throttle_workers(devtools)
         return tab
-
-    async def prepare_for_actions(self) -> None:
-        """Have Playwright inject its large script now, so that the first action needn't wait."""
-        documents = self.documents
-        await anyio.sleep(_STAYS_AFTER)
-        if self.documents == documents and not self.loading:
-            await self.page.locator(":root").count()
 
     def on(self, event: str, listener: Callable[[dict[str, Any]], None]) -> None:
         self.devtools.on(event, listener)
@@ -73,6 +67,10 @@ class Tab:
             )
             return answer["result"].get("value")
         return None
+
+    async def wait_for_paint(self) -> None:
+        with anyio.move_on_after(_PAINT_TIMEOUT):
+            await self.evaluate(TWO_FRAMES)
 
     async def read_title(self, settle_timeout: float = 0) -> None:
         """Read the title from the page. By then it has sent the events of the last input.
@@ -113,13 +111,14 @@ class Tab:
     def _set_loading(self, event: dict[str, Any], loading: bool) -> None:
         if event["frameId"] == self.main_frame_id:
             self.loading = loading
+            if loading:
+                self.world = None
 
     def _count_document(self, event: dict[str, Any]) -> None:
         if event["frame"]["id"] == self.main_frame_id:
             self.documents += 1
-            self.scripted_frames.clear()
             self.title = ""
-            self.snapshot = self.markdown = self.file_chooser = None
+            self.snapshot = self.markdown = self.file_chooser = self.world = None
             if not event["frame"]["url"].startswith("http"):
                 self.status = None
 

@@ -193,7 +193,6 @@ class Window:
         page.on("framenavigated", lambda frame: self._on_navigated(tab, frame))
         page.on("filechooser", lambda chooser: self._on_file_chooser(tab, chooser))
         page.on("pageerror", lambda error: self._on_error(tab, error))
-        page.on("load", lambda _: self._start(tab.prepare_for_actions))
         page.on("websocket", self.chromium.count_as_relayed)
         tab.on("Page.javascriptDialogClosed", lambda _: self.dialogs.forget(page))
         self.settler.follow_tab(tab)
@@ -262,7 +261,7 @@ class Window:
         if tab := self._tab_loaded_by(response.request):
             tab.status = response.status
             if tab.status == HTTPStatus.UNAUTHORIZED and "www-authenticate" in response.headers:
-                cure = f"Pass browser:configure `http_credentials` for {origin_of(response.url)}."
+                cure = f"Configure the browser's `http_credentials` for {origin_of(response.url)}."
                 self.events.note(Event("authentication", tab.id, message=cure))
 
     def _on_error(self, tab: Tab, error: pw.Error) -> None:
@@ -292,7 +291,7 @@ class Window:
     def _on_file_chooser(self, tab: Tab, chooser: pw.FileChooser) -> None:
         tab.file_chooser = chooser
         self.events.note(
-            Event("file_chooser", tab.id, message="Call browser:upload to choose files.")
+            Event("file_chooser", tab.id, message="Choose files with the upload tool.")
         )
         self.changed.notify()
 

@@ -8,6 +8,7 @@ from typing import NotRequired, TypedDict
 from sandbox.server.backends import InvalidParams
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
+from sandbox.server.backends.resources.browser.page.direct import DirectElement
 from sandbox.server.backends.resources.browser.page.scripts import FREE_POINT
 from sandbox.server.backends.resources.browser.page.tab import Tab
 
@@ -48,6 +49,9 @@ class ActionTarget:
         """How long the element is waited for, in Playwright's milliseconds."""
         return self.actions.window.settings.element_timeout * 1000
 
+    def direct(self, tab: Tab, *, may_have_changed: bool = False) -> DirectElement:
+        return DirectElement(tab, self.ref, self.selector, may_have_changed)
+
     async def element(self, tab: Tab) -> pw.Locator | None:
         if self.ref:
             return await self.actions.refs.locate(self.ref, tab)
@@ -62,6 +66,8 @@ class ActionTarget:
         """The point, or the middle of the element once it is in view."""
         if self.point:
             return self.point
+        if spot := await self.direct(tab).spot():
+            return spot.x, spot.y
         element = await self.require_element(tab)
         if not await _is_ready(element):
             element = element.locator("aim=surface")

@@ -1,6 +1,5 @@
 """Takes a tab's accessibility tree: each document writes its own, and they are joined here.
 
-The script is in_page/*.js. It runs in a world of its own, which the page's scripts can't touch.
 Playwright's aria snapshot shows passwords, misses what only scripts make clickable, and is slower.
 """
 
@@ -9,21 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import anyio
 
 from sandbox.server.backends import OverLimit, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
-from sandbox.server.backends.resources.browser.page.scripts import (
-    EDITORS,
-    SHOW_SAMPLE,
-    read_scripts,
-)
+from sandbox.server.backends.resources.browser.page.scripts import SHOW_SAMPLE
 from sandbox.server.backends.resources.browser.page.tab import Tab
 from sandbox.server.backends.resources.browser.snapshot.refs import FramePath, Refs, follow
 from sandbox.server.backends.resources.browser.snapshot.tree import IN_VIEW, Tree
+from sandbox.server.backends.resources.browser.snapshot.world import call_script
 
 MAX_SNAPSHOT_CHARS = 16_000_000
 _LONG_CHARS = 50_000
@@ -31,21 +26,11 @@ _FRAME_TIMEOUT = 3
 
 T = TypeVar("T")
 
-_SOURCE = EDITORS + read_scripts(
-    Path(__file__).parent / "in_page",
-    *("display", "roles", "names", "pointing", "tree", "lines", "marks", "snapshot"),
-)
-# It is cached under a symbol, as an element with the right id could shadow any global name.
-_FUNCTION = f"""request => (globalThis[Symbol.for("snapshot")] ??= (() => {{
-{_SOURCE}
-return snapshot }})())(request)"""
-_CACHED_FUNCTION = 'request => globalThis[Symbol.for("snapshot")]?.(request)'
-
 
 async def take_snapshot(
     tab: Tab, refs: Refs, *, verbose: bool = False, marked: bool = False
 ) -> Tree:
-    """Return a tab's tree. It is taken again if the document changes meanwhile.
+    """Return a tab's tree, and note its title. It is taken again if the document changes meanwhile.
 
     Args:
         verbose: Add links' addresses, and all the options of long lists.
@@ -79,9 +64,8 @@ async def off_loop_if_long(chars: int, work: Callable[[], T]) -> T:
 async def warm_up(tab: Tab) -> None:
     """Do a blank tab's first layout and snapshot, which are slow, before anybody waits."""
     await tab.evaluate(SHOW_SAMPLE)
-    await _run_script(
-        tab, tab.devtools, tab.main_frame_id, unusedPrefix=None, indent="", maxChars=0
-    )
+    request = {"unusedPrefix": None, "indent": "", "maxChars": 0}
+    await call_script(tab, tab.devtools, tab.main_frame_id, "snapshot", request)
     await tab.evaluate("document.body = document.createElement('body')")
 
 
@@ -106,11 +90,15 @@ class _Snapshot:
         path, indent, flags = place
         offered = self._refs.offer()
         request = {"unusedPrefix": offered, "indent": indent, "flags": flags, "maxChars": self.room}
-        answer = await _run_script(self._tab, devtools, frame_id, **request, **self._options)
+        answer = await call_script(
+            self._tab, devtools, frame_id, "snapshot", request | self._options
+        )
         if answer is None:
             self.room = -1
             return ""
-        prefix, *pieces = answer
+        title, prefix, *pieces = answer
+        if not path.iframes:
+            self._tab.title = title
         self._refs.record(offered, prefix, path)
         texts = [piece if isinstance(piece, str) else "" for piece in pieces]
         self.room -= sum(map(len, texts))
@@ -156,34 +144,3 @@ class _Snapshot:
                 sessions[frame_id] = await page.context.new_cdp_session(frame)
                 sessions[frame_id].on("close", forget)
         return sessions.get(frame_id)
-
-
-async def _run_script(tab: Tab, devtools: pw.CDPSession, frame_id: str, **request: object) -> Any:
-    world = await devtools.send(
-        "Page.createIsolatedWorld", {"frameId": frame_id, "worldName": "snapshot"}
-    )
-    # The source is long, so it is sent again only to an iframe that turns out to be a new document.
-    for function in [_CACHED_FUNCTION] * (frame_id in tab.scripted_frames) + [_FUNCTION]:
-        answer = await devtools.send(
-            "Runtime.callFunctionOn",
-            {
-                "functionDeclaration": function,
-                "executionContextId": world["executionContextId"],
-                "arguments": [{"value": request}],
-                "serializationOptions": {"serialization": "deep"},  # which names a window's frame
-            },
-        )
-        if answer["result"]["type"] != "undefined":
-            break
-    tab.scripted_frames.add(frame_id)
-    if "exceptionDetails" in answer:
-        raise ToolError(
-            f"The snapshot failed: {answer['result'].get('description', '')[:300]}\n"
-            "Pass snapshot: false, and use browser:read or browser:screenshot."
-        )
-    return _plain(answer["result"]["deepSerializedValue"])
-
-
-def _plain(serialized: dict[str, Any]) -> Any:
-    value = serialized.get("value")
-    return list(map(_plain, value)) if isinstance(value, list) else value

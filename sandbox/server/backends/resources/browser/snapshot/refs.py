@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from sandbox.server.backends import InvalidParams, ToolError
 from sandbox.server.backends.resources.browser import playwright_api as pw
+from sandbox.server.backends.resources.browser.page.direct import DirectElement
 from sandbox.server.backends.resources.browser.page.tab import Tab
 
 _REF = re.compile(r"(f\d+|)e\d+")
@@ -63,7 +64,10 @@ class Refs:
                 "Call browser:switch_tab, or take a new browser:snapshot."
             )
         # Its name is checked only here, as the action itself may rename it between two steps.
-        if path and await follow(tab.page, *path.iframes, f"{ref} unchanged").count():
+        if path and (
+            (not path.iframes and await DirectElement(tab, ref).exists())
+            or await follow(tab.page, *path.iframes, f"{ref} unchanged").count()
+        ):
             return follow(tab.page, *path.iframes, ref)
         raise ToolError(
             f"Stale ref: {ref} is not on the page, or has changed. Take a new browser:snapshot."

@@ -55,10 +55,10 @@ class FormTools:
         target = ActionTarget(session_info["actions"], ref, selector)
 
         async def type_text(tab: Tab) -> None:
-            if element := await target.element(tab):
-                await replace_text(element, text, target.timeout_ms)
-            else:
+            if not (ref or selector):
                 await type_at_focus(tab.page, text, target.timeout_ms)
+            elif not await target.direct(tab).replace_text(text):
+                await replace_text(await target.require_element(tab), text, target.timeout_ms)
             if submit:
                 await tab.page.keyboard.press("Enter")
 
@@ -85,9 +85,11 @@ class FormTools:
         async def fill(tab: Tab) -> None:
             # All are found first: a stale ref then changes nothing, and a value may rename a field.
             elements = [await target.require_element(tab) for target in targets]
-            for number, (field, element) in enumerate(zip(fields, elements, strict=True), 1):
+            steps = zip(fields, targets, elements, strict=True)
+            for number, (field, target, element) in enumerate(steps, 1):
                 try:
-                    await set_value(element, field.value, targets[0].timeout_ms)
+                    direct = target.direct(tab, may_have_changed=True)
+                    await set_value(element, direct, field.value, target.timeout_ms)
                 except (pw.Error, ToolError) as error:
                     cause = explain(error) if isinstance(error, pw.Error) else error
                     message = f"Field {number} and any after it were not set. {cause}"

@@ -64,11 +64,17 @@ class MouseTools:
                 return await send(button=button, click_count=count)
             if target.point:
                 return await mouse.click(*target.point, button=button, click_count=count)
-            element, options = await aim(await target.require_element(tab), target.timeout_ms)
-            # Such a link announces nothing until its server has answered.
-            downloads = button == "left" and await element.locator(_DOWNLOAD_LINK).count()
-            await element.click(button=button, click_count=count, no_wait_after=True, **options)
-            return target.actions.window.settler.expect_download() if downloads else None
+            if spot := await target.direct(tab).spot():
+                downloads = spot.downloads
+                await mouse.click(spot.x, spot.y, button=button, click_count=count)
+            else:
+                element, options = await aim(await target.require_element(tab), target.timeout_ms)
+                downloads = await element.locator(_DOWNLOAD_LINK).count() > 0
+                await element.click(button=button, click_count=count, no_wait_after=True, **options)
+            if downloads and button == "left":
+                # Such a link announces nothing until its server has answered.
+                target.actions.window.settler.expect_download()
+            return None
 
         async def hold_and_click(tab: Tab) -> None:
             async with holding(tab.page.keyboard, modifiers):
@@ -101,6 +107,8 @@ class MouseTools:
         async def hover(tab: Tab) -> None:
             if target.point:
                 return await tab.page.mouse.move(*target.point)
+            if spot := await target.direct(tab).spot():
+                return await tab.page.mouse.move(spot.x, spot.y)
             element, options = await aim(await target.require_element(tab), target.timeout_ms)
             return await element.hover(**options)
 

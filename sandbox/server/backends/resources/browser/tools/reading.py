@@ -86,7 +86,6 @@ class ReadingTools:
             raise InvalidParams("Pass either `viewport` or an element.")
 
         async def look(tab: Tab) -> PageState:
-            await tab.read_title()
             element = await target.element(tab)
             if element or verbose:
                 # Only a plain tree can be compared with later ones. And the script must have run

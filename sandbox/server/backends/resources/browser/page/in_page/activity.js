@@ -3,7 +3,8 @@
 
 (() => {
   const KEY = Symbol.for("towline:settle");
-  const {Element, Event, Map, Promise, Proxy, WeakRef, queueMicrotask, setTimeout} = globalThis;
+  const {Element, Event, Map, Promise, Proxy, WeakRef} = globalThis;
+  const {queueMicrotask, requestAnimationFrame, setTimeout} = globalThis;
   const {addEventListener, dispatchEvent} = EventTarget.prototype;
   const {apply} = Reflect, {toString} = Function.prototype, now = performance.now.bind(performance);
   const listen = (type, listener) =>
@@ -54,7 +55,7 @@
   // set by an older timer, as a clock's is. Each step of a chain uses up some of its allowance.
 
   const EFFECT_MS = 2000, MAX_DELAY_MS = 500, POLL_MS = 4;
-  const MIN_CLOCK_MS = 20, MAX_CLOCKS = 100;
+  const MIN_CLOCK_MS = 20, SLOW_CLOCK_MS = 250, MAX_CLOCKS = 100;
   const ALLOWANCE = 30, TIMEOUT_COST = 10, FRAME_COST = 1;
   /** How many turns of promises after a callback still count as that callback's. */
   const PROMISE_TURNS = 8;
@@ -72,10 +73,16 @@
     });
   }
 
+  /** Whether it is a setInterval by other means, as a caret's blink or a row of dots often is. */
+  function repeatsItself({name}, source, ms) {
+    return source.replace(/\s/g, "").includes(`setTimeout(${name},${ms})`);
+  }
+
   /** A clock may be wound by a message or an answer. It is known by being set with no input too. */
   function mayBeEffect(callback, ms) {
     if (!(ms >= MIN_CLOCK_MS && ms <= MAX_DELAY_MS)) return isAfterInput();
-    const key = `${ms} ${apply(toString, callback, []).slice(0, 200)}`;
+    const source = apply(toString, callback, []), key = `${ms} ${source.slice(0, 200)}`;
+    if (ms >= SLOW_CLOCK_MS && repeatsItself(callback, source, ms)) return false;
     if (isAfterInput()) return !clocks.has(key);
     if (clocks.size < MAX_CLOCKS) clocks.add(key);
     return false;
@@ -109,7 +116,8 @@
     });
   }
 
-  follow("setTimeout", "clearTimeout", timeouts, ms => ms > MAX_DELAY_MS ? Infinity : TIMEOUT_COST);
+  follow("setTimeout", "clearTimeout", timeouts, ms =>
+    ms > MAX_DELAY_MS ? Infinity : ms >= MIN_CLOCK_MS ? TIMEOUT_COST : FRAME_COST);
   follow("setInterval", "clearInterval", timeouts, () => Infinity);
   follow("requestAnimationFrame", "cancelAnimationFrame", frameRequests, () => FRAME_COST);
 
@@ -125,11 +133,12 @@
       && (/\S/.test(target.textContent) || target.querySelector("a, button, img, input"));
   }
 
+  const hasTimers = () =>
+    isAfterInput() && (timeouts.size > 0 || frameRequests.size > 0 && !document.hidden);
+  const animations = () => isAfterInput() ? document.getAnimations().filter(matters) : [];
+
   function isBusy() {
-    if (isAfterInput()) {
-      if (timeouts.size || frameRequests.size && !document.hidden) return true;
-      if (document.getAnimations().some(matters)) return true;
-    }
+    if (hasTimers() || animations().length) return true;
     for (let index = 0; globalThis[index]; index++) {
       try {
         if (globalThis[index][KEY].isBusy()) return true;
@@ -138,10 +147,33 @@
     return false;
   }
 
+  /** Slides that each start the next are not to be run through. */
+  const MAX_SKIPS = 3;
+  const MAX_FRAME_MS = 100;
+
+  /**
+   * Skips to the end of what style sheets animate, and returns whether there was any. Timers go
+   * first, as one may be about to listen for that end.
+   */
+  function skipAnimations() {
+    if (hasTimers()) return false;
+    const skipped = animations().filter(({animationName, playbackRate, transitionProperty}) =>
+      playbackRate && (animationName || transitionProperty));
+    for (const animation of skipped) animation.finish();
+    return skipped.length > 0;
+  }
+
   /** Resolves when nothing is under way, or else after `ms`. */
   async function settle(ms) {
-    for (const end = now() + ms; isBusy() && now() < end;)
-      await new Promise(done => setTimeout(done, POLL_MS));
+    for (let end = now() + ms, skips = 0; now() < end && isBusy();) {
+      const hasSkipped = skips < MAX_SKIPS && skipAnimations();
+      skips += hasSkipped;
+      await new Promise(done => {
+        // The page hears of an animation's end in the next frame, if it is given frames.
+        if (hasSkipped) requestAnimationFrame(() => setTimeout(done));
+        setTimeout(done, hasSkipped ? MAX_FRAME_MS : POLL_MS);
+      });
+    }
   }
 
   Object.defineProperty(globalThis, KEY, {value: {isBusy, settle}});

@@ -49,7 +49,7 @@ function clearCaches() {
   for (const cache of [looks, spokenTexts, labelsByRoot]) cache.clear();
 }
 
-/** Returns the document's prefix and then the pieces of its text, or null if that is too long. */
+/** Returns the document's title, its prefix and the pieces of its text, or null if too long. */
 function snapshot(request) {
   const inView = [];
 
@@ -81,7 +81,7 @@ function snapshot(request) {
     const pieces = writeLines(buildTree(scope, request.flags), request, refOf);
     if (pieces.reduce((chars, piece) => chars + piece.length, 0) > request.maxChars) return null;
     if (request.marked && inView.length) drawMarks(inView);
-    answer.splice(0, Infinity, prefix, ...pieces);
+    answer.splice(0, Infinity, document.title.slice(0, 1000).toWellFormed(), prefix, ...pieces);
     return answer;
   } finally {
     scope = null;
