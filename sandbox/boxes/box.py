@@ -27,6 +27,11 @@ from sandbox.owner import Owner
 from schemas.config import SecretsByName
 from schemas.errors import OverLimit, ToolError
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEFAULT_MAX_BYTES = 64 * 1024 * 1024
+
 
 class Process:
     """A program running in a box. Closing it, as `with` does, kills it and all that it started."""
@@ -59,12 +64,6 @@ class Process:
     async def wait(self) -> int:
         """Return its exit code, 128 + N for signal N, skipping output that is still unread."""
         return await self.stream.result()
-
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-DEFAULT_MAX_BYTES = 64 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -295,6 +294,9 @@ class SessionBox(Box):
                     await self.egress.close_forbidden()
                 self.options = wanted  # even if refused: no call may get a box without them
                 self._running = await self._obtain(self, wanted)
+                if self._destroyed:  # meanwhile, when there was no box to destroy
+                    self._running.discard()
+                    raise BoxLost("its session has ended")
             elif options and not options.chosen.items() <= self.options.chosen.items():
                 raise ToolError(
                     "The box already runs with other options. Call session:reset first."
