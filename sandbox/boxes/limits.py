@@ -76,11 +76,11 @@ class Limits:
         """How often the cgroups on the gateway's host have killed or refused, by limit."""
         return gauges.count_hits(self.cgroups)
 
-    async def reached(self, link: Link | None = None, output: str = "") -> LimitName | None:
+    async def reached(self, link: Link, output: str) -> LimitName | None:
         """Name a limit that was met since the last call. Where the kernel counts, it decides.
 
         Args:
-            link: The way to the box's supervisor, if these are a box's limits.
+            link: The way to the box's supervisor.
             output: What the work said of its failure.
         """
         sizes: dict[LimitName, int | None] = {
@@ -94,9 +94,8 @@ class Limits:
             name, self.killed_for = self.killed_for, None
             return name
         reading = gauges.Reading(hits={}, disk_is_full=False)
-        if link:
-            with suppress(ToolError):
-                reading = await link.call(gauges.read, cgroup=self.own_cgroup)
+        with suppress(ToolError):
+            reading = await link.call(gauges.read, cgroup=self.own_cgroup)
         if self.checked_disk:
             await self.checked_disk.refresh()
             reading.disk_is_full |= self.checked_disk.full

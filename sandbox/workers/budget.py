@@ -2,17 +2,15 @@
 
 import os
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
-from sandbox.boxes.linux.cgroup_mounts import own_cgroups
+from sandbox.boxes.linux.cgroup_mounts import memory_ceiling, own_cgroups
+from schemas.config import MIB
 
-_MIB = 2**20
 _SHARE_OF_MEMORY = 0.25
-_MIN_SMALL, _USUAL_SMALL, _MAX_SMALL = 48 * _MIB, 128 * _MIB, 512 * _MIB
-_MAX_LARGE = 4096 * _MIB
+_MIN_SMALL, _USUAL_SMALL, _MAX_SMALL = 48 * MIB, 128 * MIB, 512 * MIB
+_MAX_LARGE = 4096 * MIB
 
 
 @dataclass(frozen=True)
@@ -37,22 +35,5 @@ class Budget:
 
     @classmethod
     def of_this_host(cls) -> Self:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if sys.platform != "linux":
-            return cls.of(memory, os.cpu_count() or 1)
-        return cls.of(min([memory, *_cgroup_memory_limits()]), len(os.sched_getaffinity(0)))
-
-
-def _cgroup_memory_limits() -> list[int]:
-    """The memory limits of this process's cgroup and of the ones above it."""
-    try:
-        texts = [Path("/proc/self", name).read_text() for name in ("cgroup", "mountinfo")]
-    except OSError:
-        return []
-    limits = []
-    for cgroup in own_cgroups(*texts):
-        name = "memory.max" if cgroup.version == 2 else "memory.limit_in_bytes"
-        for directory in cgroup.directory, *cgroup.directory.parents:
-            with suppress(OSError, ValueError):  # no such file, or "max"
-                limits.append(int((directory / name).read_text()))
-    return limits
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        return cls.of(memory_ceiling(own_cgroups()), cores or 1)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 import anyio
 
 from sandbox.boxes.checkpoints.locks import Holds
-from sandbox.boxes.checkpoints.records import Checkpoint, Files, OwnerFolder, name_key, sync
+from sandbox.boxes.checkpoints.records import Checkpoint, Files, OwnerFolder, name_key
 from sandbox.boxes.checkpoints.store import Store
 from sandbox.boxes.checkpoints.workspace import Workspace, WorkspaceInfo, list_workspaces
+from sandbox.boxes.disk.durability import sync
 from sandbox.owner import Owner
 from schemas.errors import InvalidParams
 

@@ -25,6 +25,7 @@ from typing import ClassVar, TypeVar
 import msgspec
 
 from sandbox.boxes.checkpoints.collector import ITEM
+from sandbox.boxes.disk.durability import sync
 from sandbox.owner import Owner
 from schemas.errors import Unavailable
 
@@ -204,16 +205,6 @@ class OwnerFolder:
 
     def _path(self, shape: type[Record], key: str) -> Path:
         return self._records / f"{shape.kind}-{key}.json"
-
-
-def sync(*paths: Path) -> None:
-    """Wait until files, or the entries of directories, are on the disk."""
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def images_in_use(storage: Path) -> dict[str, str]:

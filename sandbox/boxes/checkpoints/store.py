@@ -27,9 +27,9 @@ from sandbox.boxes.checkpoints.records import (
     OwnerFolder,
     item_number,
     store_path,
-    sync,
 )
 from sandbox.boxes.detached import start_detached
+from sandbox.boxes.disk.durability import sync
 from sandbox.boxes.errors import BoxError, BoxLost
 from sandbox.boxes.link import AsyncFunction, Link
 from sandbox.boxes.linux.local_process import run_locally

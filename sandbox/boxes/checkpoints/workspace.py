@@ -21,9 +21,9 @@ from sandbox.boxes.checkpoints.records import (
     item_number,
     item_size,
     name_key,
-    sync,
 )
 from sandbox.boxes.checkpoints.store import Store
+from sandbox.boxes.disk.durability import sync
 from sandbox.boxes.limits import CheckedDisk
 from schemas.config import MIB
 from schemas.errors import InvalidParams, OverLimit, ToolError, Unavailable

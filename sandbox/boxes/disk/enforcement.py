@@ -16,23 +16,23 @@ import anyio
 from sandbox.boxes.disk.in_box.usage import FILE_BYTES, Sample
 from sandbox.boxes.link import Link
 from sandbox.boxes.supervisor import gauges
+from schemas.config import MIB
 from schemas.errors import ToolError
 
-_MB = 1024 * 1024
 #: About the most that programs write in a second. Checks come often enough to keep ahead of it.
-BYTES_PER_SECOND = 4096 * _MB
+BYTES_PER_SECOND = 4096 * MIB
 #: Seconds between samples: at the least, while the filesystem changes; and at the most.
 BUSY_INTERVAL, LONGEST_INTERVAL = 0.01, 1.0
 #: The least change in the filesystem that has a box measured again.
-LEAST_CHANGE = _MB // 4
+LEAST_CHANGE = MIB // 4
 #: What a fast program may write between two checks.
-GRACE_BYTES = 256 * _MB
+GRACE_BYTES = 256 * MIB
 #: A box under this size is no cause of a shortage, and stopping it is no cure.
-SMALL_BOX = 8 * _MB
+SMALL_BOX = 8 * MIB
 #: Seconds over which a process must have run to count as busy.
 BUSY_WINDOW = 0.05
 #: What a full box may add, in files too small to be refused, before its busy processes are killed.
-TOLERANCE = 4 * _MB
+TOLERANCE = 4 * MIB
 #: The RLIMIT_FSIZE of a full box. Small files can still be written.
 _LARGEST_FILE_WHEN_FULL = 64 * 1024
 #: Seconds to wait for a supervisor to restrict writes. One that doesn't meets the next step.
@@ -129,7 +129,7 @@ class SteppedDisk(ABC):
             self._used_when_full = self.used
             await self._stop_writes()
         elif self.used - self._used_when_full > size + 4 * GRACE_BYTES:
-            await self.evict(f"it kept writing, far past {size // _MB} MB (box.limits.disk_mb)")
+            await self.evict(f"it kept writing, far past {size // MIB} MB (box.limits.disk_mb)")
         elif self._on_probation and growth > 0:
             await self._stop_writes()
         elif growth > TOLERANCE:

@@ -25,9 +25,9 @@ from sandbox.boxes.supervisor.scratch import (
     sweep_scratch,
 )
 from sandbox.config import ConfigFile
+from schemas.config import MIB
 from schemas.errors import OverLimit, Unavailable
 
-_MB = 1024 * 1024
 _JANITOR = Path(__file__).with_name("janitor.py")
 
 
@@ -58,7 +58,7 @@ class BoxDisks:
             self.folder.chmod(0o710)
 
         self._quotas = ProjectQuotas.detect(self.folder)
-        self._reserve = file.config.storage.reserve_mb * _MB
+        self._reserve = file.config.storage.reserve_mb * MIB
         self._writes_elsewhere = any(mount.writable for mount in file.config.box.mounts)
         rules = self._rules(self._disk_mb)
         self.guard = DiskGuard(self.folder, rules, prefix, has_quotas=bool(self._quotas))
@@ -73,7 +73,7 @@ class BoxDisks:
     def describe(self) -> list[str]:
         """What `towline doctor` says of the disk."""
         means = "project quota" if self.guard.has_quotas else "periodic checks"
-        reserve_mb = self.guard.host.reserve // _MB
+        reserve_mb = self.guard.host.reserve // MIB
         return [
             f"disk: {self._disk_mb} MB, by {means}",
             f"files are in {self.folder.parent}, where {reserve_mb} MB stay free",
@@ -116,7 +116,7 @@ class BoxDisks:
                     await anyio.to_thread.run_sync(self._remove, root)
 
     def _rules(self, disk_mb: int) -> DiskRules:
-        size = disk_mb * _MB
+        size = disk_mb * MIB
         # One file could pass so small a limit between two checks. But this bounds every file that
         # the box writes, and a mount's are outside its disk.
         caps_files = size <= GRACE_BYTES and not self._writes_elsewhere and not self._quotas

@@ -28,9 +28,9 @@ from sandbox.boxes.images.store import ARCHITECTURE, Configuration, Digest, Imag
 from sandbox.boxes.layers.launcher import MAX_LAYERS
 from sandbox.boxes.linux.local_process import find_program
 from sandbox.in_box import SYSTEM_PATH
+from schemas.config import MIB
 from schemas.errors import InvalidParams, OverLimit, TimedOut, Unavailable
 
-_MB = 1024 * 1024
 _UNPACK = (sys.executable, "-I", "-S", str(Path(__file__).with_name("unpack.py")))
 #: Seconds between looks at the disk, between reports, and without a new byte.
 _CHECK_INTERVAL, _REPORT_INTERVAL, _STALL_TIMEOUT = 0.05, 2, 300
@@ -140,7 +140,7 @@ class Intake:
                 raise TimedOut(f"Nothing of {name} has come for {_STALL_TIMEOUT} seconds.")
             if now - reported > _REPORT_INTERVAL:
                 reported = now
-                await self.report(f"Fetching {name}: {size // _MB} MB")
+                await self.report(f"Fetching {name}: {size // MIB} MB")
 
         with (draft / "output").open("w+b") as output:
             if await self._run([*argv, source, "oci:layout"], draft, output=output, check=check):
@@ -252,17 +252,17 @@ class Intake:
 
     def _least_free(self) -> int:
         """Twice the reserve, as boxes are stopped once that is touched."""
-        disk = HostDisk(self.reserve_mb * _MB)
+        disk = HostDisk(self.reserve_mb * MIB)
         disk.update(sample(str(self.store.folder)))
         return 2 * disk.reserve
 
     def _over_limit(self, setting: str) -> OverLimit:
         if setting == "reserve_mb":
             return OverLimit("The image would leave too little of the disk (storage.reserve_mb).")
-        if self.max_bytes < self.settings.max_image_mb * _MB:
+        if self.max_bytes < self.settings.max_image_mb * MIB:
             setting = "image_cache_mb"
         return OverLimit(
-            f"The image is larger than {self.max_bytes // _MB} MB "
+            f"The image is larger than {self.max_bytes // MIB} MB "
             f"(box.providers.bubblewrap.{setting})."
         )
 

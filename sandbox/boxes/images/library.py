@@ -14,11 +14,11 @@ from sandbox.boxes.images.settings import ImageSettings
 from sandbox.boxes.images.store import Image, ImageStore
 from sandbox.concurrency.background import import_off_loop
 from sandbox.context import current_owner_key, report_progress
+from schemas.config import MIB
 from schemas.errors import NotPermitted, OverLimit, ToolError, Unavailable
 
 logger = logging.getLogger(__name__)
 
-_MB = 1024 * 1024
 _PULLS_AT_ONCE, _PULLS_FOR_AN_OWNER = 8, 4
 _NAMES_LISTED = 20
 
@@ -83,7 +83,7 @@ class ImageLibrary:
                 return image
             async with own_pulls, self._pulls:
                 room = await run_sync(self._trim_cache, owner)
-                max_bytes = min(settings.max_image_mb * _MB, room)
+                max_bytes = min(settings.max_image_mb * MIB, room)
                 intake = Intake(self.store, settings, self._reserve_mb, max_bytes, report_progress)
                 logger.info("Pulled %s as %s", name, await intake.pull(name, owner=owner))
             if not (image := await self._open(name)):
@@ -96,7 +96,7 @@ class ImageLibrary:
         """Bring the cache within its size, for an owner who is pulling, and return that size."""
         store = self.store
         store.collect()
-        most = min(self._settings.image_cache_mb * _MB, sample(str(store.folder)).size // 2)
+        most = min(self._settings.image_cache_mb * MIB, sample(str(store.folder)).size // 2)
         excessive = self._over_their_share(most, owner)
         for name in store.names():
             if name.is_cached and name.owner in excessive:

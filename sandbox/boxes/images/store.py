@@ -22,6 +22,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from sandbox.boxes.disk.durability import sync
 from sandbox.boxes.images.names import IMAGE_ID, normalize
 from sandbox.boxes.layers.ids import IdRange
 from sandbox.boxes.supervisor.scratch import (
@@ -188,7 +189,7 @@ class ImageStore:
             for digest, directory in new_layers.items():
                 if not self._layer_path(digest).exists():
                     directory.rename(self._layer_path(digest))
-            _sync(self.folder / "layers")
+            sync(self.folder / "layers")
             _write(self._name_path(name.name), msgspec.json.encode(name), draft)
 
     def remove(self, name: str) -> None:
@@ -275,14 +276,6 @@ def _read(path: Path, shape: type[T]) -> T:
 
 def _write(path: Path, content: bytes, draft: Path) -> None:
     (new := draft / "new.json").write_bytes(content)
-    _sync(new)
+    sync(new)
     new.rename(path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(path.parent)

@@ -29,6 +29,7 @@ from sandbox.boxes.linux.local_process import LocalProcess, open_stdio, run_loca
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.linux.seccomp import Filters
 from sandbox.concurrency.background import Background
+from schemas.config import MIB
 from schemas.errors import OverLimit, Unavailable
 
 if TYPE_CHECKING:
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 #: Linux stacks 500, and one holds the mount points.
 MAX_LAYERS = 499
 
-_MB = 1024 * 1024
 _OLDEST_KERNEL = (5, 12)
 #: Docker's, less MKNOD and NET_RAW, which would be of no use. With SYS_RESOURCE the supervisor can
 #: restrict every user's writes to a full disk. All hold only within the box's user namespace.
@@ -199,7 +199,7 @@ class LayerLauncher:
             unchanged = format_map([(first, first, count) for first, _, count in uid_map])
             user_maps.append({"uid_map": unchanged, "gid_map": unchanged})
         assert jail.root and jail.tmpfs_mb
-        shared_bytes = jail.tmpfs_mb * _MB // SHARED_MEMORY_SHARE
+        shared_bytes = jail.tmpfs_mb * MIB // SHARED_MEMORY_SHARE
         shared_files = (group.limits.memory_mb or 0) * FILES_PER_MB // SHARED_MEMORY_SHARE
         seccomp_filter, notifying = self._filters.for_box(jail.mounts), None
         if stack.is_image and self._filters.notifying and any(m.writable for m in jail.mounts):

@@ -1,4 +1,4 @@
-"""Where this process's own cgroups are, and whether it may make others below them."""
+"""This process's own cgroups: where they are, their memory, and whether they may be divided."""
 
 import os
 import re
@@ -22,7 +22,12 @@ class OwnCgroup:
     controllers: frozenset[str]
 
 
-def own_cgroups(memberships: str, mountinfo: str) -> list[OwnCgroup]:
+def own_cgroups() -> list[OwnCgroup]:
+    """This process's cgroups, which are none on another system than Linux. This blocks."""
+    return parse_cgroups(_about_self("cgroup"), _about_self("mountinfo"))
+
+
+def parse_cgroups(memberships: str, mountinfo: str) -> list[OwnCgroup]:
     """Return one for each mounted hierarchy that may have one of CONTROLLERS.
 
     Args:
@@ -37,6 +42,23 @@ def own_cgroups(memberships: str, mountinfo: str) -> list[OwnCgroup]:
         if controllers and (directory := _mounted_at(PurePath(path), names, mountinfo)):
             found.append(OwnCgroup(directory, 1 if names else 2, controllers))
     return found
+
+
+def memory_ceiling(cgroups: list[OwnCgroup]) -> int:
+    """The bytes that this process and its children may use: the host's, or a container's."""
+    return min([_host_bytes(), *memory_limits(cgroups).values()])
+
+
+def memory_limits(cgroups: list[OwnCgroup]) -> dict[Path, int]:
+    """The cgroups around this process that allow less memory than the host has, and their bytes."""
+    limits = {}
+    for own in cgroups:
+        name = "memory.max" if own.version == 2 else "memory.limit_in_bytes"
+        for directory in (own.directory, *own.directory.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits[directory] = int((directory / name).read_text())
+    total = _host_bytes()
+    return {directory: limit for directory, limit in limits.items() if limit < total}
 
 
 def why_not_divisible(own: OwnCgroup) -> str | None:
@@ -68,6 +90,17 @@ def why_controllers_are_missing(own: OwnCgroup) -> str | None:
     else:
         cure = "enable that in cgroup.subtree_control of each cgroup above it"
     return f"{own.directory} was not given {names}: {cure}"
+
+
+def _host_bytes() -> int:
+    import psutil  # only here, as workers import this module too
+
+    return psutil.virtual_memory().total
+
+
+def _about_self(name: str) -> str:
+    file = Path("/proc/self", name)
+    return os.fsdecode(file.read_bytes()) if file.exists() else ""
 
 
 def _is_delegated(unit: Path) -> bool:

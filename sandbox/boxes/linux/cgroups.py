@@ -113,23 +113,6 @@ def remove_when_empty(cgroup: Path) -> None:
         time.sleep(0.005)
 
 
-def memory_ceiling(cgroups: list[OwnCgroup]) -> int:
-    """The bytes that this process and its children may use: the host's, or a container's."""
-    return min([psutil.virtual_memory().total, *memory_limits(cgroups).values()])
-
-
-def memory_limits(cgroups: list[OwnCgroup]) -> dict[Path, int]:
-    """The cgroups around this process that allow less memory than the host has, and their bytes."""
-    limits = {}
-    for own in cgroups:
-        name = "memory.max" if own.version == 2 else "memory.limit_in_bytes"
-        for directory in (own.directory, *own.directory.parents):
-            with suppress(OSError, ValueError):  # no such file, or "max"
-                limits[directory] = int((directory / name).read_text())
-    total = psutil.virtual_memory().total
-    return {directory: limit for directory, limit in limits.items() if limit < total}
-
-
 def memory_in_use(cgroup: Path) -> int:
     """The bytes in a cgroup and those below it that the kernel can't reclaim, as it can caches."""
     words = (cgroup / "memory.stat").read_text().split()

@@ -13,23 +13,18 @@ import anyio
 
 from sandbox.boxes.limits import Limits
 from sandbox.boxes.linux.cgroup_mounts import (
+    memory_ceiling,
+    memory_limits,
     own_cgroups,
     why_controllers_are_missing,
     why_not_divisible,
 )
-from sandbox.boxes.linux.cgroups import (
-    Allowance,
-    CgroupTree,
-    memory_ceiling,
-    memory_limits,
-    remove_when_empty,
-)
+from sandbox.boxes.linux.cgroups import Allowance, CgroupTree, remove_when_empty
 from sandbox.boxes.linux.memory_guard import MemoryGuard
 from sandbox.boxes.linux.resource_group import ResourceGroup, joining
-from schemas.config import LimitsConfig
+from schemas.config import MIB, LimitsConfig
 from schemas.errors import OverLimit, Unavailable
 
-_MB = 1024 * 1024
 #: How much of the host's memory boxes may have, together or alone. The gateway needs the rest.
 _SHARE_OF_HOST = 3 / 4
 #: Where the kernel steps in, if they pass that share faster than the memory guard can act.
@@ -121,7 +116,7 @@ class HostLimits:
         options = []
         if limits.memory_mb and self._means["memory"] == "rlimit":
             # Not RLIMIT_AS: node and Java reserve far more address space than they ever use.
-            kilobytes = _within_ours(resource.RLIMIT_DATA, limits.memory_mb * _MB) // 1024
+            kilobytes = _within_ours(resource.RLIMIT_DATA, limits.memory_mb * MIB) // 1024
             options.append(f"-d {kilobytes}")
         if limits.processes and self._means.get("pids") == "rlimit":
             options.append(f"-u {_within_ours(resource.RLIMIT_NPROC, limits.processes)}")
@@ -139,7 +134,7 @@ class HostLimits:
             raise OverLimit("The host's memory is short. Try again when other sessions have ended.")
         config = config or self._config
         memory_mb = min(config.memory_mb, self.memory_mb)
-        allowance = Allowance(memory_mb * _MB, config.cpu_weight, config.processes)
+        allowance = Allowance(memory_mb * MIB, config.cpu_weight, config.processes)
         made = None
         if allowance == self._each:
             made, self._unused = self._unused, None
@@ -170,12 +165,12 @@ class HostLimits:
 
     def _set_up(self) -> None:
         config = self._config
-        cgroups = own_cgroups(_about_self("cgroup"), _about_self("mountinfo"))
+        cgroups = own_cgroups()
         ceiling = memory_ceiling(cgroups)
         share = int(ceiling * _SHARE_OF_HOST)
         together = Allowance(int(ceiling * _HARD_SHARE_OF_HOST), config.cpu_weight)
-        self.memory_mb = min(config.memory_mb, share // _MB)
-        self._each = Allowance(self.memory_mb * _MB, config.cpu_weight, config.processes)
+        self.memory_mb = min(config.memory_mb, share // MIB)
+        self._each = Allowance(self.memory_mb * MIB, config.cpu_weight, config.processes)
         for own in cgroups:
             try:
                 if reason := why_not_divisible(own):
@@ -219,11 +214,6 @@ class HostLimits:
             raise
         remove_when_empty(tree.directory / "trial")
         return tree
-
-
-def _about_self(name: str) -> str:
-    file = Path("/proc/self", name)
-    return os.fsdecode(file.read_bytes()) if file.exists() else ""
 
 
 def _rlimits_that_work() -> list[str]:

@@ -7,10 +7,8 @@ import msgspec
 
 from sandbox.boxes.linux.survey import survey
 from sandbox.boxes.network.resolver import RESOLV_CONF
-from schemas.config import Mount
+from schemas.config import MIB, Mount
 from schemas.errors import Unavailable
-
-_MB = 1024 * 1024
 
 #: Beside /usr, these are directories on some hosts and links into it on others.
 SYSTEM_DIRECTORIES = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
@@ -209,5 +207,5 @@ class Jail(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _tmpfs(path: str, size_mb: float | None) -> list[str]:
-    size = ["--size", str(int(size_mb * _MB))] if size_mb else []
+    size = ["--size", str(int(size_mb * MIB))] if size_mb else []
     return [*size, "--tmpfs", path]

@@ -15,17 +15,17 @@ import psutil
 from sandbox.boxes.linux.cgroups import memory_in_use
 from sandbox.boxes.linux.resource_group import ResourceGroup, process_memory
 from sandbox.boxes.linux.watch_list import WatchList
+from schemas.config import MIB
 
 logger = logging.getLogger(__name__)
 
-_MB = 1024 * 1024
 #: About the most that programs allocate in a second. Checks come often enough to keep ahead of it.
-_BYTES_PER_SECOND = 4096 * _MB
+_BYTES_PER_SECOND = 4096 * MIB
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 1.0
 #: What the host as a whole keeps available.
-_HOST_RESERVE = 256 * _MB
+_HOST_RESERVE = 256 * MIB
 #: A group under this size is no cause of a shortage, and killing it is no cure.
-_SMALL_GROUP = 32 * _MB
+_SMALL_GROUP = 32 * MIB
 #: Seconds for killed processes to give their memory back.
 _TIME_TO_DIE = 0.1
 
@@ -80,7 +80,7 @@ class MemoryGuard:
                 _shrink(fullest, pids[fullest], own_excess, reason)
                 return _TIME_TO_DIE
             if self._headroom < 0 and usage[largest] >= _SMALL_GROUP:
-                logger.warning("Memory is short. Its largest user has %d MB", usage[largest] // _MB)
+                logger.warning("Memory is short. Its largest user has %d MB", usage[largest] // MIB)
                 reason = "the host's memory ran short, and it used the most"
                 _shrink(largest, pids[largest], -self._headroom, reason)
                 return _TIME_TO_DIE
@@ -94,7 +94,7 @@ class MemoryGuard:
 
 
 def _limit(group: ResourceGroup) -> int:
-    return (group.limits.memory_mb or 0) * _MB
+    return (group.limits.memory_mb or 0) * MIB
 
 
 def _shrink(group: ResourceGroup, pids: list[int], excess: int, reason: str) -> None:

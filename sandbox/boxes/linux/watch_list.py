@@ -13,6 +13,8 @@ _SECONDS_TO_START = 0.03
 
 
 class WatchList(set[T]):
+    """A set that can be waited on until it has a member."""
+
     def __init__(self) -> None:
         self._added = Notifier()
 

@@ -5,7 +5,6 @@ process of a box has the right to. Each message on stdin is the pid of what is s
 a socket for the answer.
 """
 
-import ctypes
 import fcntl
 import os
 import select
@@ -20,6 +19,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
+from sandbox.boxes.layers.in_box import syscalls
 from sandbox.boxes.network.in_box import capture
 
 T = TypeVar("T")
@@ -28,9 +28,7 @@ _POLL_MILLISECONDS = 1
 _OWN_NAMESPACE = "/proc/thread-self/ns/net"
 _CAPABILITIES = {"NET_ADMIN": 12, "NET_RAW": 13, "SYS_PTRACE": 19, "SYS_ADMIN": 21}
 
-_NS_GET_USERNS, _SIOCGIFFLAGS, _IFF_UP = 0xB701, 0x8913, 1
-
-_libc = ctypes.CDLL(None, use_errno=True)
+_SIOCGIFFLAGS, _IFF_UP = 0x8913, 1
 
 
 def main() -> None:
@@ -99,11 +97,11 @@ def _process_inside(pid: str) -> str | None:
 
 def _join(pid: str) -> None:
     with open(f"/proc/{pid}/ns/net", "rb", buffering=0) as network:
-        _setns(network.fileno())
+        syscalls.join_namespace(network.fileno())
         with suppress(OSError):
             if os.fork() == 0:  # no thread can enter a user namespace
                 try:
-                    _setns(fcntl.ioctl(network, _NS_GET_USERNS))
+                    syscalls.join_owner_of(network.fileno())
                     capture.ration(_settings())
                 finally:
                     os._exit(0)
@@ -122,19 +120,14 @@ def _join_as_owner(pid: str) -> None:
 
 def _join_through_user_namespace(pid: str) -> None:
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
-    _setns(fcntl.ioctl(network, _NS_GET_USERNS))
-    _setns(network)
+    syscalls.join_owner_of(network)
+    syscalls.join_namespace(network)
     capture.ration(_settings())
 
 
 @cache
 def _settings() -> int:
     return os.open("/proc/sys", os.O_PATH)
-
-
-def _setns(namespace: int) -> None:
-    if _libc.setns(namespace, 0):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def _is_loopback_up(any_socket: socket.socket) -> bool:

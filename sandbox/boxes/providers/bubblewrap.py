@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from sandbox.boxes.bundle import SUPERVISOR_ARGV
 from sandbox.boxes.checkpoints.records import images_in_use
 from sandbox.boxes.disk.folders import BoxDisks
-from sandbox.boxes.disk.inode_quota import FileQuota
+from sandbox.boxes.disk.inode_quota import InodeQuota
 from sandbox.boxes.errors import BoxLost
 from sandbox.boxes.images.library import ImageLibrary
 from sandbox.boxes.images.settings import ImageSettings
@@ -87,7 +87,7 @@ class BubblewrapProvider(Provider):
     #: What each mount, and None for the system directories, would give away: by path in the box.
     _hidden_files: dict[Mount | None, dict[str, str]]
     _hidden_storage: dict[Mount | None, dict[str, str]]
-    _shared_memory_quota: FileQuota
+    _shared_memory_quota: InodeQuota
 
     def __init__(self, name: str, file: ConfigFile) -> None:
         super().__init__(name, file)
@@ -105,8 +105,7 @@ class BubblewrapProvider(Provider):
         await anyio.to_thread.run_sync(self._set_up, background)
         background.keep_running(self._disks.guard.run)
         files = self.host_limits.memory_mb * FILES_PER_MB // SHARED_MEMORY_SHARE
-        is_mounted_over = any(mount.target == "/dev/shm" for mount in self._mounts)
-        self._shared_memory_quota = FileQuota({} if is_mounted_over else {"/dev/shm": files})
+        self._shared_memory_quota = InodeQuota(files)
         background.keep_running(self._shared_memory_quota.keep_imposing)
         if self.settings.zygote:
             self._not_forked = None
@@ -223,7 +222,8 @@ class BubblewrapProvider(Provider):
                     place.loaded = process.loaded
                 else:
                     place.capture = partial(self._capturer.capture, process.pid)
-                    place.monitor = partial(self._shared_memory_quota.cover, process.pid)
+                    if all(mount.target != "/dev/shm" for mount in mounts):
+                        place.monitor = partial(self._shared_memory_quota.cover, process.pid)
                 yield place
 
     def _hidden_sources(self, mounts: list[Mount]) -> list[str]:

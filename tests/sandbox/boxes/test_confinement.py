@@ -178,6 +178,13 @@ def test_files_in_shared_memory_are_limited_and_the_mounts_stay_as_they_were(cli
         assert client.sh(f"findmnt -no VFS-OPTIONS {path}").startswith("rw,nosuid,nodev")
 
 
+def test_they_are_limited_too_in_a_box_that_bubblewrap_starts(tmp_path):
+    box = {"limits": {"memory_mb": 512}, "providers": {"bubblewrap": {"zygote": False}}}
+    with run_gateway(tmp_path, SHELL | {"box": box}) as gateway, gateway.connect() as client:
+        wait_for(lambda: int(client.sh("stat -fc %c /dev/shm")) == 512 * 32)
+        assert client.sh("findmnt -no VFS-OPTIONS /dev/shm").startswith("rw,nosuid,nodev")
+
+
 def test_a_bubblewrap_that_is_too_old_is_named(tmp_path):
     with tempfile.TemporaryDirectory() as directory:
         os.chmod(directory, 0o755)  # for the boxes' user

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from sandbox.boxes.linux.cgroup_mounts import own_cgroups
+from sandbox.boxes.linux.cgroup_mounts import parse_cgroups
 from tests.harness import ROOT, wait_for
 from tests.rigs import needs
 
@@ -131,7 +131,7 @@ def require_cgroups(gateway):
 
 def cgroups_of(pid):
     memberships = Path(f"/proc/{pid}/cgroup").read_text()
-    return own_cgroups(memberships, Path("/proc/self/mountinfo").read_text())
+    return parse_cgroups(memberships, Path("/proc/self/mountinfo").read_text())
 
 
 def cgroups_of_boxes(gateway):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.boxes.linux.cgroup_mounts import own_cgroups
+from sandbox.boxes.linux.cgroup_mounts import parse_cgroups
 from tests.harness import alive, run_gateway, towline_command, wait_for
 from tests.sandbox.limits.hosts import cgroups_of, cgroups_of_boxes, require_cgroups, with_cgroups
 
@@ -42,7 +42,7 @@ HYBRID = """\
 def test_own_cgroups_are_found_where_they_are_mounted(memberships, mountinfo, expected):
     assert [
         (own.directory, own.version, " ".join(sorted(own.controllers)))
-        for own in own_cgroups(memberships, mountinfo)
+        for own in parse_cgroups(memberships, mountinfo)
     ] == [(Path("/sys/fs/cgroup", path), *rest) for path, *rest in expected]
 
 

@@ -112,9 +112,8 @@ def test_without_delegation_it_falls_back_and_says_so(host):
 
 def test_delegation_is_recognised_under_a_users_own_manager(host):
     judge = """
-from pathlib import Path
-from sandbox.boxes.providers import cgroup_mounts as m
-(own,) = m.own_cgroups(*(Path("/proc/self", n).read_text() for n in ("cgroup", "mountinfo")))
+from sandbox.boxes.linux import cgroup_mounts as m
+(own,) = m.own_cgroups()
 print(m.why_not_divisible(own), m.why_controllers_are_missing(own))"""
     host.sh("useradd -u 1500 user; systemctl start user@1500")
     run = "setpriv --reuid=1500 --regid=1500 --clear-groups env XDG_RUNTIME_DIR=/run/user/1500 "

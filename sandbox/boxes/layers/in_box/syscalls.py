@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import os
 
 CLONE_NEWNS, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC = 1 << 17, 1 << 25, 1 << 26, 1 << 27
 CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 1 << 28, 1 << 29, 1 << 30
 #: These have the same values as flags of `mount` and as attributes of a detached mount.
 READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
+REMOUNT = 32
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_NO_NEW_PRIVS = 1, 4, 15, 38
 
 _MS_REC, _MS_PRIVATE, _MS_SLAVE, _MNT_DETACH = 1 << 14, 1 << 18, 1 << 19, 2
@@ -18,6 +20,7 @@ _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _SECCOMP_MODE_FILTER = 22, 24, 2
 _SET_MODE_FILTER, _NEW_LISTENER = 1, 8
 _PR_SET_SECUREBITS, _NO_SETUID_FIXUP = 28, 4
 _ID_MAPPED = 1 << 20
+_NS_GET_USERNS = 0xB701
 _CAPABILITY_VERSION_3 = 0x20080522
 # The same on every architecture that has a seccomp filter here. The last came with Linux 5.12.
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
@@ -35,9 +38,18 @@ def unshare(flags: int) -> None:
     _call("unshare", "new namespaces", flags)
 
 
+def join_namespace(descriptor: int) -> None:
+    _call("setns", "a box's namespace", descriptor, 0)
+
+
+def join_owner_of(namespace: int) -> None:
+    """Enter the user namespace that owns another namespace. A process with threads can't."""
+    join_namespace(fcntl.ioctl(namespace, _NS_GET_USERNS))
+
+
 def join_user_namespace(pid: int) -> None:
     with open(f"/proc/{pid}/ns/user", "rb") as namespace:
-        _call("setns", namespace.name, namespace.fileno(), CLONE_NEWUSER)
+        join_namespace(namespace.fileno())
 
 
 def separate_mounts() -> None:
@@ -46,7 +58,7 @@ def separate_mounts() -> None:
     _call("mount", "/", None, "/", None, _MS_REC | _MS_SLAVE, None)
 
 
-def mount(kind: str, target: str, flags: int = 0, options: str = "") -> None:
+def mount(kind: str, target: str, flags: int, options: str = "") -> None:
     _call("mount", f"{kind} on {target}", kind, target, kind, flags, options)
 
 

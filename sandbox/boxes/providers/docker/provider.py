@@ -19,6 +19,7 @@ from sandbox.boxes.bundle import SUPERVISOR_ARGV, python_command
 from sandbox.boxes.disk.enforcement import DiskRules
 from sandbox.boxes.environment import CONTAINER_ENV
 from sandbox.boxes.limits import Limits, tmpfs_mb
+from sandbox.boxes.linux.jail import SHARED_MEMORY_SHARE
 from sandbox.boxes.linux.seccomp import Filters, compile_filter
 from sandbox.boxes.options import BoxOptions
 from sandbox.boxes.providers.base import Place, Provider, chosen_image
@@ -33,7 +34,7 @@ from sandbox.boxes.providers.docker.in_box import probe
 from sandbox.boxes.providers.mounts import local_mounts, paths_in_box, secret_files
 from sandbox.concurrency.background import Background, import_off_loop
 from sandbox.config import ConfigFile
-from schemas.config import LimitsConfig, Mount, Seconds, Section
+from schemas.config import MIB, LimitsConfig, Mount, Seconds, Section
 from schemas.errors import NotPermitted, Unavailable
 
 if TYPE_CHECKING:
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MB = 1024 * 1024
 _NOBODY = 65534
 _UNLIMITED = -1
 _LONGEST_FINDINGS = 4096
@@ -79,7 +79,7 @@ class DockerProvider(Provider):
         #: By the image's id, and the user and mounts that a session chose.
         self._plans: dict[tuple[str, str | None, tuple[Mount, ...]], ImagePlan] = {}
         self._disks = EngineDisks(
-            reserve=file.config.storage.reserve_mb * _MB,
+            reserve=file.config.storage.reserve_mb * MIB,
             longest_unmeasured=self.settings.disk_check_interval,
         )
 
@@ -194,7 +194,7 @@ class DockerProvider(Provider):
             with suppress(Unavailable):
                 found = await self._probe(image, options, with_quota=True)
         # Some kinds of storage accept a size and ignore it.
-        has_quota = found is not None and found.disk_bytes <= self.config.limits.disk_mb * _MB
+        has_quota = found is not None and found.disk_bytes <= self.config.limits.disk_mb * MIB
         found = found or await self._probe(image, options, with_quota=False)
         mounted = [target for _, target, _ in self._binds(options)]
         directories = directories_to_add(found, mounted)
@@ -234,7 +234,7 @@ class DockerProvider(Provider):
         return [*binds, *((os.devnull, path, False) for path in secrets)]
 
     def _disk_rules(self, limits: LimitsConfig) -> DiskRules:
-        size = limits.disk_mb * _MB
+        size = limits.disk_mb * MIB
         # This bounds every file that the box writes, and a mount's are outside its disk.
         largest_file = None if self._writes_to_host else size
         return DiskRules(size=size, reserve=self._disks.reserve, largest_file=largest_file)
@@ -261,9 +261,9 @@ class DockerProvider(Provider):
         if largest_file := self._disk_rules(limits).largest_file:
             rlimits.append({"name": "fsize", "soft": largest_file, "hard": _UNLIMITED})
         if not self._engine.support.memory:
-            memory = limits.memory_mb * _MB
+            memory = limits.memory_mb * MIB
             rlimits.append({"name": "data", "soft": memory, "hard": memory})
-        shared_memory_mb = tmpfs_mb(disk_mb=limits.disk_mb, memory_mb=limits.memory_mb) / 4
+        tmpfs_bytes = tmpfs_mb(disk_mb=limits.disk_mb, memory_mb=limits.memory_mb) * MIB
         return {
             "auto_remove": True,
             "init": False,  # the supervisor is process 1
@@ -278,8 +278,8 @@ class DockerProvider(Provider):
             "memswap_limit": f"{limits.memory_mb}m",
             "pids_limit": limits.processes,
             "cpu_shares": limits.cpu_weight * 1024 // 100,
-            "shm_size": int(shared_memory_mb * _MB),
-            "storage_opt": {"size": str(limits.disk_mb * _MB)} if with_quota else None,
+            "shm_size": tmpfs_bytes // SHARED_MEMORY_SHARE,
+            "storage_opt": {"size": str(limits.disk_mb * MIB)} if with_quota else None,
             "ulimits": rlimits,
             "tmpfs": {
                 path: "ro"

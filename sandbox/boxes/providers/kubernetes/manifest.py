@@ -20,7 +20,8 @@ LABEL = ("app.kubernetes.io/name", "towline-box")
 #: Tells other gateways how long this pod's owner waits for it.
 START_TIMEOUT_ANNOTATION = "towline/start-timeout"
 
-_OWN_DIRECTORIES = (Place.workspace, Place.home, "/tmp")
+#: Those that are on the box's volume.
+OWN_DIRECTORIES = (Place.workspace, Place.home, "/tmp")
 #: Far above the ids of real users, and of the ranges that user namespaces are given.
 _USER_IDS = range(2**30, 2**31 - 1)
 #: With `hostUsers: false`, a pod has only ids below 65536, which no other pod shares.
@@ -100,7 +101,7 @@ def pod_manifest(
     inherited = ("image", "imagePullPolicy", "resources", "securityContext", "env")
     copier = {key: box[key] for key in inherited if key in box} | {
         "name": "copy-image",
-        "command": _literal(python_command(copy_image, "/towline", *_OWN_DIRECTORIES)),
+        "command": _literal(python_command(copy_image, "/towline", *OWN_DIRECTORIES)),
         "volumeMounts": [{"name": "disk", "mountPath": "/towline"}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
@@ -140,7 +141,7 @@ def _default_pod(settings: KubernetesSettings, limits: LimitsConfig) -> dict[str
         },
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [
-            *(_mount("disk", path) for path in _OWN_DIRECTORIES),
+            *(_mount("disk", path) for path in OWN_DIRECTORIES),
             {"name": "shared-memory", "mountPath": "/dev/shm"},
         ],
         "terminationMessagePolicy": "FallbackToLogsOnError",

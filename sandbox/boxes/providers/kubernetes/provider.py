@@ -16,6 +16,7 @@ from sandbox.boxes.limits import Limits
 from sandbox.boxes.options import NO_OPTIONS, BoxOptions
 from sandbox.boxes.providers.base import Place, Provider, chosen_image
 from sandbox.boxes.providers.kubernetes.manifest import (
+    OWN_DIRECTORIES,
     has_own_user,
     pod_manifest,
     requests_used_as_limits,
@@ -100,7 +101,7 @@ class KubernetesProvider(Provider):
             yield Place(
                 stream=stream,
                 env=CONTAINER_ENV,
-                own_mounts=[Place.workspace, Place.home, "/tmp"],
+                own_mounts=OWN_DIRECTORIES,
                 limits=limits,
                 startup_error=stream.stderr.text,
                 monitor=stream.keep_alive,

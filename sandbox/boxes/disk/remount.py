@@ -1,31 +1,29 @@
-"""A program that limits how many files the tmpfs mounts of bubblewrap boxes may hold.
+"""A program that limits how many files the /dev/shm of bubblewrap boxes may hold.
 
-Usage: echo PID_OF_BWRAP... | remount.py PATH COUNT [PATH COUNT]...
+Its arguments are that number, and the pid of each bwrap.
 
 Only a process in the user namespace that made a tmpfs may change it. No process of the box is in
 that one, and the gateway, which has threads, can't enter it. Once inside, this sees the box's own
 files, so from then on it imports and runs nothing.
 """
 
-import ctypes
-import fcntl
 import os
 import sys
 
-_NS_GET_USERNS = 0xB701
-_MS_NOSUID, _MS_NODEV, _MS_REMOUNT = 2, 4, 32
+from sandbox.boxes.layers.in_box import syscalls
+from sandbox.boxes.layers.in_box.syscalls import NO_DEVICES, NO_SUID, REMOUNT
+
 #: A count below what is in use is refused, and the box may be adding to that.
 _HEADROOM = 1000
 
-_libc = ctypes.CDLL(None, use_errno=True)
 
-
-def main(boxes: list[str], counts: dict[str, str]) -> None:
+def main() -> None:
+    count, *boxes = sys.argv[1:]
     for bwrap in boxes:
         if os.fork() == 0:  # there is no way back from a user namespace
             try:
                 _enter(_first_process(bwrap))
-                _limit(counts)
+                _limit(int(count))
             except (FileNotFoundError, ProcessLookupError, IndexError):
                 pass  # the box has gone
             except Exception as error:
@@ -34,13 +32,11 @@ def main(boxes: list[str], counts: dict[str, str]) -> None:
         os.wait()
 
 
-def _limit(counts: dict[str, str]) -> None:
-    for path, count in counts.items():
-        usage = os.statvfs(path)
-        allowed = max(int(count), usage.f_files - usage.f_ffree + _HEADROOM)
-        if allowed < usage.f_files:
-            flags = ctypes.c_ulong(_MS_REMOUNT | _MS_NOSUID | _MS_NODEV)
-            _check(_libc.mount(None, os.fsencode(path), None, flags, b"nr_inodes=%d" % allowed))
+def _limit(count: int) -> None:
+    usage = os.statvfs("/dev/shm")
+    allowed = max(count, usage.f_files - usage.f_ffree + _HEADROOM)
+    if allowed < usage.f_files:
+        syscalls.mount("tmpfs", "/dev/shm", REMOUNT | NO_SUID | NO_DEVICES, f"nr_inodes={allowed}")
 
 
 def _first_process(pid: str) -> str:
@@ -62,14 +58,5 @@ def _enter(pid: str) -> None:
     os.setgid(owner.st_gid)
     os.setuid(owner.st_uid)
     mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
-    _check(_libc.setns(fcntl.ioctl(mounts, _NS_GET_USERNS), 0))
-    _check(_libc.setns(mounts, 0))
-
-
-def _check(status: int) -> None:
-    if status:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-if __name__ == "__main__":
-    main(sys.stdin.read().split(), dict(zip(sys.argv[1::2], sys.argv[2::2], strict=True)))
+    syscalls.join_owner_of(mounts)
+    syscalls.join_namespace(mounts)
