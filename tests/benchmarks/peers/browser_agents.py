@@ -190,6 +190,12 @@ class AgentBrowserAgent(Agent):
     def _open(self, url):
         self._call("open", url)
 
+    def click(self, role, name, *, navigates=False):
+        """Its click doesn't wait for the page, and one on a page that is still loading may miss."""
+        super().click(role, name, navigates=navigates)
+        if navigates:
+            self._run("wait", "--load", "load")
+
     def _look_for(self, controls):
         self._call("snapshot", "--interactive", "--compact")
 
