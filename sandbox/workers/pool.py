@@ -66,6 +66,8 @@ async def describe_workers() -> tuple[bool, list[str]]:
 
 @dataclass
 class _Job(Generic[T]):
+    """One call of `run_in_worker`, and the time that its attempts have taken."""
+
     function: Callable[..., T]
     preload: Callable[[], object] | None
     args: tuple[object, ...]
@@ -90,6 +92,8 @@ class _Job(Generic[T]):
 
 
 class _Pool:
+    """An event loop's workers, kept within a `Budget`."""
+
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self._small = anyio.Semaphore(budget.small_workers, fast_acquire=True)

@@ -99,7 +99,10 @@ class BoxFiles:
         key = secrets.token_hex(8)
         await compile_in_thread(archive.__name__)
         with place.link.open(archive.restore, *self._tree, key) as channel:
-            with suppress(anyio.BrokenResourceError), self._store.explaining():  # `result` says why
+            with (
+                suppress(anyio.BrokenResourceError),
+                self._store.translate_errors(),
+            ):  # `result` says why
                 for layer in base.layers:
                     path = self._folder.items / layer / "archive"
                     async with await anyio.open_file(path, "rb") as file:
@@ -210,7 +213,7 @@ class BoxFiles:
                 stack = self._base.layers if self._base.overlay else ()
             return size
 
-        async with store.turn_to_copy(folder):
+        async with store.copy_slot(folder):
             new = await self._new_layer(folder, holds, copy)
             await holds.add(stack)
             while new and len(stack) >= MAX_LAYERS:

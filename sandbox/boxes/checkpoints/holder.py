@@ -51,7 +51,7 @@ class Holder:
         folder = await self._open()
         holds = self._store.holds(folder)
         try:
-            with self._store.explaining():
+            with self._store.translate_errors():
                 path = await self._store.new_item(folder, holds) / "attachments"
                 await anyio.Path(path).mkdir(parents=True)
         except BaseException:
@@ -72,7 +72,7 @@ class Holder:
         store, folder = self._store, await self._open()
         work = self._staged.pop(attachments) if attachments else store.holds(folder)
         try:
-            with store.explaining():
+            with store.translate_errors():
                 if name is not None:
                     await self._check_name(name)
                 files = await self._files_of(box, work)
@@ -107,7 +107,7 @@ class Holder:
                 self._let_go(checkpoint.id)
 
     async def read_state(self, checkpoint: Checkpoint) -> bytes:
-        with self._store.explaining():
+        with self._store.translate_errors():
             return await anyio.Path(self._folder.items / checkpoint.state / "state").read_bytes()
 
     def attachments(self, checkpoint: Checkpoint) -> Path:
@@ -115,7 +115,7 @@ class Holder:
 
     async def checkpoints(self) -> list[Checkpoint]:
         folder = await self._open()
-        with self._store.explaining():
+        with self._store.translate_errors():
             named = await anyio.to_thread.run_sync(folder.read_all, Checkpoint)
         return named + [each for each, _ in self._held.values() if each.name is None]
 
@@ -124,7 +124,7 @@ class Holder:
         folder = await self._open()
         checkpoint = await self._look_up(reference)
         if checkpoint.name is not None:
-            with self._store.explaining():
+            with self._store.translate_errors():
                 await anyio.to_thread.run_sync(folder.remove, Checkpoint, name_key(checkpoint.name))
         _, holders = self._held.pop(checkpoint.id, (None, ()))
         for holder in holders:
@@ -199,7 +199,7 @@ class Holder:
         if (held := self._held.get(reference)) and held[0].name is None:
             return held[0]
         key = match[1] if (match := _ID.fullmatch(reference)) else name_key(reference)
-        with self._store.explaining():
+        with self._store.translate_errors():
             found = await anyio.to_thread.run_sync(partial(self._folder.read, Checkpoint, key))
         if found is None or reference not in (found.id, found.name):
             raise _unknown(reference)

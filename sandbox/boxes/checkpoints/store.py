@@ -112,7 +112,7 @@ class Store:
             async with self._opening:
                 if not self._is_open:
                     self.provider = await self._get_provider()
-                    with self.explaining():
+                    with self.translate_errors():
                         await anyio.to_thread.run_sync(self._open)
         return OwnerFolder(self.provider.storage, owner)
 
@@ -178,7 +178,8 @@ class Store:
         return room, refusal
 
     @asynccontextmanager
-    async def turn_to_copy(self, folder: OwnerFolder) -> AsyncIterator[None]:
+    async def copy_slot(self, folder: OwnerFolder) -> AsyncIterator[None]:
+        """Wait until one more of an owner's boxes may be copied, and count it for the block."""
         own = anyio.Semaphore(MAX_OWNER_COPIES, fast_acquire=True)
         async with self._owner_copies.setdefault(folder.key, own), self._copies:
             yield
@@ -215,7 +216,7 @@ class Store:
             raise ToolError("The process that copies files has ended. Try again.") from None
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """Turn the kernel's refusals into errors for the caller."""
         try:
             yield

@@ -89,7 +89,7 @@ class Workspace:
             )
         await self._acquire()
         try:
-            with self._store.explaining():
+            with self._store.translate_errors():
                 if record := await self._read():
                     self.record = record
                     # If a holder is still named, its gateway was killed before it could measure.
@@ -108,7 +108,7 @@ class Workspace:
         """Let go of it, once its box has been destroyed."""
         if self.is_held:
             try:
-                with anyio.CancelScope(shield=True), self._store.explaining():
+                with anyio.CancelScope(shield=True), self._store.translate_errors():
                     await self._measure(holder=None)
             except ToolError as error:
                 logger.warning("A workspace's size could not be noted: %s", error)
@@ -132,11 +132,11 @@ class Workspace:
         holds = store.holds(folder)
 
         async def finish() -> None:
-            with store.explaining():
+            with store.translate_errors():
                 await self._update(top=top, files=files, size=None)
 
         try:
-            with store.explaining():
+            with store.translate_errors():
                 item = await store.new_item(folder, holds)
                 await store.make_durable(folder, files)
                 top = await anyio.to_thread.run_sync(self._make_top, item, files)
@@ -148,7 +148,7 @@ class Workspace:
     async def note_start(self, files: Files) -> None:
         """Remember what its first box started on."""
         if self.files is None:
-            with self._store.explaining():
+            with self._store.translate_errors():
                 await anyio.to_thread.run_sync(self._note_image, self.record.top, files)
                 await self._update(files=files)
 
@@ -195,7 +195,7 @@ class Workspace:
     async def delete(self) -> None:
         await self._acquire()
         try:
-            with self._store.explaining():
+            with self._store.translate_errors():
                 if not await anyio.to_thread.run_sync(
                     self._folder.remove, WorkspaceRecord, self._key
                 ):
@@ -269,7 +269,7 @@ class Workspace:
 
 
 async def list_workspaces(store: Store, folder: OwnerFolder) -> list[WorkspaceInfo]:
-    with store.explaining():
+    with store.translate_errors():
         records = await anyio.to_thread.run_sync(folder.read_all, WorkspaceRecord)
     found = []
     for record in records:

@@ -37,6 +37,8 @@ print(arguments["config"]["rootfs"]["diff_ids"][0])
 
 @dataclass(frozen=True)
 class Builder(Intake):
+    """An `Intake` that can also build a Dockerfile."""
+
     #: The digests of each base's layers, lowest first, by that of its flattened one.
     _flattened: dict[str, list[str]] = field(default_factory=dict, init=False)
 

@@ -34,6 +34,8 @@ _UNRECLAIMABLE = {
 
 @dataclass(frozen=True)
 class Allowance:
+    """The limits of one cgroup."""
+
     memory_bytes: int
     cpu_weight: int
     processes: int | None = None

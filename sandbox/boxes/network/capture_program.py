@@ -102,7 +102,7 @@ def _join(pid: str) -> None:
             if os.fork() == 0:  # no thread can enter a user namespace
                 try:
                     syscalls.join_owner_of(network.fileno())
-                    capture.ration(_settings())
+                    capture.limit_user_namespace(_settings())
                 finally:
                     os._exit(0)
 
@@ -122,7 +122,7 @@ def _join_through_user_namespace(pid: str) -> None:
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
     syscalls.join_owner_of(network)
     syscalls.join_namespace(network)
-    capture.ration(_settings())
+    capture.limit_user_namespace(_settings())
 
 
 @cache

@@ -42,6 +42,8 @@ class Usage(Struct):
 
 @dataclass
 class _Sample:
+    """The latest measurement of one box or group. Its times are monotonic."""
+
     reading: Reading | None = None
     cpu_percent: float | None = None
     taken_at: float = 0

@@ -150,6 +150,8 @@ def _transport_for(egress: Egress) -> _Transport:
 
 
 class _Body(httpx2.AsyncByteStream):
+    """An httpcore2 response's body, as httpx2 wants it."""
+
     def __init__(self, response: httpcore2.Response) -> None:
         self._response = response
 
@@ -161,6 +163,8 @@ class _Body(httpx2.AsyncByteStream):
 
 
 class _Network(httpcore2.AsyncNetworkBackend):
+    """The network as httpcore2 sees it: only the connections that an `Egress` opens."""
+
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
 

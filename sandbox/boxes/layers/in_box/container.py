@@ -119,7 +119,7 @@ def enter(
     connection = socket.socket()
     fcntl.ioctl(connection.fileno(), _SIOCSIFFLAGS, _LOOPBACK_UP)
     connection.close()
-    capture.ration(settings)
+    capture.limit_user_namespace(settings)
     capture.set_up(socket.socket(fileno=network), settings)  # type: ignore[arg-type]
     os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     _give_up_privileges(plan)

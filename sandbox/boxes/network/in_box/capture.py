@@ -64,7 +64,7 @@ def set_up(answer: socket.socket, settings: int) -> None:
         answer.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
 
 
-def ration(settings: int) -> None:
+def limit_user_namespace(settings: int) -> None:
     """Keep the user namespace that we are in from using up others' inotify and namespaces."""
     for kind in "user", "pid", "net":
         _set(settings, f"user/max_{kind}_namespaces", _MAX_NAMESPACES)

@@ -9,7 +9,7 @@ from sandbox.in_box import children, loop, memory_files, proctable, users
 from sandbox.in_box.proctable import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 
 from . import shell_script
-from .fd_holder import Holder
+from .fd_holder import FdHolder
 
 #: Seconds after an interrupt at which the command's processes are killed, and then bash itself.
 _KILL_AFTER, _GIVE_UP_AFTER = 0.3, 1.0
@@ -37,11 +37,11 @@ class Bash:
         self._orders_end, self._orders = os.pipe()
         self.reports, self._reports_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._command = command
-        self._holder: Holder | None = None
+        self._holder: FdHolder | None = None
         shared = [self._orders_end, command, self._reports_end, state]
         try:
             if users.acting:
-                self._holder = Holder(shared, self._orders)
+                self._holder = FdHolder(shared, self._orders)
                 shared = self._holder.numbers
             #: The directory in which bash opens them.
             self.descriptors = f"/proc/{self._holder.pid if self._holder else os.getpid()}/fd"

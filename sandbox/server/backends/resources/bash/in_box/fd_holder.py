@@ -32,7 +32,7 @@ while (message := supervisor.recvmsg(1, socket.CMSG_SPACE(3 * 4)))[0]:
 """
 
 
-class Holder:
+class FdHolder:
     """Holds some descriptors, and each command's stdin, stdout and stderr.
 
     Args:

@@ -47,6 +47,8 @@ class Rules:
 
 
 class _File:
+    """One .gitignore. To it, a name of the walk is `lead` and then the name from `start` on."""
+
     def __init__(self, path: str, lead: str, start: int) -> None:
         self._lead, self._start = lead, start
         #: Runs of lines of one kind, last first: whether they ignore, are anchored, and match.

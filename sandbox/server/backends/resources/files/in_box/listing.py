@@ -127,7 +127,7 @@ class Walk:
 
 
 def _skipped(path: str, reason: str) -> Skipped:
-    return Skipped(shown(path)[:_SKIPPED_CHARS], reason)
+    return Skipped(display_path(path)[:_SKIPPED_CHARS], reason)
 
 
 def _children(directory: str) -> dict[str, os.DirEntry[str]]:
@@ -175,7 +175,7 @@ def take(items: Iterator[tuple[T, int]], limit: int, max_chars: int) -> tuple[li
     return taken, False
 
 
-def shown(path: str) -> str:
+def display_path(path: str) -> str:
     """A path as the other tools take it: from the workspace, if it is in there."""
     workspace = os.environ["WORKSPACE"] + "/"
     return path[len(workspace) :] if path.startswith(workspace) else path

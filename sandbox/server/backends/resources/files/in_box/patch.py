@@ -116,7 +116,9 @@ def apply_patch(text: str) -> Patched:
     touched = [file for file in plan.files.values() if file.new != file.old or file.mode]
     forked.ignore_cancelling()
     _write(touched)
-    return Patched([PatchedFile(listing.shown(file.path), _outcome(file)) for file in touched])
+    return Patched(
+        [PatchedFile(listing.display_path(file.path), _outcome(file)) for file in touched]
+    )
 
 
 def _outcome(file: _File) -> Outcome:

@@ -71,7 +71,7 @@ def search(
             found = _matching_lines(file, regex, may_match)
             for number, match, before, after in _with_context(found, path, encoding, context):
                 start = max(min(match.start() - 100, len(match.string) - _LINE_CHARS), 0)
-                name, text = listing.shown(path), match.string[start : start + _LINE_CHARS]
+                name, text = listing.display_path(path), match.string[start : start + _LINE_CHARS]
                 size = len(name) + len(text) + sum(len(line) + 3 for line in before + after)
                 around = before or None, after or None
                 yield Match(name, number, match.start() + 1, text, ignored, *around), size

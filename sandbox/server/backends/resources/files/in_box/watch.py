@@ -14,7 +14,7 @@ import time
 from sandbox.in_box import Channel, OverLimit, Record, ToolError, files, wait
 
 from .globs import GENERATED, MARKS_OF_GENERATED
-from .listing import shown
+from .listing import display_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -263,4 +263,4 @@ async def watch(channel: Channel, path: str, recursive: bool, poll: bool) -> Non
 
 
 def _text(path: str) -> str:
-    return os.fsencode(shown(path)).decode(errors="replace")
+    return os.fsencode(display_path(path)).decode(errors="replace")
