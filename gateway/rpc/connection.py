@@ -137,7 +137,8 @@ class RpcConnection(Connection):
             flow.bytes_in_flight -= batch.size
             frame = batch.add(call.id, frame)
             flow.bytes_in_flight += batch.size
-        if frame and call.answered:
+        # With no other call counted, nothing is unsent that this frame could overtake.
+        if frame and call.answered and (flow.calls or not self._transport.send_now(frame)):
             try:
                 await flow.send(frame)
             except OverLimit as error:

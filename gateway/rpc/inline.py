@@ -16,7 +16,7 @@ variables. Jobs begin strictly in the order in which they were fetched.
 import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -79,8 +79,15 @@ class InlineRunner(Generic[Job]):
                 if time.monotonic() > slice_ends:
                     await anyio.lowlevel.checkpoint()
                     slice_ends = time.monotonic() + _TIME_SLICE
-                if (job := await self._fetch()) is not None:
-                    await _step_through(run_and_finish(job), hand_over)
+                if (job := await self._fetch()) is None:
+                    continue
+                step, context = run_and_finish(job), copy_context()
+                try:
+                    awaited = context.run(step.send, None)
+                except StopIteration:
+                    continue
+                hand_over()
+                await _carry_on(step, context, awaited)
         if job is not None and scope.cancel_called:
             if is_fetching:  # it cancelled itself without waiting, which has spent the scope
                 hand_over()
@@ -88,12 +95,9 @@ class InlineRunner(Generic[Job]):
 
 
 @types.coroutine
-def _step_through(step: Step, before_first_wait: Callable[[], None]) -> Generator[Any, Any, None]:
-    """Do what `await step` does, in a copy of the context, and call back if it has to wait."""
-    context = copy_context()
+def _carry_on(step: Step, context: Context, awaited: Any) -> Generator[Any, Any, None]:
+    """Do what `await step` does, in a context, for a step that has yielded `awaited` already."""
     try:
-        awaited = context.run(step.send, None)
-        before_first_wait()
         while True:
             try:
                 outcome = yield awaited

@@ -24,6 +24,15 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, float("inf"))
 
 
+class _Tally:
+    """One method's ended calls."""
+
+    def __init__(self) -> None:
+        self.by_code: defaultdict[int, int] = defaultdict(int)
+        self.by_bound = [0] * len(_BOUNDS)
+        self.seconds = 0.0
+
+
 class Metrics(Collector, CallObserver):
     """The gateway's metrics. Calls are counted in plain dicts, as the library's locks are slow."""
 
@@ -33,9 +42,7 @@ class Metrics(Collector, CallObserver):
         self._recorder = recorder
         self._sessions = sessions
         self._runtime = runtime
-        self._calls: defaultdict[tuple[str, int], int] = defaultdict(int)
-        self._seconds: defaultdict[str, float] = defaultdict(float)
-        self._buckets: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(_BOUNDS))
+        self._methods: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._registry = registry = prometheus_client.CollectorRegistry()
         self.sessions_opened = prometheus_client.Counter(
             "towline_sessions_opened", "Sessions opened.", registry=registry
@@ -47,10 +54,11 @@ class Metrics(Collector, CallObserver):
         registry.register(self)
 
     def call_ended(self, call: Call) -> None:
-        method, seconds = call.tool.name if call.tool else "unknown", call.ended_at - call.began_at
-        self._calls[method, call.code] += 1
-        self._seconds[method] += seconds
-        self._buckets[method][bisect_left(_BOUNDS, seconds)] += 1
+        tally = self._methods[call.tool.name if call.tool else "unknown"]
+        seconds = call.ended_at - call.began_at
+        tally.by_code[call.code] += 1
+        tally.by_bound[bisect_left(_BOUNDS, seconds)] += 1
+        tally.seconds += seconds
 
     def render(self) -> str:
         return prometheus_client.generate_latest(self._registry).decode()
@@ -82,13 +90,14 @@ class Metrics(Collector, CallObserver):
         calls = CounterMetricFamily(
             "towline_calls", "Calls ended, by error code or 0.", labels=["method", "code"]
         )
-        for (method, code), count in self._calls.items():
-            calls.add_metric([method, str(code)], count)
+        for method, tally in self._methods.items():
+            for code, count in tally.by_code.items():
+                calls.add_metric([method, str(code)], count)
         yield calls
 
         times = HistogramMetricFamily("towline_call_seconds", "Calls' times.", labels=["method"])
         bounds = [*map(str, _BOUNDS[:-1]), "+Inf"]
-        for method, counts in self._buckets.items():
-            buckets = list(zip(bounds, accumulate(counts), strict=True))
-            times.add_metric([method], buckets, self._seconds[method])
+        for method, tally in self._methods.items():
+            buckets = list(zip(bounds, accumulate(tally.by_bound), strict=True))
+            times.add_metric([method], buckets, tally.seconds)
         yield times

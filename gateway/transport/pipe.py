@@ -7,12 +7,13 @@ import anyio
 
 from gateway.client import ConnectionLost, Stream
 from gateway.client.calls import Dispatcher
+from gateway.transport.websocket import FrameTransport
 
 _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream)
 _BUFFERED_FRAMES = 4
 
 
-class Pipe:
+class Pipe(FrameTransport):
     """Carries frames in memory, so that such a client meets every check and limit of a socket.
 
     The gateway serves it as a `ClientSocket`. Calls are made with `call` and `stream`, while

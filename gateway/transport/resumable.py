@@ -13,12 +13,12 @@ import anyio
 
 from gateway.rpc import jsonrpc
 from gateway.transport.replay import ReplayBuffer, cost
-from gateway.transport.websocket import WebSocket
+from gateway.transport.websocket import FrameTransport, WebSocket
 from sandbox.concurrency.notifier import Notifier
 from schemas.rpc import Notification
 
 
-class ResumableLine:
+class ResumableLine(FrameTransport):
     """Carries a session's frames over one socket after another, losing and repeating none."""
 
     def __init__(self, linger: float, capacity: int) -> None:

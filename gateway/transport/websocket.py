@@ -38,6 +38,10 @@ class FrameTransport(Protocol):
     async def send_frame(self, frame: bytes) -> None:
         """Deliver a frame, waiting while the client is slow. Does nothing once it has left."""
 
+    def send_now(self, frame: bytes) -> bool:
+        """Deliver a frame if that takes no waiting, and return whether it did."""
+        return False
+
 
 class ClientSocket(FrameTransport, Protocol):
     """What a client is served on: a WebSocket, or a pipe from inside the gateway."""
@@ -89,14 +93,19 @@ class WebSocket:
         if self.connection.behind:
             await self.connection.drain()
             self._pings_received = 0
-        if self._protocol.state is not _OPEN:
-            return
-        self._protocol.send_text(frame)
-        if not self._unflushed_bytes:
-            self._loop.call_soon(self._flush)
-        self._unflushed_bytes += len(frame)
-        if self._unflushed_bytes >= _FLUSH_BYTES:
-            self._flush()
+        self.send_now(frame)
+
+    def send_now(self, frame: bytes) -> bool:
+        if self.connection.behind:
+            return False
+        if self._protocol.state is _OPEN:
+            self._protocol.send_text(frame)
+            if not self._unflushed_bytes:
+                self._loop.call_soon(self._flush)
+            self._unflushed_bytes += len(frame)
+            if self._unflushed_bytes >= _FLUSH_BYTES:
+                self._flush()
+        return True
 
     async def send_bytes(self, data: bytes) -> None:
         """Send a binary message, as `send_frame` sends text."""

@@ -247,14 +247,15 @@ def gateway(call, site, n):
     def saved():
         return {"checkpoint": call("session:checkpoint", **change(1))["checkpoint"]}
 
-    call("session:reset")
     size = f"{100 * n} files"
     yield Work("session:checkpoint", lambda: change(100 * n), f"{size} changed")
     yield Work("session:checkpoint", lambda: change(1), f"1 of {size}")
-    yield Work("session:restore", saved(), size)
+    guests = ("async", "sync", "js", "cli")  # which have joined the session, and may not restore it
+    yield Work("session:restore", saved(), size, without=guests)
     yield Work(FORK, saved(), size)
     yield Work("checkpoint:delete", saved, size)
-    call("session:reset")
+    for each in call("checkpoint:list")["checkpoints"]:
+        call("checkpoint:delete", checkpoint=each["checkpoint"])
     for _ in range(10 * n):
         saved()
     yield Work("checkpoint:list", {}, f"{10 * n} checkpoints")
