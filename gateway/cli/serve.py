@@ -28,7 +28,7 @@ from schemas.config import ServerConfig
 logger = logging.getLogger(__name__)
 
 _WANTED_DESCRIPTORS = 65_536
-_DESCRIPTORS_PER_SESSION = 4
+_DESCRIPTORS_PER_SESSION = 7
 #: Python's 700 is reached by the frames of one busy moment, none of which is cyclic garbage.
 _ALLOCATIONS_PER_COLLECTION = 20_000
 _EXAMPLE = (
