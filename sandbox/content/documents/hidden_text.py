@@ -11,6 +11,7 @@ Name = TypeVar("Name")
 _Styles = dict[str, tuple[bool | None, str]]
 
 _OFF = ("0", "false", "off")
+_WORD_RUNS = ("w:r", "m:r")  # of text, and of an equation
 _WORD_FIELD_PARTS = ("w:fldChar", "w:instrText")  # a field may begin hidden and end shown
 _ODF_HIDDEN = b'text:display="none"'
 _RTF_HIDDEN = re.compile(rb"\\(v|deleted)(?![a-z])")
@@ -36,7 +37,7 @@ def word_without_hidden(xml: bytes, styles_xml: bytes) -> bytes:
         if parent.tag == "w:p":
             inherited = bool(style_hides(styles, _value(parent, "w:pPr", "w:pStyle")))
         for child in parent:
-            if child.tag == "w:r":
+            if child.tag in _WORD_RUNS:
                 by_style = style_hides(styles, _value(child, "w:rPr", "w:rStyle"))
                 if _first_set([_vanishes(child), by_style, inherited]):
                     child[:] = [each for each in child if each.tag in _WORD_FIELD_PARTS]
@@ -47,7 +48,7 @@ def word_without_hidden(xml: bytes, styles_xml: bytes) -> bytes:
         if element.tag != "w:p" or (properties := element.find("w:pPr")) is None:
             return False
         by_style = style_hides(styles, _value(properties, "w:pStyle"))
-        is_empty = not any(len(run) for run in element.iter("w:r"))
+        is_empty = not any(len(each) for each in element.iter() if each.tag in _WORD_RUNS)
         return is_empty and _first_set([_vanishes(properties), by_style])
 
     prune(root := _parse(xml), False)

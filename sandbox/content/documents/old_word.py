@@ -7,6 +7,7 @@ import io
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import pairwise
 
 import olefile  # type: ignore[import-untyped]
 
@@ -92,11 +93,14 @@ def _hiding_styles(sheet: bytes) -> set[int]:
 
 def _runs(main: bytearray, pages: bytes, entry_bytes: int) -> Iterator[tuple[int, int, bytes]]:
     """The start and end of each run that those pages format, and the page from its formats on."""
-    count = (len(pages) - 4) // 8
+    count, reached = (len(pages) - 4) // 8, 0
     for number in struct.unpack_from(f"<{count}I", pages, 4 * (count + 1)):
         page = bytes(main[number * _PAGE_BYTES : (number + 1) * _PAGE_BYTES])
         runs = _number("B", page, _PAGE_BYTES - 1)
         bounds = struct.unpack_from(f"<{runs + 1}I", page)
+        if any(end < start for start, end in pairwise((reached, *bounds))):
+            raise ValueError("Runs overlap, so a hidden one may cover what is shown.")
+        reached = bounds[-1]
         for run in range(runs):
             offset = 2 * _number("B", page, 4 * len(bounds) + run * entry_bytes)
             yield bounds[run], bounds[run + 1], page[offset:] if offset else b""

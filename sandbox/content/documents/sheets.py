@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import math
 import re
 from collections.abc import Sequence
 from functools import cache, partial
@@ -24,6 +25,8 @@ from sandbox.content.documents.tables import Merged, fill_down, markdown_table
 
 _SPANS_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 _DATE = re.compile(r"\d{4}-\d\d-\d\d( |$)")
+_NEGATIVE = re.compile(r"[-\u2212]|\(\D*[\d,.]+\D*\)")
+_NOT_OF_NUMBER = re.compile(r"[^0-9.]")
 _UNCOMPUTED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
 _NEVER_COMPUTED = (
     "its formulas were never computed, so their cells are empty. Open and save it in a "
@@ -82,10 +85,22 @@ def _apply_formats(
 
     for y, x, shown in formatter(sheet.name, value_at):
         row = rows[y - top]
-        is_amount = is_number(value_at(y, x)) and not _DATE.match(shown)
-        if with_values and is_amount and shown != row[x - left]:
-            shown = f"{row[x - left]}{SHOWN_AS}{shown}"
+        exact = row[x - left]
+        if shown != exact and is_number(value := value_at(y, x)) and not _DATE.match(shown):
+            shown = shown if _is_exact(shown, value) else f"{shown} (={exact})"
+            shown = f"{exact}{SHOWN_AS}{shown}" if with_values else shown
         row[x - left] = shown
+
+
+def _is_exact(shown: str, value: float) -> bool:
+    """Whether the text tells the value. A format may round, scale, or show a minus only as red."""
+    if value < 0 and not _NEGATIVE.search(shown):
+        return False
+    try:
+        number = float(_NOT_OF_NUMBER.sub("", shown))
+    except ValueError:
+        return False
+    return math.isclose(number / 100 if "%" in shown else number, abs(value), rel_tol=1e-15)
 
 
 def _merged(sheet: CalamineSheet) -> list[Merged]:

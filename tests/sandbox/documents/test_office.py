@@ -120,6 +120,24 @@ async def test_numbers_read_as_they_are_shown(name):
 
 
 @pytest.mark.parametrize(
+    ("value", "format", "text"),
+    [
+        (-12, "0.00;[Red]0.00", "12.00 (=-12)"),
+        (-12, '0 "(net)";0 "(net)"', "12 (net) (=-12)"),
+        (0.004, "0.00", "0.00 (=0.004)"),
+        (1235000, "#,##0,", "1,235 (=1235000)"),
+        (1, '"Yes";;"No"', "Yes (=1)"),
+        (0.07, "0%", "7%"),
+        (0.1 + 0.2, "0.00", "0.30"),
+    ],
+)
+async def test_a_format_never_hides_the_value(value, format, text):
+    book = openpyxl.Workbook()
+    book.active.cell(1, 1, value).number_format = format
+    assert f"| {text} |" in (await read(saved(book))).text
+
+
+@pytest.mark.parametrize(
     ("epoch", "date"), [(WINDOWS_EPOCH, "2024-01-31"), (MAC_EPOCH, "2028-02-01")]
 )
 async def test_a_date_in_a_built_in_japanese_format(epoch, date):
@@ -146,6 +164,23 @@ async def test_formats_that_cannot_be_read_are_warned_of():
 async def test_hidden_and_deleted_text_is_left_out(name):
     text = (await read(library_or_libreoffice(name, samples.make_marked_docx))).text
     assert text.startswith("It costs 12 euros\n\nPay here.\n\n|")
+
+
+async def test_an_equation_stays_when_only_its_paragraphs_mark_is_hidden():
+    """That is how Word puts a number on the same line."""
+    hidden = "<w:pPr><w:rPr><w:vanish/><w:specVanish/></w:rPr></w:pPr>"
+    equation = "<m:oMath><m:r><m:t>F=ma</m:t></m:r></m:oMath>"
+    document = docx.Document()
+    document.element.body.insert(0, parse_xml(f"<w:p {nsdecls('w', 'm')}>{hidden}{equation}</w:p>"))
+    assert (await read(saved(document))).text == "$F=ma$"
+
+
+async def test_a_hidden_run_whose_end_is_damaged_takes_no_shown_text_with_it():
+    data = bytearray((SAVED / "marked.doc").read_bytes())
+    data[0x4009] = 0x66  # in the page of character formats, the second run's end
+    document = await read(bytes(data))
+    assert "12 euros" in document.text and "Bergen" in document.text
+    assert ["damaged" in warning for warning in document.warnings] == [True]
 
 
 @pytest.mark.parametrize(

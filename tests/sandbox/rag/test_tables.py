@@ -36,8 +36,17 @@ def test_a_sheets_numbers_are_found_as_shown_and_filtered_by_value(client):
         tax.number_format, fee.number_format = "0%", '"NOK "#,##0.00'
     assert index(client, {"t.xlsx": saved(book)})["warnings"] == []
     found = best(client, "city", where={"tax": {"$lt": 0.2}})
-    assert found["text"] == "city: Oslo\ntax: 15%\nfee: NOK 1,234.57"
+    assert found["text"] == "city: Oslo\ntax: 15%\nfee: NOK 1,234.57 (=1234.567)"
     assert found["metadata"] == {"path": "t.xlsx", "city": "Oslo", "tax": 0.15, "fee": 1234.567}
+
+
+def test_a_rows_id_is_its_value_whatever_the_format(client):
+    book = openpyxl.Workbook()
+    for row in ["id", "city"], [1200, "Oslo"]:
+        book.active.append(row)
+    book.active["A2"].number_format = "#,##0"
+    index(client, {"t.xlsx": saved(book)})
+    assert best(client, "Oslo")["id"] == "t.xlsx#Sheet!1200"
 
 
 def test_a_cover_sheet_is_text_and_a_list_is_records():

@@ -32,7 +32,7 @@ from ...types import Document
 from ..storage import metadata
 from ..storage.layout import ChunkedDocument, Place
 from .chunking import Structure, chunks_of
-from .records import ColumnTypes, Record, Table, read_csv, read_json_lines, read_sheet
+from .records import ColumnTypes, Record, Table, exact, read_csv, read_json_lines, read_sheet
 
 BLANK = "it holds no text"
 _NO_RECORDS = "it holds no records"
@@ -301,13 +301,13 @@ class Parser(ExitStack):
         ids, count = _RecordIds(), 0
         for count, (_, record) in enumerate(read(), 1):
             _check_count(count)
-            ids.observe(record)
+            ids.observe(exact(record))
             check(record)
         key = ids.field()
 
         def documents() -> Iterator[ChunkedDocument]:
             for number, (row, record) in enumerate(read(), 1):
-                name = str(record[key])[:_SHORT] if key else row if sheet else number
+                name = str(exact(record)[key])[:_SHORT] if key else row if sheet else number
                 id = f"{path}#{sheet}!{name}" if sheet else f"{path}#{name}"
                 text, fields = _text_and_fields(record, convert(record))
                 structure = Structure(names, place=Place(sheet=sheet, row=row))

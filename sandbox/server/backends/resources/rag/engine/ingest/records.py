@@ -298,7 +298,8 @@ _UNSORTABLE_DATE = re.compile(
 _AS_NUMBER, _AS_DATE = "numbers like 1234.5", "dates like 2024-01-31"
 
 
-def _exact(record: Record) -> Record:
+def exact(record: Record) -> Record:
+    """The record with a sheet's numbers as values, whatever their formats."""
     return record.exact if isinstance(record, _ShownRecord) else record
 
 
@@ -318,7 +319,7 @@ class ColumnTypes:
         self._doubts: dict[str, tuple[str, str]] = {}
 
     def observe(self, record: Record) -> None:
-        for name, cell in _exact(record).items():
+        for name, cell in exact(record).items():
             if "," in cell and _DECIMAL_COMMA.fullmatch(cell):
                 self._continental = True
             if _CODE.fullmatch(cell):
@@ -336,7 +337,7 @@ class ColumnTypes:
 
     def convert(self, record: Record) -> Record:
         """Call this only once every record has been observed."""
-        return {name: self._convert(name, cell) for name, cell in _exact(record).items()}
+        return {name: self._convert(name, cell) for name, cell in exact(record).items()}
 
     def warnings(self) -> list[str]:
         """One for each column that a range would filter wrongly."""
