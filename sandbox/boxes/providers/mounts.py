@@ -23,13 +23,21 @@ def local_mounts(file: ConfigFile) -> list[Mount]:
             raise file.error(("box", "mounts", index, "target"), "must be an absolute path")
         mounts.append(replace(mount, source=source, target=mount.target or source))
     writable = [mount for mount in mounts if mount.writable]
-    for index, mount in enumerate(mounts):
-        for link in _links_on_the_way(Path(mount.source)):
+
+    def refuse_changeable_links(path: Path, *where: str | int) -> None:
+        for link in _links_on_the_way(path):
             if paths_in_box([link.parent], writable):
                 cause = f"boxes could change the link {link}. Give the path that it leads to"
-                raise file.error(("box", "mounts", index, "source"), cause)
-    hidden = (path.resolve() for path in (*_secret_paths(file), file.storage_directory))
-    folders = [folder for path in hidden for folder in path.parents if folder.exists()]
+                raise file.error(("box", "mounts", *where), cause)
+
+    for index, mount in enumerate(mounts):
+        refuse_changeable_links(Path(mount.source), index, "source")
+    for path in (hidden := [*_secret_paths(file), file.storage_directory]):
+        refuse_changeable_links(path)
+    if paths_in_box([file.storage_directory], writable):
+        with suppress(OSError):  # the provider reports it, when it makes the folder itself
+            file.storage_directory.parent.mkdir(parents=True, exist_ok=True)  # to be pinned
+    folders = [folder for path in hidden for folder in path.resolve().parents if folder.exists()]
     return pinned(mounts, os.path.realpath, folders)
 
 

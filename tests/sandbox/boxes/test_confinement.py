@@ -100,8 +100,10 @@ def test_the_folders_of_what_is_hidden_stay_in_place(tmp_path):
     (settings := tmp_path / "project/settings").mkdir(parents=True)
     (tmp_path / "project").chmod(0o777)
     config = SHELL | {"box": {"mounts": [{"source": "..", "target": "/project", "writable": True}]}}
+    config["storage"] = {"path": "../new/state"}  # which this first start makes
     with run_gateway(settings, config) as gateway, gateway.connect() as client:
-        assert "busy" in client.bash("mv /project/settings /project/moved")["stderr"]
+        for folder in "settings", "new":
+            assert "busy" in client.bash(f"mv /project/{folder} /project/moved")["stderr"]
         assert client.bash("cat /project/settings/config.json")["stdout"] == ""
 
 
@@ -113,6 +115,15 @@ def test_no_mount_may_follow_a_link_that_boxes_could_change(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(SHELL | {"box": {"mounts": mounts}}))
     refusal = towline(tmp_path, "serve", "--port", "0", timeout=60).stderr
     assert "box.mounts[1].source" in refusal and "out/latest" in refusal
+
+
+def test_nor_may_the_storage_folder(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/state").symlink_to(tmp_path)
+    box = {"mounts": [{"source": "out", "writable": True}]}
+    config = SHELL | {"box": box, "storage": {"path": "out/state/towline"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert "change the link" in towline(tmp_path, "serve", "--port", "0", timeout=60).stderr
 
 
 def test_a_mount_shows_nothing_of_the_storage_folder(gateway, client):
