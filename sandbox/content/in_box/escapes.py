@@ -26,7 +26,7 @@ _COLOUR_OR_ERASE = re.compile(r"\x1b\[[0-9;:]*[mK]")
 #: What stays the same as a meter runs.
 _WORD = re.compile(r"[^\W\d_]+|%")
 #: What tells a meter from a row with a number: a share, a rate, a bar, a spinner or trailing dots.
-_SIGN_OF_METER = re.compile(r"%|(?:B|it)/s|[=#]{3}|[\u2580-\u259f\u2800-\u28ff]|\.\.\.")
+_SIGN_OF_METER = re.compile(r"%|(?:B|it|bits)/s|[=#]{3}|[\u2580-\u259f\u2800-\u28ff]|\.\.\.")
 #: The 9 of `got 1/9`. In a date, the number after the slash changes or has another slash.
 _TOTAL = re.compile(r"(?<![\d/])\d+(?:/| / | of )(\d+)(?![\d/])")
 #: A separator of a table's columns, or a move of the cursor.

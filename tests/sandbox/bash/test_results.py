@@ -59,6 +59,7 @@ def test_so_it_does_in_a_cell_and_raw_keeps_everything(client):
         ("loading\r       \rdone\n", "done\n"),
         ("got 1/9\rgot 9/9\rdone\n", "got 9/9\rdone\n"),
         ("10%\r100%\r", "100%"),
+        ("frame=1 rate=5kbits/s\rframe=2 rate=6kbits/s\n", "frame=2 rate=6kbits/s\n"),  # ffmpeg
         ("[==> ] 1 of 2\r[====] 2 of 2\n", "[====] 2 of 2\n"),
         ("Counting:  50% (1/2)\rCounting: 100% (2/2)\n", "Counting: 100% (2/2)\n"),
         ("wait\r\x1b[K", ""),
