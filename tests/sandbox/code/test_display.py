@@ -33,6 +33,10 @@ TEXTS = [
         "HTML('<table><tr><th rowspan=2>a<td>1<td rowspan=3>z<tr><td>2<tr><td>b<td>3</table>')",
         "| a | 1 | z\n| a | 2 | z\n| b | 3 | z",
     ),
+    (
+        "HTML('<table><tr><th colspan=2 rowspan=2>a<th>b<tr><td>1<tr><td>x<td>y<td>2</table>')",
+        "| a | | b\n| a | | 1\n| x | y | 2",
+    ),
     ("Math('x^2')", "$\\displaystyle x^2$"),
     ("JSON({'a': 'é'})", '{"a": "é"}'),
     ("having(_repr_html_=lambda _: '<b>a</b> b')", "a b"),

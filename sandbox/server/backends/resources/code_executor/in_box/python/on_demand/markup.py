@@ -13,6 +13,7 @@ from ..output import notes, remark
 _BLOCKS = {"p", "div", "br", "hr", "tr", "li", "pre", "table", "caption", "dt", "dd", "summary"}
 _BLOCKS |= {f"h{level}" for level in range(1, 7)}
 _MAX_REPEATED_CHARS = 300
+_MAX_COLSPAN = 1000  # as in browsers
 _HIDDEN = {"script", "style", "svg", "audio", "video"}
 _NEEDS_BROWSER = {"script", "svg", "audio", "video", "iframe", "canvas", "embed", "object"}
 
@@ -38,7 +39,7 @@ def show_html(html: str) -> str:
 
 
 def _span(value: str | None) -> int:
-    return int(value) if value and value.isdecimal() else 1
+    return max(int(value), 1) if value and value.isdecimal() else 1
 
 
 class _Reader(HTMLParser):
@@ -52,7 +53,7 @@ class _Reader(HTMLParser):
         self._preformatted = False
         self._link: str | None = None
         self._column = 0
-        #: By column, the cells that reach into the rows below: their text, and how many rows.
+        #: By column, the cells that reach there from above or from the left: text, and rows to go.
         self._merged: dict[int, tuple[list[str], int]] = {}
         self._merging: list[str] = []  # the text of the open cell
 
@@ -76,7 +77,9 @@ class _Reader(HTMLParser):
             self._merging = []
             if height > 1:
                 self._merged[self._column] = self._merging, height - 1
-            self._column += width
+            self._column += 1
+            for column in range(self._column, self._column + min(width, _MAX_COLSPAN) - 1):
+                self._merged[column] = [], height  # blanks, which keep later cells in place
         elif tag == "a":
             self._link = attributes.get("href")
         elif tag == "img":
@@ -107,7 +110,7 @@ class _Reader(HTMLParser):
         self.parts.append(("| " if self.parts[-1][-1].isspace() else " | ") + text)
 
     def _repeat_merged(self) -> None:
-        """Add the cells that reach down to here from the rows above."""
+        """Add the cells that reach here from above or from the left."""
         while merged := self._merged.pop(self._column, None):
             text, rows = merged
             self._add_cell("".join(text).strip()[:_MAX_REPEATED_CHARS])
