@@ -22,7 +22,6 @@ logger = logging.getLogger(__name__)
 _RETRYABLE = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
 #: A page sees no HTTP status, and would go on trying to resume a session that has gone.
 _TOLD_TO_PAGES = (*_RETRYABLE, HTTPStatus.GONE, HTTPStatus.MISDIRECTED_REQUEST)
-_MAX_REASON_BYTES = 123  # of a close frame
 
 
 async def route(state: GatewayState, mcp: McpEndpoint, request: Request) -> Answer:
@@ -46,8 +45,7 @@ async def route(state: GatewayState, mcp: McpEndpoint, request: Request) -> Answ
         state.metrics.rejections.labels(int(rejection.status)).inc()
         tell_page = rejection.status in _TOLD_TO_PAGES or isinstance(rejection, StorageRejection)
         if tell_page and opening and handshake.BUSY_SUBPROTOCOL in opening.subprotocols:
-            reason = str(rejection).encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
-            close = partial(WebSocket.close, code=4000 + rejection.status, reason=reason)
+            close = partial(WebSocket.close, code=4000 + rejection.status, reason=str(rejection))
             return opening.accept(handshake.BUSY_SUBPROTOCOL, state.config, close)
         if rejection.status in _RETRYABLE:
             rejection.response.headers["Retry-After"] = "1"

@@ -15,9 +15,6 @@ from gateway.transport.websocket import WebSocket
 from sandbox.net.egress.streams import HALF_CLOSED_TIMEOUT, splice
 from schemas.errors import ToolError
 
-#: What a close frame has room for.
-_MAX_REASON_BYTES = 123
-
 
 async def serve_forward(
     previews: Previews, live: LiveSession, port: int, socket: WebSocket
@@ -32,7 +29,7 @@ async def serve_forward(
                     await anyio.sleep(HALF_CLOSED_TIMEOUT)
                 tasks.cancel_scope.cancel()
     except (ToolError, Rejection) as error:
-        reason = str(error).encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
+        reason = str(error)
     await socket.close(CloseCode.INTERNAL_ERROR, reason)
 
 

@@ -23,6 +23,8 @@ MAX_FRAGMENTS = 100_000
 #: Pings, and pongs that we didn't ask for, between two of our pings or while the client is behind.
 MAX_PINGS = 10_000
 _FLUSH_BYTES = 64 * 1024
+#: What a close frame has room for.
+_MAX_REASON_BYTES = 123
 # Every frame needs these, and looking up an enum's member is slow.
 _OPEN, _TEXT, _CLOSE = State.OPEN, Opcode.TEXT, Opcode.CLOSE
 
@@ -128,6 +130,7 @@ class WebSocket:
         self._accepting = False
         self.connection.clear_inbox()  # or reading may stay paused, and miss the answer
         if self._protocol.state is _OPEN:
+            reason = reason.encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
             self._protocol.send_close(code, reason)
             self._flush()
         with anyio.move_on_after(CLOSE_TIMEOUT, shield=True):
