@@ -5,10 +5,13 @@ and the file in memory. Our side is a whole call through the socket: `visit` fro
 loopback, and `rag:index`. Set BENCH_QUICK=1 to see only that it all runs.
 """
 
+import asyncio
 import json
 import os
 import sys
+from contextlib import closing
 
+from tests.benchmarks.bench_rag import EMBEDDER, Bare
 from tests.benchmarks.measure import Session, p50, timings
 from tests.benchmarks.questions import corpus
 from tests.harness import run_gateway
@@ -52,10 +55,15 @@ from sentence_transformers import SentenceTransformer
 model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
 model.max_seq_length = 512  # as ours, or it would read only the start of a long chunk
 texts = json.load(open(sys.argv[1]))
-model.encode(texts[:8])
-began = time.perf_counter()
-model.encode(texts)
-print(len(texts) / (time.perf_counter() - began))
+
+def rate(texts, batch_size):
+    began = time.perf_counter()
+    model.encode(texts, batch_size=batch_size)
+    return len(texts) / (time.perf_counter() - began)
+
+# Its default of 32 is not the fastest on every processor. The trials also warm it up.
+model.encode(texts[:32])
+print(rate(texts, max((4, 8, 16, 32), key=lambda size: rate(texts[:128], size))))
 """
 
 
@@ -115,13 +123,23 @@ def run(report, directory):
 
 
 def indexing(report, directory, session):
-    """Functions of the standard library, of one chunk each. The peer embeds, and stores nothing."""
+    """Functions of the standard library, of one chunk each. The peers embed, and store nothing.
+
+    sentence-transformers runs 32-bit weights on PyTorch, whose matrix library is slow on some
+    AMD processors. Bare ONNX Runtime shows how much of our lead is the runtime's and the weights'.
+    """
     texts = [text for _, text, _ in labelled(CHUNKS)]
     (directory / "texts.json").write_text(json.dumps(texts))
     python = environment("sentence-transformers", "sentence-transformers==6.2.0", "torch==2.13.0")
     output = rootfs.run(python, "-c", SENTENCE_TRANSFORMERS, directory / "texts.json")
     peer = float(output.splitlines()[-1])
-    report("sentence-transformers", peer, "chunks/s")
+    report("sentence-transformers, at its best batch size", peer, "chunks/s")
+    for weights, file in {"32-bit": "onnx/model.onnx", "our 8-bit": EMBEDDER.onnx_file}.items():
+        with closing(asyncio.new_event_loop()) as loop:
+            embed = Bare(loop, file).embed
+            embed(texts[0])
+            [taken] = timings(lambda embed=embed: list(map(embed, texts)), 1, warmup=0)
+        report(f"bare ONNX Runtime, {weights} weights", 1000 * len(texts) / taken, "chunks/s")
     inline = [{"id": str(number), "text": text} for number, text in enumerate(texts)]
     [taken] = timings(lambda: session.call("rag:index", documents=inline), 1, warmup=0)
     report("rag:index", 1000 * len(texts) / taken, "chunks/s", at_least=2 * peer)

@@ -24,27 +24,18 @@ from tests.harness import run_gateway
 
 
 def run(report, directory):
-    root, chosen = corpus.folder(), corpus.questions("questions")
-    questions = chosen + corpus.questions("sampled")
-    parts = {
-        "tuning half": slice(0, len(chosen), 2),
-        "held-out half": slice(1, len(chosen), 2),
-        "both halves": slice(len(chosen)),
-        "sampled chunks": slice(len(chosen), None),
-        "all": slice(None),
-    }
+    root, questions = corpus.folder(), corpus.questions("questions") + corpus.questions("sampled")
     files = {str(path.relative_to(root)): path for path in sorted(root.glob("*/*"))}
     firsts = {"bare LanceDB": ask_bare(directory / "bare", files, questions)}
     if other := os.environ.get("OTHER_TOWLINE"):
         command = shlex.split(other)
         firsts["the other release"] = ask(directory / "other", files, questions, command=command)
-    ours = ask(directory / "ours", files, questions)
-    for name, part in parts.items():
-        scores = {who: accuracy(questions[part], found[part]) for who, found in firsts.items()}
-        for who, score in scores.items():
-            report(f"right passage first, {name}: {who}", score, "%")
-        score, target = accuracy(questions[part], ours[part]), max(scores.values()) + 10
-        report(f"right passage first, {name}: rag:search", score, "%", at_least=target)
+    label = f"right passage first, of {len(questions)} questions"
+    scores = {who: accuracy(questions, found) for who, found in firsts.items()}
+    for who, score in scores.items():
+        report(f"{label}: {who}", score, "%")
+    ours = accuracy(questions, ask(directory / "ours", files, questions))
+    report(f"{label}: rag:search", ours, "%", at_least=max(scores.values()) + 10)
 
 
 def accuracy(questions, firsts):

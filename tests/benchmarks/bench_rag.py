@@ -40,7 +40,7 @@ LARGE = 100_000
 
 
 class Bare:
-    def __init__(self, loop):
+    def __init__(self, loop, file=EMBEDDER.onnx_file):
         tokenizer = Tokenizer.from_file(hf_hub_download(EMBEDDER.model, "tokenizer.json"))
         tokenizer.padding = None  # the file asks for 128 tokens always, which would be unfair
         tokenizer.truncation = Truncation(max_length=512)  # nor should it stop at 128
@@ -49,7 +49,7 @@ class Bare:
         options.add_session_config_entry(
             "session.force_spinning_stop", "1"
         )  # leave LanceDB the cores
-        model = hf_hub_download(EMBEDDER.model, EMBEDDER.onnx_file)
+        model = hf_hub_download(EMBEDDER.model, file)
         self._model = onnxruntime.InferenceSession(model, options)
         self._run = loop.run_until_complete
 
