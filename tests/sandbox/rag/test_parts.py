@@ -195,8 +195,8 @@ async def test_a_batch_of_searches_takes_one_place_in_the_reranker_s_line():
     assert (first, len(line)) == (["many", "one"], 21)
 
 
-def chunk(text, *headings):
-    return layout.Row("id", 0, 0, None, text, "{}", json.dumps({"headings": headings}))
+def chunk(text, *headings, id="id"):
+    return layout.Row(id, 0, 0, None, text, "{}", json.dumps({"headings": headings}))
 
 
 @pytest.mark.parametrize(
@@ -207,16 +207,29 @@ def chunk(text, *headings):
         ("gate 11", chunk("gate 110"), chunk("“11”\xa0gate")),
         ("high water", chunk("water is high"), chunk("is high\n  water")),
         ("moorings", chunk("Fees: mooring", "Fees"), chunk("Mooring: fees", "Mooring")),
-        ("fees", chunk("Twelve euros", "Fees"), chunk("## Fees\n\nTwelve euros", "Fees")),
+        ("moorings", chunk("Fees"), chunk("Fees", id="docs/mooring.md")),
+        ("berth fees", chunk("Berth 7 is closed"), chunk("Fees for berthing")),
+        ("cafe creme", chunk("cafe noir"), chunk("Café crème")),
+        ("Straße", chunk("Weg"), chunk("STRASSE")),
+        ("東京 天気", chunk("タグ: 東京"), chunk("明日の東京の天気は晴れです。")),
+        ("서울 날씨", chunk("태그: 서울"), chunk("서울의 날씨는 맑습니다")),
+        ("पानी", chunk("पुनः"), chunk("यह पानी।")),
     ],
 )
 def test_wording_decides_between_chunks_of_about_the_same_score(query, worse, better):
     assert [row for row, _ in rescore(query, [(worse, 0.6), (better, 0.55)])] == [better, worse]
 
 
-def test_rescored_chunks_stay_in_order_with_the_rest_and_score_at_most_1():
-    ranked = [(chunk("high water", "High water"), 1 - n / 30) for n in range(30)]
-    for query in ("high water", "?!", "absent"):
-        scores = [score for _, score in rescore(query, ranked)]
-        assert scores == sorted(scores, reverse=True) and len(scores) == 30
-        assert (scores[0] == pytest.approx(1)) == (query == "high water")
+def test_a_row_s_number_is_not_one_of_its_words():
+    for id in ("orders.csv#17", "17"):
+        ranked = [(chunk("order 71"), 0.6), (chunk("order 18", id=id), 0.59)]
+        assert rescore("17", ranked) == ranked
+
+
+def test_rescoring_moves_only_the_best_chunks_and_keeps_the_scores():
+    ranked = [(chunk(f"gate {n}"), 1 - n / 100) for n in range(30)]
+    rows, scores = zip(*rescore("gate 9", ranked), strict=True)
+    assert [row.text for row in rows[:2]] == ["gate 9", "gate 0"]
+    assert list(scores) == [score for _, score in ranked]
+    for query in ("gate 10", "?!", "gate 9 " + "and so on " * 100):
+        assert rescore(query, ranked) == ranked
