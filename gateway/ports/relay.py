@@ -92,8 +92,11 @@ class _Relay:
         except BaseException:
             self._channel.close()
             raise
+        # A careless app leaves a request's body unread, or sends a body for HEAD. Either would be
+        # taken for a part of the next exchange, which may be another visitor's.
+        is_plain = self._request.method == "GET" and not self._request.has_body
         # Another request may be waiting for a server that takes one connection at a time.
-        if self._app.reusable and not self._app.unread and len(preview.scopes) == 1:
+        if is_plain and self._app.reusable and not self._app.unread and len(preview.scopes) == 1:
             preview.idle.keep(self._channel)
         else:
             self._channel.close()

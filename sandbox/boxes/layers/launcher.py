@@ -105,7 +105,7 @@ class LayerLauncher:
         background: Background,
     ) -> None:
         self._ids, self._folder = ids, folder
-        self._default_owner = default_ids or (0, 0)
+        self._default_ids, self._default_owner = default_ids, default_ids or (0, 0)
         self._filters = filters
         self._host_zygote = _Zygote("host", ids, folder, background)
         self._image_zygote = _Zygote("images", ids, folder, background)
@@ -114,8 +114,8 @@ class LayerLauncher:
         self._numbers = itertools.count(1)
 
     def problem(self, kernel: tuple[int, int]) -> str | None:
-        """Why no box can be started on layers here, as far as is known without trying."""
-        return "Boxes on layers need Linux 5.12." if kernel < _OLDEST_KERNEL else self._ids.problem
+        """Why no box can be forked here, as far as is known without trying."""
+        return "The zygote needs Linux 5.12." if kernel < _OLDEST_KERNEL else self._ids.problem
 
     @asynccontextmanager
     async def run(
@@ -224,6 +224,7 @@ class LayerLauncher:
             "namespace_owner": own_id if self._ids.is_privileged else None,
             "user": user,
             "owner": owner,
+            "keeps_groups": not (stack.is_image or self._default_ids),
             "capabilities": sum(1 << bit for bit in _CAPABILITIES.values() if stack.is_image),
             "rlimits": rlimits,
             "seccomp_filter": seccomp_filter,

@@ -120,7 +120,7 @@ class BubblewrapProvider(Provider):
         problem = self._layers.problem(self._jail.host.kernel)
         return [
             *user,
-            *([f"bwrap starts each box, as {self._not_forked}"] if self._not_forked else []),
+            *([f"bwrap starts each box ({self._not_forked})"] if self._not_forked else []),
             f"system calls: {calls}",
             self._capturer.describe(),
             *self._disks.describe(),

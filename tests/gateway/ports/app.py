@@ -9,6 +9,8 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+STRAY = b"HTTP/1.1 418 -\r\nContent-Length: 0\r\n\r\n"
+
 
 class App(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -51,6 +53,11 @@ class App(BaseHTTPRequestHandler):
             self.close_connection = self.requests > int(url.query)
             if not self.close_connection:
                 self.answer(b"%d" % self.requests)
+        elif url.path == "/careless":  # leaves a body unread, and sends one even for HEAD
+            self.wfile.write(b"HTTP/1.1 200 -\r\nContent-Length: %d\r\n\r\n" % len(STRAY))
+            if self.command == "HEAD":
+                self.rfile.peek()  # so late that the next request has come
+            self.wfile.write(STRAY)
         elif url.path == "/junk":
             self.close_connection = True
             self.wfile.write(b"SSH-2.0-not-http\r\n\r\n")

@@ -59,6 +59,13 @@ def test_a_connection_is_used_again_but_never_at_the_cost_of_an_answer(url):
     assert status(url, "/requests?0") == 502
 
 
+@pytest.mark.parametrize(("method", "body"), [("POST", b"{}"), ("GET", b"{}"), ("HEAD", None)])
+def test_what_a_careless_app_leaves_of_one_request_is_no_part_of_the_next(url, method, body):
+    with visit(url, "/careless", method, body=body) as response:
+        response.read()
+    assert status(url) == 200
+
+
 @pytest.mark.parametrize("chunked", [False, True])
 def test_a_large_body_arrives_whole(url, chunked):
     pieces = [bytes([n]) * 300_000 for n in range(40)]
@@ -109,6 +116,8 @@ def test_after_a_restore_the_url_leads_to_the_new_box(client):
             response.read()
     assert status(url) == 502
     assert start_app(client, 3000) == [url] and status(url) == 200
+    client.call("session:restore", checkpoint=checkpoint)  # while that connection is idle
+    assert status(url) == 502
 
 
 def is_probed(visitor):

@@ -39,11 +39,13 @@ def gateway(request):
     (project / "out/docs/api").mkdir(parents=True)
     for folder in "out", "out/docs", "out/docs/api":
         (project / folder).chmod(0o777)
+    (project / "data").mkdir()  # open to boxes' user, whatever the gateway's umask
     (project / "notes.txt").write_text("shared\n")
     mounts = [
         {"source": ".", "target": "/project"},
         {"source": "out/docs/api", "target": "/out/docs/api", "name": "guarded"},
         {"source": "out", "target": "/out", "writable": True},
+        {"source": "notes.txt", "target": "/proc/version"},
     ]
     config = {
         "box": {
@@ -59,7 +61,8 @@ def gateway(request):
         command = as_ordinary_user(project) if "ordinary" in request.param else None
         if command:
             os.chown(directory, ORDINARY_USER, ORDINARY_USER)
-        with run_gateway(project, config, command=command, env={"PRIVATE": "hush"}) as running:
+        env = {"PRIVATE": "hush"}
+        with run_gateway(project, config, command=command, env=env, umask=0o027) as running:
             assert ("bwrap starts each box" in running.log) == ("bwrap" in request.param)
             yield running
             if command:
@@ -81,6 +84,15 @@ def test_mounts_and_variables_but_not_the_configuration_among_them(gateway, clie
     assert (gateway.directory / "out/file").read_text() == "hello\n"
     assert client.bash("touch /project/new")["exit_code"] != 0
     assert client.bash("cat /project/config.json")["stdout"] == ""
+
+
+def test_a_mount_can_cover_a_part_of_proc(client):
+    assert client.sh("cat /proc/version") == "shared\n"
+
+
+def test_files_in_a_mount_are_as_private_as_the_gateways_umask_makes_them(gateway, client):
+    client.sh("touch /out/private")
+    assert (gateway.directory / "out/private").stat().st_mode & 0o777 == 0o640
 
 
 def test_the_source_of_a_mount_stays_in_place_inside_a_writable_one(client):
@@ -176,6 +188,11 @@ def test_a_box_keeps_no_privilege_and_no_descriptor_from_its_start(client):
         assert theirs != os.readlink(f"/proc/self/ns/{kind}")
 
 
+def test_the_supervisors_program_is_on_a_read_only_mount(client):
+    flags = client.sh("""python3 -c 'import os; print(os.statvfs("/proc/1/exe").f_flag)'""")
+    assert int(flags) & os.ST_RDONLY
+
+
 def test_a_box_cannot_raise_its_share_of_what_the_kernel_rations(gateway, client):
     for name in "max_net_namespaces", "max_inotify_instances":
         assert client.bash(f"echo 99999 >/proc/sys/user/{name}")["exit_code"] != 0
@@ -219,6 +236,39 @@ def test_a_box_has_none_of_roots_groups(tmp_path):
     needs.root("give the gateway a group")
     with run_gateway(tmp_path, SHELL, extra_groups=[4242]) as gateway, gateway.connect() as client:
         assert client.sh("grep Groups /proc/self/status").split() == ["Groups:"]
+
+
+def test_an_ordinary_users_groups_still_open_a_mount():
+    with tempfile.TemporaryDirectory() as directory:
+        command = as_ordinary_user(directory, subordinate_ids=True)
+        command[command.index("--clear-groups")] = "--groups=4242"
+        (data := Path(directory, "data.txt")).write_text("the team's\n")
+        os.chown(data, 0, 4242)
+        data.chmod(0o640)
+        config = SHELL | {"box": {"mounts": [{"source": "data.txt", "target": "/data.txt"}]}}
+        with (
+            run_gateway(directory, config, command=command) as gateway,
+            gateway.connect() as client,
+        ):
+            assert client.sh("cat /data.txt") == "the team's\n"
+            checkpoint = client.call("session:checkpoint")["checkpoint"]
+            client.call("session:restore", checkpoint=checkpoint)
+            assert client.sh("cat /data.txt") == "the team's\n"
+
+
+def test_a_new_box_sees_what_the_host_has_mounted_since_the_start(tmp_path):
+    needs.root("mount a filesystem")
+    (source := tmp_path / "disk").mkdir()
+    config = SHELL | {"box": {"mounts": [{"source": "disk", "target": "/disk"}]}}
+    command = ["unshare", "--mount", *towline_command()]  # where, as in a container, none spreads
+    with run_gateway(tmp_path, config, command=command) as gateway, gateway.connect() as earlier:
+        assert earlier.sh("ls /disk") == ""
+        script = 'mount -t tmpfs none "$0" && touch "$0/new"'
+        inside = ["nsenter", "--mount", f"--target={gateway.process.pid}"]
+        subprocess.run([*inside, "sh", "-c", script, source], check=True)
+        with gateway.connect() as later:
+            assert later.sh("ls /disk") == "new\n"
+        assert earlier.sh("echo alive >/dev/null; ls /disk") == ""
 
 
 def test_a_box_starts_with_one_locale_setting_and_no_ignored_signal(client):

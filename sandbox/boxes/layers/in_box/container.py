@@ -61,6 +61,8 @@ if TYPE_CHECKING:
         #: The uid and gid of process 1, in the box and as the zygote sees them.
         user: tuple[int, int]
         owner: tuple[int, int]
+        #: Whether it has the gateway's supplementary groups, which may be what opens a mount.
+        keeps_groups: bool
         #: A mask. With none, set-uid programs gain nothing either.
         capabilities: int
         #: For each resource: its limit, and whether that is also the hard one.
@@ -101,9 +103,12 @@ def enter(
         network: The socket on which the gateway awaits its sockets in the box's network.
     """
     os.setsid()
+    umask = os.umask(0o022)
     settings = _switch_root(plan, id_maps)
-    with suppress(PermissionError):  # an ordinary user with no subordinate ids keeps its groups
-        os.setgroups([])
+    os.umask(umask)
+    if not plan["keeps_groups"]:
+        with suppress(PermissionError):  # an ordinary user with no subordinate ids can't
+            os.setgroups([])
     if plan["namespace_owner"]:
         with suppress(OSError):  # in a container, the id may not exist
             syscalls.set_euid_keeping_capabilities(plan["namespace_owner"])
@@ -172,7 +177,8 @@ def _switch_root(plan: Plan, id_maps: dict[str, int]) -> int:
     syscalls.attach(dev, "/dev")
     syscalls.mount("devpts", "/dev/pts", NO_SUID | NO_EXEC, "newinstance,ptmxmode=666,mode=620")
     syscalls.mount("tmpfs", "/dev/shm", NO_SUID | NO_DEVICES, plan["shared_memory_options"])
-    for tree, target in trees:
+    in_proc = [(tree, target) for tree, target in trees if target.startswith("/proc/")]
+    for tree, target in (each for each in trees if each not in in_proc):
         path = target
         if not os.path.exists(path) or os.path.islink(path):
             path = path if path in plan["files"] else os.path.realpath(path)
@@ -180,7 +186,9 @@ def _switch_root(plan: Plan, id_maps: dict[str, int]) -> int:
             make_mount_point(path, is_directory[target])
             syscalls.act_on_files_as(0, 0)
         syscalls.attach(tree, path)
-    syscalls.attach(proc, "/proc")  # last, as its links lead to whatever we have open
+    syscalls.attach(proc, "/proc")  # late, as its links lead to whatever we have open
+    for tree, target in in_proc:
+        syscalls.attach(tree, target)
     if plan["capabilities"]:  # no other box could write there
         for path in filter(os.path.exists, _READ_ONLY_IN_PROC):
             syscalls.attach(syscalls.clone_mounts(path, READ_ONLY), path)

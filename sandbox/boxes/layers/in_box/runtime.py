@@ -36,7 +36,7 @@ def main() -> None:
     template, system, *arguments = sys.argv[1:]
     try:
         syscalls.separate_mounts()
-        os.umask(0o022)
+        umask = os.umask(0o022)
         make_mount_point(template, is_directory=True)
         _bind(template, template)  # so that a box can take all its mounts away at once
         os.chdir(template)
@@ -47,14 +47,25 @@ def main() -> None:
                 os.symlink(target, name)
         for name in _DEVICES:
             _bind(f"/dev/{name}", name)
-        python = [sys.executable]
         if system == "images":
             _gather_programs(os.path.basename(RUNTIME))
             python = HOST_PROGRAMS["python3"]
+        else:
+            # A box's /proc/1/exe leads to the mount from which the zygote was started.
+            syscalls.attach(syscalls.clone_mounts(_python_folder(), READ_ONLY), _python_folder())
+            python = [sys.executable]
+            os.umask(umask)  # the gateway's, as for a box that bubblewrap starts
         syscalls.attach(syscalls.clone_mounts(".", READ_ONLY | NO_SUID), "/dev")
         os.execve(python[0], [*python, *arguments], {"LANG": "C.UTF-8"})
     except OSError as error:
         sys.exit(str(error))
+
+
+def uncover_host() -> None:
+    """Once restarted, take away the mounts that `main` put over the host's folders."""
+    syscalls.unmount("/dev")
+    if not sys.executable.startswith(RUNTIME):
+        syscalls.unmount(_python_folder())
 
 
 def make_mount_point(path: str, is_directory: bool) -> None:
@@ -69,6 +80,10 @@ def make_mount_point(path: str, is_directory: bool) -> None:
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path))
         make_mount_point(path, is_directory)
+
+
+def _python_folder() -> str:
+    return os.path.dirname(os.path.realpath(sys.executable))
 
 
 def _bind(source: str, target: str) -> None:

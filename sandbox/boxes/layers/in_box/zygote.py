@@ -20,7 +20,7 @@ from sandbox.boxes.network.in_box import capture
 from sandbox.boxes.supervisor import main as supervisor
 from sandbox.in_box.server import LOADER
 
-from . import container, syscalls
+from . import container, runtime, syscalls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def main() -> None:
     for name in list(LOADER.modules):  # once, for all supervisors to share
         __import__(name)
     capture.ruleset()
-    syscalls.unmount("/dev")  # the source of a mount may be below the host's
+    runtime.uncover_host()  # where the source of a mount may be
     syscalls.prctl(syscalls.PR_SET_NAME, "towline-zygote")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup(0))
