@@ -9,9 +9,10 @@ import itertools
 import marshal
 import random
 import resource
+import select
 import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -145,7 +146,8 @@ class LayerLauncher:
                     raise Unavailable(f"The box could not start: {error}") from None
                 theirs.enter_context(far)
                 control = await ours.enter_async_context(await UNIXSocketStream.from_socket(near))
-                await parent.fork([*their_ends, far.fileno(), network_end.fileno()])
+                descriptors = [*their_ends, far.fileno(), network_end.fileno()]
+                await parent.fork(descriptors, has_mounts=bool(jail.mounts))
             ours.push_async_callback(_end_box, control)
             process = ForkedBox(0, stream, stderr, loaded=parent.loaded, network=network)
             try:
@@ -232,6 +234,25 @@ class LayerLauncher:
         }
 
 
+class _MountWatch:
+    """Notices changes to the gateway's mounts that a zygote misses. Making one blocks.
+
+    A zygote has a copy of them, which follows only those that are shared, as all are under systemd.
+    """
+
+    def __init__(self) -> None:
+        self._table = open("/proc/self/mountinfo", "rb")  # noqa: SIM115 (until `close`)
+        self._changes = select.poll()
+        if not all(b" shared:" in line for line in self._table):
+            self._changes.register(self._table, select.POLLPRI)
+
+    def has_changed(self) -> bool:
+        return bool(self._changes.poll(0))
+
+    def close(self) -> None:
+        self._table.close()
+
+
 class _Zygote:
     """The process that forks boxes. It runs from the first of them on.
 
@@ -240,6 +261,7 @@ class _Zygote:
     """
 
     _holding: TaskHandle[None]
+    _mounts: _MountWatch
 
     def __init__(self, system: str, ids: IdRange, folder: Path, background: Background) -> None:
         #: The in-box modules that it has imported.
@@ -249,12 +271,14 @@ class _Zygote:
         self._stream: UNIXSocketStream | None = None
         self._lock = anyio.Lock(fast_acquire=True)
 
-    async def fork(self, descriptors: list[int]) -> None:
+    async def fork(self, descriptors: list[int], *, has_mounts: bool) -> None:
+        """Ask for a box. A zygote that has been killed, or is out of date for it, is replaced."""
         async with self._lock:
             if self._stream:
-                with suppress(anyio.BrokenResourceError):  # somebody has killed it
-                    await self._stream.send_fds(b"\n", descriptors)
-                    return
+                if not (has_mounts and self._mounts.has_changed()):
+                    with suppress(anyio.BrokenResourceError):
+                        await self._stream.send_fds(b"\n", descriptors)
+                        return
                 self._holding.cancel()
                 self._stream = None
             self._stream = await self._start()
@@ -272,7 +296,7 @@ class _Zygote:
                 *LOADER_ARGV[1:],
                 "towline-supervisor",
             ]
-            with send:
+            with send, closing(await anyio.to_thread.run_sync(_MountWatch)) as mounts:
                 programs = await anyio.to_thread.run_sync(self._bundles)
                 async with (
                     run_locally(argv, exit_timeout=1) as process,
@@ -287,6 +311,7 @@ class _Zygote:
                         return
                     with suppress(anyio.BrokenResourceError):  # whoever asked has gone
                         send.send_nowait(stream)
+                        self._mounts = mounts
                         await anyio.sleep_forever()
 
         self._holding = self._background.start(hold)
