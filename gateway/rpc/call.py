@@ -242,9 +242,11 @@ class Call:
         name, cause = self.tool.name if self.tool else "A call", error
         while isinstance(cause, BaseExceptionGroup):  # a task group wraps what its tasks raise
             cause = cause.exceptions[0]
-        if isinstance(cause, RpcError):
+        if isinstance(cause, Cancelled):
+            logger.info("%s was cancelled", name)
+        elif isinstance(cause, RpcError):
             # Not the message, which may quote what the caller sent.
-            logger.info("%s failed with %d", name, cause.code)
+            logger.info("%s failed with %d (%s)", name, cause.code, type(cause).__name__)
         else:
             logger.error("%s raised", name, exc_info=error)
             cause = (

@@ -106,3 +106,14 @@ def test_spares_are_used_once_and_replaced(tmp_path):
         assert spares and wait_for(lambda: not alive(spares))
         with gateway.connect() as client:
             assert client.sh("echo ok") == "ok\n"
+
+
+def test_the_log_names_a_failure_and_tells_it_from_a_cancellation(tmp_path):
+    with sample_gateway(tmp_path) as gateway:
+        with gateway.connect() as client:
+            client.error("counter:add", amount="many")
+            call = client.start("counter:hang")
+            client.next_event(call)
+            client.call("call:cancel", id=call)
+        wait_for(lambda: "counter:hang was cancelled" in gateway.log)
+        assert "counter:add failed with -32602 (InvalidParams)" in gateway.log
