@@ -145,12 +145,27 @@ def test_a_transition_is_skipped_to_its_end_once_the_page_listens_for_that(clien
     assert '+ "Early"' in client.call("browser:click", selector="button")["changes"]
 
 
-def test_slides_that_each_start_the_next_are_not_run_through(client, show, js):
-    show("""<p id=p style="transition:opacity .9s" ontransitionend="next()">0</p>
-        <button onclick=next()>Go</button>
+def test_a_countdown_of_transitions_gets_no_further_than_by_waiting(client, show, js):
+    show("""<p id=p style="transition:opacity 1s" ontransitionend="next()">0</p>
+        <button onclick="began = performance.now(); next()">Go</button>
         <script>next = () => p.style.opacity = ++p.innerText % 2 / 2</script>""")
-    client.call("browser:click", selector="button")
-    assert 1 < js("+p.innerText") < 12
+    client.call("browser:click", selector="button", snapshot=False)
+    assert js("p.innerText - 1 - (performance.now() - began) / 1000") <= 1.2
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "function go() { p.style.opacity = 0.5; setTimeout(finish, 550) }",
+        "function go() { if (++n < 2) setTimeout(go, 250); else finish() }",
+        "function go() { if (++n > 1) return finish(); setTimeout(go, 250) }",
+        "function go() { if (++n > 1) { finish() } else { setTimeout(go, 250) } }",
+    ],
+)
+def test_a_timer_that_ends_a_fade_or_a_poll_is_waited_for(client, show, script):
+    show(f"""<p id=p style="transition:opacity .6s">Old</p><button onclick=go()>Go</button>
+        <script>n = 0; finish = () => p.innerText = 'New'; {script}</script>""")
+    assert '+ "New"' in client.call("browser:click", selector="button")["changes"]
 
 
 def test_work_in_many_short_steps_is_waited_for_and_a_slow_pulse_is_not(client, show, js):
@@ -184,3 +199,50 @@ def test_a_click_follows_an_element_that_scrolling_to_it_moves(client, show):
     show(f"""<body onscroll="it.style.marginLeft = '400px'"><p style=height:3000px></p>
         <button id=it onclick="{HIT}">Far</button>""")
     assert client.call("browser:click", selector="button")["title"] == "hit"
+
+
+#: As the pointer leaves the menu, that closes, and Delete comes to where Save was.
+SHIFTING = """<style>button { display: block; height: 40px }
+    #menu:hover { height: 80px }</style><button id=menu>Menu</button><button id=save>Save</button>
+    <button id=remove>Delete</button><script>log = []; for (const type of ['mousedown', 'click'])
+    document.addEventListener(type, event => log.push(`${type} ${event.target.id}`))</script>"""
+
+
+@pytest.mark.parametrize("selector", ["#save", "text=Save"])
+def test_a_click_follows_an_element_that_the_pointers_leaving_moves(client, show, js, selector):
+    show(SHIFTING)
+    client.call("browser:hover", selector="#menu")
+    client.call("browser:click", selector=selector)
+    assert js("log") == ["mousedown save", "click save"]
+
+
+def test_a_press_follows_an_element_that_the_pointers_leaving_moves(client, show, js):
+    show(SHIFTING)
+    client.call("browser:hover", selector="#menu")
+    client.call("browser:click", selector="#save", phase="down")
+    client.call("browser:click", phase="up")
+    assert js("log") == ["mousedown save", "click save"]
+
+
+def test_a_click_avoids_what_the_pointers_arrival_puts_in_its_way(client, show):
+    show(f"""<div onclick="{HIT}" onmouseenter="it.hidden = false"
+        style="width:300px;height:99px">Tea<button id=it hidden onclick="{MISS}"
+        style="position:absolute;left:108px;width:99px;height:99px">Delete</button></div>""")
+    assert client.call("browser:click", selector="div")["title"] == "hit"
+
+
+def test_text_replaces_what_a_field_rewrites_as_it_gets_the_focus(client, show, js):
+    show("""<input id=a value=1,000 onfocus="value = 1000">
+        <input id=b value=1,000 onfocus="queueMicrotask(() => value = 1000)">
+        <input id=c type=number value=1.50 onfocus="value = 1.5">""")
+    for field in "abc":
+        client.call("browser:type", selector=f"#{field}", text="7")
+        assert js(f"{field}.value") == "7", field
+
+
+def test_text_for_a_field_behind_a_modal_never_goes_to_the_modals(client, show, js):
+    show("""<input id=a><p id=b contenteditable>Note</p><dialog id=modal><input id=own>
+        <input id=c onfocus=own.focus()></dialog><script>modal.showModal()</script>""")
+    for field in "abc":
+        assert "focus" in client.error("browser:type", selector=f"#{field}", text="x").message
+    assert js("own.value") == ""

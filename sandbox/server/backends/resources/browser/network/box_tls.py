@@ -17,7 +17,7 @@ from anyio.streams.tls import TLSStream
 
 from sandbox.net.egress import Connect, Destination, Route, messages
 from sandbox.net.egress.proxy import ProxyConnection
-from sandbox.net.egress.streams import STREAM_ERRORS, HttpPeer
+from sandbox.net.egress.streams import STREAM_ERRORS, HttpPeer, close_now
 from sandbox.server.backends import InvalidParams, ToolError
 from sandbox.server.backends.resources.browser.network.urls import is_in_box
 
@@ -33,7 +33,12 @@ class BrowserConnection(ProxyConnection):
         unused = [origin.stream]
 
         async def connect(host: str, port: int) -> ByteStream:
-            return await _secure(unused.pop() if unused else await self._connect(host, port), host)
+            # Chromium opens tunnels ahead of need, and the server may since have hung up.
+            if unused and (secured := await _secure(unused.pop(), host)):
+                return secured
+            if secured := await _secure(await self._connect(host, port), host):
+                return secured
+            raise ToolError(f"The server on {host}:{port} did not answer in TLS. Try http://.")
 
         client = BufferedByteStream(self._client.stream)
         client.feed_data(self._client.unread)
@@ -79,13 +84,11 @@ def _server_context() -> ssl.SSLContext:
     return server_context("localhost")
 
 
-async def _secure(server: ByteStream, host: str) -> ByteStream:
+async def _secure(server: ByteStream, host: str) -> TLSStream | None:
     """Speak TLS to a server in the box, whatever its certificate."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    if secured := await _shake_hands(server, context, host):
-        return secured
-    raise ToolError(f"The server on {host} did not answer in TLS. Try http://.")
+    return await _shake_hands(server, context, host)
 
 
 async def _shake_hands(
@@ -104,5 +107,5 @@ async def _shake_hands(
             )
     finally:
         if not secured:
-            await anyio.aclose_forcefully(stream)
+            await close_now(stream)
     return secured

@@ -10,10 +10,11 @@ from sandbox.server.backends.resources.browser.page.scripts import (
     FOCUS,
     OPTION_LABELS,
     PASTE,
+    REFUSES_FOCUS,
     REFUSING_TYPE,
 )
 from sandbox.server.backends.resources.browser.page.tab import clean
-from sandbox.server.backends.resources.browser.page.targets import aim
+from sandbox.server.backends.resources.browser.page.targets import click_when_ready
 from sandbox.server.backends.resources.browser.types import MAX_MESSAGE_CHARS
 
 #: Longer text is pasted, as each key takes a few milliseconds.
@@ -61,6 +62,12 @@ async def replace_text(field: pw.Locator, text: str, timeout_ms: float) -> None:
             raise InvalidParams(
                 f"A {kind} field takes a value like {example}, however it shows it."
             )
+    # Playwright would send the text to whatever has the focus.
+    if await field.evaluate(REFUSES_FOCUS, timeout=timeout_ms):
+        raise ToolError(
+            "It can't take or keep the focus, so the text would go to another element. "
+            "Close what is over it, or type with no ref or selector."
+        )
     await field.fill(text, timeout=timeout_ms)
 
 
@@ -102,7 +109,7 @@ async def _choose_by_clicks(field: pw.Locator, values: str | list[str], timeout_
     is_open = await field.get_attribute("role") == "listbox"
     scope = field if is_open else field.locator("xpath=/ancestor::html")
     if not is_open and await field.get_attribute("aria-expanded") != "true":
-        await _click(field, timeout_ms)
+        await click_when_ready(field, timeout_ms)
     # Those of a `<select>` elsewhere on the page have the role too, though not as an attribute.
     options = scope.locator("[role=option]:visible")
     for value in [values] if isinstance(values, str) else values:
@@ -112,7 +119,7 @@ async def _choose_by_clicks(field: pw.Locator, values: str | list[str], timeout_
         except pw.TimeoutError:
             raise _no_such_option(await options.all_inner_texts()) from None
         if not await option.locator(_ALREADY_CHOSEN).count():
-            await _click(option, timeout_ms)
+            await click_when_ready(option, timeout_ms)
 
 
 def _no_such_option(labels: object) -> TimedOut:
@@ -127,19 +134,12 @@ async def _set_checked(
         was_checked = await field.is_checked(timeout=timeout_ms)
     if was_checked == checked:
         return
-    if spot := await direct.spot():
-        await field.page.mouse.click(spot.x, spot.y)
-    else:
-        await _click(field, timeout_ms)
+    if not await direct.click():
+        await click_when_ready(field, timeout_ms)
     if await direct.is_ticked() == checked or not await field.count():
         return
     if await field.is_checked(timeout=timeout_ms) != checked:
         raise ToolError("A click did not change it. To clear a radio button, choose another.")
-
-
-async def _click(element: pw.Locator, timeout_ms: float) -> None:
-    surface, options = await aim(element, timeout_ms)
-    await surface.click(no_wait_after=True, **options)
 
 
 async def _paste(editor: pw.Locator, text: str, timeout_ms: float) -> None:

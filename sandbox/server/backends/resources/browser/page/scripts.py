@@ -16,11 +16,9 @@ NOTE_ACTIVITY = read_scripts(_IN_PAGE, "activity")
 AIMING = read_scripts(_IN_PAGE, "aiming")
 _READING = read_scripts(_IN_PAGE, "editors", "visible_html")
 
-#: `aim=ready` matches an element that can be clicked this instant, and `aim=surface` what a person
-#: would click to work it.
+#: `aim=surface` matches what a person would click to work an element.
 _AIM_ENGINE = f"""(() => {{ {AIMING}
-  return {{queryAll: (element, what) =>
-    what === "surface" ? [surfaceOf(element)] : isReady(element) ? [element] : []}};
+  return {{queryAll: element => [surfaceOf(element)]}};
 }})()"""
 
 #: `editor=input` matches what takes the keys for an element's code editor, and `editor=focused` the
@@ -58,6 +56,16 @@ FOCUS = """element => {
   element.focus();
   if (holder() !== before || element.contains(before) || element.control === before) return "it";
   return before === document.body && document.hasFocus() ? "nobody" : "another";
+}"""
+
+#: Gives a field the focus. Returns whether it looks usable and yet lacks it, as behind a modal.
+REFUSES_FOCUS = """element => {
+  const field = element.closest("input, textarea") ?? element.closest("label")?.control ?? element;
+  if (!field.matches(":read-write") || !field.checkVisibility({visibilityProperty: true}))
+    return false;
+  (field.isContentEditable && field.closest("[contenteditable]") || field).focus();
+  const holder = field.getRootNode().activeElement;
+  return holder !== field && !(holder?.isContentEditable && holder.contains(field));
 }"""
 
 #: Whether the page took the text as a paste. The clipboard keeps what it has.

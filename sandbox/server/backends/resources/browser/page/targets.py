@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from sandbox.server.backends import InvalidParams
 from sandbox.server.backends.resources.browser import playwright_api as pw
 from sandbox.server.backends.resources.browser.page.actions import Actions
-from sandbox.server.backends.resources.browser.page.direct import DirectElement
+from sandbox.server.backends.resources.browser.page.direct import Button, DirectElement
 from sandbox.server.backends.resources.browser.page.scripts import FREE_POINT
 from sandbox.server.backends.resources.browser.page.tab import Tab
 
@@ -68,21 +69,22 @@ class ActionTarget:
             return self.point
         if spot := await self.direct(tab).spot():
             return spot.x, spot.y
-        element = await self.require_element(tab)
-        if not await _is_ready(element):
-            element = element.locator("aim=surface")
-            await element.scroll_into_view_if_needed(timeout=self.timeout_ms)
+        element = (await self.require_element(tab)).locator("aim=surface")
+        await element.scroll_into_view_if_needed(timeout=self.timeout_ms)
         if box := await element.bounding_box(timeout=self.timeout_ms):
             return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
         raise InvalidParams("The element is not visible.")
+
+    async def move_pointer(self, tab: Tab) -> None:
+        if not await self.direct(tab).hover():
+            await tab.page.mouse.move(*await self.position(tab))
 
 
 class Aim(TypedDict):
     """Options for Playwright's click or hover."""
 
     timeout: float
-    force: NotRequired[bool]
-    position: NotRequired[pw.Position | None]
+    position: pw.Position | None
 
 
 async def aim(element: pw.Locator, timeout_ms: float) -> tuple[pw.Locator, Aim]:
@@ -90,15 +92,19 @@ async def aim(element: pw.Locator, timeout_ms: float) -> tuple[pw.Locator, Aim]:
 
     If there is no such point, Playwright waits for the middle, and then says what is in the way.
     """
-    if await _is_ready(element):
-        return element, {"timeout": timeout_ms, "force": True}
     surface = element.locator("aim=surface")
     point = await surface.evaluate(FREE_POINT, timeout=timeout_ms)
-    if await _is_ready(surface):  # now that it is in view
-        return surface, {"timeout": timeout_ms, "force": True}
     return surface, {"timeout": timeout_ms, "position": point}
 
 
-async def _is_ready(element: pw.Locator) -> bool:
-    """Whether the element is still, in view, enabled and on top, so that no wait is needed."""
-    return await element.locator("aim=ready").count() == 1
+async def click_when_ready(
+    element: pw.Locator, timeout_ms: float, button: Button = "left", count: int = 1
+) -> None:
+    """Have Playwright click an element, once that is still, enabled and on top."""
+    surface, options = await aim(element, timeout_ms)
+    if options["position"]:
+        # The pointer goes first, as it may shift the page: Playwright would drop the click unsaid.
+        with suppress(pw.Error):  # it has gone again, which the click waits out or explains
+            await surface.hover(force=True, **options)
+        surface, options = await aim(element, timeout_ms)
+    await surface.click(button=button, click_count=count, no_wait_after=True, **options)

@@ -21,7 +21,7 @@ _SOURCE = read_scripts(
 # It is cached under a symbol, as an element with the right id could shadow any global name.
 _INSTALL = f"""void (globalThis[Symbol.for("snapshot")] ??= (() => {{
 {EDITORS}{AIMING}{_SOURCE}
-return {{snapshot, ...DIRECT}} }})())"""
+return {{snapshot, endGuard, ...DIRECT}} }})())"""
 _CALL = '(name, request) => globalThis[Symbol.for("snapshot")]?.[name](request)'
 _INSTALL_AND_CALL = f"(name, request) => ({_INSTALL}, ({_CALL})(name, request))"
 _WORLD = "snapshot"
@@ -39,6 +39,7 @@ async def call_script(
                 "functionDeclaration": function,
                 "executionContextId": world,
                 "arguments": [{"value": name}, {"value": request}],
+                "awaitPromise": True,
                 "serializationOptions": {"serialization": "deep"},  # which names a window's frame
             },
         )

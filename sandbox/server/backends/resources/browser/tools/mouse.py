@@ -7,10 +7,15 @@ import msgspec
 from msgspec import Meta
 
 from sandbox.server.backends import tool
+from sandbox.server.backends.resources.browser.page.direct import Button
 from sandbox.server.backends.resources.browser.page.keys import holding, modifiers_of
 from sandbox.server.backends.resources.browser.page.scripts import SCROLL_POSITION, TWO_FRAMES
 from sandbox.server.backends.resources.browser.page.tab import Tab
-from sandbox.server.backends.resources.browser.page.targets import ActionTarget, aim
+from sandbox.server.backends.resources.browser.page.targets import (
+    ActionTarget,
+    aim,
+    click_when_ready,
+)
 from sandbox.server.backends.resources.browser.types import (
     PageState,
     Pixels,
@@ -31,7 +36,7 @@ class MouseTools:
         selector: Selector | None = None,
         x: Pixels | None = None,
         y: Pixels | None = None,
-        button: Literal["left", "middle", "right"] = "left",
+        button: Button = "left",
         count: Annotated[int, Meta(ge=1, le=3)] = 1,
         hold: Annotated[str, Meta(max_length=64)] | None = None,
         phase: Literal["down", "up"] | None = None,
@@ -57,20 +62,21 @@ class MouseTools:
         async def click(tab: Tab) -> None:
             mouse = tab.page.mouse
             if phase:
-                if ref or selector or target.point:
-                    steps = _DRAG_STEPS if phase == "up" else 1
-                    await mouse.move(*await target.position(tab), steps=steps)
+                is_aimed = ref or selector or target.point
+                if is_aimed and phase == "down":
+                    await target.move_pointer(tab)
+                elif is_aimed:
+                    await mouse.move(*await target.position(tab), steps=_DRAG_STEPS)
                 send = mouse.down if phase == "down" else mouse.up
                 return await send(button=button, click_count=count)
             if target.point:
                 return await mouse.click(*target.point, button=button, click_count=count)
-            if spot := await target.direct(tab).spot():
+            if spot := await target.direct(tab).click(button, count):
                 downloads = spot.downloads
-                await mouse.click(spot.x, spot.y, button=button, click_count=count)
             else:
-                element, options = await aim(await target.require_element(tab), target.timeout_ms)
+                element = await target.require_element(tab)
                 downloads = await element.locator(_DOWNLOAD_LINK).count() > 0
-                await element.click(button=button, click_count=count, no_wait_after=True, **options)
+                await click_when_ready(element, target.timeout_ms, button, count)
             if downloads and button == "left":
                 # Such a link announces nothing until its server has answered.
                 target.actions.window.settler.expect_download()
@@ -107,8 +113,8 @@ class MouseTools:
         async def hover(tab: Tab) -> None:
             if target.point:
                 return await tab.page.mouse.move(*target.point)
-            if spot := await target.direct(tab).spot():
-                return await tab.page.mouse.move(spot.x, spot.y)
+            if await target.direct(tab).hover():
+                return None
             element, options = await aim(await target.require_element(tab), target.timeout_ms)
             return await element.hover(**options)
 
@@ -190,7 +196,7 @@ class MouseTools:
         async def drag(tab: Tab) -> None:
             mouse = tab.page.mouse
             await goal.position(tab)  # so that a wrong one fails before the button is down
-            await mouse.move(*await source.position(tab))
+            await source.move_pointer(tab)
             await mouse.down()
             try:
                 await mouse.move(*await goal.position(tab), steps=_DRAG_STEPS)

@@ -54,7 +54,7 @@
   // Timers. One that is set soon after an input or the load is taken for its effect, unless it is
   // set by an older timer, as a clock's is. Each step of a chain uses up some of its allowance.
 
-  const EFFECT_MS = 2000, MAX_DELAY_MS = 500, POLL_MS = 4;
+  const EFFECT_MS = 2000, MAX_DELAY_MS = 500, MAX_ANIMATION_MS = 1000, POLL_MS = 4;
   const MIN_CLOCK_MS = 20, SLOW_CLOCK_MS = 250, MAX_CLOCKS = 100;
   const ALLOWANCE = 30, TIMEOUT_COST = 10, FRAME_COST = 1;
   /** How many turns of promises after a callback still count as that callback's. */
@@ -63,6 +63,10 @@
   let lastInput = now();
   /** What is left to the callback that is running. Null outside of one. */
   let inherited = null;
+  /** When the last timer is due that is too long to wait for, but may be timed to an animation. */
+  let slowTimerDue = 0;
+  /** How far skipped animations have put the page ahead of the clock since the last input. */
+  let skippedMs = 0;
 
   const isAfterInput = () => now() - lastInput < EFFECT_MS;
   for (const type of ["change", "input", "keydown", "load", "pointerdown", "pointermove",
@@ -70,12 +74,19 @@
     listen(type, () => {
       lastInput = now();
       inherited = null;
+      skippedMs = 0;
     });
   }
 
-  /** Whether it is a setInterval by other means, as a caret's blink or a row of dots often is. */
+  const LAST_SETS_TIMEOUT = /[;{}]\s*(?:\w+\s*=\s*)?setTimeout\(\s*(\w+),\s*(\d+)\s*\)[;\s]*\}$/;
+
+  /**
+   * Whether it is a setInterval by other means, as a caret's blink or a row of dots often is. A
+   * debounce or a poll sets itself again only sometimes, and has a result to wait for.
+   */
   function repeatsItself({name}, source, ms) {
-    return source.replace(/\s/g, "").includes(`setTimeout(${name},${ms})`);
+    const [, callee, delay] = LAST_SETS_TIMEOUT.exec(source.slice(-200)) ?? [];
+    return callee === name && +delay === ms && !source.includes("return");
   }
 
   /** A clock may be wound by a message or an answer. It is known by being set with no input too. */
@@ -108,6 +119,8 @@
         }
       }, ...rest]);
       if (left >= 0) pending.set(id, true);
+      else if (rest[0] > MAX_DELAY_MS && rest[0] <= MAX_ANIMATION_MS && (inherited ?? 0) >= 0)
+        slowTimerDue = Math.max(slowTimerDue, now() + +rest[0]);
       return id;
     });
     wrap(globalThis, cancelName, (cancel, self, parameters) => {
@@ -121,7 +134,6 @@
   follow("setInterval", "clearInterval", timeouts, () => Infinity);
   follow("requestAnimationFrame", "cancelAnimationFrame", frameRequests, () => FRAME_COST);
 
-  const MAX_ANIMATION_MS = 1000;
   const ONLY_PAINT = /color|shadow|background|border|outline|fill|stroke|filter|decoration/;
 
   /** Whether it will soon end, and may show, hide or move something. A ripple or a tint won't. */
@@ -147,27 +159,31 @@
     return false;
   }
 
-  /** Slides that each start the next are not to be run through. */
-  const MAX_SKIPS = 3;
   const MAX_FRAME_MS = 100;
 
   /**
-   * Skips to the end of what style sheets animate, and returns whether there was any. Timers go
-   * first, as one may be about to listen for that end.
+   * Skips to the end of what style sheets animate, if that is within `ms`, and returns whether there
+   * was any. Timers go first, as one may be about to listen for that end, or be timed to it.
    */
-  function skipAnimations() {
-    if (hasTimers()) return false;
-    const skipped = animations().filter(({animationName, playbackRate, transitionProperty}) =>
-      playbackRate && (animationName || transitionProperty));
+  function skipAnimations(ms) {
+    if (hasTimers() || now() < slowTimerDue) return false;
+    const timeLeft = ({currentTime, effect, playbackRate}) =>
+      (playbackRate < 0 ? -currentTime : effect.getComputedTiming().endTime - currentTime)
+        / playbackRate;
+    const skipped = animations().filter(animation => animation.playbackRate
+      && (animation.animationName || animation.transitionProperty) && timeLeft(animation) <= ms);
+    skippedMs += skipped.reduce((most, animation) => Math.max(most, timeLeft(animation)), 0);
     for (const animation of skipped) animation.finish();
     return skipped.length > 0;
   }
 
-  /** Resolves when nothing is under way, or else after `ms`. */
+  /**
+   * Resolves when nothing is under way, or else after `ms`. What is skipped counts as time, so that
+   * slides or a countdown get no further than they would have by waiting.
+   */
   async function settle(ms) {
-    for (let end = now() + ms, skips = 0; now() < end && isBusy();) {
-      const hasSkipped = skips < MAX_SKIPS && skipAnimations();
-      skips += hasSkipped;
+    for (const end = now() + ms; now() + skippedMs < end && isBusy();) {
+      const hasSkipped = skipAnimations(end - now() - skippedMs);
       await new Promise(done => {
         // The page hears of an animation's end in the next frame, if it is given frames.
         if (hasSkipped) requestAnimationFrame(() => setTimeout(done));

@@ -1,11 +1,15 @@
 // Where to put the pointer so that a click reaches an element, and not what is in or over it.
-/* exported freePoint, isReady, surfaceOf */
+/* exported freePoint, surfaceOf */
 
 const TAKES_CLICKS = `a[href], button, input, select, textarea, summary, [onclick], [role=button],
   [role=checkbox], [role=link], [role=menuitem], [role=option], [role=treeitem]`;
 
 function reaches(element, x, y) {
-  const hit = element.getRootNode().elementFromPoint(x, y);
+  return actsFor(element, element.getRootNode().elementFromPoint(x, y));
+}
+
+/** Whether a click on `hit` is one on the element. */
+function actsFor(element, hit) {
   if (!element.contains(hit)) return false;
   const taker = hit.closest(TAKES_CLICKS);
   if (taker && !taker.contains(element) && taker !== element.control) return false;
@@ -19,22 +23,6 @@ function reaches(element, x, y) {
 /** Whether a snapshot has called it `clickable`. That script answers from another world. */
 function isClickable(element) {
   return !element.dispatchEvent(new Event("towline:clickable", {cancelable: true, composed: true}));
-}
-
-/**
- * Whether its middle can be clicked this instant. Playwright would watch it for two frames to see
- * whether it moves; asking about animations takes none.
- */
-function isReady(element) {
-  const boxes = element.getClientRects();
-  if (window !== top || boxes.length !== 1) return false;
-  const {x, y, width, height} = boxes[0];
-  return width > 0 && height > 0 && x >= 0 && y >= 0
-    && x + width <= innerWidth && y + height <= innerHeight
-    && reaches(element, x + width / 2, y + height / 2)
-    && !element.closest(":disabled, [aria-disabled=true]")
-    && !document.getAnimations().some(animation =>
-      animation.playState === "running" && animation.effect?.target?.contains(element));
 }
 
 /**

@@ -1,5 +1,5 @@
 // Readies an element for the mouse or for keys, if that takes no waiting: see page/direct.py.
-/* global EDITOR_ROOTS, clearCaches, elements, hasArea, hasChanged, isReady, surfaceOf */
+/* global EDITOR_ROOTS, actsFor, clearCaches, elements, hasArea, hasChanged, reaches, surfaceOf */
 /* exported DIRECT */
 
 /** The one element that a ref or a CSS selector means, if Playwright would be sure to agree. */
@@ -19,8 +19,57 @@ function elementFor({ref, selector, mayHaveChanged}) {
   }
 }
 
+/**
+ * Whether its middle can be clicked this instant. Playwright would watch it for two frames to see
+ * whether it moves; asking about animations takes none.
+ */
+function isReady(element) {
+  const boxes = element.getClientRects();
+  if (boxes.length !== 1) return false;
+  const {x, y, width, height} = boxes[0];
+  return width > 0 && height > 0 && x >= 0 && y >= 0
+    && x + width <= innerWidth && y + height <= innerHeight
+    && reaches(element, x + width / 2, y + height / 2)
+    && !element.closest(":disabled, [aria-disabled=true]")
+    && !document.getAnimations().some(animation =>
+      animation.playState === "running" && animation.effect?.target?.contains(element));
+}
+
+const CLICK_EVENTS = ["pointerdown", "mousedown", "pointerup", "mouseup", "click", "auxclick",
+  "dblclick", "contextmenu"];
+/** A guard ends by itself, as the call that set it may be cancelled. */
+const GUARD_MS = 5000;
+let guard = null;
+
+/**
+ * Keeps the next click at a point from the page, unless it is on the element. That may have moved
+ * by then, or the pointer's own arrival may have closed a menu above it or opened one over it.
+ */
+function guardClick(element, x, y) {
+  endGuard();
+  const mine = guard = {ended: new AbortController(), hasMissed: null};
+  const signal = AbortSignal.any([mine.ended.signal, AbortSignal.timeout(GUARD_MS)]);
+  const check = event => {
+    if (!event.isTrusted || Math.hypot(event.x - x, event.y - y) > 2) return;
+    const hit = event.composedPath().find(node => node.getRootNode?.() === element.getRootNode());
+    mine.hasMissed ??= !actsFor(element, hit ?? null);
+    if (!mine.hasMissed) return mine.ended.abort();
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  };
+  for (const type of CLICK_EVENTS) addEventListener(type, check, {capture: true, signal});
+}
+
+/** Returns whether it kept a click from the page. */
+function endGuard() {
+  const hasMissed = guard?.hasMissed ?? false;
+  guard?.ended.abort();
+  guard = null;
+  return hasMissed;
+}
+
 /** Its middle and whether it is in a link that downloads, or "scrolled" if it had to be. */
-function spot(element) {
+function spot(element, {guarded}) {
   const surface = isReady(element) ? element : surfaceOf(element);
   const {x, y, width, height} = surface.getBoundingClientRect();
   if (!isReady(surface)) {
@@ -28,20 +77,25 @@ function spot(element) {
     const moved = surface.getBoundingClientRect();
     return moved.x === x && moved.y === y ? null : "scrolled";
   }
-  return JSON.stringify([x + width / 2, y + height / 2, surface.closest("a[download]") !== null]);
+  const middle = [x + width / 2, y + height / 2];
+  if (guarded) guardClick(surface, ...middle);
+  return JSON.stringify([...middle, surface.closest("a[download]") !== null]);
 }
 
 const TEXT_TYPES = new Set(["email", "password", "search", "tel", "text", "textarea", "url"]);
 
 /** Gives a plain text field the focus, with all its text selected. Returns whether it has. */
-function selectText(element) {
+async function selectText(element) {
   const isPlain = element.matches(":is(input, textarea):read-write:not([role=listbox])")
     && TEXT_TYPES.has(element.type)
     && !element.closest(`[aria-disabled=true], [aria-readonly=true], ${EDITOR_ROOTS}`);
   if (!isPlain || !hasArea(element)) return false;
-  element.select();
   element.focus();
-  return element.matches(":focus");
+  // A field may rewrite its text as it gets the focus, which drops the selection.
+  await scheduler.postTask(() => {});
+  if (!element.matches(":focus")) return false;
+  element.select();
+  return true;
 }
 
 /** Whether a native checkbox or radio button is ticked. */
@@ -55,7 +109,7 @@ const DIRECT = Object.fromEntries(
     [name, target => {
       try {
         const element = elementFor(target);
-        return element && use(element);
+        return element && use(element, target);
       } finally {
         clearCaches();
       }
