@@ -1,3 +1,3 @@
 """How a call arrives: the command line, the server and the clients."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
