@@ -60,7 +60,8 @@ def gateway(request):
     try:
         command = as_ordinary_user(project) if "ordinary" in request.param else None
         if command:
-            os.chown(directory, ORDINARY_USER, ORDINARY_USER)
+            for folder in directory, project / "data":
+                os.chown(folder, ORDINARY_USER, ORDINARY_USER)
         env = {"PRIVATE": "hush"}
         with run_gateway(project, config, command=command, env=env, umask=0o027) as running:
             assert ("bwrap starts each box" in running.log) == ("bwrap" in request.param)

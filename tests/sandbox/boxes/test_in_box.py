@@ -131,7 +131,7 @@ def test_a_result_that_is_wrong_or_too_large_fails_only_its_call(client):
 
 def test_a_module_is_sent_with_the_first_call_that_needs_it(client):
     before = call(client, "modules")["value"]
-    assert not [name for name in before if re.search(r"\.(late|shared|files|jobs)\b", name)]
+    assert not [name for name in before if re.search(r"\.(late|shared|search|jobs)\b", name)]
     assert call(client, "late.answer") == {"value": 42}
     assert "probe.in_box.shared" in call(client, "modules")["value"]
 
