@@ -32,10 +32,10 @@ def read_processes(pids: Iterable[int]) -> Reading:
     return Reading(pages * os.sysconf("SC_PAGE_SIZE"), ticks / os.sysconf("SC_CLK_TCK"), None)
 
 
-async def read_box(channel: Channel, disk_mb: int) -> Reading:
+async def read_box(channel: Channel, disk_mb: int | None) -> Reading:
     """What all of a confined box uses. Its disk is known if it is a filesystem of its own."""
     reading = read_processes(int(name) for name in os.listdir("/proc") if name.isdigit())
     disk = os.statvfs(os.environ["WORKSPACE"])
-    if disk.f_blocks * disk.f_frsize <= disk_mb * 2**20:
+    if disk_mb and disk.f_blocks * disk.f_frsize <= disk_mb * 2**20:
         reading.disk_bytes = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
     return reading

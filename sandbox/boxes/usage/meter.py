@@ -98,8 +98,8 @@ class UsageMeter:
                         groups[part] = sample
                     elif isinstance(disk := part.place.limits.checked_disk, BoxDisk):
                         groups[disk.group] = sample
-                    elif disk_mb := part.place.limits.disk_mb:  # unconfined, it would see its host
-                        tasks.start_soon(_ask, part, disk_mb, sample)
+                    elif _is_confined(part):
+                        tasks.start_soon(_ask, part, sample)
                 if groups:
                     await _measure_local(groups)
         finally:
@@ -112,9 +112,14 @@ def _parts(box: SessionBox) -> list[_Part]:
     return [*box.host_groups, *([box.running] if box.running and box.running.ready else [])]
 
 
-async def _ask(box: RunningBox, disk_mb: int, sample: _Sample) -> None:
+def _is_confined(box: RunningBox) -> bool:
+    """A box with no limits is unconfined, and would report all of its host's processes."""
+    return bool(box.place.limits.memory_mb or box.place.limits.disk_mb)
+
+
+async def _ask(box: RunningBox, sample: _Sample) -> None:
     with anyio.move_on_after(_ROUND_SECONDS), suppress(ToolError):
-        sample.update(await box.link.call(in_box.read_box, disk_mb))
+        sample.update(await box.link.call(in_box.read_box, box.place.limits.disk_mb))
 
 
 async def _measure_local(samples: Mapping[ResourceGroup, _Sample]) -> None:
