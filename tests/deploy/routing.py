@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
 
 from tests.gateway.mcp.hosts import PlainHost
 from tests.gateway.ports.visiting import seen, start_app, visit
@@ -74,11 +75,13 @@ class RoutingSuite:
                         assert (event["type"], event["data"]["session"]) == ("ready", id)
 
     def test_a_preview_finds_its_replica_and_streams(self, front):
+        router = urlsplit(front.url).hostname
         with session_on_each_replica(front) as clients:
             for client in clients.values():
                 [url] = start_app(client, 3000)
                 for _ in range(3):
-                    request = seen(url, "/?replica=other", "POST", body=bytes(5_000_000))
+                    body = bytes(5_000_000)
+                    request = seen(url, "/?replica=other", "POST", body=body, address=router)
                     assert request["path"] == "/?replica=other"
-                with visit(url, "/events") as response:
+                with visit(url, "/events", address=router) as response:
                     assert response.readline() == b"first\n"

@@ -57,6 +57,7 @@ def use_this_machine(each):
     if "config.json" in each.get("data", {}):
         config = json.loads(each["data"]["config.json"])
         config["box"]["providers"]["kubernetes"]["image"] = IMAGE
+        config["server"]["preview_url"] = "http://*.previews.example:8765"
         each["data"]["config.json"] = json.dumps(config)
     if each["kind"] in ("StatefulSet", "Deployment"):
         spec = each["spec"]["template"]["spec"]

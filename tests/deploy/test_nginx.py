@@ -15,7 +15,10 @@ from tests.sandbox.providers.suite import processes_with, start_daemons
 
 pytestmark = pytest.mark.slow
 
-CONFIG = {"server": {"replica": "${POD_NAME}", "max_sessions": 3}, "resources": {"bash": {}}}
+CONFIG = {
+    "server": {"replica": "${POD_NAME}", "max_sessions": 3, "drain_timeout": 30},
+    "resources": {"bash": {}},
+}
 
 
 @pytest.fixture

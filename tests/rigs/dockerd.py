@@ -92,6 +92,7 @@ def podman():
     (directory / "runc").chmod(0o755)
     prepare = f"mount -t tmpfs shm /dev/shm && mount -t tmpfs lib /var/lib && {PREPARE}"
     command = [
+        *("env", f"--chdir={directory}"),  # conmon leaves a file where it runs, at an OOM kill
         *("unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"),
         *("sh", "-c", prepare, "sh"),
         *(

@@ -62,7 +62,8 @@ def test_a_pass_in_firefox(gateway, agent, tmp_path):
         tab.click("button", "Save a checkpoint")
         tab.click("button", "Fork")
         tab.find("h1", "fork of")
-        assert tab.errors == []
+        # Leaving a session ends its calls. The console handles that, but Firefox logs it anyway.
+        assert set(tab.errors) <= {"ConnectionLost: The session was closed."}
 
 
 @pytest.fixture

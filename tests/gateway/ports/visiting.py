@@ -18,10 +18,10 @@ def start_app(client, *ports):
 
 
 @contextmanager
-def visit(url, path="/", method="GET", headers=None, body=None, port=None):
+def visit(url, path="/", method="GET", headers=None, body=None, port=None, address="127.0.0.1"):
     """Yield the response. As a browser does, it finds names under `localhost` on loopback."""
     parts = urlsplit(url)
-    with closing(http.client.HTTPConnection("127.0.0.1", port or parts.port, 60)) as connection:
+    with closing(http.client.HTTPConnection(address, port or parts.port, 60)) as connection:
         connection.request(method, path, body, {"Host": parts.netloc, **(headers or {})})
         with connection.getresponse() as response:
             yield response
