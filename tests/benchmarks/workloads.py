@@ -158,6 +158,7 @@ def browser(call, site, n):
     yield on_page("upload", {"selector": "#file", "paths": ["text"]})
     turns = itertools.cycle([300, -300])
     yield on_page("scroll", lambda: {"delta_y": next(turns)})
+    call("browser:click", selector="#name")  # or the spaces would press a button
     yield Work("browser:input", {"inputs": [{"type": "type", "text": "Zoë " * n}]})
     call("browser:click", selector="#get")
     yield Work("browser:downloads", {})
