@@ -98,6 +98,20 @@ def send_signal(pids: Iterable[int], number: int) -> None:
             continue
 
 
+def as_group(leader: int, pids: Iterable[int]) -> list[int]:
+    """For `send_signal`: the pids, with one entry in place of all those in the leader's group.
+
+    Each is then signalled once, and so is a child that the group has forked since it was listed.
+    """
+    recipients = []
+    for pid in pids:
+        try:
+            recipients.append(-leader if os.getpgid(pid) == leader else pid)
+        except OSError:  # it has ended
+            continue
+    return list(dict.fromkeys(recipients))
+
+
 def kill_sessions(leaders: Sequence[int]) -> None:
     """Kill Children and all that they started, but for daemons that left both tree and session."""
     table = process_table()

@@ -159,6 +159,15 @@ def test_stop_lets_a_job_clean_up(client):
     assert client.call("bash:read", job=job)["stdout"] == "bye\n"
 
 
+@pytest.mark.parametrize("prefix", ["", "set -m;", "setsid"], ids=["group", "session", "neither"])
+def test_stop_warns_a_child_whatever_it_shares_with_the_job(client, prefix):
+    child = 'trap "echo bye; exit" TERM; echo up; while :; do sleep 0.05; done'
+    job = start(client, f"{prefix} sh -c '{child}' > warned & wait")
+    wait_for(lambda: client.bash("cat warned")["stdout"] == "up\n")
+    client.call("bash:stop", job=job)
+    assert client.sh("cat warned") == "up\nbye\n"
+
+
 def test_stop_kills_what_will_not_leave(client):
     job = start(client, "trap '' TERM; setsid sleep 999 & echo $!; wait")
     pid = expect(client, job, r"\d\n")

@@ -120,9 +120,10 @@ class Job:
 
     async def stop(self) -> None:
         processes = self.processes()
+        recipients = proctable.as_group(self._process.pid, processes)
         # An interactive shell ignores SIGTERM, and a suspended process acts on nothing.
         for number in [SIGHUP, SIGTERM, SIGCONT] if self.is_terminal else [SIGTERM, SIGCONT]:
-            proctable.send_signal(processes, number)
+            proctable.send_signal(recipients, number)
         deadline = time.monotonic() + _STOP_TIMEOUT
         await loop.wait(self.has_ended, timeout=_STOP_TIMEOUT)
         while (processes := _still_living([*processes, *self.processes()])) and (
