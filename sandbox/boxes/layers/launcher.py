@@ -269,6 +269,9 @@ class _Zygote:
         self._system, self._ids, self._background = system, ids, background
         self._template = folder / f"dev-{system}"
         self._stream: UNIXSocketStream | None = None
+        #: While one is starting: set once it is ready, or has failed.
+        self._start_ended: anyio.Event | None = None
+        self._failure = ""
         self._lock = anyio.Lock(fast_acquire=True)
 
     async def fork(self, descriptors: list[int], *, has_mounts: bool) -> None:
@@ -281,48 +284,46 @@ class _Zygote:
                         return
                 self._holding.cancel()
                 self._stream = None
-            self._stream = await self._start()
-            await self._stream.send_fds(b"\n", descriptors)
+            stream = await self._wait_for_start()
+            await stream.send_fds(b"\n", descriptors)
 
-    async def _start(self) -> UNIXSocketStream:
-        send, outcome = anyio.create_memory_object_stream[UNIXSocketStream | Unavailable](1)
+    async def _wait_for_start(self) -> UNIXSocketStream:
+        """A start outlives a caller who leaves, as two at once would garble the template."""
+        if self._start_ended is None:
+            self._start_ended = anyio.Event()
+            self._failure = "The zygote could not start. See the gateway's log."
+            self._holding = self._background.start(self._hold, self._start_ended)
+        await self._start_ended.wait()
+        if self._stream is None:
+            raise Unavailable(self._failure)
+        return self._stream
 
-        async def hold() -> None:
-            argv = [
-                *self._ids.prefix,
-                *LOADER_ARGV,
-                str(self._template),
-                self._system,
-                *LOADER_ARGV[1:],
-                "towline-supervisor",
-            ]
-            with send, closing(await anyio.to_thread.run_sync(_MountWatch)) as mounts:
-                programs = await anyio.to_thread.run_sync(self._bundles)
-                async with (
-                    run_locally(argv, exit_timeout=1) as process,
-                    await UNIXSocketStream.from_socket(process.stream.dup()) as stream,
-                ):
-                    try:
-                        await stream.send(programs)
-                        await stream.receive()
-                    except (anyio.EndOfStream, anyio.BrokenResourceError):
-                        cause = await process.startup_error()
-                        send.send_nowait(Unavailable(f"Boxes can't be forked: {cause}"))
-                        return
-                    with suppress(anyio.BrokenResourceError):  # whoever asked has gone
-                        send.send_nowait(stream)
-                        self._mounts = mounts
-                        await anyio.sleep_forever()
+    async def _hold(self, start_ended: anyio.Event) -> None:
+        """Start a zygote, and keep it until cancelled."""
 
-        self._holding = self._background.start(hold)
-        with outcome:
+        def end_start() -> None:
+            if not start_ended.is_set():
+                self._start_ended = None
+                start_ended.set()
+
+        arguments = str(self._template), self._system, *LOADER_ARGV[1:], "towline-supervisor"
+        argv = [*self._ids.prefix, *LOADER_ARGV, *arguments]
+        async with AsyncExitStack() as stack:
+            stack.callback(end_start)
+            mounts = stack.enter_context(closing(await anyio.to_thread.run_sync(_MountWatch)))
+            programs = await anyio.to_thread.run_sync(self._bundles)
+            process = await stack.enter_async_context(run_locally(argv, exit_timeout=1))
+            stream = await UNIXSocketStream.from_socket(process.stream.dup())
+            await stack.enter_async_context(stream)
             try:
-                result = await outcome.receive()
-            except anyio.EndOfStream:
-                result = Unavailable("The zygote could not start. See the gateway's log.")
-        if isinstance(result, Unavailable):
-            raise result
-        return result
+                await stream.send(programs)
+                await stream.receive()
+            except (anyio.EndOfStream, anyio.BrokenResourceError):
+                self._failure = f"Boxes can't be forked: {await process.startup_error()}"
+                return
+            self._stream, self._mounts = stream, mounts
+            end_start()
+            await anyio.sleep_forever()
 
     def _bundles(self) -> bytes:
         ahead = tuple(imported_ahead())

@@ -4,12 +4,13 @@ import fcntl
 import os
 import shutil
 import stat
+import time
 from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
 
-from tests.harness import alive, wait_for
+from tests.harness import TIMEOUT, alive, wait_for
 from tests.rigs.images import entry, layer, write_layout
 from tests.sandbox.images.hosts import ALONE, ORDINARY, ROOT, Host, open_host
 from tests.sandbox.limits.hosts import ORDINARY_USER
@@ -260,6 +261,27 @@ def test_a_killed_zygote_costs_no_box_and_is_replaced(gateway, client, base):
         assert (other.sh("echo new"), client.sh("echo $V")) == ("new\n", "kept\n")
     assert list(template.parent.glob("dev-images*")) == [template]
     wait_for(lambda: not psutil.pid_exists(zygote.pid))  # its task has ended, and reaped it
+
+
+def test_a_zygote_whose_first_session_leaves_as_it_starts_serves_the_next(busybox):
+    """Two that started at once would garble the programs that they copy for their boxes."""
+    with open_host(ROOT, {"spares": 0}) as host:
+        host.add("busybox", busybox)
+        with host.serving() as gateway, gateway.connect("image=busybox") as second:
+            earlier = set(gateway.processes())
+            with gateway.connect("image=busybox") as first:
+                first.start("bash:run", command="true")
+                deadline = time.monotonic() + TIMEOUT
+                while not list(host.storage.glob("boxes/*/dev-images")):  # too brief to sleep
+                    assert time.monotonic() < deadline
+                zygote = min(set(gateway.processes()) - earlier, key=lambda process: process.pid)
+                zygote.suspend()
+            wait_for(lambda: not list(host.storage.glob("boxes/*/[0-9]*")))
+            call = second.start("bash:run", command="echo hi")
+            wait_for(lambda: list(host.storage.glob("boxes/*/[0-9]*")))
+            zygote.resume()
+            assert second.finish(call)["stdout"] == "hi\n"
+            assert [monitor.parent() for monitor in gateway.named("towline-monitor")] == [zygote]
 
 
 @pytest.mark.parametrize("user", [pytest.param(ROOT, marks=pytest.mark.slow), ORDINARY])
