@@ -62,6 +62,9 @@ class Egress:
 
     def __init__(self, config: NetworkConfig) -> None:
         self.policy = NetworkPolicy(config.mode)
+        #: The HTTP client's pool. Its connections refer to the call that opened them, so from any
+        #: table outside the session, even a weak one, it would keep the whole session in memory.
+        self.http_pool: object = None
         self._config = config
         #: The operator's, and then the session's if it has one. A connection must pass each.
         self._checks = [Policy(config)]
@@ -73,7 +76,7 @@ class Egress:
     def for_session(self) -> "Egress":
         """A copy whose policy is one session's own. It shares the threads that look names up."""
         egress = copy.copy(self)
-        egress._open = WeakKeyDictionary()
+        egress._open, egress.http_pool = WeakKeyDictionary(), None
         return egress
 
     def set_policy(

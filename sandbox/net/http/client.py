@@ -5,7 +5,6 @@ import io
 import logging
 import select
 import ssl
-import weakref
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import aclosing
 from typing import Any, cast
@@ -139,14 +138,11 @@ class _Transport(httpx2.AsyncBaseTransport):
         return httpx2.Response(response.status, headers=response.headers, stream=_Body(response))
 
 
-#: A pool for each session, as each has its own policy. It goes when the session does.
-_transports = weakref.WeakKeyDictionary[Egress, _Transport]()
-
-
 def _transport_for(egress: Egress) -> _Transport:
-    if egress not in _transports:
-        _transports[egress] = _Transport(weakref.proxy(egress))
-    return _transports[egress]
+    """A pool for each session, as each has its own policy."""
+    if not isinstance(egress.http_pool, _Transport):
+        egress.http_pool = _Transport(egress)
+    return egress.http_pool
 
 
 class _Body(httpx2.AsyncByteStream):

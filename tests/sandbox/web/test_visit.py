@@ -215,12 +215,30 @@ PROBE = """
 import gc
 from sandbox.server.backends.tools import register_api_tool
 from sandbox.server.backends.tools import visit
+from sandbox.server.core.session import Session
+
+@register_api_tool("sessions")
+async def sessions():
+    gc.collect()
+    return sum(type(each) is Session for each in gc.get_objects())
 
 @register_api_tool("kept")
 async def kept():
     gc.collect()
     return sum(len(each.kept) for each in visit._states)
 """
+
+
+def test_a_kept_connection_does_not_keep_its_session_in_memory(tmp_path, site, put):
+    (tmp_path / "probe.py").write_text(PROBE)
+    network = {"mode": "allowlist", "allow": [site.authority]}
+    config = {"box": {"network": network}, "plugins": ["probe"], "apis": {"visit": {}}}
+    with run_gateway(tmp_path, config) as gateway, gateway.connect() as watcher:
+        watcher.call("visit", url=put(b"first"))  # it starts what all sessions share
+        for _ in range(10):
+            with gateway.connect() as client:
+                client.call("visit", url=put(b"text"))
+        wait_for(lambda: watcher.call("sessions") < 5)
 
 
 def test_kept_documents_are_few_and_go_with_the_session(tmp_path, site, put):
