@@ -102,10 +102,11 @@ class _Relay:
             self._channel.close()
 
     async def _relay(self, head: h11.Request) -> None:
-        # Both ways at once: an app may answer before it has read the body.
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._send_request, head, tasks.cancel_scope)
             try:
+                await self._app.send(head)  # first: h11 refuses it once the app has hung up
+                # Both ways at once: an app may answer before it has read the body.
+                tasks.start_soon(self._send_body, tasks.cancel_scope)
                 await self._relay_response()
                 self._failure = None
             except ClientGone:
@@ -121,11 +122,10 @@ class _Relay:
             self._exchange.connection.write([self._app.unread])
             await splice(_ConnectionStream(self._exchange.connection), self._app.stream)
 
-    async def _send_request(self, head: h11.Request, scope: anyio.CancelScope) -> None:
-        """Pass the request on, then end the exchange if the visitor leaves."""
+    async def _send_body(self, scope: anyio.CancelScope) -> None:
+        """Pass the request's body on, then end the exchange if the visitor leaves."""
         try:
             with suppress(anyio.BrokenResourceError):  # the app's answer may say why
-                await self._app.send(head)
                 while self._request.has_body and (
                     piece := await self._exchange.read_piece(anyio.current_time() + BODY_TIMEOUT)
                 ):

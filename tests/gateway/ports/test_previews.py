@@ -4,7 +4,9 @@ import hashlib
 import http.client
 import json
 import re
+import shlex
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
@@ -218,6 +220,23 @@ def test_a_port_where_no_web_server_listens_is_named(client, url):
         assert response.status == 502 and b"port 4000" in response.read()
     assert status(url, "/junk") == 502
     assert status(url, "http://example.com/") == 400
+
+
+@pytest.mark.parametrize("greeting", [b"", b"SSH-2.0-x\r\n\r\n"])
+def test_a_server_that_speaks_or_hangs_up_before_it_is_asked_gives_502(client, greeting):
+    code = f"""
+import socket
+listener = socket.create_server(("127.0.0.1", 4001))
+print("listening", flush=True)
+while True:
+    with listener.accept()[0] as visitor:
+        visitor.send({greeting})
+"""
+    job = client.call("bash:start", command=f"python3 -c {shlex.quote(code)}")["job"]
+    client.call("bash:read", job=job, pattern="listening")
+    url = client.call("port:expose", port=4001)["url"]
+    with ThreadPoolExecutor(8) as pool:  # busy, the gateway hears of both at once
+        assert set(pool.map(status, [url] * 200)) == {502}
 
 
 def test_listing_and_closing(client):
