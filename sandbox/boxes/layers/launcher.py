@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 MAX_LAYERS = 499
 
 _OLDEST_KERNEL = (5, 12)
+_START_TIMEOUT = 60
 #: Docker's, less MKNOD and NET_RAW, which would be of no use. With SYS_RESOURCE the supervisor can
 #: restrict every user's writes to a full disk. All hold only within the box's user namespace.
 _CAPABILITIES = {
@@ -285,7 +286,8 @@ class _Zygote:
                 self._holding.cancel()
                 self._stream = None
             stream = await self._wait_for_start()
-            await stream.send_fds(b"\n", descriptors)
+            with suppress(anyio.BrokenResourceError):  # the caller finds that no box answers
+                await stream.send_fds(b"\n", descriptors)
 
     async def _wait_for_start(self) -> UNIXSocketStream:
         """A start outlives a caller who leaves, as two at once would garble the template."""
@@ -316,8 +318,12 @@ class _Zygote:
             stream = await UNIXSocketStream.from_socket(process.stream.dup())
             await stack.enter_async_context(stream)
             try:
-                await stream.send(programs)
-                await stream.receive()
+                with anyio.fail_after(_START_TIMEOUT):
+                    await stream.send(programs)
+                    await stream.receive()
+            except TimeoutError:
+                self._failure = f"The zygote did not start within {_START_TIMEOUT} s."
+                return
             except (anyio.EndOfStream, anyio.BrokenResourceError):
                 self._failure = f"Boxes can't be forked: {await process.startup_error()}"
                 return

@@ -1,8 +1,10 @@
+import subprocess
 import time
 
 import psutil
 import pytest
 
+from sandbox.in_box import proctable
 from tests.harness import wait_for
 
 
@@ -166,6 +168,14 @@ def test_stop_warns_a_child_whatever_it_shares_with_the_job(client, prefix):
     wait_for(lambda: client.bash("cat warned")["stdout"] == "up\n")
     client.call("bash:stop", job=job)
     assert client.sh("cat warned") == "up\nbye\n"
+
+
+def test_a_signal_reaches_a_process_that_joined_the_group_after_it_was_listed():
+    with subprocess.Popen(["sleep", "30"], process_group=0) as leader:
+        recipients = proctable.as_group(leader.pid, [leader.pid])
+        with subprocess.Popen(["sleep", "30"], process_group=leader.pid) as late:
+            proctable.send_signal(recipients, proctable.SIGTERM)
+            assert leader.wait() == late.wait() == -proctable.SIGTERM
 
 
 def test_stop_kills_what_will_not_leave(client):

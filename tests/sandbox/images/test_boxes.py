@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from tests.harness import TIMEOUT, alive, wait_for
+from tests.harness import TIMEOUT, RpcFailure, alive, wait_for
 from tests.rigs.images import entry, layer, write_layout
 from tests.sandbox.images.hosts import ALONE, ORDINARY, ROOT, Host, open_host
 from tests.sandbox.limits.hosts import ORDINARY_USER
@@ -263,19 +263,37 @@ def test_a_killed_zygote_costs_no_box_and_is_replaced(gateway, client, base):
     wait_for(lambda: not psutil.pid_exists(zygote.pid))  # its task has ended, and reaped it
 
 
+def suspend_a_zygote_as_it_starts(host, gateway, client):
+    """Make the first call for a box from an image. Return the call, and the zygote."""
+    earlier = set(gateway.processes())
+    call = client.start("bash:run", command="true")
+    deadline = time.monotonic() + TIMEOUT
+    while not list(host.storage.glob("boxes/*/dev-images")):  # too brief to sleep
+        assert time.monotonic() < deadline
+    zygote = min(set(gateway.processes()) - earlier, key=lambda process: process.pid)
+    zygote.suspend()
+    return call, zygote
+
+
+@pytest.mark.slow
+def test_a_zygote_that_hangs_as_it_starts_is_given_up(busybox):
+    with open_host(ROOT, {"spares": 0}) as host:
+        host.add("busybox", busybox)
+        with host.serving() as gateway, gateway.connect("image=busybox") as client:
+            call, zygote = suspend_a_zygote_as_it_starts(host, gateway, client)
+            with pytest.raises(RpcFailure, match="did not start within 60 s"):
+                client.finish(call, 2 * TIMEOUT)
+            assert not alive([zygote])
+            assert client.sh("echo hi") == "hi\n"
+
+
 def test_a_zygote_whose_first_session_leaves_as_it_starts_serves_the_next(busybox):
     """Two that started at once would garble the programs that they copy for their boxes."""
     with open_host(ROOT, {"spares": 0}) as host:
         host.add("busybox", busybox)
         with host.serving() as gateway, gateway.connect("image=busybox") as second:
-            earlier = set(gateway.processes())
             with gateway.connect("image=busybox") as first:
-                first.start("bash:run", command="true")
-                deadline = time.monotonic() + TIMEOUT
-                while not list(host.storage.glob("boxes/*/dev-images")):  # too brief to sleep
-                    assert time.monotonic() < deadline
-                zygote = min(set(gateway.processes()) - earlier, key=lambda process: process.pid)
-                zygote.suspend()
+                _, zygote = suspend_a_zygote_as_it_starts(host, gateway, first)
             wait_for(lambda: not list(host.storage.glob("boxes/*/[0-9]*")))
             call = second.start("bash:run", command="echo hi")
             wait_for(lambda: list(host.storage.glob("boxes/*/[0-9]*")))
