@@ -1,4 +1,4 @@
-"""Mixed use and abuse of every backend, after which the gateway must hold what it held before.
+"""Mixed use and abuse of the backends, after which the gateway must hold what it held before.
 
 The last quarter of the time goes to bad neighbours beside bystanders.
 
@@ -187,15 +187,13 @@ def main(seconds=600):
             outcomes = use(gateway, menu, seconds * 3 / 4, seed=100)
             unharmed = neighbours.run(gateway, seconds / 4)
             after = holdings(gateway)
-            log = gateway.log
-    print(dict(outcomes))
-    faults = [what for what in before if after[what] > before[what] + SLACK.get(what, 0)]
-    for what in before:
-        print(f"  {what:24} {before[what]:8} -> {after[what]:8} {'LEAKED' * (what in faults)}")
-    if "Traceback" in log:
-        print(log[log.index("Traceback") - 300 :][:20_000])
-    finished = outcomes["workers finished"] == CLIENTS
-    return bool(faults) or "Traceback" in log or not finished or not unharmed
+            print(dict(outcomes))
+            leaks = [what for what in before if after[what] > before[what] + SLACK.get(what, 0)]
+            for what in before:
+                verdict = "LEAKED" * (what in leaks)
+                print(f"  {what:24} {before[what]:8} -> {after[what]:8} {verdict}")
+    # A traceback in the log has been raised by now.
+    return bool(leaks) or outcomes["workers finished"] != CLIENTS or not unharmed
 
 
 if __name__ == "__main__":

@@ -35,6 +35,17 @@ uvicorn.run(app, port=int(sys.argv[1]), loop="uvloop", log_level="warning")
 """
 
 
+def fresh_ms(new_session):
+    """Time entering a context, with the teardown and the pause that Towline's sessions get."""
+    taken = []
+    for _ in range(9):
+        began = time.perf_counter()
+        with new_session():
+            taken.append((time.perf_counter() - began) * 1000)
+        time.sleep(0.1)
+    return p50(taken)
+
+
 def openenv(directory):
     python = environment("openenv==0.10.*", "uvloop") / "python"
     step = {"type": "step", "data": {}}
@@ -68,17 +79,17 @@ def swe_rex(directory):
             }
             assert "hi" in http.post("/run_in_session", action)["output"]
 
+        @contextmanager
         def fresh():
             session = uuid.uuid4().hex
             http.post("/create_session", {"session": session, "session_type": "bash"})
             echo(session)
-            return session
+            yield session
+            http.post("/close_session", {"session": session, "session_type": "bash"})
 
-        kept = fresh()
-        return {
-            work.ECHO: p50(timings(lambda: echo(kept), 20)),
-            work.FRESH_SHELL: p50(timings(fresh, 8, 1)),
-        }
+        with fresh() as kept:
+            echo_ms = p50(timings(lambda: echo(kept), 20))
+        return {work.ECHO: echo_ms, work.FRESH_SHELL: fresh_ms(fresh)}
 
 
 def openhands(directory):
@@ -113,7 +124,7 @@ def jupyter(directory):
     command = [programs / "jupyter-kernelgateway", "--KernelGatewayApp.ip=127.0.0.1"]
     command += ["--KernelGatewayApp.port={port}", "--KernelManager.transport=ipc"]
     env = {"PATH": f"{programs}:{os.environ['PATH']}"}
-    with server(directory, command, env) as port, closing(Http(port)) as http, ExitStack() as stack:
+    with server(directory, command, env) as port, closing(Http(port)) as http:
 
         def execute(socket):
             id = uuid.uuid4().hex
@@ -138,19 +149,17 @@ def jupyter(directory):
                     assert message["content"]["status"] == "ok"
                     return
 
+        @contextmanager
         def fresh():
             kernel = http.post("/api/kernels", {"name": "python3"})["id"]
-            socket = stack.enter_context(
-                Socket(f"ws://127.0.0.1:{port}/api/kernels/{kernel}/channels")
-            )
-            execute(socket)
-            return socket
+            with Socket(f"ws://127.0.0.1:{port}/api/kernels/{kernel}/channels") as socket:
+                execute(socket)
+                yield socket
+            http.request("DELETE", f"/api/kernels/{kernel}").read()
 
-        kept = fresh()
-        return {
-            work.PYTHON: p50(timings(lambda: execute(kept), 300)),
-            work.FRESH_PYTHON: p50(timings(fresh, 8, 1)),
-        }
+        with fresh() as kept:
+            cell_ms = p50(timings(lambda: execute(kept), 300))
+        return {work.PYTHON: cell_ms, work.FRESH_PYTHON: fresh_ms(fresh)}
 
 
 class McpSession:

@@ -2,7 +2,7 @@
 
 `python -m tests.benchmarks.peers.jobs [ROLLOUTS [STEPS [CONTESTANT...]]]` measures them alone.
 
-Docker and podman are driven through their sockets, with no network, and each step is one request.
+Docker and podman are driven through their sockets, with no network, and each step is one `exec`.
 They do a quarter of each job, which would otherwise take them minutes, and rates are compared.
 One more row drives them as an agent's own runtime would, through a shell that stays attached.
 """
