@@ -9,24 +9,21 @@ import itertools
 import marshal
 import random
 import resource
-import select
 import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import anyio
-from anyio import TaskHandle
 from anyio.abc import UNIXSocketStream
 
-from sandbox.boxes.bundle import LOADER_ARGV, bundle, imported_ahead, with_all_imports
 from sandbox.boxes.layers.ids import ID_COUNT, IdRange, format_map
-from sandbox.boxes.layers.in_box import runtime, zygote
+from sandbox.boxes.layers.zygote_process import Zygote
 from sandbox.boxes.limits import FILES_PER_MB
 from sandbox.boxes.linux.jail import IDENTITY_FILES, SHARED_MEMORY_SHARE, STANDARD_DIRECTORIES, Jail
-from sandbox.boxes.linux.local_process import LocalProcess, open_stdio, run_locally
+from sandbox.boxes.linux.local_process import LocalProcess, open_stdio
 from sandbox.boxes.linux.resource_group import ResourceGroup
 from sandbox.boxes.linux.seccomp import Filters
 from sandbox.concurrency.background import Background
@@ -40,7 +37,6 @@ if TYPE_CHECKING:
 MAX_LAYERS = 499
 
 _OLDEST_KERNEL = (5, 12)
-_START_TIMEOUT = 60
 #: Docker's, less MKNOD and NET_RAW, which would be of no use. With SYS_RESOURCE the supervisor can
 #: restrict every user's writes to a full disk. All hold only within the box's user namespace.
 _CAPABILITIES = {
@@ -109,8 +105,8 @@ class LayerLauncher:
         self._ids, self._folder = ids, folder
         self._default_ids, self._default_owner = default_ids, default_ids or (0, 0)
         self._filters = filters
-        self._host_zygote = _Zygote("host", ids, folder, background)
-        self._image_zygote = _Zygote("images", ids, folder, background)
+        self._host_zygote = Zygote("host", ids, folder, background)
+        self._image_zygote = Zygote("images", ids, folder, background)
         #: The directory that holds each set of mount points.
         self._bases: dict[tuple[object, ...], Path] = {}
         self._numbers = itertools.count(1)
@@ -233,108 +229,6 @@ class LayerLauncher:
             "seccomp_filter": seccomp_filter,
             "notifying": notifying,
         }
-
-
-class _MountWatch:
-    """Notices changes to the gateway's mounts that a zygote misses. Making one blocks.
-
-    A zygote has a copy of them, which follows only those that are shared, as all are under systemd.
-    """
-
-    def __init__(self) -> None:
-        self._table = open("/proc/self/mountinfo", "rb")  # noqa: SIM115 (until `close`)
-        self._changes = select.poll()
-        if not all(b" shared:" in line for line in self._table):
-            self._changes.register(self._table, select.POLLPRI)
-
-    def has_changed(self) -> bool:
-        return bool(self._changes.poll(0))
-
-    def close(self) -> None:
-        self._table.close()
-
-
-class _Zygote:
-    """The process that forks boxes. It runs from the first of them on.
-
-    Args:
-        system: Whose programs its boxes have: "host" or "images".
-    """
-
-    _holding: TaskHandle[None]
-    _mounts: _MountWatch
-
-    def __init__(self, system: str, ids: IdRange, folder: Path, background: Background) -> None:
-        #: The in-box modules that it has imported.
-        self.loaded = frozenset[str]()
-        self._system, self._ids, self._background = system, ids, background
-        self._template = folder / f"dev-{system}"
-        self._stream: UNIXSocketStream | None = None
-        #: While one is starting: set once it is ready, or has failed.
-        self._start_ended: anyio.Event | None = None
-        self._failure = ""
-        self._lock = anyio.Lock(fast_acquire=True)
-
-    async def fork(self, descriptors: list[int], *, has_mounts: bool) -> None:
-        """Ask for a box. A zygote that has been killed, or is out of date for it, is replaced."""
-        async with self._lock:
-            if self._stream:
-                if not (has_mounts and self._mounts.has_changed()):
-                    with suppress(anyio.BrokenResourceError):
-                        await self._stream.send_fds(b"\n", descriptors)
-                        return
-                self._holding.cancel()
-                self._stream = None
-            stream = await self._wait_for_start()
-            with suppress(anyio.BrokenResourceError):  # the caller finds that no box answers
-                await stream.send_fds(b"\n", descriptors)
-
-    async def _wait_for_start(self) -> UNIXSocketStream:
-        """A start outlives a caller who leaves, as two at once would garble the template."""
-        if self._start_ended is None:
-            self._start_ended = anyio.Event()
-            self._failure = "The zygote could not start. See the gateway's log."
-            self._holding = self._background.start(self._hold, self._start_ended)
-        await self._start_ended.wait()
-        if self._stream is None:
-            raise Unavailable(self._failure)
-        return self._stream
-
-    async def _hold(self, start_ended: anyio.Event) -> None:
-        """Start a zygote, and keep it until cancelled."""
-
-        def end_start() -> None:
-            if not start_ended.is_set():
-                self._start_ended = None
-                start_ended.set()
-
-        arguments = str(self._template), self._system, *LOADER_ARGV[1:], "towline-supervisor"
-        argv = [*self._ids.prefix, *LOADER_ARGV, *arguments]
-        async with AsyncExitStack() as stack:
-            stack.callback(end_start)
-            mounts = stack.enter_context(closing(await anyio.to_thread.run_sync(_MountWatch)))
-            programs = await anyio.to_thread.run_sync(self._bundles)
-            process = await stack.enter_async_context(run_locally(argv, exit_timeout=1))
-            stream = await UNIXSocketStream.from_socket(process.stream.dup())
-            await stack.enter_async_context(stream)
-            try:
-                with anyio.fail_after(_START_TIMEOUT):
-                    await stream.send(programs)
-                    await stream.receive()
-            except TimeoutError:
-                self._failure = f"The zygote did not start within {_START_TIMEOUT} s."
-                return
-            except (anyio.EndOfStream, anyio.BrokenResourceError):
-                self._failure = f"Boxes can't be forked: {await process.startup_error()}"
-                return
-            self._stream, self._mounts = stream, mounts
-            end_start()
-            await anyio.sleep_forever()
-
-    def _bundles(self) -> bytes:
-        ahead = tuple(imported_ahead())
-        self.loaded = with_all_imports([zygote.__name__, *ahead])
-        return bundle(runtime.main) + bundle(zygote.main, also=ahead)
 
 
 async def _end_box(control: UNIXSocketStream) -> None:
